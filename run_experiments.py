@@ -43,6 +43,9 @@ def reproduce(flags: Flags) -> None:
         log.warning("No data for %s %s: %s", BENCHMARKS[benchmark].title, split, reason)
     if not plan.runs:
         raise UserError(f"{flags.data_dir} has the data for no cell of this table.")
+    # A mistyped fine-tuning flag must not wait for the end of pre-training.
+    for command in {command.script: command for command in plan.commands}.values():
+        launch.check(command.script, command.flags)
     if flags.dry_run:
         for command in plan.commands:
             print("# Done: " * command.is_done + launch.as_text(command.script, command.flags))

@@ -64,7 +64,7 @@ def parse(kind: type[_Flags], arguments: Sequence[str], usage: str = "") -> _Fla
         raise SystemExit(0)
     try:
         leftovers = values(["", *_with_presets(arguments)])[1:]
-    except absl_flags.Error as error:
+    except (absl_flags.Error, ValueError) as error:
         raise UserError(f"{error} (--help lists the flags)") from None
     # `--do_train True` worked in the original, by accident. `--do_train False` also meant True.
     if stray := [word for word in leftovers if word.lower() != "true"]:
@@ -79,6 +79,8 @@ def parse(kind: type[_Flags], arguments: Sequence[str], usage: str = "") -> _Fla
             raise UserError(f"--{field.name} is required. {field.metadata['text']}")
         if isinstance(value, float) and not math.isfinite(value):
             raise UserError(f"--{field.name} must be a finite number, not {value}.")
+    if values.only_check_args:
+        raise SystemExit(0)
     return kind(**{field.name: values[field.name].value for field in fields})
 
 
@@ -172,6 +174,7 @@ def _define(kind: type) -> absl_flags.FlagValues:
             absl_flags.DEFINE_string(*declared, **common)
     text = f"A flag file to start from; other flags win. {', '.join(configs.names('.flags'))}."
     absl_flags.DEFINE_string("preset", None, text, **common)
+    absl_flags.DEFINE_boolean("only_check_args", False, "Check the flags, and stop.", **common)
     # Old commands often carry absl's own logging flags.
     for logging_flag in absl_flags.FLAGS.get_flags_for_module(absl_logging):
         values[logging_flag.name] = logging_flag

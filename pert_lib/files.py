@@ -63,10 +63,11 @@ def expand(patterns: str, flag: str) -> list[str]:
     return paths
 
 
-def fingerprint(path: str) -> str:
+def fingerprint(path: str, whole: bool = False) -> str:
     """Tells one file from another by size and first bytes, wherever it has been copied to."""
     with gfile.GFile(path, "rb") as file:
-        return f"{file.size()}-{hashlib.sha256(file.read(1 << 16)).hexdigest()[:16]}"
+        content = file.read(-1 if whole else 1 << 16)
+        return f"{file.size()}-{hashlib.sha256(content).hexdigest()[:16]}"
 
 
 class _RawFile(io.RawIOBase):

@@ -18,10 +18,22 @@ def as_text(script: str, flags: Mapping[str, object]) -> str:
     return shlex.join([*program, *cli.as_arguments(flags)])
 
 
+def _command(script: str, flags: Mapping[str, object]) -> list[str]:
+    spec = importlib.util.find_spec(script)
+    return [sys.executable, str(spec and spec.origin), *cli.as_arguments(flags)]
+
+
+def check(script: str, flags: Mapping[str, object]) -> None:
+    """Fails if the script would refuse these flags."""
+    command = _command(script, {**flags, "only_check_args": True})
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise UserError(f"{script} would fail: {done.stderr.strip().removeprefix('Error: ')}")
+
+
 def run(script: str, flags: Mapping[str, object], log_file: str | None = None) -> None:
     """Output goes to the terminal, or to `log_file`, whose end is quoted if the script fails."""
-    spec = importlib.util.find_spec(script)
-    command = [sys.executable, str(spec and spec.origin), *cli.as_arguments(flags)]
+    command = _command(script, flags)
     if not log_file:
         if subprocess.run(command, check=False).returncode:
             raise UserError(f"{script} failed. See the message above.")

@@ -76,6 +76,7 @@ def test_a_flag_file_is_overridden_by_what_follows_and_a_stray_word_is_refused(t
     assert "Unexpected argument 'False'" in support.refusal(
         capsys, run_squad, "--do_train", "False"
     )
+    assert "does not take an argument" in support.refusal(capsys, run_squad, "--nodo_train=true")
 
 
 def test_the_demos_text_repeats_no_paragraph():

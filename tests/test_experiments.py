@@ -54,6 +54,53 @@ def test_a_table_is_measured_marked_where_data_is_missing_and_resumed(
     )
 
 
+def write_pairs(folder, **splits):
+    folder.mkdir(parents=True, exist_ok=True)
+    for split, line in splits.items():
+        (folder / f"{split}.tsv").write_text(f"{line}\n" * 30_000)
+
+
+def table_5(tmp_path, **changes):
+    flags = {"table": 5, "data_dir": tmp_path, "output_dir": tmp_path / "out", "num_seeds": 1}
+    return flags | {"checkpoints": support.CHECKPOINT} | changes
+
+
+def test_a_test_split_without_labels_is_listed_as_missing_and_dev_is_still_scored(tmp_path, capsys):
+    write_pairs(tmp_path / "bq_corpus", train="a\tb\t0", dev="a\tb\t1", test="a\tb")
+    support.run(run_experiments, **table_5(tmp_path), dry_run=True)
+    printed = capsys.readouterr()
+    assert "No data for BQ Corpus test: it has no labels" in printed.err
+    assert f"--eval_splits=dev={tmp_path}/bq_corpus/dev.tsv " in printed.out
+
+
+def test_a_label_corrected_late_in_a_file_makes_a_new_run(tmp_path, capsys):
+    write_pairs(tmp_path / "lcqmc", train="a\tb\t0", dev="a\tb\t1")
+    dev, folders = tmp_path / "lcqmc/dev.tsv", []
+    for last_label in "101":
+        dev.write_text(f"{dev.read_text()[:-2]}{last_label}\n")
+        support.run(run_experiments, **table_5(tmp_path), dry_run=True)
+        folders.append(capsys.readouterr().out.split("--output_dir=")[1])
+    assert folders[0] == folders[2] != folders[1]
+
+
+@pytest.mark.parametrize(
+    ("dev", "extra", "message"),
+    [
+        ("a\tb", "", "dev.tsv, line 1: 2 field(s) where 3 are expected"),
+        ("a\tb\t1", "--learning_rat=1", "Unknown command line flag 'learning_rat'"),
+        ("a\tb\t1", "--random_seed=1", "may not hold --random_seed"),
+        ("a\tb\t1", "--learning_rate 1", "--finetuning_flags must read --name=value"),
+    ],
+)
+def test_faulty_data_and_flags_are_refused_before_any_run(
+    dev, extra, message, launched, tmp_path, capsys
+):
+    write_pairs(tmp_path / "lcqmc", train="a\tb\t0", dev=dev)
+    flags = table_5(tmp_path, finetuning_flags=extra)
+    assert message in support.refusal(capsys, run_experiments, **flags)
+    assert not launched
+
+
 def test_figure_2_is_a_plot_over_a_folders_checkpoints(data_dir, launched, tmp_path):
     steps = f"0={support.CHECKPOINT},10={support.REFERENCE}/model.ckpt-10"
     flags = {"table": "figure2", "data_dir": data_dir, "output_dir": tmp_path, "checkpoints": steps}
@@ -82,9 +129,10 @@ def test_a_dry_run_prints_commands_that_the_scripts_accept(
     for name in ("train.json", "dev.json"):
         (folder / name).write_text('{"sentence": "a", "label": "100"}')
     flags = {"table": table, "corpus": corpus, "data_dir": tmp_path, "output_dir": tmp_path / "out"}
-    support.run(run_experiments, **flags, dry_run=True)
+    support.run(run_experiments, **flags, dry_run=True, finetuning_flags="--nopack_sequences")
     printed = capsys.readouterr().out
     assert variant in printed
+    assert "--pack_sequences=False" in printed
     assert printed.count("preset=tnews") == 5 * len(TABLES[str(table)].variants)
     for line in printed.splitlines():
         program, *arguments = shlex.split(line.removeprefix("python "))

@@ -1,4 +1,4 @@
-"""Works out the commands that a table needs, and what data is missing for it."""
+"""Works out the commands that a table needs."""
 
 import dataclasses
 import hashlib
@@ -9,9 +9,18 @@ from collections.abc import Mapping, Sequence
 
 from pert_lib import cli, files
 from pert_lib.checkpoints import bundle, sources
+from pert_lib.experiments import data
 from pert_lib.experiments.tables import BENCHMARKS, FIGURE_2_STEPS, Table
 from pert_lib.messages import UserError, listing
-from pert_lib.tasks import datasets, span, task
+
+# Overriding one of these would give a row or a seed the score of another.
+_SET_BY_THE_PLAN = {
+    "data_flags": ("input_file", "output_file"),
+    "pretraining_flags": ("input_file", "output_dir"),
+    "finetuning_flags": (
+        "init_checkpoint", "random_seed", "train_file", "eval_splits", "output_dir",
+    ),
+}  # fmt: skip
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,24 +75,22 @@ class Plan:
 def make_plan(table: Table, request: Request) -> Plan:
     if not files.gfile.isdir(request.data_dir):
         raise UserError(f"--data_dir: {request.data_dir} is not a folder.")
-    systems, extra = _systems(table, request), _extra_flags(request.finetuning_flags)
+    extra = _extra_flags(request, "finetuning_flags")
+    systems = _systems(table, request)
     runs = {}
     missing: dict[tuple[str, str], str] = {}
     for key in dict.fromkeys(column.benchmark for column in table.columns):
         splits = list(dict.fromkeys(c.split for c in table.columns if c.benchmark == key))
-        paths, reasons = _find_files(key, ["train", *splits], request.data_dir)
-        missing |= {
-            (key, s): why for s in splits if (why := reasons.get("train") or reasons.get(s))
-        }
-        if not (scored := [f"{s}={paths[s]}" for s in splits if (key, s) not in missing]):
+        found = data.find(key, splits, request.data_dir)
+        missing |= {(key, split): reason for split, reason in found.missing.items()}
+        if not (scored := [f"{s}={found.paths[s]}" for s in splits if s in found.paths]):
             continue
-        data = [files.fingerprint(path) for path in paths.values()]
+        # In full: a corrected label changes neither the size of a file nor its first bytes.
+        contents = [files.fingerprint(path, whole=True) for path in found.paths.values()]
         flags: dict[str, object] = {
             "preset": BENCHMARKS[key].preset,
             "do_train": True,
-            "train_file": paths["train"],
-        }
-        flags |= {
+            "train_file": found.paths["train"],
             "eval_splits": ",".join(scored),
             "eval_fraction": 0 if key.startswith("wor") else None,
         }
@@ -93,7 +100,7 @@ def make_plan(table: Table, request: Request) -> Plan:
                     BENCHMARKS[key].script,
                     {**flags, "init_checkpoint": system.checkpoint, "random_seed": seed, **extra},
                     files.join(request.output_dir, "finetuning", f"{key}-seed{seed}"),
-                    [system.identity, data],
+                    [system.identity, contents],
                 )
                 for seed in range(1, request.num_seeds + 1)
             ]
@@ -115,39 +122,19 @@ def _command(script: str, flags: dict[str, object], stem: str, inputs: object) -
     )
 
 
-def _extra_flags(text: str) -> dict[str, object]:
+def _extra_flags(request: Request, name: str) -> dict[str, object]:
+    """The flags that the user wrote in `--name`."""
+    text = getattr(request, name)
     try:
-        matches = [re.fullmatch(r"--(\w+)(?:=(.*))?", word) for word in shlex.split(text)]
+        matches = [re.fullmatch(r"--(no)?(\w+)(?:=(.*))?", word) for word in shlex.split(text)]
     except ValueError:
         matches = [None]
-    if not all(matches):
-        raise UserError(f"Extra flags must read --name=value, with spaces between: {text!r}.")
-    return {match[1]: "true" if match[2] is None else match[2] for match in matches if match}
-
-
-def _find_files(
-    key: str, splits: Sequence[str], data_dir: str
-) -> tuple[dict[str, str], dict[str, str]]:
-    """Returns the splits' files, and for the others why they were not found."""
-    paths = {}
-    reasons: dict[str, str] = {}
-    for split in splits:
-        preferred = (
-            datasets.DATASETS[key].preferred_files(split) if key in datasets.DATASETS else []
-        )
-        if BENCHMARKS[key].script == "run_squad":
-            preferred = span.published_names(split, key == "squad2")
-        for folder in BENCHMARKS[key].folders:
-            try:
-                path = task.find_split(files.join(data_dir, folder), split, preferred)
-            except UserError as error:
-                reasons.setdefault(split, str(error).removeprefix("--data_dir: "))
-                continue
-            if key.startswith("squad") and not path.endswith(preferred[0]):
-                reasons[split] = f"{files.join(data_dir, folder)} has no {preferred[0]}."
-            else:
-                paths[split] = path
-    return paths, {split: why for split, why in reasons.items() if split not in paths}
+    if not all(match and not (match[1] and match[3]) for match in matches):
+        raise UserError(f"--{name} must read --name=value, with spaces between: {text!r}.")
+    flags = {m[2]: not m[1] if m[3] is None else m[3] for m in matches if m}
+    if taken := [flag for flag in _SET_BY_THE_PLAN[name] if flag in flags]:
+        raise UserError(f"--{name} may not hold --{taken[0]}, which is set for each run.")
+    return dict(flags)
 
 
 def _systems(table: Table, request: Request) -> list[System]:
@@ -199,13 +186,13 @@ def _pretrained(
     name: str, for_data: Mapping[str, object], for_training: Mapping[str, object], request: Request
 ) -> System:
     """Section 6 trains Chinese PERT-base for 300,000 steps."""
-    data = _command(
+    records = _command(
         "create_pretraining_data",
         {
             "preset": "pert_data_zh",
             "input_file": request.corpus,
             **for_data,
-            **_extra_flags(request.data_flags),
+            **_extra_flags(request, "data_flags"),
         },
         files.join(
             request.output_dir, "records", str(for_data.get("permutation_granularity", "none"))
@@ -214,13 +201,15 @@ def _pretrained(
     )
     flags = {
         "preset": "pert_base_zh",
-        "input_file": f"{data.flags['output_file']}*",
+        "input_file": f"{records.flags['output_file']}*",
         "do_train": True,
         "do_eval": True,
+        "num_train_steps": 300_000,
+        **for_training,
+        **_extra_flags(request, "pretraining_flags"),
     }
-    flags |= {"num_train_steps": 300_000, **for_training, **_extra_flags(request.pretraining_flags)}
     stem = name if for_data or for_training else "default"  # All three tables share this one.
     model = _command(
         "run_pretraining", flags, files.join(request.output_dir, "pretraining", stem), None
     )
-    return System(name, model.folder, model.folder, (data, model))
+    return System(name, model.folder, model.folder, (records, model))

@@ -10,7 +10,7 @@ from pathlib import Path
 class Benchmark:
     title: str
     script: str
-    folders: Sequence[str]  # Where in --data_dir its files may be.
+    folders: Sequence[str]  # Where in --data_dir its files are: the first that exists.
     preset: str | None
 
 
@@ -29,7 +29,7 @@ BENCHMARKS = {
     "drcd": Benchmark("DRCD", "run_squad", ("drcd",), "drcd"),
     "squad1": Benchmark("SQuAD", "run_squad", ("squad",), "squad1"),
     "squad2": Benchmark("SQuAD 2.0", "run_squad", ("squad",), "squad2"),
-    "xnli": _classifier("XNLI", "xnli", "xnli", "xnli/google"),
+    "xnli": _classifier("XNLI", "xnli", "xnli/google", "xnli"),
     "lcqmc": _classifier("LCQMC", "lcqmc"),
     "bq": _classifier("BQ Corpus", "bq", "bq_corpus"),
     "chnsenticorp": _classifier("ChnSentiCorp", "chnsenticorp"),

@@ -1,0 +1,65 @@
+"""Finds a benchmark's files in `--data_dir`, and reads them once before any run starts."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from pert_lib import files
+from pert_lib.experiments.tables import BENCHMARKS
+from pert_lib.messages import UserError
+from pert_lib.tasks import span
+from pert_lib.tasks.classification import Classification
+from pert_lib.tasks.entities import Entities
+from pert_lib.tasks.task import Split, Task, find_split
+
+_OFTEN_UNLABELLED = ("test", "challenge")
+
+
+@dataclasses.dataclass(frozen=True)
+class Files:
+    paths: Mapping[str, str]  # By split: train, and those that can be scored.
+    missing: Mapping[str, str]  # By split: why it cannot be scored.
+
+
+def find(key: str, scored_splits: Sequence[str], data_dir: str) -> Files:
+    """A file that is absent, or published without labels, is missing. A faulty one is an error."""
+    task = _task_for(key)
+    paths, missing = {}, {}
+    for split in ("train", *scored_splits):
+        try:
+            paths[split] = _locate(key, task, split, data_dir)
+        except UserError as error:
+            missing[split] = str(error).removeprefix("--data_dir: ")
+    if "train" in missing:
+        return Files({}, dict.fromkeys(scored_splits, missing["train"]))
+    for split, path in paths.items() if task else ():
+        try:
+            task.read(Split(split, path, None, labelled=True))
+        except UserError as error:
+            if split not in _OFTEN_UNLABELLED:
+                raise
+            missing[split] = f"it has no labels, or a fault. {error}"
+    return Files({split: path for split, path in paths.items() if split not in missing}, missing)
+
+
+def _task_for(key: str) -> Task | None:
+    """None for word order, whose data is plain text that takes long to turn into examples."""
+    match BENCHMARKS[key].script:
+        case "run_classifier":
+            return Classification(key)
+        case "run_squad":
+            options = span.SpanOptions(version_2_with_negative=key == "squad2")
+            return span.ReadingComprehension(options)
+        case "run_ner":
+            return Entities()
+    return None
+
+
+def _locate(key: str, task: Task | None, split: str, data_dir: str) -> str:
+    folders = [files.join(data_dir, name) for name in BENCHMARKS[key].folders]
+    folder = next(filter(files.gfile.isdir, folders), folders[-1])
+    preferred = task.preferred_files(split) if task else ()
+    path = find_split(folder, split, preferred)
+    # The two versions of SQuAD share a folder, and neither may stand in for the other.
+    if key.startswith("squad") and not path.endswith(preferred[0]):
+        raise UserError(f"{folder} has no {preferred[0]}.")
+    return path
