@@ -23,7 +23,6 @@ from pert_lib.tasks.tagging import Sentence
 from pert_lib.tasks.task import NO_TARGET, Features, Setup, Task
 from pert_lib.training import devices, heads, prediction
 from pert_lib.training.flags import ModelFlags
-from pert_lib.training.task_model import TaskModel
 
 __all__ = ["Model", "UserError", "load"]
 
@@ -62,12 +61,7 @@ class Model:
         self._setup, self._batch_size, self._head = setup, batch_size, source.head
         self._span_options = source.run.get("span_options", {})
         self._devices = devices.single()
-        self._network: Any = (
-            TaskModel(config, source.head, len(setup.labels))
-            if source.head
-            else modeling.BertModel(config)
-        )
-        source.load_into(self._network)
+        self._network = heads.restore(source, config)
         self.encoder: modeling.BertModel = self._network.encoder if source.head else self._network
 
     def classify(

@@ -131,25 +131,34 @@ class _Formatter(logging.Formatter):
         return level + record.getMessage()
 
 
-def _is_lost_worker(error: Exception) -> bool:
+def _machine_fault(error: Any) -> tuple[str, bool] | None:
+    """TensorFlow's message, and whether a resource ran out. None if the machine is not to blame."""
     tf = sys.modules.get("tensorflow")
-    if tf is None or not isinstance(error, tf.errors.OpError) or "TF_CONFIG" not in os.environ:
+    if tf is None or not isinstance(error, tf.errors.OpError):
+        return None
+    if isinstance(error, tf.errors.InvalidArgumentError):
+        return None
+    return error.message, isinstance(error, tf.errors.ResourceExhaustedError)
+
+
+def _is_lost_worker(error: Exception) -> bool:
+    if "TF_CONFIG" not in os.environ or not (fault := _machine_fault(error)):
         return False
-    is_ours = isinstance(error, tf.errors.InvalidArgumentError | tf.errors.ResourceExhaustedError)
-    return not is_ours and bool(re.search("[Cc]ollective|[Cc]oordination", error.message))
+    message, is_exhausted = fault
+    return not is_exhausted and bool(re.search("[Cc]ollective|[Cc]oordination", message))
 
 
 def _explain(error: Exception) -> str | None:
     """The message for an error that the user or the machine caused. None for a bug of ours."""
     if isinstance(error, UserError | OSError):
         return str(error)
-    tf = sys.modules.get("tensorflow")
-    if tf is None or not isinstance(error, tf.errors.OpError):
+    if not (fault := _machine_fault(error)):
         return None
-    detail = error.message.split("\n\t [[")[0].splitlines()[-1]
-    if isinstance(error, tf.errors.ResourceExhaustedError) and "memory" in error.message.lower():
+    message, is_exhausted = fault
+    detail = message.split("\n\t [[")[0].splitlines()[-1]
+    if is_exhausted and "memory" in message.lower():
         return f"{detail}. Raise --gradient_accumulation_steps, or lower the batch size."
-    return None if isinstance(error, tf.errors.InvalidArgumentError) else detail
+    return detail
 
 
 def _define(kind: type) -> absl_flags.FlagValues:

@@ -1,7 +1,6 @@
 """What the demo shows: its default text, a few repairs, and the learning curve."""
 
 import io
-import json
 import textwrap
 from collections.abc import Iterator, Sequence
 
@@ -68,7 +67,7 @@ def repairs(model_dir: str, eval_file: str, count: int = 3) -> Iterator[str]:
 
 
 def moved_accuracy_by_step(model_dir: str) -> list[tuple[int, float]]:
-    entries = map(json.loads, files.read_lines(files.join(model_dir, run_folder.HISTORY_FILE)))
+    entries = run_folder.read_history(model_dir)
     return [(entry["global_step"], entry["perlm_moved_accuracy"]) for entry in entries]
 
 

@@ -13,7 +13,6 @@ from pert_lib.data.vocabulary import Vocabulary
 from pert_lib.messages import UserError, log
 from pert_lib.training import heads
 from pert_lib.training.run_folder import Description
-from pert_lib.training.task_model import TaskModel
 
 _NOT_THE_MODEL = ("format_version", "data", "init", "schedule")
 
@@ -25,14 +24,8 @@ class Exporter:
         self.kind = source.head
         self.run = {key: value for key, value in source.run.items() if key not in _NOT_THE_MODEL}
         self.config, self.vocabulary = config, vocabulary
-        self.labels: list[str] = []
-        self.model: Any
-        if self.kind:
-            self.labels = list(heads.saved_labels(source, self.kind) or ())
-            self.model = TaskModel(config, self.kind, source.classes_in(self.kind))
-        else:
-            self.model = modeling.BertModel(config)
-        source.load_into(self.model)
+        self.labels = list(heads.saved_labels(source, self.kind) or ()) if self.kind else []
+        self.model = heads.restore(source, config)
         # Pre-training heads come along, so that pre-training can go on from an export.
         self.arrays = {
             name: array

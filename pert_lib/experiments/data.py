@@ -31,9 +31,10 @@ def find(key: str, scored_splits: Sequence[str], data_dir: str) -> Files:
             missing[split] = str(error).removeprefix("--data_dir: ")
     if "train" in missing:
         return Files({}, dict.fromkeys(scored_splits, missing["train"]))
-    for split, path in paths.items() if task else ():
+    for split, path in paths.items():
         try:
-            task.read(Split(split, path, None, labelled=True))
+            if task:
+                task.read(Split(split, path, None, labelled=True))
         except UserError as error:
             if split not in _OFTEN_UNLABELLED:
                 raise

@@ -220,9 +220,7 @@ class Finetuning:
         examples = self.unlabelled.examples
         predictions, _ = self._infer(self.unlabelled, self.flags.predict_batch_size)
         for name, content in self.task.outputs(examples, predictions, self.setup).items():
-            self.folder.write(name, content)
-            if self.devices.is_chief:
-                log.info("Wrote %s.", self.folder.file(name))
+            self.folder.deliver(name, content)
         if self.task.scores_predictions(examples):
             scores = _as_eval(self.task.score(examples, predictions, self.setup))
             is_taken = self.flags.do_eval or self.flags.eval_splits

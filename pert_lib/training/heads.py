@@ -3,10 +3,24 @@
 import dataclasses
 import re
 from collections.abc import Sequence
+from typing import Any
 
+import modeling
 from pert_lib.checkpoints.sources import HEAD_WEIGHTS, Source
 from pert_lib.messages import UserError, log
 from pert_lib.tasks.task import Task
+from pert_lib.training.task_model import TaskModel
+
+
+def restore(source: Source, config: modeling.BertConfig) -> Any:
+    """The source's `TaskModel` or, if it has no fine-tuned head, its bare encoder."""
+    network = (
+        TaskModel(config, source.head, source.classes_in(source.head))
+        if source.head
+        else modeling.BertModel(config)
+    )
+    source.load_into(network)
+    return network
 
 
 def saved_labels(source: Source, head: str) -> Sequence[str] | None:

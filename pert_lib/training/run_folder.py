@@ -97,7 +97,7 @@ class RunFolder:
             self._description.write(self.path)
         self.write("flags.txt", "\n".join(cli.as_arguments(vars(settled_flags))) + "\n")
         if self.latest and files.is_file(self.file(HISTORY_FILE)):
-            entries = map(json.loads, files.read_lines(self.file(HISTORY_FILE)))
+            entries = read_history(self.path)
             self.history = [entry for entry in entries if entry["global_step"] <= self.latest.step]
 
     def check_same_run(self, new: Description) -> None:
@@ -149,6 +149,11 @@ class RunFolder:
         if self._is_chief:
             files.write(self.file(name), content)
 
+    def deliver(self, name: str, content: str) -> None:
+        """Writes a file that the user asked for, and says so."""
+        if self._is_chief:
+            _deliver(self.file(name), content)
+
     def summarize(self, kind: str, step: int, metrics: Mapping[str, float]) -> None:
         """Writes TensorBoard scalars under `kind`, which is train or eval."""
         if not self._is_chief:
@@ -170,15 +175,26 @@ class RunFolder:
         report(metrics, self.path if self._is_chief else None, name)
 
 
+def read_history(folder: str) -> list[dict[str, Any]]:
+    """Each evaluation that was made during training."""
+    path = files.join(folder, HISTORY_FILE)
+    lines = enumerate(files.read_lines(path), 1)
+    return [files.parse_json(line, path, number) for number, line in lines if line.strip()]
+
+
 def report(
     metrics: Mapping[str, float], folder: str | None, name: str = "eval_results.txt"
 ) -> None:
     """Prints results and, given a folder, writes them there."""
     text = "".join(f"{key} = {metrics[key]}\n" for key in sorted(metrics))
     if folder:
-        files.write(files.join(folder, name), text)
-        log.info("Wrote %s.", files.join(folder, name))
+        _deliver(files.join(folder, name), text)
     print(text, end="", flush=True)
+
+
+def _deliver(path: str, content: str) -> None:
+    files.write(path, content)
+    log.info("Wrote %s.", path)
 
 
 def _shape(config: modeling.BertConfig) -> modeling.BertConfig:
