@@ -33,8 +33,8 @@ def find(key: str, scored_splits: Sequence[str], data_dir: str) -> Files:
         return Files({}, dict.fromkeys(scored_splits, missing["train"]))
     for split, path in paths.items():
         try:
-            if task:
-                task.read(Split(split, path, None, labelled=True))
+            if task and not task.read(Split(split, path, None, labelled=True)):
+                raise UserError(f"{path} has no {split} examples.")
         except UserError as error:
             if split not in _OFTEN_UNLABELLED:
                 raise

@@ -1,0 +1,32 @@
+"""What rules that read no text score on PerLM records: the floor under any model's accuracy.
+
+python -m benchmarks.fixed_rules eval.tfrecord
+"""
+
+import sys
+
+import numpy as np
+import tensorflow as tf
+
+from pert_lib.data import records
+
+
+def main(pattern: str) -> None:
+    data = records.inspect(pattern, "eval_file", {})
+    serialized = tf.data.TFRecordDataset(list(data.notes)).batch(sum(data.counts))
+    rows = {name: x.numpy() for name, x in data.layout.parse(next(iter(serialized))).items()}
+    row, slot = np.nonzero(rows["perlm_weights"])
+    shifts = (rows["perlm_labels"] - rows["perlm_positions"])[row, slot]
+    hits = {
+        "any position": 1 / rows["input_mask"].sum(1)[row],
+        "itself": shifts == 0,
+        "the position before": shifts == -1,
+        "the position after": shifts == 1,
+    }
+    print(f"{len(shifts):,} predictions, {np.count_nonzero(shifts):,} of them moved")
+    for rule, hit in hits.items():
+        print(f"Point at {rule}: {hit[shifts != 0].mean():.1%} of moved, {hit.mean():.1%} of all")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
