@@ -39,8 +39,9 @@ def reproduce(flags: Flags) -> None:
     table = TABLES[flags.table]
     seeds = flags.num_seeds or table.seeds
     plan = planning.make_plan(table, cli.narrow(flags, planning.Request, num_seeds=seeds))
-    for (benchmark, split), reason in plan.missing.items():
-        log.warning("No data for %s %s: %s", BENCHMARKS[benchmark].title, split, reason)
+    for key, found in plan.found.items():
+        for split, reason in found.missing.items():
+            log.warning("No data for %s %s: %s", BENCHMARKS[key].title, split, reason)
     if not plan.runs:
         raise UserError(f"{flags.data_dir} has the data for no cell of this table.")
     # A mistyped fine-tuning flag must not wait for the end of pre-training.
@@ -54,10 +55,12 @@ def reproduce(flags: Flags) -> None:
     stem = files.join(
         flags.output_dir, table.key if table.key == "figure2" else f"table{table.key}"
     )
-    extras = " ".join(
-        filter(None, (flags.data_flags, flags.pretraining_flags, flags.finetuning_flags))
-    )
-    notes = [f"Run with flags that the paper's settings do not have: {extras}"] if extras else []
+    extras = {
+        "Records": flags.data_flags,
+        "Pre-training": flags.pretraining_flags,
+        "Fine-tuning": flags.finetuning_flags,
+    }
+    notes = report.notes(extras, {key: found.counts for key, found in plan.found.items()})
     files.check_writable(flags.output_dir)
     try:
         runner.execute(plan, flags.keep_checkpoints)

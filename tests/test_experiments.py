@@ -49,9 +49,10 @@ def test_a_table_is_measured_marked_where_data_is_missing_and_resumed(
     cells = {x["column"]: x for x in csv.DictReader((tmp_path / "out/table6.csv").open())}
     assert cells["MSRA-NER test F1"]["measured"] == "no data"
     assert cells["People's Daily dev R"]["scores"] == f"{recalls[0]:.2f} {recalls[1]:.2f}"
-    assert (
-        f"{max(recalls):.1f} ({sum(recalls) / 2:.1f})" in (tmp_path / "out/table6.md").read_text()
-    )
+    page = (tmp_path / "out/table6.md").read_text()
+    assert f"{max(recalls):.1f} ({sum(recalls) / 2:.1f})" in page
+    assert "People's Daily: 40 train, 20 dev." in page
+    assert r"Fine-tuning had flags that the paper's settings do not: --max\_seq" in page
 
 
 def write_pairs(folder, **splits):

@@ -18,28 +18,36 @@ _OFTEN_UNLABELLED = ("test", "challenge")
 class Files:
     paths: Mapping[str, str]  # By split: train, and those that can be scored.
     missing: Mapping[str, str]  # By split: why it cannot be scored.
+    counts: Mapping[str, int]  # By split: its examples. Word order has none until it is run.
 
 
 def find(key: str, scored_splits: Sequence[str], data_dir: str) -> Files:
     """A file that is absent, or published without labels, is missing. A faulty one is an error."""
     task = _task_for(key)
-    paths, missing = {}, {}
+    paths, missing, counts = {}, {}, {}
     for split in ("train", *scored_splits):
         try:
             paths[split] = _locate(key, task, split, data_dir)
         except UserError as error:
             missing[split] = str(error).removeprefix("--data_dir: ")
     if "train" in missing:
-        return Files({}, dict.fromkeys(scored_splits, missing["train"]))
+        return Files({}, dict.fromkeys(scored_splits, missing["train"]), {})
     for split, path in paths.items():
         try:
-            if task and not task.read(Split(split, path, None, labelled=True)):
-                raise UserError(f"{path} has no {split} examples.")
+            if task:
+                counts[split] = _count(task, split, path)
         except UserError as error:
             if split not in _OFTEN_UNLABELLED:
                 raise
             missing[split] = f"it has no labels, or a fault. {error}"
-    return Files({split: path for split, path in paths.items() if split not in missing}, missing)
+    usable = {split: path for split, path in paths.items() if split not in missing}
+    return Files(usable, missing, counts)
+
+
+def _count(task: Task, split: str, path: str) -> int:
+    if not (examples := task.read(Split(split, path, None, labelled=True))):
+        raise UserError(f"{path} has no {split} examples.")
+    return len(examples)
 
 
 def _task_for(key: str) -> Task | None:

@@ -63,7 +63,7 @@ class System:
 class Plan:
     systems: Sequence[System]
     runs: Mapping[tuple[str, str], Sequence[Command]]  # By system and benchmark: one per seed.
-    missing: Mapping[tuple[str, str], str]  # By benchmark and split: why.
+    found: Mapping[str, data.Files]  # By benchmark.
 
     @property
     def commands(self) -> list[Command]:
@@ -77,12 +77,10 @@ def make_plan(table: Table, request: Request) -> Plan:
         raise UserError(f"--data_dir: {request.data_dir} is not a folder.")
     extra = _extra_flags(request, "finetuning_flags")
     systems = _systems(table, request)
-    runs = {}
-    missing: dict[tuple[str, str], str] = {}
+    runs, all_found = {}, {}
     for key in dict.fromkeys(column.benchmark for column in table.columns):
         splits = list(dict.fromkeys(c.split for c in table.columns if c.benchmark == key))
-        found = data.find(key, splits, request.data_dir)
-        missing |= {(key, split): reason for split, reason in found.missing.items()}
+        all_found[key] = found = data.find(key, splits, request.data_dir)
         if not (scored := [f"{s}={found.paths[s]}" for s in splits if s in found.paths]):
             continue
         # In full: a corrected label changes neither the size of a file nor its first bytes.
@@ -104,7 +102,7 @@ def make_plan(table: Table, request: Request) -> Plan:
                 )
                 for seed in range(1, request.num_seeds + 1)
             ]
-    return Plan(systems, runs, missing)
+    return Plan(systems, runs, all_found)
 
 
 def _command(script: str, flags: dict[str, object], stem: str, inputs: object) -> Command:

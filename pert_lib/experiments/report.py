@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from matplotlib import figure
 
@@ -57,7 +57,21 @@ def _escape(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", " ".join(text.split()))
 
 
-def markdown(table: Table, rows: Rows, seeds: int, notes: Sequence[str]) -> str:
+def notes(extra_flags: Mapping[str, str], counts: Mapping[str, Mapping[str, int]]) -> Iterator[str]:
+    """What may set a table apart from the paper's: other flags, or a part of a data set."""
+    for stage, text in extra_flags.items():
+        if text:
+            yield f"{stage} had flags that the paper's settings do not: {text}"
+    sizes = [
+        f"{BENCHMARKS[key].title}: {', '.join(f'{n:,} {split}' for split, n in by_split.items())}."
+        for key, by_split in counts.items()
+        if by_split
+    ]
+    if sizes:
+        yield " ".join(["Examples in the files.", *sizes])
+
+
+def markdown(table: Table, rows: Rows, seeds: int, remarks: Iterable[str]) -> str:
     titles = ["System", *_titles(table)]
     lines = [titles, ["---"] * len(titles)]
     for name, cells in rows.items():
@@ -81,7 +95,7 @@ def markdown(table: Table, rows: Rows, seeds: int, notes: Sequence[str]) -> str:
     if table.key == "7":
         form += " The paper's data is private, so no difference is given."
     body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return "\n\n".join([f"# {heading}: {table.title}", form, *map(_escape, notes), body]) + "\n"
+    return "\n\n".join([f"# {heading}: {table.title}", form, *map(_escape, remarks), body]) + "\n"
 
 
 def as_csv(table: Table, rows: Rows) -> str:

@@ -26,7 +26,7 @@ def execute(plan: Plan, keep_checkpoints: bool) -> None:
 
 def scores(plan: Plan, system: str, column: Column) -> list[float] | str:
     """A cell's score under each seed, in percent, or else why there is none."""
-    if (column.benchmark, column.split) in plan.missing:
+    if column.split in plan.found[column.benchmark].missing:
         return "no data"
     runs = plan.runs[system, column.benchmark]
     if not all(command.is_done for command in runs):

@@ -156,7 +156,8 @@ def find_split(folder: str, split: str, preferred: Sequence[str] = ()) -> str:
             )
         if found:
             return files.join(folder, found[0])
-    raise UserError(f"{folder} has no {split} file. It holds: {listing(names) or 'nothing'}.")
+    held = listing(files.names_in(folder)) or "nothing"
+    raise UserError(f"{folder} has no {split} file. It holds: {held}.")
 
 
 def windows(length: int, capacity: int, stride: int) -> tuple[range, np.ndarray]:
