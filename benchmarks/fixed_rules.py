@@ -6,15 +6,13 @@ python -m benchmarks.fixed_rules eval.tfrecord
 import sys
 
 import numpy as np
-import tensorflow as tf
 
-from pert_lib.data import records
+from pert_lib.data import records, stream
 
 
 def main(pattern: str) -> None:
     data = records.inspect(pattern, "eval_file", {})
-    serialized = tf.data.TFRecordDataset(list(data.notes)).batch(sum(data.counts))
-    rows = {name: x.numpy() for name, x in data.layout.parse(next(iter(serialized))).items()}
+    (rows,) = stream.evaluation_batches(data, sum(data.counts)).as_numpy_iterator()
     row, slot = np.nonzero(rows["perlm_weights"])
     shifts = (rows["perlm_labels"] - rows["perlm_positions"])[row, slot]
     hits = {

@@ -64,7 +64,7 @@ def expand(patterns: str, flag: str) -> list[str]:
 
 
 def fingerprint(path: str, whole: bool = False) -> str:
-    """Tells one file from another by size and first bytes, wherever it has been copied to."""
+    """Tells one file from another by size and first bytes, or `whole` content, wherever it is."""
     with gfile.GFile(path, "rb") as file:
         content = file.read(-1 if whole else 1 << 16)
         return f"{file.size()}-{hashlib.sha256(content).hexdigest()[:16]}"
@@ -114,8 +114,8 @@ def read_lines(
         raise UserError(f"{path} is truncated or damaged after line {number}: {error}") from None
 
 
-def read_text(path: str) -> str:
-    return "\n".join(read_lines(path, limit=2**31))
+def read_text(path: str, limit: int = MAX_LINE_CHARACTERS) -> str:
+    return "\n".join(read_lines(path, limit=limit))
 
 
 def parse_json(text: str, path: str, first_line: int = 1) -> Any:
@@ -131,7 +131,7 @@ def parse_json(text: str, path: str, first_line: int = 1) -> Any:
 
 
 def read_json(path: str) -> Any:
-    return parse_json(read_text(path), path)
+    return parse_json(read_text(path, limit=2**31), path)  # A data set may be one line.
 
 
 def read_json_object(path: str) -> dict[str, Any]:

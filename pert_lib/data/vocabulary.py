@@ -19,7 +19,7 @@ class Vocabulary:
     @classmethod
     def read(cls, path: str, do_lower_case: bool | None = True) -> "Vocabulary":
         """Reads a `vocab.txt`. With `do_lower_case=None` the tokens' own case decides."""
-        tokens = tuple("\n".join(files.read_lines(path)).rstrip(" \t\n").split("\n"))
+        tokens = tuple(files.read_text(path).rstrip(" \t\n").split("\n"))
         if do_lower_case is None:
             do_lower_case = not cls(tokens).is_cased
         return cls(tokens, do_lower_case).checked(path)

@@ -35,19 +35,13 @@ def find(key: str, scored_splits: Sequence[str], data_dir: str) -> Files:
     for split, path in paths.items():
         try:
             if task:
-                counts[split] = _count(task, split, path)
+                counts[split] = len(task.read_nonempty(Split(split, path, None, labelled=True)))
         except UserError as error:
             if split not in _OFTEN_UNLABELLED:
                 raise
             missing[split] = f"it has no labels, or a fault. {error}"
     usable = {split: path for split, path in paths.items() if split not in missing}
     return Files(usable, missing, counts)
-
-
-def _count(task: Task, split: str, path: str) -> int:
-    if not (examples := task.read(Split(split, path, None, labelled=True))):
-        raise UserError(f"{path} has no {split} examples.")
-    return len(examples)
 
 
 def _task_for(key: str) -> Task | None:

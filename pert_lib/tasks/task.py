@@ -98,6 +98,11 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def read(self, split: Split) -> list[Any]: ...
 
+    def read_nonempty(self, split: Split) -> list[Any]:
+        if not (examples := self.read(split)):
+            raise UserError(f"{split.path or split.data_dir} has no {split.name} examples.")
+        return examples
+
     def labels_in(self, examples: Sequence[Any]) -> Sequence[str]:
         return self.fixed_labels
 

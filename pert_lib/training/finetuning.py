@@ -99,9 +99,7 @@ class Finetuning:
     def _read(
         self, name: str, path: str | None, limit: int | None = None, labelled: bool = True
     ) -> list[Any]:
-        examples = self.task.read(Split(name, path, self.flags.data_dir, labelled))
-        if not examples:
-            raise UserError(f"{path or self.flags.data_dir} has no {name} examples.")
+        examples = self.task.read_nonempty(Split(name, path, self.flags.data_dir, labelled))
         log.info("Read %s %s examples.", f"{len(examples):,}", name)
         if limit and limit < len(examples):
             log.info("Using a sample of %s.", f"{limit:,}")
