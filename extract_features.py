@@ -39,14 +39,14 @@ def extract(flags: Flags) -> None:
     from pert_lib import files
     from pert_lib.checkpoints import sources
     from pert_lib.tasks import extraction, task
-    from pert_lib.training import devices, prediction
+    from pert_lib.training import backends, prediction
 
-    found = devices.connect(flags)
+    found = backends.connect(flags)
     source = sources.open_source(flags.init_checkpoint)
     config, vocabulary = sources.resolve_with_vocabulary(flags, source)
     length = sources.settle_length(flags.max_seq_length, 128, config)
     layers = _layers(flags.layers, config.num_hidden_layers)
-    with found.strategy.scope():
+    with found.scope():
         encoder = modeling.BertModel(config, dtype=found.dtype_policy)
     source.load_into(encoder)
 

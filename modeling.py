@@ -8,10 +8,9 @@ Only `keras.ops` is used, so the file also runs on Keras's JAX backend.
 
 import dataclasses
 import json
-import math
 import zlib
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -100,10 +99,47 @@ def named_variables(layer: keras.Layer) -> dict[str, keras.Variable]:
     return {variable.name.replace(".", "/"): variable for variable in layer.weights}
 
 
+def weight_seed(seed: int, name: str) -> int:
+    """Each weight has a seed of its own, so that it starts alike in models with other heads."""
+    return zlib.crc32(f"{seed} {name}".encode()) >> 1
+
+
 def _scramble(x: Tensor) -> Tensor:
     """One round of an int32 hash. Products wrap around."""
     x = x * 0x45D9F3B
     return ops.bitwise_xor(x, ops.bitwise_and(ops.right_shift(x, 16), 0xFFFF))
+
+
+class DropoutMask(NamedTuple):
+    """A random odd number for each row and each column, whose product is uniform over int32.
+
+    That costs one multiplication per element, is the same on every device and backend, and lets
+    a kernel draw any tile of the mask by itself.
+    """
+
+    rows: Tensor  # [..., 1]
+    columns: Tensor
+    rate: float
+
+    @classmethod
+    def draw(cls, shape: Sequence[Tensor], rate: float, seed: Tensor, site: str) -> "DropoutMask":
+        stream = _scramble(_scramble(seed[0]) + (zlib.crc32(site.encode()) >> 1))
+        # The rows are numbered an axis at a time, or a compiler would store every number.
+        rows, stride = stream + shape[-1], 1
+        for axis, size in enumerate(reversed(shape[:-1]), 1):
+            rows += ops.reshape(ops.arange(size, dtype="int32") * stride, (size, *[1] * axis))
+            stride *= size
+        row_keys, column_keys = (
+            ops.bitwise_or(_scramble(_scramble(_scramble(_scramble(counter)) + seed[1])), 1)
+            for counter in (rows, stream + ops.arange(shape[-1], dtype="int32"))
+        )
+        return cls(row_keys, column_keys, rate)
+
+    def kept(self) -> Tensor:
+        return self.rows * self.columns >= round(self.rate * 2**32) - 2**31
+
+    def apply(self, x: Tensor) -> Tensor:
+        return x * (ops.cast(self.kept(), x.dtype) * (1 / (1 - self.rate)))
 
 
 def dropout(x: Tensor, rate: float, seed: Tensor | None, site: str) -> Tensor:
@@ -113,16 +149,7 @@ def dropout(x: Tensor, rate: float, seed: Tensor | None, site: str) -> Tensor:
     """
     if seed is None or not rate:
         return x
-    # A random odd number per row and per column. Their product is uniform over int32, which
-    # costs one multiplication per element, and is the same on every device and backend.
-    width = ops.shape(x)[-1]
-    counter = ops.arange(width + math.prod(ops.shape(x)[:-1]), dtype="int32")
-    stream = _scramble(_scramble(seed[0]) + (zlib.crc32(site.encode()) >> 1))
-    keys = _scramble(_scramble(_scramble(_scramble(counter + stream)) + seed[1]))
-    keys = ops.bitwise_or(keys, 1)
-    draws = ops.reshape(keys[width:], (*ops.shape(x)[:-1], 1)) * keys[:width]
-    keep = draws >= round(rate * 2**32) - 2**31
-    return x * (ops.cast(keep, x.dtype) * (1 / (1 - rate)))
+    return DropoutMask.draw(ops.shape(x), rate, seed, site).apply(x)
 
 
 def gather_positions(values: Tensor, positions: Tensor) -> Tensor:
@@ -142,22 +169,56 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     return ops.sparse_categorical_crossentropy(labels, logits, from_logits=True)
 
 
+def groups_of(inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+    """Numbers the queries and the keys, such that a query sees the keys that have its number.
+
+    Their shapes are [1, 1] and [B, N], or both [B, N] for packed rows.
+    """
+    if "document_ids" in inputs:
+        return inputs["document_ids"], inputs["document_ids"]
+    mask = inputs.get("input_mask", ops.ones_like(inputs["input_ids"]))
+    return ops.ones((1, 1), "int32"), ops.cast(ops.cast(mask, "bool"), "int32")
+
+
+def _visible(groups: Sequence[Tensor]) -> Tensor:
+    return ops.equal(groups[0][:, :, None], groups[1][:, None, :])
+
+
 def visibility(inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
     """Returns which positions each position may see, and its index within its own document.
 
     Their shapes are [B, 1, N] and [1, N], or [B, N, N] and [B, N] for packed rows.
     """
     index = ops.arange(ops.shape(inputs["input_ids"])[1], dtype="int32")[None, :]
+    visible = _visible(groups_of(inputs))
     if "document_ids" in inputs:
-        documents = inputs["document_ids"]
-        visible = ops.equal(documents[:, :, None], documents[:, None, :])
         return visible, index - ops.argmax(ops.cast(visible, "int32"), axis=-1)
-    mask = inputs.get("input_mask", ops.ones_like(inputs["input_ids"]))
-    return ops.cast(mask, "bool")[:, None, :], index
+    return visible, index
 
 
 def _mask_bias(visible: Tensor) -> Tensor:
     return ops.cast(ops.logical_not(visible), "float32") * MASKED
+
+
+def attend(projected: Tensor, groups: Sequence[Tensor], mask: DropoutMask | None) -> Tensor:
+    """Attention in its plain form: scaled queries, keys and values [B, N, 3, A, D] to [B, N, A, D].
+
+    `groups` are those of `groups_of`, and `mask` is for the weights [B, A, N, N].
+    """
+    query, key, value = ops.unstack(ops.transpose(projected, (2, 0, 3, 1, 4)))  # [B, A, N, D]
+    scores = ops.matmul(query, ops.swapaxes(key, -1, -2))  # [B, A, N, N]
+    weights = ops.softmax(ops.cast(scores, "float32") + _mask_bias(_visible(groups))[:, None])
+    weights = ops.cast(weights, value.dtype)
+    return ops.transpose(ops.matmul(mask.apply(weights) if mask else weights, value), (0, 2, 1, 3))
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernels:
+    """How an encoder computes. No choice here changes a result by more than rounding."""
+
+    attend: Callable[[Tensor, Sequence[Tensor], DropoutMask | None], Tensor] = attend
+    # Like `keras.remat`: makes a function keep only its arguments for the gradient.
+    recompute: Callable[[Callable[..., Tensor]], Callable[..., Tensor]] | None = None
 
 
 class _Block(keras.Layer):
@@ -176,7 +237,7 @@ class _Block(keras.Layer):
     def weight(self, name: str, *shape: int, fill: float | None = None) -> keras.Variable:
         path = self._path_to(name)
         if fill is None:
-            seed = zlib.crc32(f"{self.seed} {path}".encode()) >> 1
+            seed = weight_seed(self.seed, path)
             initializer = keras.initializers.TruncatedNormal(0, self.config.initializer_range, seed)
         else:
             initializer = keras.initializers.Constant(fill)
@@ -250,7 +311,7 @@ class _SelfAttention(_Block):
         super().__init__(*args, **kwargs)
         self.parts = [self.block(_Dense, name) for name in ("query", "key", "value")]
 
-    def call(self, x: Tensor, mask_bias: Tensor, seed: Tensor) -> Tensor:
+    def call(self, x: Tensor, groups: Sequence[Tensor], seed: Tensor, kernel: Callable) -> Tensor:
         rows, length, width = ops.shape(x)
         heads = self.config.num_attention_heads
         scales = ((width // heads) ** -0.5, 1, 1)
@@ -259,13 +320,10 @@ class _SelfAttention(_Block):
         biases = [part.bias * scale for part, scale in zip(self.parts, scales, strict=True)]
         fused = self.project(x, ops.concatenate(kernels, axis=1), ops.concatenate(biases))
         fused = ops.reshape(fused, (rows, length, 3, heads, width // heads))
-        query, key, value = ops.unstack(ops.transpose(fused, (2, 0, 3, 1, 4)))  # [B, A, N, D]
-
-        scores = ops.matmul(query, ops.swapaxes(key, -1, -2))  # [B, A, N, N]
-        weights = ops.cast(ops.softmax(ops.cast(scores, "float32") + mask_bias), x.dtype)
-        weights = dropout(weights, self.config.attention_probs_dropout_prob, seed, self.scope)
-        context = ops.transpose(ops.matmul(weights, value), (0, 2, 1, 3))  # [B, N, A, D]
-        return ops.reshape(context, (rows, length, width))
+        mask = None
+        if seed is not None and (rate := self.config.attention_probs_dropout_prob):
+            mask = DropoutMask.draw((rows, heads, length, length), rate, seed, self.scope)
+        return ops.reshape(kernel(fused, groups, mask), (rows, length, width))
 
 
 class _Residual(_Block):
@@ -287,8 +345,10 @@ class _TransformerLayer(_Block):
         self.intermediate = self.block(_Dense, "intermediate/dense", units=inner)
         self.after_intermediate = self.block(_Residual, "output", inputs=inner)
 
-    def call(self, x: Tensor, mask_bias: Tensor, seed: Tensor, only: Tensor = None) -> Tensor:
-        context = self.attention(x, mask_bias, seed=seed)
+    def call(
+        self, x: Tensor, groups: Sequence[Tensor], seed: Tensor, only: Tensor, kernel: Callable
+    ) -> Tensor:
+        context = self.attention(x, groups=groups, seed=seed, kernel=kernel)
         if only is not None:
             context, x = (
                 ops.take(ops.reshape(states, (-1, x.shape[-1])), only, axis=0)
@@ -316,6 +376,7 @@ class BertModel(_Block):
         ]
         self.pooler = self.block(_Dense, "pooler/dense")
         self.seed_generator = keras.random.SeedGenerator(seed)
+        self.kernels = Kernels()
 
     def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> dict[str, Tensor]:
         seed = ops.cast(self.seed_generator.next(), "int32") if training else None
@@ -330,14 +391,25 @@ class BertModel(_Block):
         `only` holds indices into all B * N positions. The last layer is then computed just there,
         and its output has the shape of `only`, plus H.
         """
-        visible, positions = visibility(inputs)
-        mask_bias = _mask_bias(visible)[:, None]
+        groups, (_, positions) = groups_of(inputs), visibility(inputs)
         segments = inputs.get("segment_ids", ops.zeros_like(inputs["input_ids"]))
         outputs = [self.embeddings(inputs["input_ids"], segments, positions, seed=seed)]
         for layer in self.encoder_layers:
             wanted = only if layer is self.encoder_layers[-1] else None
-            outputs.append(layer(outputs[-1], mask_bias, seed=seed, only=wanted))
+            outputs.append(self._run(layer, outputs[-1], groups=groups, seed=seed, only=wanted))
         return outputs[1:]
+
+    def _run(self, layer: _TransformerLayer, x: Tensor, **options: Any) -> Tensor:
+        options["kernel"] = self.kernels.attend
+        if not self.kernels.recompute or options["seed"] is None:
+            return layer(x, **options)
+
+        def of_arguments_alone(x: Tensor, *weights: Tensor) -> Tensor:
+            with keras.StatelessScope(list(zip(layer.weights, weights, strict=True))):
+                return layer(x, **options)
+
+        weights = (ops.convert_to_tensor(weight.value) for weight in layer.weights)
+        return self.kernels.recompute(of_arguments_alone)(x, *weights)
 
     def pool(self, first_states: Tensor) -> Tensor:
         return ops.tanh(self.pooler(first_states))

@@ -1,44 +1,95 @@
-"""PerLM on Hugging Face's BERT and PyTorch's fused AdamW: the peer of the step benchmarks."""
+"""PerLM with PyTorch's fused attention and fused AdamW: the peer of the step benchmarks."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
-import transformers
+from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
-class PerLM(torch.nn.Module):
-    def __init__(self, shape: Mapping[str, Any], attention: str) -> None:
+class Layer(nn.Module):
+    def __init__(self, width: int, heads: int, inner: int) -> None:
         super().__init__()
-        config = transformers.BertConfig(**shape, attn_implementation=attention)
-        width = config.hidden_size
-        self.encoder = transformers.BertModel(config, add_pooling_layer=False)
-        self.transform = torch.nn.Sequential(
-            torch.nn.Linear(width, width),
-            torch.nn.GELU(),
-            torch.nn.Dropout(0.1),
-            torch.nn.LayerNorm(width),
+        self.heads, self.drop = heads, nn.Dropout(0.1)
+        self.project, self.mix = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.feed = nn.Sequential(nn.Linear(width, inner), nn.GELU("tanh"), nn.Linear(inner, width))
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
+
+    def forward(self, x: Any, visible: Any) -> Any:
+        parts = self.project(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        context = nn.functional.scaled_dot_product_attention(*parts.unbind(), visible, 0.1)
+        # Autocast would leave the states in float32, which is slower, and not what we do.
+        x = self.norms[0](x + self.drop(self.mix(context.transpose(1, 2).flatten(2))))
+        x = x.to(parts.dtype)
+        return self.norms[1](x + self.drop(self.feed(x))).to(parts.dtype)
+
+
+class Encoder(nn.Module):
+    """BERT in PyTorch alone, with one product for queries, keys and values."""
+
+    def __init__(self, shape: Mapping[str, Any]) -> None:
+        super().__init__()
+        width, heads = shape["hidden_size"], shape["num_attention_heads"]
+        self.words, self.segments, self.positions = (
+            nn.Embedding(rows, width) for rows in (shape["vocab_size"], 2, 512)
         )
-        self.bias = torch.nn.Parameter(torch.zeros(config.max_position_embeddings))
+        self.norm = nn.Sequential(nn.LayerNorm(width), nn.Dropout(0.1))
+        self.layers = nn.ModuleList(
+            Layer(width, heads, shape["intermediate_size"])
+            for _ in range(shape["num_hidden_layers"])
+        )
+
+    def forward(self, ids: Any, mask: Any, segments: Any) -> tuple[Any]:
+        places = self.positions.weight[: ids.shape[1]]
+        x = self.norm(self.words(ids) + self.segments(segments) + places)
+        for layer in self.layers:
+            x = layer(x, mask[:, None, None] > 0)
+        return (x,)
+
+
+def hugging_face(shape: Mapping[str, Any]) -> nn.Module:
+    import transformers
+
+    config = transformers.BertConfig(**shape, attn_implementation="sdpa")
+    return transformers.BertModel(config, add_pooling_layer=False)
+
+
+class PerLM(nn.Module):
+    def __init__(self, encoder: nn.Module, width: int) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.transform = nn.Sequential(
+            nn.Linear(width, width),
+            nn.GELU(),
+            nn.Dropout(0.1),
+            nn.LayerNorm(width),
+        )
+        self.bias = nn.Parameter(torch.zeros(512))
 
     def forward(self, batch: Mapping[str, Any]) -> Any:
         mask, weights = batch["input_mask"], batch["perlm_weights"]
-        states = self.encoder(batch["input_ids"], mask, batch["segment_ids"]).last_hidden_state
+        states = self.encoder(batch["input_ids"], mask, batch["segment_ids"])[0]
         selected = torch.take_along_dim(states, batch["perlm_positions"][:, :, None], 1)
         logits = (self.transform(selected) @ states.mT).float() + self.bias[: mask.shape[1]]
         logits = logits.masked_fill(mask[:, None] == 0, -1e4)
-        losses = torch.nn.functional.cross_entropy(
+        losses = nn.functional.cross_entropy(
             logits.flatten(0, 1), batch["perlm_labels"].flatten(), reduction="none"
         )
         return (losses * weights.flatten()).sum() / weights.sum()
 
 
 def trainer(
-    shape: Mapping[str, Any], arrays: Mapping[str, np.ndarray], device: str, attention: str = "sdpa"
+    shape: Mapping[str, Any],
+    arrays: Mapping[str, np.ndarray],
+    device: str,
+    encoder: Callable[[Mapping[str, Any]], nn.Module] = hugging_face,
+    use_cudnn: bool = False,
 ) -> Callable[[int], float]:
     """Returns a function that runs a number of steps. On a GPU: compiled, and in bfloat16."""
-    model = PerLM(shape, attention).to(device).train()
+    model = PerLM(encoder(shape), shape["hidden_size"]).to(device).train()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, weight_decay=0.1, fused=True)
     forward = model if device == "cpu" else torch.compile(model)
     batch = {
@@ -48,11 +99,14 @@ def trainer(
 
     def train(steps: int) -> float:
         for _ in range(steps):
-            with torch.autocast(device, torch.bfloat16, enabled=device != "cpu"):
+            with (
+                torch.autocast(device, torch.bfloat16, enabled=device != "cpu"),
+                sdpa_kernel(SDPBackend.CUDNN_ATTENTION) if use_cudnn else contextlib.nullcontext(),
+            ):
                 loss = forward(batch)
             optimizer.zero_grad()
             loss.backward()
-            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
         return loss.item()
 

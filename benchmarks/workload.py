@@ -43,8 +43,3 @@ def median_seconds(work: Callable[[], object], repeats: int) -> float:
         work()
         times.append(time.perf_counter() - began)
     return statistics.median(times)
-
-
-def flops_per_token(layers: int, width: int, length: int) -> int:
-    """Of the encoder's matrix products, forwards and backwards."""
-    return 6 * layers * (12 * width**2 + 2 * length * width)

@@ -6,6 +6,7 @@ that `--help` and a wrong flag answer at once.
 
 import dataclasses
 import gc
+import importlib.util
 import inspect
 import logging
 import math
@@ -35,9 +36,14 @@ def flag(
     low: float | None = None,
     high: float | None = None,
     required: bool = False,
+    unless: str = "",
 ) -> Any:
-    """Declares a dataclass field as a flag. Its annotation gives the flag's type."""
+    """Declares a dataclass field as a flag. Its annotation gives the flag's type.
+
+    A `required` flag may be left out if the flag that `unless` names is given.
+    """
     metadata = {"text": text, "choices": choices, "bounds": (low, high), "required": required}
+    metadata["unless"] = unless
     return dataclasses.field(default=default, metadata=metadata)
 
 
@@ -75,7 +81,8 @@ def parse(kind: type[_Flags], arguments: Sequence[str], usage: str = "") -> _Fla
     fields = dataclasses.fields(kind)  # type: ignore[arg-type]
     for field in fields:
         value = values[field.name].value
-        if field.metadata["required"] and not value:
+        is_excused = getattr(values, field.metadata["unless"], None)
+        if field.metadata["required"] and not value and not is_excused:
             raise UserError(f"--{field.name} is required. {field.metadata['text']}")
         if isinstance(value, float) and not math.isfinite(value):
             raise UserError(f"--{field.name} must be a finite number, not {value}.")
@@ -96,6 +103,19 @@ def prepare_process() -> None:
     gc.set_threshold(100_000)
 
 
+def choose_backend(name: str) -> None:
+    """Keras fixes its back end when it is imported."""
+    if name == "jax" and not importlib.util.find_spec("jax"):
+        raise UserError("--backend=jax needs JAX. In this project's folder: pip install '.[jax]'")
+    if "keras" not in sys.modules:
+        os.environ["KERAS_BACKEND"] = name
+    elif (running := sys.modules["keras"].backend.backend()) != name:
+        raise UserError(
+            f"--backend is {name}, but this process has already imported Keras on {running}. "
+            f"Start a new one, or set KERAS_BACKEND={name} before the import."
+        )
+
+
 def run(kind: type[_Flags], job: Callable[[_Flags], object], argv: Sequence[str] | None) -> None:
     """Runs `job` on the parsed flags. `argv` holds the arguments, without the program's name."""
     prepare_process()
@@ -106,7 +126,10 @@ def run(kind: type[_Flags], job: Callable[[_Flags], object], argv: Sequence[str]
     log.setLevel(logging.INFO)
     try:
         usage = inspect.getdoc(inspect.getmodule(job)) or ""
-        job(parse(kind, sys.argv[1:] if argv is None else argv, usage))
+        flags = parse(kind, sys.argv[1:] if argv is None else argv, usage)
+        if hasattr(flags, "backend") and not getattr(flags, "plan_for", None):
+            choose_backend(flags.backend)
+        job(flags)
     except KeyboardInterrupt:
         log.error("Interrupted.")
         raise SystemExit(130) from None
@@ -132,8 +155,13 @@ class _Formatter(logging.Formatter):
 
 
 def _machine_fault(error: Any) -> tuple[str, bool] | None:
-    """TensorFlow's message, and whether a resource ran out. None if the machine is not to blame."""
-    tf = sys.modules.get("tensorflow")
+    """The message, and whether a resource ran out. None if the machine is not to blame."""
+    tf, jax = sys.modules.get("tensorflow"), sys.modules.get("jax")
+    if jax and isinstance(error, jax.errors.JaxRuntimeError | ValueError):
+        # JAX passes on XLA's status, whose code opens the message.
+        codes = "RESOURCE_EXHAUSTED|UNAVAILABLE|DEADLINE_EXCEEDED|ABORTED|.*Gloo"
+        message = str(error).strip().partition("\n")[0]
+        return (message, "EXHAUSTED" in message) if re.match(codes, message) else None
     if tf is None or not isinstance(error, tf.errors.OpError):
         return None
     if isinstance(error, tf.errors.InvalidArgumentError):
@@ -145,7 +173,7 @@ def _is_lost_worker(error: Exception) -> bool:
     if "TF_CONFIG" not in os.environ or not (fault := _machine_fault(error)):
         return False
     message, is_exhausted = fault
-    return not is_exhausted and bool(re.search("[Cc]ollective|[Cc]oordination", message))
+    return not is_exhausted and bool(re.search("[Cc]ollective|[Cc]oordination|Gloo", message))
 
 
 def _explain(error: Exception) -> str | None:
@@ -157,7 +185,7 @@ def _explain(error: Exception) -> str | None:
     message, is_exhausted = fault
     detail = message.split("\n\t [[")[0].splitlines()[-1]
     if is_exhausted and "memory" in message.lower():
-        return f"{detail}. Raise --gradient_accumulation_steps, or lower the batch size."
+        return f"{detail}. Try --recompute, more --gradient_accumulation_steps or a smaller batch."
     return detail
 
 

@@ -7,9 +7,11 @@ Shapes: B rows, N positions, K predictions per row, M candidate n-grams per row.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
+
+from pert_lib.data.hosts import ONLY_HOST, Host
 
 NGRAM_SHARES = (0.4, 0.3, 0.2, 0.1)
 KEEP_PROBABILITY = 0.1
@@ -34,6 +36,13 @@ def put(values: tf.Tensor, positions: tf.Tensor, used: tf.Tensor, new: tf.Tensor
     return tf.tensor_scatter_nd_update(values, indices, tf.boolean_mask(new, used))
 
 
+def _uniform(shape: tf.Tensor, seed: tf.Tensor, host: Host, **options: Any) -> tf.Tensor:
+    """Numbers for a host's rows: the ones that those rows get when the batch is whole."""
+    rows = shape[0] * host.hosts
+    drawn = tf.random.stateless_uniform(tf.concat([[rows], shape[1:]], 0), seed, **options)
+    return host.rows_of(drawn, rows)
+
+
 def is_text(rows: Rows) -> tf.Tensor:
     """False at padding, at [CLS], which opens a document, and at [SEP], which ends a segment."""
     documents = rows.get("document_ids", rows["input_mask"])
@@ -43,10 +52,10 @@ def is_text(rows: Rows) -> tf.Tensor:
     return (documents > 0) & ~opens & ~closes
 
 
-def token_budget(rows: Rows, rate: float, seed: tf.Tensor) -> tf.Tensor:
+def token_budget(rows: Rows, rate: float, seed: tf.Tensor, host: Host = ONLY_HOST) -> tf.Tensor:
     """How many tokens to select in each row. Rounding by chance keeps the mean at `rate`."""
     tokens = tf.reduce_sum(tf.cast(is_text(rows), tf.float32), 1)
-    return tf.cast(rate * tokens + tf.random.stateless_uniform(tf.shape(tokens), seed), tf.int32)
+    return tf.cast(rate * tokens + _uniform(tf.shape(tokens), seed, host), tf.int32)
 
 
 def select(
@@ -55,6 +64,7 @@ def select(
     slots: int,
     seed: tf.Tensor,
     shares: Sequence[float] = NGRAM_SHARES,
+    host: Host = ONLY_HOST,
 ) -> Selection:
     """Selects n-grams that hold `budget` [B] tokens, or as nearly as whole words allow.
 
@@ -68,7 +78,7 @@ def select(
     opens_word = (rows["word_starts"] > 0) | ~text
 
     thresholds = _size_thresholds(shares, text, opens_word, budget)
-    draws = tf.random.stateless_uniform(shape, seeds[0])
+    draws = _uniform(shape, seeds[0], host)
     words = tf.minimum(1 + tf.searchsorted(thresholds, draws, side="right"), len(shares))
     word_index = tf.cumsum(tf.cast(opens_word, tf.int32), 1) - 1
     ends = tf.searchsorted(word_index, tf.cumsum(words, 1))  # [B, N], a tile each.
@@ -78,14 +88,14 @@ def select(
     all_text = pick(text_before, ends) - pick(text_before, begins) == sizes
     sizes = tf.where(all_text & (sizes <= budget), sizes, 0)
 
-    priority = tf.where(sizes > 0, tf.random.stateless_uniform(shape, seeds[1]), -1.0)
+    priority = tf.where(sizes > 0, _uniform(shape, seeds[1], host), -1.0)
     order = tf.math.top_k(priority, tf.minimum(shape[1], 2 * slots + 16)).indices  # [B, M]
     begins, sizes, words = pick(begins, order), pick(sizes, order), pick(words, order)
     after = tf.cumsum(sizes, 1)
     before = after - sizes
     stops = tf.searchsorted(after, before + budget, side="right")
     totals = pick(after, stops - 1) - before  # Tokens in the run that each tile would open.
-    tie_break = tf.random.stateless_uniform(tf.shape(totals), seeds[2], maxval=0.5)
+    tie_break = _uniform(tf.shape(totals), seeds[2], host, maxval=0.5)
     first = tf.argmax(tf.cast(totals, tf.float32) + tie_break, 1, tf.int32)[:, None]
     tiles = tf.range(tf.shape(order)[1])
     taken = (tiles >= first) & (tiles < pick(stops, first)) & (sizes > 0)
@@ -121,17 +131,17 @@ def _size_thresholds(
 
 
 def shuffle(
-    rows: Rows, selection: Selection, granularity: str, seed: tf.Tensor
+    rows: Rows, selection: Selection, granularity: str, seed: tf.Tensor, host: Host = ONLY_HOST
 ) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
     """Returns the permuted rows with their labels, and which slots were kept put on purpose."""
     seeds = tf.random.split(seed)
     positions, used = selection.positions, selection.used
     shape = tf.shape(positions)
-    kept = used & (tf.random.stateless_uniform(shape, seeds[0]) < KEEP_PROBABILITY)
+    kept = used & (_uniform(shape, seeds[0], host) < KEEP_PROBABILITY)
 
     # Tokens change places within a group. One that must stay is a group of its own.
     groups = tf.where(used & ~kept, _units(rows, selection, granularity), -1 - tf.range(shape[1]))
-    noise = tf.random.stateless_uniform(shape, seeds[1], dtype=tf.float64) / 2
+    noise = _uniform(shape, seeds[1], host, dtype=tf.float64) / 2
     sources = tf.argsort(groups, stable=True)
     targets = tf.argsort(tf.cast(groups, tf.float64) + noise)
     labels = pick(positions, pick(targets, tf.argsort(sources)))  # Where each slot's token goes.
@@ -157,12 +167,12 @@ def _units(rows: Rows, selection: Selection, granularity: str) -> tf.Tensor:
 
 
 def permute(
-    rows: Rows, slots: int, rate: float, granularity: str, seed: tf.Tensor
+    rows: Rows, slots: int, rate: float, granularity: str, seed: tf.Tensor, host: Host = ONLY_HOST
 ) -> tuple[dict[str, tf.Tensor], Selection, tf.Tensor]:
     """Selects and shuffles. Returns the permuted rows, the selection and the slots kept put."""
     seeds = tf.random.split(seed, 3)
-    selection = select(rows, token_budget(rows, rate, seeds[0]), slots, seeds[1])
-    permuted, kept = shuffle(rows, selection, granularity, seeds[2])
+    selection = select(rows, token_budget(rows, rate, seeds[0], host), slots, seeds[1], host=host)
+    permuted, kept = shuffle(rows, selection, granularity, seeds[2], host)
     return permuted, selection, kept
 
 

@@ -2,7 +2,7 @@
 
 Each epoch shuffles the shards and reads them a few at a time, in turn. That stream is shuffled
 within fixed blocks. Knowing the count of each shard, a resumed run goes straight to the shards
-that it was reading, and re-reads only those.
+that it was reading, and re-reads only those. Each host parses and permutes only its own rows.
 """
 
 import dataclasses
@@ -10,6 +10,7 @@ import dataclasses
 import tensorflow as tf
 
 from pert_lib.data import permutation
+from pert_lib.data.hosts import ONLY_HOST, Host
 from pert_lib.data.records import RecordSet
 
 _READERS = 4
@@ -30,11 +31,12 @@ def training_batches(
     seed: int,
     first_step: int = 0,
     repermutation: Repermutation | None = None,
+    host: Host = ONLY_HOST,
 ) -> tf.data.Dataset:
-    """Endless global batches, beginning with that of `first_step`."""
+    """A host's rows of endless batches, beginning with that of `first_step`."""
 
     def prepare(step: tf.Tensor, serialized: tf.Tensor) -> dict[str, tf.Tensor]:
-        rows = records.layout.parse(serialized)
+        rows = records.layout.parse(host.rows_of(serialized))
         if repermutation:
             rows, _, _ = permutation.permute(
                 {**rows, "input_ids": permutation.restore(rows)},
@@ -42,20 +44,24 @@ def training_batches(
                 repermutation.rate,
                 repermutation.granularity,
                 _seed(seed, 0, step),
+                host,
             )
-        return _for_model(rows, records, batch_size)
+        return _for_model(rows, records, batch_size // host.hosts)
 
     batches = _shuffled(records, seed, first_step * batch_size).batch(batch_size, True)
     return batches.enumerate(first_step).map(prepare, tf.data.AUTOTUNE, deterministic=True)
 
 
-def evaluation_batches(records: RecordSet, batch_size: int) -> tf.data.Dataset:
+def evaluation_batches(
+    records: RecordSet, batch_size: int, host: Host = ONLY_HOST
+) -> tf.data.Dataset:
     """Every record once. The last batch is filled with empty rows, which carry no weight."""
 
     def prepare(serialized: tf.Tensor) -> dict[str, tf.Tensor]:
-        padding = [[0, batch_size - tf.shape(serialized)[0]], [0, 0]]
-        rows = {name: tf.pad(x, padding) for name, x in records.layout.parse(serialized).items()}
-        return _for_model(rows, records, batch_size)
+        own, size = host.rows_of(serialized, batch_size), batch_size // host.hosts
+        padding = [[0, size - tf.shape(own)[0]], [0, 0]]
+        rows = {name: tf.pad(x, padding) for name, x in records.layout.parse(own).items()}
+        return _for_model(rows, records, size)
 
     return tf.data.TFRecordDataset(list(records.notes)).batch(batch_size).map(prepare)
 

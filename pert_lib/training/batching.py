@@ -11,6 +11,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
+from pert_lib.data.hosts import ONLY_HOST, Host
 from pert_lib.tasks.task import NO_TARGET, Features
 
 _EMPTY = -1
@@ -80,8 +81,10 @@ def plan_prediction(features: Features, parts: int, rows: int, pack: bool) -> Pl
     return plan
 
 
-def batches(features: Features, plan: Plan, first_step: int = 0) -> tf.data.Dataset:
-    """Global batches: the encoder's inputs [P * R, N], and starts, lengths and targets [P * E]."""
+def batches(
+    features: Features, plan: Plan, first_step: int = 0, host: Host = ONLY_HOST
+) -> tf.data.Dataset:
+    """A host's parts: the encoder's inputs [P * R, N], and starts, lengths and targets [P * E]."""
     per_token = isinstance(features.targets[0], np.ndarray)
     sizes = np.array([len(ids) for ids in features.ids], np.int32)
     all_ids = tf.constant(np.concatenate(features.ids))
@@ -91,7 +94,7 @@ def batches(features: Features, plan: Plan, first_step: int = 0) -> tf.data.Data
     table = tf.constant(
         np.stack([np.cumsum(sizes) - sizes, sizes, features.first_lengths], 1), tf.int32
     )
-    _, parts, slots = plan.members.shape
+    parts, slots = plan.members.shape[1] // host.hosts, plan.members.shape[2]
     part_origins = np.repeat(np.arange(parts, dtype=np.int32), slots) * plan.rows * plan.length
 
     def assemble(members: tf.Tensor, starts: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -126,7 +129,7 @@ def batches(features: Features, plan: Plan, first_step: int = 0) -> tf.data.Data
         return batch
 
     steps = tuple(
-        x[first_step:].reshape(-1, parts * slots).astype(np.int32)
+        x[first_step:].reshape(-1, host.hosts, parts * slots)[:, host.number].astype(np.int32)
         for x in (plan.members, plan.starts)
     )
     return tf.data.Dataset.from_tensor_slices(steps).map(assemble)

@@ -1,29 +1,41 @@
 """Chooses a `tf.distribute` strategy, and moves batches to its replicas and results back."""
 
+import contextlib
 import ctypes
 import dataclasses
 import functools
-import json
 import os
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
 
+import modeling
+from pert_lib.data import hosts
 from pert_lib.messages import UserError, log
+from pert_lib.training import cluster, hardware
 from pert_lib.training.flags import DeviceFlags
+from pert_lib.training.objectives import Objective
+from pert_lib.training.seam import MakeBatches
+from pert_lib.training.trainer import Schedule, Trainer
 
 Batch = dict[str, tf.Tensor]
 
 
 @dataclasses.dataclass(frozen=True)
 class Devices:
+    """See `seam.Devices`."""
+
     strategy: tf.distribute.Strategy
     dtype_policy: str = "float32"
     use_xla: bool = False
     is_chief: bool = True
+    recompute: bool | None = None
+    peak_flops: float | None = None
+    memory: float | None = None
 
     @property
     def replicas(self) -> int:
@@ -36,34 +48,45 @@ class Devices:
     def round_up(self, batch_size: int) -> int:
         return batch_size + -batch_size % self.replicas
 
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        return self.strategy.scope()
+
+    def kernels(self, recompute: bool) -> modeling.Kernels:
+        is_compiled = self.use_xla or isinstance(self.strategy, tf.distribute.TPUStrategy)
+        wrap = _recompute_in_xla if is_compiled else tf.recompute_grad
+        return modeling.Kernels(recompute=wrap if recompute else None)
+
+    def trainer(
+        self, objective: Objective, schedule: Schedule, batches_from: MakeBatches
+    ) -> Trainer:
+        return Trainer(objective, schedule, self, batches_from)
+
     def compile(self, function: Callable[..., Any], always: bool = False) -> Callable[..., Any]:
         """Marks a replica's function for XLA. A TPU compiles the whole step by itself."""
         if isinstance(self.strategy, tf.distribute.TPUStrategy) or not (self.use_xla or always):
             return function
         return tf.function(function, jit_compile=True, autograph=False)
 
-    def distribute(self, make_batches: Callable[[], tf.data.Dataset]) -> Any:
+    def distribute(self, make_batches: MakeBatches) -> Any:
         """Deals each global batch out in equal slices, so results do not depend on the devices."""
 
         @tf.autograph.experimental.do_not_convert
         def local_slices(context: tf.distribute.InputContext) -> tf.data.Dataset:
             local = self.replicas // context.num_input_pipelines
-            first = context.input_pipeline_id * local
+            host = hosts.Host(context.input_pipeline_id, context.num_input_pipelines)
 
-            def split(x: tf.Tensor) -> tf.Tensor:
-                by_replica = tf.reshape(x, [self.replicas, -1, *x.shape[1:]])
-                return by_replica[first : first + local]
+            def split(batch: Batch) -> Batch:
+                return {name: tf.reshape(x, [local, -1, *x.shape[1:]]) for name, x in batch.items()}
 
-            slices = make_batches().map(lambda batch: tf.nest.map_structure(split, batch)).unbatch()
+            slices = hosts.batches_for(host, make_batches).map(split).unbatch()
             # Told that the data never ends, a strategy keeps the shapes static.
             return slices.repeat().prefetch(2 * local)
 
         return self.strategy.distribute_datasets_from_function(local_slices)
 
     def mapper(
-        self, function: Callable[[Batch], Any]
-    ) -> Callable[[Callable[[], tf.data.Dataset], int], Iterator[Any]]:
-        """Returns a generator that runs `function` on some batches, and joins the replicas."""
+        self, function: Callable[[Batch], Any], weights: Sequence[Any] = ()
+    ) -> Callable[[MakeBatches, int], Iterator[Any]]:
         compiled = self.compile(function)
 
         @tf.function(autograph=False)
@@ -72,7 +95,7 @@ class Devices:
             results = self.strategy.run(lambda x: compiled(x), (batch,))
             return tf.nest.map_structure(lambda x: self.strategy.gather(x, axis=0), results)
 
-        def run(make_batches: Callable[[], tf.data.Dataset], count: int) -> Iterator[Any]:
+        def run(make_batches: MakeBatches, count: int) -> Iterator[Any]:
             batches = iter(self.distribute(make_batches))
             for _ in range(count):
                 yield tf.nest.map_structure(np.asarray, step(next(batches)))
@@ -93,6 +116,23 @@ class Devices:
         )
 
 
+def _recompute_in_xla(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
+    """XLA sees through `tf.recompute_grad`, and merges the two computations into one again."""
+
+    @tf.custom_gradient
+    def wrapped(*arguments: tf.Tensor) -> Any:
+        def gradient(upstream: tf.Tensor) -> Any:
+            *again, upstream = xla.optimization_barrier(*arguments, tf.convert_to_tensor(upstream))
+            with tf.GradientTape() as tape:
+                tape.watch(again)
+                result = function(*again)
+            return tape.gradient(result, again, upstream)
+
+        return function(*arguments), gradient
+
+    return wrapped
+
+
 def single() -> Devices:
     """The default device, with no change to the process's settings."""
     return Devices(tf.distribute.get_strategy())
@@ -100,39 +140,38 @@ def single() -> Devices:
 
 def connect(flags: DeviceFlags) -> Devices:
     """Call this before any TensorFlow operation: a cluster can only be joined then."""
+    if flags.fused_attention:
+        raise UserError("--fused_attention needs --backend=jax.")
     _reuse_freed_memory()
     if flags.deterministic_ops:
         tf.config.experimental.enable_op_determinism()
-    has_gpus = len(tf.config.get_visible_devices("GPU"))
-    kind = flags.distribution_strategy
-    if flags.use_tpu and kind not in ("auto", "tpu"):
-        raise UserError(f"--use_tpu contradicts --distribution_strategy={kind}.")
+    gpus = tf.config.get_visible_devices("GPU")
+    kind = cluster.strategy_for(flags)
     if kind == "auto":
-        local = "mirrored" if has_gpus > 1 else "one_device"
-        kind = "tpu" if flags.use_tpu else "multi_worker" if _cluster_size() > 1 else local
-    if kind != "tpu" and (flags.tpu_name or flags.master):
-        log.warning("--tpu_name and --master do nothing without --use_tpu.")
+        kind = "mirrored" if len(gpus) > 1 else "one_device"
 
     is_chief = True
     if kind == "tpu":
         strategy = _connect_to_tpu(flags)
     elif kind == "multi_worker":
-        if not _cluster_size():
+        if not cluster.from_environment().addresses:
             raise UserError("--distribution_strategy=multi_worker needs a cluster in TF_CONFIG.")
         log.info("Waiting for the other workers.")
         strategy = tf.distribute.MultiWorkerMirroredStrategy()
         is_chief = strategy.extended.should_checkpoint
     elif kind == "mirrored":
-        strategy = _mirrored("GPU" if has_gpus else "CPU")
+        strategy = _mirrored("GPU" if gpus else "CPU")
     else:
         strategy = tf.distribute.get_strategy()
 
-    hardware = "TPU" if kind == "tpu" else "GPU" if has_gpus else "CPU"
+    processor = "TPU" if kind == "tpu" else "GPU" if gpus else "CPU"
     replicas = strategy.num_replicas_in_sync
-    log.info("Devices: %d %s (%s), in %s.", replicas, hardware, kind, flags.precision)
-    policy = flags.precision if flags.precision == "float32" else f"mixed_{flags.precision}"
-    use_xla = hardware != "CPU" if flags.use_xla is None else flags.use_xla
-    return Devices(strategy, policy, use_xla, is_chief)
+    log.info("Devices: %d %s (%s), in %s.", replicas, processor, kind, flags.precision)
+    use_xla = processor != "CPU" if flags.use_xla is None else flags.use_xla
+    name = tf.config.experimental.get_device_details(gpus[0]).get("device_name", "") if gpus else ""
+    memory = hardware.ASSUMED_BY_TENSORFLOW.memory if kind == "tpu" else None
+    peak = hardware.peak_flops(name)
+    return Devices(strategy, flags.dtype_policy, use_xla, is_chief, flags.recompute, peak, memory)
 
 
 @functools.cache
@@ -141,23 +180,7 @@ def _mirrored(device_type: str) -> tf.distribute.Strategy:
     return tf.distribute.MirroredStrategy(tf.config.list_logical_devices(device_type))
 
 
-def _cluster_size() -> int:
-    try:
-        config = json.loads(os.environ.get("TF_CONFIG") or "{}")
-        cluster = config.get("cluster", {})
-        if cluster and not cluster[config["task"]["type"]][int(config["task"]["index"])]:
-            raise ValueError
-        return sum(len(cluster.get(job, ())) for job in ("chief", "worker"))
-    except (ValueError, LookupError, AttributeError, TypeError):
-        raise UserError(
-            'TF_CONFIG must look like {"cluster": {"worker": ["a:2222", "b:2222"]}, '
-            '"task": {"type": "worker", "index": 0}}, with a task that is in the cluster.'
-        ) from None
-
-
 def _connect_to_tpu(flags: DeviceFlags) -> tf.distribute.Strategy:
-    if flags.precision == "float16":
-        raise UserError("A TPU does not compute in float16. Use --precision=bfloat16.")
     name = flags.tpu_name or flags.master or os.environ.get("TPU_NAME") or "local"
     try:
         resolver = tf.distribute.cluster_resolver.TPUClusterResolver(
@@ -170,7 +193,7 @@ def _connect_to_tpu(flags: DeviceFlags) -> tf.distribute.Strategy:
     except (ValueError, RuntimeError, ImportError, OSError, tf.errors.OpError) as error:
         raise UserError(
             f"Cannot use the TPU {name!r}: {str(error).strip().splitlines()[0]} "
-            "On a TPU VM, install tensorflow-tpu and pass --tpu_name=local (docs/tpu.md)."
+            "On a TPU VM, install tensorflow-tpu (make install-tpu) and pass --tpu_name=local."
         ) from None
     if strategy.num_replicas_in_sync != flags.num_tpu_cores:
         log.warning(

@@ -14,13 +14,12 @@ from pert_lib import cli
 from pert_lib.checkpoints import sources
 from pert_lib.messages import UserError, listing, log
 from pert_lib.tasks.task import Features, Setup, Split, Task
-from pert_lib.training import batching, heads, prediction
-from pert_lib.training import devices as device_setup
+from pert_lib.training import backends, batching, heads, prediction
 from pert_lib.training.flags import FinetuningFlags
 from pert_lib.training.loop import Loop, Metrics
 from pert_lib.training.run_folder import Description, RunFolder
 from pert_lib.training.task_model import TaskModel
-from pert_lib.training.trainer import Schedule, Trainer
+from pert_lib.training.update import Schedule, Trainer
 
 
 def run(task: Task, flags: FinetuningFlags, labels: str | None = None) -> None:
@@ -46,7 +45,7 @@ class Finetuning:
 
     def __init__(self, task: Task, flags: FinetuningFlags, labels: Sequence[str] = ()) -> None:
         self.task, self.flags = task, flags
-        self.devices = device_setup.connect(flags)
+        self.devices = backends.connect(flags)
         self.folder = RunFolder(flags, self.devices.is_chief)
         training = (
             self._read("train", flags.train_file, flags.max_train_examples)
@@ -85,10 +84,11 @@ class Finetuning:
         self.unlabelled = Data(unlabelled, task.encode(unlabelled, self.setup))
         self._check_tokens([self.training, *self.scored.values(), self.unlabelled])
 
-        with self.devices.strategy.scope():
+        with self.devices.scope():
             self.model = TaskModel(
                 self.config, task.head, len(labels), flags.random_seed, self.devices.dtype_policy
             )
+        backends.start_alike(self.model, self.config, flags.random_seed)
         self.predictor = prediction.for_task(self.model, self.devices, flags.pack_sequences)
         self.step = self.source.step if self.source else 0
         if self.source and not flags.do_train:
@@ -159,8 +159,8 @@ class Finetuning:
             self.flags.pack_sequences,
         )
         log.info("Each %d examples take %d rows of %d tokens.", size, plan.rows, plan.length)
-        return Trainer(
-            self.model, schedule, self.devices, functools.partial(batching.batches, features, plan)
+        return self.devices.trainer(
+            self.model, schedule, functools.partial(batching.batches, features, plan)
         )
 
     def train(self) -> None:

@@ -3,11 +3,13 @@
 import dataclasses
 
 from pert_lib.cli import flag
+from pert_lib.training.hardware import MACHINES
 
 OBJECTIVES = ("perlm", "mlm", "mlm_no_nsp")
 GRANULARITIES = ("none", "word", "ngram", "sentence")
 CORPUS_FORMATS = ("auto", "sentences", "paragraphs", "jsonl", "wikiextractor")
 SEGMENTERS = ("auto", "ltp", "jieba", "whitespace", "none")
+BACKENDS = ("tensorflow", "jax")
 _STRATEGIES = ("auto", "one_device", "mirrored", "multi_worker", "tpu")
 
 
@@ -37,11 +39,26 @@ class DeviceFlags:
     )
     use_xla: bool | None = flag(None, "Compile with XLA. Default: on, but for a CPU.")
     deterministic_ops: bool = flag(False, "Make a GPU repeatable to the bit, at a cost in speed.")
+    # By keyword only, so that the fields of subclasses keep their places.
+    _: dataclasses.KW_ONLY
+    backend: str = flag("tensorflow", "What computes. jax needs that extra.", choices=BACKENDS)
+    recompute: bool | None = flag(
+        None, "Compute each layer twice, to save memory. Default: if a step would not fit."
+    )
+    fused_attention: bool | None = flag(
+        None, "Keep attention's scores on the chip (JAX). Default: on a GPU, in half precision."
+    )
+
+    @property
+    def dtype_policy(self) -> str:
+        return self.precision if self.precision == "float32" else f"mixed_{self.precision}"
 
 
 @dataclasses.dataclass(frozen=True)
 class TrainingFlags(DeviceFlags, ModelFlags):
-    output_dir: str = flag(None, "Where checkpoints and results go.", required=True)
+    output_dir: str = flag(
+        None, "Where checkpoints and results go.", required=True, unless="plan_for"
+    )
     do_train: bool = flag(False, "Train, or resume from --output_dir.")
     do_eval: bool = flag(False, "Evaluate, and write eval_results.txt.")
     train_batch_size: int = flag(32, "Examples per update, over all devices.", low=1)
@@ -62,7 +79,9 @@ class TrainingFlags(DeviceFlags, ModelFlags):
 
 @dataclasses.dataclass(frozen=True)
 class PretrainingFlags(TrainingFlags):
-    input_file: str = flag(None, "TFRecords: paths or patterns, with commas.", required=True)
+    input_file: str = flag(
+        None, "TFRecords: paths or patterns, with commas.", required=True, unless="plan_for"
+    )
     eval_file: str | None = flag(None, "Held-out TFRecords. Default: --input_file.")
     objective: str | None = flag(None, "Default: that of the records.", choices=OBJECTIVES)
     max_seq_length: int | None = flag(None, "Default: that of the records.")
@@ -84,6 +103,11 @@ class PretrainingFlags(TrainingFlags):
     dynamic_permutation: bool = flag(False, "Permute each record afresh whenever it is read.")
     permutation_granularity: str | None = flag(
         None, "For --dynamic_permutation. Default: that of the records.", choices=GRANULARITIES
+    )
+    plan_for: str | None = flag(
+        None,
+        "In place of training, say whether the run fits this TPU, and the least time it takes.",
+        choices=tuple(MACHINES),
     )
 
 

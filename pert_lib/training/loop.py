@@ -12,7 +12,7 @@ from pert_lib.checkpoints import bundle
 from pert_lib.messages import UserError, log
 from pert_lib.training.flags import TrainingFlags
 from pert_lib.training.run_folder import RunFolder
-from pert_lib.training.trainer import Totals, Trainer
+from pert_lib.training.update import Totals, Trainer
 
 Metrics = Mapping[str, float]
 # Python sees no signal during a call to the devices, and a pre-emption allows 30 seconds.
@@ -154,7 +154,12 @@ class _Progress:
             left = datetime.timedelta(
                 seconds=round((last_step - step) * self._seconds / self._steps)
             )
-            line += f", {extras['tokens_per_second']:,.0f} tokens/s, {left} left"
+            line += f", {extras['tokens_per_second']:,.0f} tokens/s"
+            if peak := trainer.devices.peak_flops:
+                flops = trainer.flops_per_step * self._steps / self._seconds
+                extras["utilisation"] = flops / (peak * trainer.devices.replicas)
+                line += f", {extras['utilisation']:.1%} utilisation"
+            line += f", {left} left"
         log.info("%s", line)
         loop.folder.summarize("train", step, metrics | extras)
         if loop.on_report:

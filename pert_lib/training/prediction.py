@@ -1,17 +1,19 @@
 """Runs a model over features, and gives one result for each, in their order."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 import tqdm
+from keras import ops
 
 import modeling
+from modeling import Tensor
 from pert_lib.tasks.task import Features
 from pert_lib.training import batching
-from pert_lib.training.devices import Batch, Devices
+from pert_lib.training.seam import Batch, Devices
 from pert_lib.training.task_model import TaskModel
 
 
@@ -19,12 +21,13 @@ from pert_lib.training.task_model import TaskModel
 class Predictor:
     """`function` maps a batch to a tuple of tensors, each with a row per example."""
 
-    function: Callable[[Batch], tuple[tf.Tensor, ...]]
+    function: Callable[[Batch], tuple[Tensor, ...]]
     devices: Devices
     pack: bool = True
+    weights: Sequence[Any] = ()  # Those that `function` reads.
 
     def __post_init__(self) -> None:
-        self._map = self.devices.mapper(self.function)
+        self._map = self.devices.mapper(self.function, self.weights)
 
     def __call__(self, features: Features, batch_size: int) -> Iterator[tuple[Any, ...]]:
         if not features.ids:
@@ -32,7 +35,7 @@ class Predictor:
         replicas = self.devices.replicas
         rows = self.devices.round_up(batch_size) // replicas
         plan = batching.plan_prediction(features, replicas, rows, self.pack)
-        results = self._map(lambda: batching.batches(features, plan), len(plan.members))
+        results = self._map(functools.partial(batching.batches, features, plan), len(plan.members))
         steps = tqdm.tqdm(plan.members, "Predicting", delay=5, leave=False, disable=None)
         for members, outputs in zip(steps, results, strict=True):
             yield from zip(*(output[members.ravel() >= 0] for output in outputs), strict=True)
@@ -41,23 +44,24 @@ class Predictor:
 def for_task(model: TaskModel, devices: Devices, pack: bool = True) -> Predictor:
     """Gives each feature's logits, its summed loss, and its number of targets."""
 
-    def run(batch: Batch) -> tuple[tf.Tensor, ...]:
+    def run(batch: Batch) -> tuple[Tensor, ...]:
         logits, weights = model.logits(batch), model.weights_of(batch)["loss"]
-        axes = list(range(1, weights.shape.rank))
         losses = model.losses_of(logits, batch) * weights
-        return logits, tf.reduce_sum(losses, axes), tf.reduce_sum(weights, axes)
+        return logits, *(ops.sum(ops.reshape(x, (x.shape[0], -1)), 1) for x in (losses, weights))
 
-    return Predictor(run, devices, pack)
+    model.encoder.kernels = devices.kernels(recompute=False)
+    return Predictor(run, devices, pack, model.weights)
 
 
 def for_states(encoder: modeling.BertModel, layers: Sequence[int], devices: Devices) -> Predictor:
     """Gives each feature's padded states [N, H], once for each of `layers`."""
 
-    def run(batch: Batch) -> tuple[tf.Tensor, ...]:
+    def run(batch: Batch) -> tuple[Tensor, ...]:
         states = encoder.encode(batch)
-        return tuple(tf.cast(states[layer], tf.float32) for layer in layers)
+        return tuple(ops.cast(states[layer], "float32") for layer in layers)
 
-    return Predictor(run, devices, pack=False)
+    encoder.kernels = devices.kernels(recompute=False)
+    return Predictor(run, devices, False, encoder.weights)
 
 
 def logits_and_loss(results: Iterator[tuple[Any, ...]]) -> tuple[list[np.ndarray], float | None]:

@@ -11,12 +11,11 @@ from pert_lib.checkpoints import sources
 from pert_lib.data import records, stream
 from pert_lib.data.vocabulary import Vocabulary
 from pert_lib.messages import UserError, log
-from pert_lib.training import devices as device_setup
-from pert_lib.training import objectives
+from pert_lib.training import backends, objectives
 from pert_lib.training.flags import PretrainingFlags
 from pert_lib.training.loop import Loop, Metrics
 from pert_lib.training.run_folder import Description, RunFolder
-from pert_lib.training.trainer import Schedule, Trainer
+from pert_lib.training.update import Schedule
 
 _COUNTS_FILE = "record_counts.json"
 
@@ -25,7 +24,7 @@ class Pretraining:
     """Checks the flags, the records and the model against each other, then trains or evaluates."""
 
     def __init__(self, flags: PretrainingFlags) -> None:
-        self.devices = device_setup.connect(flags)
+        self.devices = backends.connect(flags)
         self.folder = RunFolder(flags, self.devices.is_chief)
         self.records = self._inspect(flags.input_file, "input_file")
         self.flags = flags = _settled(flags, self.records)
@@ -37,8 +36,10 @@ class Pretraining:
         self.vocabulary = vocabulary or self.records.vocabulary()
         for data in filter(None, (self.records, self.held_out)):
             _check_records(data, self.records, self.config, self.vocabulary)
-        with self.devices.strategy.scope():
+        with self.devices.scope():
             self.objective = build_objective(flags, self.config, self.devices.dtype_policy)
+        backends.start_alike(self.objective, self.config, flags.random_seed)
+        self.objective.encoder.kernels = self.devices.kernels(recompute=False)
         self._step = self.source.step if self.source else 0
 
     def _inspect(self, patterns: str, flag: str) -> records.RecordSet:
@@ -79,7 +80,7 @@ class Pretraining:
             flags.random_seed,
             repermutation=repermutation,
         )
-        trainer = Trainer(self.objective, schedule, self.devices, batches_from)
+        trainer = self.devices.trainer(self.objective, schedule, batches_from)
         self.folder.begin_training(description, flags)
         watch = StallWatch(flags)
         Loop(trainer, self.folder, flags, self._measure, on_report=watch).run()
@@ -101,7 +102,7 @@ class Pretraining:
         )
         count = math.ceil(sum(data.counts) / size)
         batches = self._measure_batches(
-            lambda: stream.evaluation_batches(data, size),
+            functools.partial(stream.evaluation_batches, data, size),
             min(count, self.flags.max_eval_steps or count),
         )
         sums = sum(by_replica.sum(0, dtype="float64") for by_replica in batches)
@@ -110,7 +111,9 @@ class Pretraining:
     @functools.cached_property
     def _measure_batches(self) -> Callable:
         losses = self.objective.losses_at(self.objective.switch_step)
-        return self.devices.mapper(lambda batch: self.objective.measure(batch, None, losses)[None])
+        return self.devices.mapper(
+            lambda batch: self.objective.measure(batch, None, losses)[None], self.objective.weights
+        )
 
 
 _PERLM_DEFAULTS: Mapping[str, object] = {

@@ -1,0 +1,51 @@
+"""Finds the devices of the back end that Keras runs on. Each is imported only if it is used."""
+
+import sys
+
+import keras
+from keras import ops
+
+import modeling
+from pert_lib import cli
+from pert_lib.training.flags import DeviceFlags
+from pert_lib.training.seam import Devices
+
+
+def connect(flags: DeviceFlags) -> Devices:
+    """Call this before any computation: a cluster can only be joined then."""
+    cli.choose_backend(flags.backend)
+    if flags.backend == "tensorflow":
+        from pert_lib.training import devices
+
+        return devices.connect(flags)
+    from pert_lib.training.on_jax import devices as jax_devices
+
+    if tf := sys.modules.get("tensorflow"):  # It reads the data, and must not claim a GPU.
+        tf.config.set_visible_devices(tf.config.list_physical_devices("CPU"))
+    return jax_devices.connect(flags)
+
+
+def single() -> Devices:
+    """The default device, with no change to the process's settings."""
+    if keras.backend.backend() == "tensorflow":
+        from pert_lib.training import devices
+
+        return devices.single()
+    from pert_lib.training.on_jax import devices as jax_devices
+
+    return jax_devices.single()
+
+
+def start_alike(layer: keras.Layer, config: modeling.BertConfig, seed: int) -> None:
+    """Gives a new model the random weights that it would have on TensorFlow."""
+    if keras.backend.backend() == "tensorflow":
+        return
+    import tensorflow as tf
+
+    for name, variable in modeling.named_variables(layer).items():
+        if ops.ndim(variable) == 2:  # Biases and gains start as constants.
+            key = tf.constant([modeling.weight_seed(seed, name), 0])
+            drawn = tf.random.stateless_truncated_normal(
+                variable.shape, key, stddev=config.initializer_range
+            )
+            variable.assign(drawn.numpy())

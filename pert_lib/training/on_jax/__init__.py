@@ -1,0 +1,1 @@
+"""The JAX back end. Nothing here imports TensorFlow."""

@@ -1,0 +1,187 @@
+"""A mesh of JAX's devices on one host or several: batches go to it, and results come back."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import keras
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+import modeling
+from pert_lib.data import hosts
+from pert_lib.messages import UserError, log
+from pert_lib.training import cluster, hardware
+from pert_lib.training.flags import DeviceFlags
+from pert_lib.training.objectives import Objective
+from pert_lib.training.on_jax import attention
+from pert_lib.training.on_jax.trainer import AXIS, Trainer
+from pert_lib.training.seam import Batch, MakeBatches
+from pert_lib.training.update import Schedule
+
+
+@dataclasses.dataclass(frozen=True)
+class Devices:
+    """See `seam.Devices`."""
+
+    mesh: Mesh
+    dtype_policy: str = "float32"
+    attend: Callable[..., jax.Array] = modeling.attend
+    recompute: bool | None = None
+    peak_flops: float | None = None
+    memory: float | None = None
+
+    @property
+    def is_chief(self) -> bool:
+        return jax.process_index() == 0
+
+    @property
+    def replicas(self) -> int:
+        return self.mesh.size
+
+    @property
+    def everywhere(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec())
+
+    @property
+    def by_replica(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec(AXIS))
+
+    def round_up(self, batch_size: int) -> int:
+        return batch_size + -batch_size % self.replicas
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+    def kernels(self, recompute: bool) -> modeling.Kernels:
+        return modeling.Kernels(self.attend, jax.checkpoint if recompute else None)
+
+    def trainer(
+        self, objective: Objective, schedule: Schedule, batches_from: MakeBatches
+    ) -> Trainer:
+        return Trainer(objective, schedule, self, batches_from)
+
+    def replicate(self, variables: Sequence[keras.Variable]) -> list[jax.Array]:
+        """Gives every device a copy of each variable, unless it has one. Returns the values."""
+        everywhere = self.everywhere
+        for variable in variables:
+            if variable.value.sharding != everywhere:
+                variable.assign(
+                    jax.make_array_from_process_local_data(everywhere, variable.numpy())
+                )
+        return [variable.value for variable in variables]
+
+    def distribute(self, make_batches: MakeBatches) -> Iterator[Batch]:
+        """Deals each global batch out in equal slices, so results do not depend on the devices."""
+        host = hosts.Host(jax.process_index(), jax.process_count())
+        put = functools.partial(jax.make_array_from_process_local_data, self.by_replica)
+        for batch in hosts.batches_for(host, make_batches):
+            yield {name: put(np.asarray(x)) for name, x in batch.items()}
+
+    def map_step(self, function: Callable[[Batch], Any], weights: Sequence[Any]) -> Any:
+        """Returns `step(values of the weights, batch)`, whose whole result every host gets."""
+
+        def on_replica(values: Sequence[jax.Array], batch: Batch) -> Any:
+            with keras.StatelessScope(list(zip(weights, values, strict=True))):
+                return function(batch)
+
+        rows = PartitionSpec(AXIS)
+        mapped = jax.shard_map(
+            on_replica,
+            mesh=self.mesh,
+            in_specs=(PartitionSpec(), rows),
+            out_specs=rows,
+            check_vma=False,
+        )
+        return jax.jit(mapped, out_shardings=self.everywhere)
+
+    def mapper(
+        self, function: Callable[[Batch], Any], weights: Sequence[Any] = ()
+    ) -> Callable[[MakeBatches, int], Iterator[Any]]:
+        step = self.map_step(function, weights)
+
+        def run(make_batches: MakeBatches, count: int) -> Iterator[Any]:
+            values = self.replicate(weights)
+            for batch in itertools.islice(self.distribute(make_batches), count):
+                yield jax.device_get(step(values, batch))
+
+        return run
+
+    def share(self, *values: float) -> np.ndarray:
+        row = np.array([values], np.float64)
+        if jax.process_count() == 1:
+            return row
+        # As pairs of int32, since JAX would round float64 to float32.
+        return multihost_utils.process_allgather(row.view(np.int32), tiled=True).view(np.float64)
+
+
+def on(found: Sequence[jax.Device], flags: DeviceFlags) -> Devices:
+    """Describes devices that are attached, or that exist only for a compiler."""
+    return Devices(
+        Mesh(np.array(found), (AXIS,)),
+        flags.dtype_policy,
+        attention.choose(found[0], flags),
+        flags.recompute,
+        hardware.peak_flops(found[0].device_kind),
+    )
+
+
+def single() -> Devices:
+    return on(jax.local_devices()[:1], DeviceFlags())
+
+
+def connect(flags: DeviceFlags) -> Devices:
+    """Call this before any JAX operation: a cluster can only be joined then."""
+    kind = cluster.strategy_for(flags)
+    if kind == "tpu" and (flags.master or flags.tpu_name not in (None, "local")):
+        raise UserError(
+            "JAX cannot drive a remote TPU. Run this command on every host of the TPU itself, "
+            "with --use_tpu and without --tpu_name or --master."
+        )
+    if flags.deterministic_ops:
+        os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_deterministic_ops"
+    workers = cluster.from_environment()
+    try:
+        if kind == "multi_worker":
+            _join(workers)
+        # The hosts of a TPU find each other through its own runtime.
+        found = jax.devices("tpu" if kind == "tpu" else None)
+    except (RuntimeError, ValueError) as error:
+        raise UserError(
+            f"JAX cannot use the devices: {str(error).strip().splitlines()[0]} "
+            "See docs/tpu.md for what to install and set."
+        ) from None
+    # Each host's replicas must be neighbours, since its rows of a batch are.
+    found = sorted(found, key=lambda device: (device.process_index, device.id))
+    found = found[: 1 if kind == "one_device" else None]
+    limits = jax.local_devices()[0].memory_stats() or {}
+    devices = dataclasses.replace(on(found, flags), memory=limits.get("bytes_limit"))
+    log.info(
+        "Devices: %d %s (JAX, %d host(s)), in %s, with %s attention.",
+        len(found), found[0].device_kind.replace("cpu", "CPU"), jax.process_count(),
+        flags.precision, "plain" if devices.attend is modeling.attend else "fused",
+    )  # fmt: skip
+    return devices
+
+
+def _join(workers: cluster.Cluster) -> None:
+    if jax.distributed.is_initialized():
+        return
+    log.info("Waiting for the other workers.")
+    # That service would take SIGTERM away from the loop, which saves on it.
+    jax.config.update("jax_enable_preemption_service", False)
+    if not workers.addresses:  # JAX reads the settings of Slurm, Open MPI and Kubernetes.
+        jax.distributed.initialize()
+        return
+    jax.distributed.initialize(
+        workers.addresses[0],
+        len(workers.addresses),
+        workers.addresses.index(workers.own),
+        cluster_detection_method="deactivate",
+    )

@@ -1,0 +1,217 @@
+"""One update, and the state that a checkpoint holds: what both back ends run, on `keras.ops`.
+
+Keras's `fit` fails across workers and with accumulation, and its optimizers clip per replica.
+"""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+import modeling
+import optimization
+from modeling import Tensor
+from pert_lib.messages import UserError, log
+from pert_lib.training import hardware
+from pert_lib.training.objectives import Objective
+from pert_lib.training.seam import Batch, Devices, MakeBatches
+
+_FIRST_LOSS_SCALE = 2.0**15
+_STEPS_TO_DOUBLE_SCALE = 2000
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    train_batch_size: int
+    gradient_accumulation_steps: int
+    learning_rate: float
+    num_train_steps: int
+    num_warmup_steps: int
+    weight_decay_rate: float
+    random_seed: int
+    adam_bias_correction: bool = False
+
+    def part_size(self, devices: Devices) -> int:
+        """The examples that a replica handles at once."""
+        return self.part_size_among(devices.replicas)
+
+    def part_size_among(self, replicas: int) -> int:
+        parts = replicas * self.gradient_accumulation_steps
+        if self.train_batch_size % parts:
+            raise UserError(
+                f"--train_batch_size={self.train_batch_size} must be a multiple of {parts}: "
+                f"{replicas} device(s) times "
+                f"--gradient_accumulation_steps={self.gradient_accumulation_steps}."
+            )
+        return self.train_batch_size // parts
+
+
+@dataclasses.dataclass
+class Totals:
+    """What some steps added up to."""
+
+    sums: Any = 0.0  # As from `Objective.measure`.
+    tokens: float = 0.0
+    failures: float = 0.0  # Steps whose loss or gradient was not finite.
+
+
+class Trainer(abc.ABC):
+    """Replicas add up their gradients, and each applies the same update to its own copy.
+
+    A back end supplies the differentiation, the sums over replicas, and the loop over batches.
+    """
+
+    _counter_dtype: str
+
+    def __init__(
+        self, objective: Objective, schedule: Schedule, devices: Devices, batches_from: MakeBatches
+    ) -> None:
+        schedule.part_size(devices)
+        self.objective, self.schedule, self.devices = objective, schedule, devices
+        self.flops_per_step = 0  # Known once a step has been built.
+        self._batches_from = batches_from
+        self._batches: Any = None
+        self._weights = modeling.named_variables(objective)
+        self._scales_loss = objective.compute_dtype == "float16"
+        with devices.scope():
+            self.optimizer = optimization.create_optimizer(
+                schedule.learning_rate,
+                schedule.num_train_steps,
+                schedule.num_warmup_steps,
+                schedule.weight_decay_rate,
+            )
+            self.optimizer.build(list(self._weights.values()))
+            self._step = _variable(0, self._counter_dtype)
+            self._loss_scale = _variable(_FIRST_LOSS_SCALE if self._scales_loss else 1.0)
+            self._finite_steps = _variable(0, self._counter_dtype)
+            # The metrics' sums, then a row for tokens and failures.
+            self._totals = _variable(np.zeros([len(objective.metric_names) + 1, 2]))
+        self._rate = optimization.WarmupLinearDecay(
+            schedule.learning_rate,
+            schedule.num_train_steps,
+            schedule.num_warmup_steps,
+            schedule.adam_bias_correction,
+        )
+
+    @property
+    def step(self) -> int:
+        return int(self._step.numpy())
+
+    @property
+    def learning_rate(self) -> float:
+        return float(self._rate(self.step))
+
+    def snapshot(self, with_slots: bool = True) -> dict[str, np.ndarray]:
+        state = self._state() if with_slots else {"global_step": self._step}
+        arrays = {name: np.asarray(x.numpy()) for name, x in {**self._weights, **state}.items()}
+        return {n: x.astype(np.int64) if x.dtype.kind == "i" else x for n, x in arrays.items()}
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Takes up the optimizer and the step. The weights are the caller's to load."""
+        if not any(name.endswith("/adam_m") for name in arrays):
+            log.warning("The checkpoint has no Adam moments, so they start from zero.")
+        for name, variable in self._state().items():
+            if name in arrays:
+                variable.assign(arrays[name])
+        self._batches = None
+
+    def train(self, num_steps: int) -> Totals:
+        """Runs `num_steps` updates, and waits for the last."""
+        self._totals.assign(np.zeros(self._totals.shape, np.float32))
+        self._run(tuple(self.objective.losses_at(self.step)), num_steps)
+        totals = self._totals.numpy().astype(np.float64)
+        return Totals(totals[:-1], *totals[-1])
+
+    @abc.abstractmethod
+    def _run(self, losses: tuple[str, ...], num_steps: int) -> None: ...
+
+    @abc.abstractmethod
+    def _only_if(self, condition: Tensor, assign: Callable[[], None]) -> None: ...
+
+    def _state(self) -> dict[str, Any]:
+        state = {"global_step": self._step}
+        if self._scales_loss:
+            state |= {"pert/loss_scale": self._loss_scale, "pert/finite_steps": self._finite_steps}
+        for name, variable in self._weights.items():
+            state |= {f"{name}/{key}": slot for key, slot in self.optimizer.slots(variable).items()}
+        return state
+
+    def _prepare_for(self, batch: Batch) -> None:
+        """Chooses the kernels, now that the shape of a replica's batch is known."""
+        (rows, length), devices = batch["input_ids"].shape, self.devices
+        encoder, parts = self.objective.encoder, self.schedule.gradient_accumulation_steps
+        per_token = hardware.flops_per_token(encoder.config, length)
+        self.flops_per_step = devices.replicas * rows * length * per_token
+        recompute = devices.recompute
+        if recompute is None and devices.memory:
+            fused = devices.kernels(False).attend is not modeling.attend
+            needed = footprint(self.objective, rows // parts, length, fused)
+            recompute = needed.calls_for_recompute(devices.memory)
+            if recompute and not encoder.kernels.recompute:
+                log.info(
+                    "A step would take about %.1f GiB of %.1f, so each layer is computed twice "
+                    "instead of kept. The result is the same. --norecompute turns that off.",
+                    needed.estimate(False) / hardware.GIB, devices.memory / hardware.GIB,
+                )  # fmt: skip
+        encoder.kernels = devices.kernels(bool(recompute))
+
+    def _counts(self, losses: Sequence[str], batch: Batch) -> Tensor:
+        """What each loss is to be divided by, once summed over the replicas."""
+        weights = self.objective.weights_of(batch)
+        return ops.stack([ops.sum(weights[name]) for name in losses])
+
+    def _loss(
+        self, losses: Sequence[str], part: Batch, counts: Tensor, lane: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """One part's share of the global batch's mean loss, scaled, and the part's metrics."""
+        seed = dropout_seed(self.schedule.random_seed, self._step.value, lane)
+        sums = self.objective.measure(part, seed, losses)
+        totals = ops.stack([sums[self.objective.metric_names.index(name), 0] for name in losses])
+        return ops.sum(totals / ops.maximum(counts, 1.0)) * self._loss_scale.value, sums
+
+    def _apply(self, gradients: dict[str, Tensor], sums: Tensor, tokens: Tensor) -> None:
+        scale = ops.convert_to_tensor(self._loss_scale)
+        if self._scales_loss:
+            gradients = {name: gradient / scale for name, gradient in gradients.items()}
+        norm = optimization.global_norm(list(gradients.values()))
+        is_finite = ops.isfinite(norm)
+
+        def update() -> None:
+            rate, clip = self._rate(self._step.value), 1 / ops.maximum(norm, 1.0)
+            for name, gradient in gradients.items():
+                self.optimizer.update_step(gradient * clip, self._weights[name], rate)
+
+        if self._scales_loss:
+            # An overflow skips the update and halves the scale.
+            self._only_if(is_finite, update)
+            streak = ops.cast(is_finite, self._counter_dtype) * (self._finite_steps.value + 1)
+            grown = ops.where(streak == _STEPS_TO_DOUBLE_SCALE, scale * 2, scale)
+            self._loss_scale.assign(ops.where(is_finite, grown, ops.maximum(scale / 2, 1.0)))
+            self._finite_steps.assign(streak % _STEPS_TO_DOUBLE_SCALE)
+        else:
+            update()
+        failed = ~ops.isfinite(ops.sum(sums)) | (~is_finite & (scale <= 1))
+        last_row = ops.stack([tokens, ops.cast(failed, "float32")])[None]
+        self._totals.assign(self._totals.value + ops.concatenate([sums, last_row]))
+        self._step.assign(self._step.value + 1)
+
+
+def footprint(objective: Objective, rows: int, length: int, fused: bool) -> hardware.Footprint:
+    element_bytes = 4 if objective.compute_dtype == "float32" else 2
+    config, parameters = objective.encoder.config, objective.count_params()
+    return hardware.Footprint(config, parameters, rows, length, element_bytes, fused)
+
+
+def dropout_seed(seed: int, step: Tensor, lane: Tensor) -> Tensor:
+    """A seed for one step and one `lane`, which numbers the parts of a batch over all replicas."""
+    # Spread out, or the next lane of one seed would be the first lane of the next seed.
+    spread = seed * 2654435761 % 2**30
+    return ops.stack([spread + ops.cast(lane, "int32"), ops.cast(step, "int32")])
+
+
+def _variable(value: Any, dtype: str = "float32") -> keras.Variable:
+    return keras.Variable(np.asarray(value, dtype), dtype=dtype, trainable=False, autocast=False)
