@@ -17,6 +17,7 @@ import numpy as np
 from keras import ops
 
 Tensor = Any
+Recompute = Callable[[Callable[..., Tensor]], Callable[..., Tensor]]
 MASKED = -1e4  # Added to a float32 logit, it leaves a probability of exactly 0.
 
 
@@ -200,6 +201,11 @@ def _mask_bias(visible: Tensor) -> Tensor:
     return ops.cast(ops.logical_not(visible), "float32") * MASKED
 
 
+def attention_bias(groups: Sequence[Tensor]) -> Tensor:
+    """What is added to the scores [B, A, N, N]."""
+    return _mask_bias(_visible(groups))[:, None]
+
+
 def attend(projected: Tensor, groups: Sequence[Tensor], mask: DropoutMask | None) -> Tensor:
     """Attention in its plain form: scaled queries, keys and values [B, N, 3, A, D] to [B, N, A, D].
 
@@ -207,7 +213,7 @@ def attend(projected: Tensor, groups: Sequence[Tensor], mask: DropoutMask | None
     """
     query, key, value = ops.unstack(ops.transpose(projected, (2, 0, 3, 1, 4)))  # [B, A, N, D]
     scores = ops.matmul(query, ops.swapaxes(key, -1, -2))  # [B, A, N, N]
-    weights = ops.softmax(ops.cast(scores, "float32") + _mask_bias(_visible(groups))[:, None])
+    weights = ops.softmax(ops.cast(scores, "float32") + attention_bias(groups))
     weights = ops.cast(weights, value.dtype)
     return ops.transpose(ops.matmul(mask.apply(weights) if mask else weights, value), (0, 2, 1, 3))
 
@@ -217,8 +223,9 @@ class Kernels:
     """How an encoder computes. No choice here changes a result by more than rounding."""
 
     attend: Callable[[Tensor, Sequence[Tensor], DropoutMask | None], Tensor] = attend
-    # Like `keras.remat`: makes a function keep only its arguments for the gradient.
-    recompute: Callable[[Callable[..., Tensor]], Callable[..., Tensor]] | None = None
+    # Each is like `keras.remat`, which makes a function keep only its arguments for the gradient.
+    recompute: Recompute | None = None  # For whole layers, to save memory.
+    recompute_cheap: Recompute | None = None  # For activations and norms, to save traffic.
 
 
 class _Block(keras.Layer):
@@ -256,8 +263,12 @@ class _Block(keras.Layer):
         kernel, bias = ops.cast(kernel, self.compute_dtype), ops.cast(bias, self.compute_dtype)
         return ops.reshape(ops.matmul(flat, kernel) + bias, (*ops.shape(x)[:-1], bias.shape[0]))
 
-    def activate(self, x: Tensor) -> Tensor:
-        return get_activation(self.config.hidden_act, self.config.gelu_approximate)(x)
+    def activate(self, x: Tensor, recompute: Recompute | None = None) -> Tensor:
+        activation = get_activation(self.config.hidden_act, self.config.gelu_approximate)
+        if not recompute:
+            return activation(x)
+        # Fused by a compiler, float32 costs no traffic, and saves the rounding of each operation.
+        return recompute(lambda x: ops.cast(activation(ops.cast(x, "float32")), x.dtype))(x)
 
     def drop(self, x: Tensor, seed: Tensor | None) -> Tensor:
         return dropout(x, self.config.hidden_dropout_prob, seed, self.scope)
@@ -280,12 +291,16 @@ class _LayerNorm(_Block):
         self.gamma = self.weight("gamma", self.config.hidden_size, fill=gain)
         self.beta = self.weight("beta", self.config.hidden_size, fill=0)
 
-    def call(self, x: Tensor) -> Tensor:
+    def call(self, x: Tensor, recompute: Recompute | None = None) -> Tensor:
+        normalize = recompute(self._normalize) if recompute else self._normalize
+        return normalize(x, *map(ops.convert_to_tensor, (self.gamma.value, self.beta.value)))
+
+    def _normalize(self, x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
         x = ops.cast(x, "float32")
         centred = x - ops.mean(x, axis=-1, keepdims=True)
         variance = ops.mean(ops.square(centred), axis=-1, keepdims=True)
         normal = centred * ops.rsqrt(variance + self.config.layer_norm_eps)
-        return ops.cast(normal * self.gamma + self.beta, self.compute_dtype)
+        return ops.cast(normal * gamma + beta, self.compute_dtype)
 
 
 class _Embeddings(_Block):
@@ -311,19 +326,19 @@ class _SelfAttention(_Block):
         super().__init__(*args, **kwargs)
         self.parts = [self.block(_Dense, name) for name in ("query", "key", "value")]
 
-    def call(self, x: Tensor, groups: Sequence[Tensor], seed: Tensor, kernel: Callable) -> Tensor:
+    def call(self, x: Tensor, groups: Sequence[Tensor], seed: Tensor, kernels: Kernels) -> Tensor:
         rows, length, width = ops.shape(x)
         heads = self.config.num_attention_heads
         scales = ((width // heads) ** -0.5, 1, 1)
         # One product for all three, with the scaling of the scores folded into the query.
-        kernels = [part.kernel * scale for part, scale in zip(self.parts, scales, strict=True)]
+        matrices = [part.kernel * scale for part, scale in zip(self.parts, scales, strict=True)]
         biases = [part.bias * scale for part, scale in zip(self.parts, scales, strict=True)]
-        fused = self.project(x, ops.concatenate(kernels, axis=1), ops.concatenate(biases))
+        fused = self.project(x, ops.concatenate(matrices, axis=1), ops.concatenate(biases))
         fused = ops.reshape(fused, (rows, length, 3, heads, width // heads))
         mask = None
         if seed is not None and (rate := self.config.attention_probs_dropout_prob):
             mask = DropoutMask.draw((rows, heads, length, length), rate, seed, self.scope)
-        return ops.reshape(kernel(fused, groups, mask), (rows, length, width))
+        return ops.reshape(kernels.attend(fused, groups, mask), (rows, length, width))
 
 
 class _Residual(_Block):
@@ -332,8 +347,9 @@ class _Residual(_Block):
         self.dense = self.block(_Dense, "dense", inputs=inputs)
         self.norm = self.block(_LayerNorm, "LayerNorm")
 
-    def call(self, x: Tensor, shortcut: Tensor, seed: Tensor) -> Tensor:
-        return self.norm(self.drop(self.dense(x), seed) + shortcut)
+    def call(self, x: Tensor, shortcut: Tensor, seed: Tensor, kernels: Kernels) -> Tensor:
+        summed = self.drop(self.dense(x), seed) + shortcut
+        return self.norm(summed, recompute=kernels.recompute_cheap)
 
 
 class _TransformerLayer(_Block):
@@ -346,16 +362,17 @@ class _TransformerLayer(_Block):
         self.after_intermediate = self.block(_Residual, "output", inputs=inner)
 
     def call(
-        self, x: Tensor, groups: Sequence[Tensor], seed: Tensor, only: Tensor, kernel: Callable
+        self, x: Tensor, groups: Sequence[Tensor], seed: Tensor, only: Tensor, kernels: Kernels
     ) -> Tensor:
-        context = self.attention(x, groups=groups, seed=seed, kernel=kernel)
+        context = self.attention(x, groups=groups, seed=seed, kernels=kernels)
         if only is not None:
             context, x = (
                 ops.take(ops.reshape(states, (-1, x.shape[-1])), only, axis=0)
                 for states in (context, x)
             )
-        x = self.after_attention(context, x, seed=seed)
-        return self.after_intermediate(self.activate(self.intermediate(x)), x, seed=seed)
+        x = self.after_attention(context, x, seed=seed, kernels=kernels)
+        inner = self.activate(self.intermediate(x), kernels.recompute_cheap)
+        return self.after_intermediate(inner, x, seed=seed, kernels=kernels)
 
 
 @keras.saving.register_keras_serializable("pert")
@@ -400,7 +417,7 @@ class BertModel(_Block):
         return outputs[1:]
 
     def _run(self, layer: _TransformerLayer, x: Tensor, **options: Any) -> Tensor:
-        options["kernel"] = self.kernels.attend
+        options["kernels"] = self.kernels
         if not self.kernels.recompute or options["seed"] is None:
             return layer(x, **options)
 

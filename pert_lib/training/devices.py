@@ -16,7 +16,7 @@ from tensorflow.compiler.tf2xla.python import xla
 import modeling
 from pert_lib.data import hosts
 from pert_lib.messages import UserError, log
-from pert_lib.training import cluster, hardware
+from pert_lib.training import cluster, hardware, lean
 from pert_lib.training.flags import DeviceFlags
 from pert_lib.training.objectives import Objective
 from pert_lib.training.seam import MakeBatches
@@ -36,6 +36,8 @@ class Devices:
     recompute: bool | None = None
     peak_flops: float | None = None
     memory: float | None = None
+    is_cpu: bool = False
+    fused_attention = False
 
     @property
     def replicas(self) -> int:
@@ -52,9 +54,10 @@ class Devices:
         return self.strategy.scope()
 
     def kernels(self, recompute: bool) -> modeling.Kernels:
-        is_compiled = self.use_xla or isinstance(self.strategy, tf.distribute.TPUStrategy)
-        wrap = _recompute_in_xla if is_compiled else tf.recompute_grad
-        return modeling.Kernels(recompute=wrap if recompute else None)
+        if not (self.use_xla or isinstance(self.strategy, tf.distribute.TPUStrategy)):
+            return modeling.Kernels(recompute=tf.recompute_grad if recompute else None)
+        attend = functools.partial(lean.attend, compact=not self.is_cpu)
+        return modeling.Kernels(attend, _recompute_in_xla if recompute else None, _recompute_in_xla)
 
     def trainer(
         self, objective: Objective, schedule: Schedule, batches_from: MakeBatches
@@ -171,7 +174,16 @@ def connect(flags: DeviceFlags) -> Devices:
     name = tf.config.experimental.get_device_details(gpus[0]).get("device_name", "") if gpus else ""
     memory = hardware.ASSUMED_BY_TENSORFLOW.memory if kind == "tpu" else None
     peak = hardware.peak_flops(name)
-    return Devices(strategy, flags.dtype_policy, use_xla, is_chief, flags.recompute, peak, memory)
+    return Devices(
+        strategy,
+        flags.dtype_policy,
+        use_xla,
+        is_chief,
+        flags.recompute,
+        peak,
+        memory,
+        processor == "CPU",
+    )
 
 
 @functools.cache

@@ -39,6 +39,9 @@ class Devices(Protocol):
     def recompute(self) -> bool | None:
         """`--recompute`. None leaves it to the memory that a step would need."""
 
+    @property
+    def fused_attention(self) -> bool: ...
+
     def round_up(self, batch_size: int) -> int: ...
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:

@@ -148,8 +148,7 @@ class Trainer(abc.ABC):
         self.flops_per_step = devices.replicas * rows * length * per_token
         recompute = devices.recompute
         if recompute is None and devices.memory:
-            fused = devices.kernels(False).attend is not modeling.attend
-            needed = footprint(self.objective, rows // parts, length, fused)
+            needed = footprint(self.objective, rows // parts, length, devices.fused_attention)
             recompute = needed.calls_for_recompute(devices.memory)
             if recompute and not encoder.kernels.recompute:
                 log.info(

@@ -1,4 +1,4 @@
-"""Chooses the fused form of `modeling.attend` for a device.
+"""Chooses the form of `modeling.attend` for a device.
 
 cuDNN's dropout takes its seed when the step is compiled, so its masks could not follow the step
 and the replica. Wherever there is dropout, the Pallas kernels run instead.
@@ -12,28 +12,28 @@ import jax.numpy as jnp
 
 import modeling
 from pert_lib.messages import UserError, log
+from pert_lib.training import lean
 from pert_lib.training.flags import DeviceFlags
 
 _FIRST_GPU_WITH_KERNELS = 8.0  # Ampere's compute capability.
 
 
-def choose(device: jax.Device, flags: DeviceFlags) -> Callable[..., jax.Array]:
+def is_to_be_fused(device: jax.Device, flags: DeviceFlags) -> bool:
     """Unless the flag says otherwise, fused attention runs where it has been timed as faster."""
     capability = str(getattr(device, "compute_capability", ""))  # AMD's is a name.
     is_able_gpu = capability[:1].isdigit() and float(capability) >= _FIRST_GPU_WITH_KERNELS
-    wanted = flags.fused_attention
-    if wanted is None:
-        wanted = is_able_gpu and flags.precision != "float32"
-    if not wanted:
-        return modeling.attend
-    if device.platform == "gpu" and not is_able_gpu:
+    if flags.fused_attention is None:
+        return is_able_gpu and flags.precision != "float32"
+    if flags.fused_attention and device.platform == "gpu" and not is_able_gpu:
         raise UserError("--fused_attention needs an NVIDIA GPU from Ampere on. Leave it out.")
-    if device.platform == "cpu":
+    if flags.fused_attention and device.platform == "cpu":
         log.warning("On a CPU, --fused_attention is interpreted: fit for checks, and slow.")
-    return for_platform(device.platform)
+    return flags.fused_attention
 
 
-def for_platform(platform: str) -> Callable[..., jax.Array]:
+def for_platform(platform: str, fused: bool) -> Callable[..., jax.Array]:
+    if not fused:
+        return functools.partial(lean.attend, compact=platform != "cpu")
     from pert_lib.training.on_jax import flash  # Importing Pallas takes a second.
 
     if platform == "gpu":
@@ -51,8 +51,7 @@ def _on_gpu(
     suits_cudnn = projected.dtype != jnp.float32 and length % 2 == size % 8 == 0 and size <= 128
     if mask or not suits_cudnn:
         return with_pallas(projected, groups, mask)
-    visible = groups[0][:, None, :, None] == groups[1][:, None, None, :]
-    bias = jnp.where(visible, 0, modeling.MASKED).astype(projected.dtype)
+    bias = modeling.attention_bias(groups).astype(projected.dtype)
     return jax.nn.dot_product_attention(
         *jnp.unstack(projected, axis=2),
         jnp.broadcast_to(bias, (rows, 1, length, length)),

@@ -20,7 +20,7 @@ from pert_lib.messages import UserError, log
 from pert_lib.training import cluster, hardware
 from pert_lib.training.flags import DeviceFlags
 from pert_lib.training.objectives import Objective
-from pert_lib.training.on_jax import attention
+from pert_lib.training.on_jax import attention, recomputation
 from pert_lib.training.on_jax.trainer import AXIS, Trainer
 from pert_lib.training.seam import Batch, MakeBatches
 from pert_lib.training.update import Schedule
@@ -32,7 +32,8 @@ class Devices:
 
     mesh: Mesh
     dtype_policy: str = "float32"
-    attend: Callable[..., jax.Array] = modeling.attend
+    platform: str = "cpu"
+    fused_attention: bool = False
     recompute: bool | None = None
     peak_flops: float | None = None
     memory: float | None = None
@@ -60,7 +61,9 @@ class Devices:
         return contextlib.nullcontext()
 
     def kernels(self, recompute: bool) -> modeling.Kernels:
-        return modeling.Kernels(self.attend, jax.checkpoint if recompute else None)
+        attend = attention.for_platform(self.platform, self.fused_attention)
+        of_layers = recomputation.in_order if self.platform == "cpu" else jax.checkpoint
+        return modeling.Kernels(attend, of_layers if recompute else None, jax.checkpoint)
 
     def trainer(
         self, objective: Objective, schedule: Schedule, batches_from: MakeBatches
@@ -126,7 +129,8 @@ def on(found: Sequence[jax.Device], flags: DeviceFlags) -> Devices:
     return Devices(
         Mesh(np.array(found), (AXIS,)),
         flags.dtype_policy,
-        attention.choose(found[0], flags),
+        found[0].platform,
+        attention.is_to_be_fused(found[0], flags),
         flags.recompute,
         hardware.peak_flops(found[0].device_kind),
     )
@@ -165,7 +169,7 @@ def connect(flags: DeviceFlags) -> Devices:
     log.info(
         "Devices: %d %s (JAX, %d host(s)), in %s, with %s attention.",
         len(found), found[0].device_kind.replace("cpu", "CPU"), jax.process_count(),
-        flags.precision, "plain" if devices.attend is modeling.attend else "fused",
+        flags.precision, "fused" if devices.fused_attention else "plain",
     )  # fmt: skip
     return devices
 
