@@ -82,6 +82,42 @@ def test_held_out_documents_are_whole_and_apart(tmp_path):
     assert list(train[:, 1]) != sorted(train[:, 1])
 
 
+def test_a_held_out_share_that_is_off_is_warned_of(tmp_path, capsys):
+    (tmp_path / "in").write_text("a b c\n\n" * 10)
+    create(tmp_path / "in", tmp_path / "train", eval_output_file=tmp_path / "eval")
+    assert "Warning: The documents set aside hold 10.0% of the text" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("sizes", [(400, 400), (3, 400), (400, 3), (70, 5, 200, 5, 70)], ids=str)
+def test_a_random_next_sentence_is_from_another_book(sizes, tmp_path, monkeypatch):
+    monkeypatch.setattr(corpus_reader, "_PART_CHARACTERS", 300)
+    monkeypatch.setattr(creation, "_CHUNK_CHARACTERS", 0)
+    monkeypatch.setattr(creation, "_MIN_CHUNK_CHARACTERS", 800)
+    books = [[f"{letter} " * 4] * size for letter, size in zip("abcde", sizes, strict=False)]
+    (tmp_path / "in").write_text(support.as_text(books))
+    rows = support.read_records(create(tmp_path / "in", tmp_path / "out", objective="mlm"))
+    ids, (row, slot) = rows["input_ids"], np.nonzero(rows["masked_lm_weights"])
+    ids[row, rows["masked_lm_positions"][row, slot]] = rows["masked_lm_ids"][row, slot]
+    books_in_row = [len(text_tokens(row)) for row in ids]
+    assert books_in_row == list(1 + rows["next_sentence_labels"][:, 0])
+    assert len(set(ids[:, 1])) == len(sizes)
+
+
+@pytest.mark.parametrize(
+    ("content", "objective", "said"),
+    [
+        ("a b\nc a\nb c\n", "perlm", r"1 document\(s\), 3 line.*Warning: .* no blank line"),
+        ("a b\nc a\nb c\n", "mlm", "Warning: The training text is one document"),
+        ("a b\n\n" * 9, "mlm", 'Warning: 100.0% .* "random next", because most documents are one'),
+        ('{"id": 1, "text": "a"}\n{"text": ""}', "perlm", "1 empty document.*ignored 'id'"),
+    ],
+)
+def test_what_was_understood_of_a_corpus_is_said(content, objective, said, tmp_path, capsys):
+    (tmp_path / "in").write_text(content)
+    create(tmp_path / "in", tmp_path / "out", objective=objective)
+    assert re.search(said, capsys.readouterr().err, re.DOTALL)
+
+
 def test_a_shuffle_too_large_for_memory_is_still_uniform(monkeypatch):
     monkeypatch.setattr(disk_shuffle, "_IN_MEMORY_BYTES", 400)
     with disk_shuffle.DiskShuffle([0]) as pile:
@@ -101,6 +137,8 @@ LAYOUTS = {
     "paragraphs": "\n\n".join(PARAGRAPHS),
     "wrapped": "The cat is\nin bed. Dr. J. Ox\nsings! It is 4.2 to 1.\n\n研究表明。表明\n研究。",
     "jsonl": "\n\n".join(json.dumps({"id": 1, "Text": text}) for text in PARAGRAPHS),
+    "array": json.dumps([{"text": text} for text in PARAGRAPHS], indent=1),
+    "strings": json.dumps(PARAGRAPHS),
     "wiki": "".join(f'<doc id="1">\n{d[0]}\n\n{" ".join(d[1:])}\n</doc>\n' for d in DOCS),
 }
 
@@ -177,6 +215,11 @@ def test_real_corpus_has_the_papers_shares(language, model, data, from_hub, tmp_
         ("in", b'{"text": ' + b"[" * 10**5, {}, "too deep"),
         ("in", b'{"body": "a"}', {}, "--text_field"),
         ("in", b'<doc id="1">\na\n', {}, "line 1: this <doc> is never closed"),
+        ("in.csv", b"id,url,text\n1,u,a b", {}, "is a table (CSV)"),
+        ("in", b'id;text\n1;"a\nb"', {}, "is a table (CSV with ';')"),
+        ("in", b"1\ta b\n2\tc a", {}, "is a table (TSV)"),
+        ("in", b"<!DOCTYPE html>\n<p>a", {}, "is HTML or XML"),
+        ("in", b"a\n\n" + b"b c\n" * 99, {"eval_output_file": "{}/eval"}, "hold 99.7% of the"),
         ("in", b"a" * (10**7 + 1), {}, "line 1: over 10,000,000"),
         ("in", b"a", {"input_file": "{}/*.nothing"}, "no file matches"),
         ("in", b"a", {"output_file": "{}/in"}, "named twice"),

@@ -1,17 +1,21 @@
 """Streams documents from text files, and splits running text into sentences."""
 
+import collections
 import dataclasses
 import itertools
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from pert_lib import files
-from pert_lib.messages import UserError, log
+from pert_lib.messages import UserError, listing, log
+from pert_lib.text import formats, json_records, summary
+from pert_lib.text.lines import numbered, peek
 from tokenization import HAN
 
 _Lines = Iterable[tuple[int, str]]
 _PART_CHARACTERS = 250_000
+_KEYS_NAMED = 30
+_PLAIN_LAYOUTS = {"sentences": "sentences", "paragraphs": "wrapped"}  # By format.
 _SENTENCE_END = re.compile(
     r"[。！？]+[”’」』）》\"]*"
     # Not after an initial or a title, and only before something that can open a sentence.
@@ -48,44 +52,96 @@ def split_sentences(text: str) -> list[str]:
     return [piece for a, b in itertools.pairwise(cuts) if (piece := text[a:b].strip())]
 
 
+@dataclasses.dataclass
+class _Tally:
+    """What the files of one format held."""
+
+    paths: list[str] = dataclasses.field(default_factory=list)
+    documents: int = 0
+    lines: int = 0
+    empty: int = 0
+    other_keys: dict[str, None] = dataclasses.field(default_factory=dict)
+
+    def log(self, kind: str, text_field: str) -> None:
+        amounts = {"document(s)": self.documents, "line(s) of text": self.lines}
+        amounts |= {"empty document(s) left out": self.empty} if self.empty else {}
+        chosen = {"text": repr(text_field)} if kind == "jsonl" else {}
+        name = "JSON" if kind == "jsonl" else kind
+        summary.log_reading(
+            listing(self.paths, 3), name, amounts, chosen, map(repr, self.other_keys)
+        )
+
+
 def read_documents(
     paths: Sequence[str],
     input_format: str = "auto",
     text_field: str = "text",
     on_read: Callable[[int], object] | None = None,
+    needs_documents: bool = True,
 ) -> Iterator[Document]:
+    """Reads each file once. Unless `needs_documents`, where they end is of no concern."""
     numbers = itertools.count()
-    formats_seen = set()
+    tallies: dict[str, _Tally] = collections.defaultdict(_Tally)
+    undivided = []
     for path in paths:
-        lines = enumerate(map(str.strip, files.read_lines(path, on_read)), 1)
-        lines_with_text = itertools.dropwhile(lambda numbered: not numbered[1], lines)
-        head = list(itertools.islice(lines_with_text, 200))
+        head, lines = peek(((n, text.strip()) for n, text in numbered(path, on_read)), 200)
         if not head:
             log.warning("%s is empty.", path)
             continue
-        kind = detect_format([line for _, line in head]) if input_format == "auto" else input_format
-        if kind == "wikiextractor" and head[0][1].startswith("{"):
-            kind = "jsonl"
-        if kind not in formats_seen:
-            formats_seen.add(kind)
+        kind = _choose_format(path, [text for _, text in head], input_format)
+        if kind not in tallies:
             log.info("Reading %s as %s.", path, kind)
-        lines_with_text = itertools.chain(head, lines)  # type: ignore[assignment]
+        tally = tallies[kind]
+        tally.paths.append(path)
         if kind == "jsonl":
-            documents, layout = _json_documents(lines_with_text, path, text_field), "paragraphs"
-        elif kind == "wikiextractor":
-            documents, layout = _wiki_documents(lines_with_text, path), "paragraphs"
+            documents = _json_documents(lines, path, text_field, tally.other_keys)
         else:
-            documents = _blocks(lines_with_text)
-            layout = "wrapped" if kind == "paragraphs" else "sentences"
+            documents = _wiki_documents(lines, path) if kind == "wikiextractor" else _blocks(lines)
+        layout = _PLAIN_LAYOUTS.get(kind, "paragraphs")
+        documents_before, lines_before = tally.documents, tally.lines
         for document in documents:
-            number = next(numbers)
-            yield from (Document(number, part, layout) for part in _parts(document))
+            number, size = next(numbers), 0
+            for part in _parts(document):
+                size += len(part)
+                yield Document(number, part, layout)
+            tally.documents += size > 0
+            tally.empty += size == 0
+            tally.lines += size
+        is_one_document = tally.documents - documents_before == 1 < tally.lines - lines_before
+        if is_one_document and kind in _PLAIN_LAYOUTS:
+            undivided.append(path)
+    for kind, tally in tallies.items():
+        tally.log(kind, text_field)
+    if undivided and needs_documents:
+        log.warning(
+            "%s: no blank line divides the text, so the whole file is one document. If each "
+            "line is a document, put a blank line after it.",
+            listing(undivided, 3),
+        )
+
+
+def _choose_format(path: str, head: Sequence[str], input_format: str) -> str:
+    if input_format != "auto":
+        return "jsonl" if input_format == "wikiextractor" and head[0][0] == "{" else input_format
+    kind = detect_format(head)
+    if kind not in _PLAIN_LAYOUTS:
+        return kind
+    if separator := formats.table_separator(path, head):
+        found = f"a table ({formats.table_format(separator)})"
+    elif formats.is_markup(head):
+        found = "HTML or XML"
+    else:
+        return kind
+    raise UserError(
+        f"{path} is {found}, which is not read as a corpus. Save its text alone, as plain text "
+        f"or JSON Lines. If it is plain text already, pass --input_format={kind}."
+    )
 
 
 def detect_format(head: Sequence[str]) -> str:
     if head[0].startswith("<doc "):
         return "wikiextractor"
-    if re.match(r'\{\s*"', head[0]):
+    if formats.is_json(head):
         return "jsonl"
     lines = [line for line in head if line]
     several_sentences = sum(len(split_sentences(line[:2000])) > 1 for line in lines)
@@ -109,19 +165,23 @@ def _blocks(lines: _Lines) -> Iterator[Iterable[str]]:
     return (group for has_text, group in groups if has_text)
 
 
-def _json_documents(lines: _Lines, path: str, field: str) -> Iterator[Iterable[str]]:
-    for number, line in lines:
-        if not line:
-            continue
-        record = files.parse_json(line, path, number)
-        texts = record.items() if isinstance(record, dict) else ()
-        text = next((value for key, value in texts if key.lower() == field.lower()), None)
+def _json_documents(
+    lines: _Lines, path: str, field: str, other_keys: dict[str, None]
+) -> Iterator[Iterable[str]]:
+    for number, record in json_records.read(lines, path):
+        text, keys = record, []
+        if isinstance(record, dict):
+            keys = list(record)
+            key = next((key for key in keys if key.lower() == field.lower()), None)
+            text = record.get(key)
+            if len(other_keys) < _KEYS_NAMED:
+                other_keys.update((other, None) for other in keys if other != key)
         if not isinstance(text, str):
             raise UserError(
-                f"{path}, line {number}: no text under {field!r}. Name the key with --text_field."
+                f"{path}, line {number}: no text under {field!r}. Each record must be a string, "
+                f"or an object with one under --text_field. Its keys: {listing(keys) or 'none'}."
             )
-        # A lone surrogate, which JSON can spell, is no character.
-        yield map(str.strip, text.encode(errors="ignore").decode().split("\n"))
+        yield map(str.strip, json_records.without_surrogates(text).split("\n"))
 
 
 def _wiki_documents(lines: _Lines, path: str) -> Iterator[Iterable[str]]:

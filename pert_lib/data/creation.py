@@ -12,7 +12,7 @@ import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from pert_lib import files
-from pert_lib.data import corpus, report, shards, workers
+from pert_lib.data import corpus, holdout, report, shards, strangers, workers
 from pert_lib.data.corpus import Document
 from pert_lib.data.disk_shuffle import DiskShuffle
 from pert_lib.data.examples import Chunk, ExampleMaker, Recipe
@@ -60,11 +60,14 @@ def create_records(
             for held_out, paths in destinations.items()
             if paths
         }
-        with _progress("Reading", sum(files.gfile.stat(p).length for p in inputs), "B") as bar:
+        size = sum(files.gfile.stat(path).length for path in inputs)  # A pipe has none.
+        with _progress("Reading", size or None, "B") as bar:
             documents = corpus.read_documents(
                 inputs, reading.input_format, reading.text_field, bar.update
             )
             chunks = _chunks(documents, recipe, reading.eval_fraction if eval_paths else 0)
+            if recipe.objective == "mlm":
+                chunks = strangers.supply(chunks)
             head = list(itertools.islice(chunks, 3))
             sample = [line for chunk in head for part in chunk.documents for line in part.lines]
             segmenter = Segmenter.choose(reading.segmenter, reading.ltp_model, sample[:2000])
@@ -100,20 +103,22 @@ def _chunks(documents: Iterable[Document], recipe: Recipe, eval_fraction: float)
     indices = itertools.count()
     waiting: dict[bool, list[Document]] = collections.defaultdict(list)
     sizes: collections.Counter[bool] = collections.Counter()
+    share = holdout.Share(eval_fraction)
     for document in documents:
-        held_out = document.is_held_out(eval_fraction)
+        held_out = share.takes(document)
         waiting[held_out].append(document)
         # However short it is, a document takes a whole row.
         sizes[held_out] += max(sum(map(len, document.lines)), recipe.max_seq_length)
         if sizes[held_out] >= limit:
             yield Chunk(next(indices), held_out, waiting.pop(held_out))
             del sizes[held_out]
+    share.check()
     for held_out, rest in waiting.items():
         yield Chunk(next(indices), held_out, rest)
 
 
 @contextlib.contextmanager
-def _progress(title: str, total: int, unit: str) -> Iterator[tqdm.tqdm]:
+def _progress(title: str, total: int | None, unit: str) -> Iterator[tqdm.tqdm]:
     is_terminal = sys.stderr.isatty()
     pause = 0.2 if is_terminal else 10
     with (

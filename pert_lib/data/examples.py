@@ -39,6 +39,7 @@ class Chunk:
     index: int
     held_out: bool
     documents: Sequence[Document]
+    strangers: Sequence[Document] = ()  # Other documents, for NSP's random sentences.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,17 +57,24 @@ class ExampleMaker:
 
     def __call__(self, chunk: Chunk) -> Made:
         recipe = self.recipe
-        text = self._tokenize(chunk.documents)
+        text = self._tokenize(chunk.documents, chunk.strangers)
+        splits = text.document_splits[: len(text.document_splits) - text.strangers]
+        ids = text.ids[: splits[-1]]
+        sentences = np.diff(np.searchsorted(np.flatnonzero(text.sentence_starts), splits))
         counts = collections.Counter(
-            tokens=len(text.ids), unknown=int((text.ids == self.vocabulary.id_of("[UNK]")).sum())
+            tokens=len(ids),
+            unknown=int((ids == self.vocabulary.id_of("[UNK]")).sum()),
+            documents=len(sentences),
+            one_sentence_documents=int((sentences == 1).sum()),
         )
-        if not len(text.ids):
+        if not len(ids):
             return Made(chunk.held_out, np.zeros((0, 0), np.uint8), counts)
         rng = random.Random(f"{recipe.random_seed} {chunk.index}")
         copies = [self._make_copy(text, rng, counts) for _ in range(recipe.dupe_factor)]
         return Made(chunk.held_out, np.concatenate(copies), counts)
 
-    def _tokenize(self, documents: Sequence[Document]) -> sequences.Text:
+    def _tokenize(self, own: Sequence[Document], strangers: Sequence[Document]) -> sequences.Text:
+        documents = [*own, *strangers]
         by_document = [document.sentences() for document in documents]
         sentences = [sentence for group in by_document for sentence in group]
         whole_words = self.recipe.do_whole_word_mask
@@ -78,8 +86,16 @@ class ExampleMaker:
             word_starts = np.ones(len(encoding.ids), bool)
         sentence_starts = np.zeros(len(encoding.ids) + 1, bool)
         sentence_starts[encoding.row_splits] = True
-        splits = np.unique(encoding.row_splits[np.cumsum([0, *map(len, by_document)])])
-        return sequences.Text(encoding.ids, word_starts, sentence_starts[:-1], splits)
+        splits = encoding.row_splits[np.cumsum([0, *map(len, by_document)])]
+        with_tokens = np.flatnonzero(np.diff(splits))
+        return sequences.Text(
+            encoding.ids,
+            word_starts,
+            sentence_starts[:-1],
+            np.unique(splits),
+            [documents[index].number for index in with_tokens],
+            int((with_tokens >= len(own)).sum()),
+        )
 
     def _make_copy(
         self, text: sequences.Text, rng: random.Random, counts: collections.Counter[str]
@@ -96,6 +112,7 @@ class ExampleMaker:
             features, selection, kept = tf.nest.map_structure(np.asarray, self._corrupt(rows, seed))
         if with_nsp:
             features["next_sentence_labels"] = spans[:, 4:]
+            counts.update(pairs=len(spans), random_pairs=int(spans[:, 4].sum()))
 
         counts.update(
             positions=rows["input_mask"].size,

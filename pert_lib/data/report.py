@@ -11,6 +11,7 @@ from pert_lib.data.vocabulary import Vocabulary
 from pert_lib.messages import log
 
 _TOKENS_SHOWN = 64
+_MOSTLY_RANDOM = 0.8  # BERT's rule gives somewhat over half on ordinary text.
 
 
 def log_examples(records: Iterable[np.ndarray], vocabulary: Vocabulary) -> None:
@@ -47,3 +48,24 @@ def log_shares(counts: collections.Counter[str], recipe: Recipe) -> None:
     log.info("N-grams of 1 / 2 / 3 / 4 words: %s.", shares)
     can_pack = padding > 0.2 and recipe.objective != "mlm" and not recipe.pack_sequences
     log.info("Padding: %.1f%%.%s", 100 * padding, " --pack_sequences would fill it." * can_pack)
+    if counts["pairs"]:
+        _log_next_sentences(counts)
+
+
+def _log_next_sentences(counts: collections.Counter[str]) -> None:
+    share = counts["random_pairs"] / counts["pairs"]
+    said = f'{share:.1%} of the records are "random next"'
+    if share < _MOSTLY_RANDOM:
+        log.info("%s.", said)
+    elif counts["one_sentence_documents"] > counts["documents"] / 2:
+        log.warning(
+            "%s, because most documents are one sentence, which has no true next one. A blank "
+            "line ends a document: put one only there, or use --objective=mlm_no_nsp.",
+            said,
+        )
+    else:
+        log.warning(
+            "%s, because few rows have room for two sentences of one document. Put one sentence "
+            "on each line, raise --max_seq_length, or use --objective=mlm_no_nsp.",
+            said,
+        )

@@ -1,10 +1,11 @@
 """Cuts tokenized documents into `[CLS] A [SEP] B [SEP]` rows."""
 
 import bisect
+import collections
 import dataclasses
 import itertools
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -19,6 +20,8 @@ class Text:
     word_starts: np.ndarray
     sentence_starts: np.ndarray
     document_splits: np.ndarray  # Where each document begins, and the last ends. None is empty.
+    document_numbers: Sequence[int] | None = None  # The parts of a long document share one.
+    strangers: int = 0  # So many documents at the end serve only as NSP's random sentences.
 
 
 def _target_length(capacity: int, short_seq_prob: float, rng: random.Random) -> int:
@@ -70,6 +73,15 @@ def next_sentence_spans(
     """BERT's pairs: the four columns of `consecutive_spans`, and 1 where B is from elsewhere."""
     edges = np.append(np.flatnonzero(text.sentence_starts), len(text.ids)).tolist()
     documents = list(itertools.pairwise(np.searchsorted(edges, text.document_splits).tolist()))
+    numbers = text.document_numbers or range(len(documents))
+    parts, last_part = collections.Counter(numbers), {n: i for i, n in enumerate(numbers)}
+
+    def another_document(index: int) -> tuple[int, int]:
+        """Where there is no other, this takes the same one, as BERT does."""
+        if others := len(documents) - parts[numbers[index]]:
+            index = last_part[numbers[index]]
+        shift = rng.randint(1, others or max(len(documents) - 1, 1))
+        return documents[(index + shift) % len(documents)]
 
     def fill(first: int, limit: int, length: int) -> int:
         """The sentence at which a run that begins with `first` has reached `length` tokens."""
@@ -84,15 +96,16 @@ def next_sentence_spans(
             a, b = (edges[first], edges[middle]), (edges[middle], edges[last])
             is_random = middle == last or rng.random() < 0.5
             if is_random:
-                shift = rng.randint(1, max(len(documents) - 1, 1))
-                other_first, other_limit = documents[(index + shift) % len(documents)]
+                other_first, other_limit = another_document(index)
                 begin = rng.randrange(other_first, other_limit)
                 b = edges[begin], edges[fill(begin, other_limit, target - (a[1] - a[0]))]
             kept = truncated_lengths(a[1] - a[0], b[1] - b[0], capacity)
             yield *_trim(*a, kept[0], rng), *_trim(*b, kept[1], rng), is_random
             first = middle if is_random else last
 
-    return np.array([pair for index in range(len(documents)) for pair in pairs(index)])
+    return np.array(
+        [pair for index in range(len(documents) - text.strangers) for pair in pairs(index)]
+    )
 
 
 def truncated_lengths(first: int, second: int, capacity: int) -> tuple[int, int]:

@@ -1,0 +1,1 @@
+"""What the readers of corpora and of task data have in common."""
