@@ -10,9 +10,10 @@ import scipy.special
 import sklearn.metrics
 
 from pert_lib.messages import UserError, listing, log
-from pert_lib.tasks import datasets, tables
+from pert_lib.tasks import class_labels, datasets, table_layout, tables
 from pert_lib.tasks.processors import DataProcessor, InputExample
 from pert_lib.tasks.task import NO_TARGET, Features, Setup, Split, Task
+from pert_lib.text import summary
 
 _NO_GOLD_LABEL = "-"
 
@@ -58,10 +59,9 @@ class Classification(Task):
             del names["text_b"]
         required = ["text", *["text_b"] * is_pair, *["label"] * labelled]
         positions = dataset.positions
-        if all(chosen.get(role, "").isdecimal() and int(chosen[role]) for role in required):
-            return tables.Columns(
-                dict.fromkeys(names, ()), required, {r: int(chosen[r]) - 1 for r in required}
-            )
+        numbered = {r: int(c) - 1 for r, c in chosen.items() if table_layout.is_position(c)}
+        if set(required) <= set(numbered):
+            return tables.Columns(dict.fromkeys(names, ()), required, numbered)
         return tables.Columns(names, required, positions, literal_quotes=bool(dataset.labels))
 
     def read(self, split: Split) -> list[InputExample]:
@@ -93,6 +93,7 @@ class Classification(Task):
     def labels_in(self, examples: Sequence[InputExample]) -> Sequence[str]:
         if self.fixed_labels:
             return self.fixed_labels
+        class_labels.check(examples)
         spellings: dict[str, str] = {}
         for label, _ in collections.Counter(example.label for example in examples).most_common():
             if (usual := spellings.setdefault(_folded(label), label)) != label:
@@ -186,9 +187,12 @@ class ProcessedClassification(Classification):
         get_examples = getattr(type(self._processor), method, None)
         if not get_examples or get_examples is getattr(DataProcessor, method, None):
             raise UserError(f"{owner} has no {method}.")
-        examples = getattr(self._processor, method)(split.data_dir)
+        examples = list(getattr(self._processor, method)(split.data_dir))
         # Only now: many processors collect their labels while they read.
         self.fixed_labels = [str(label) for label in self._processor.get_labels()]
+        labels = collections.Counter(str(e.label) for e in examples if split.labelled)
+        amounts = {"row(s)": len(examples)}
+        summary.log_reading(str(split.data_dir), f"{owner}.{method} does", amounts, labels=labels)
         return [
             InputExample(
                 f"{owner}, example {e.guid}",

@@ -1,169 +1,191 @@
-"""Reads named columns from TSV, CSV or JSON Lines."""
+"""Reads named columns from TSV, CSV or JSON. One row in is one row out."""
 
-import csv
-import dataclasses
+import collections
 import json
-import re
-import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from pert_lib import files
 from pert_lib.messages import UserError, listing, log
+from pert_lib.tasks import table_layout
+from pert_lib.tasks.table_layout import Columns, Layout
+from pert_lib.text import formats, json_records, summary
+from pert_lib.text.delimited import Record
+from pert_lib.text.lines import Line, numbered, peek
 
-_SEPARATORS = "\t,;|"
-_HEADER_WITHIN = 20
-_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 Row = tuple[int, dict[str, str]]  # A line number, and the cells by role.
-
-
-@dataclasses.dataclass(frozen=True)
-class Columns:
-    names: Mapping[str, Sequence[str]]  # For each role, the headers that it may go by.
-    required: Sequence[str]
-    positions: Mapping[str, int] | None = None  # Where the roles are in a file with no header.
-    literal_quotes: bool = False
-
-    def match(self, headers: Sequence[str]) -> dict[str, int]:
-        keys = [_key(header) for header in headers]
-        found = {
-            role: next((keys.index(_key(name)) for name in names if _key(name) in keys), None)
-            for role, names in self.names.items()
-        }
-        return {role: index for role, index in found.items() if index is not None}
-
-    def complain(self, place: str, headers: Sequence[str]) -> UserError:
-        role = next(role for role in self.required if role not in self.match(headers))
-        return UserError(
-            f"{place}: no {role} column ({' or '.join(self.names[role][:3])}) among "
-            f"{listing(repr(header[:30]) for header in headers)}. Add a header, or give the "
-            f"column's name or number with --{role}_column."
-        )
-
-
-def _key(header: str) -> str:
-    return re.sub(r"[\s_-]", "", header).casefold()
+_KEY_SETS_KEPT = 100
 
 
 def read(path: str, columns: Columns) -> list[Row]:
-    lines = list(files.read_lines(path))
-    first = next((line.strip() for line in lines if line.strip()), None)
-    if first is None:
+    return list(stream(path, numbered(path), columns))
+
+
+def stream(path: str, lines: Iterable[Line], columns: Columns) -> Iterator[Row]:
+    head, lines = peek(lines)
+    if not head:
         raise UserError(f"{path} is empty.")
-    is_json = re.match(r'\{\s*("|$)|\[\s*(\{|$)', first)
-    rows = list(
-        _json_rows(path, lines, columns) if is_json else _delimited_rows(path, lines, columns)
-    )
-    if not rows:
-        raise UserError(f"{path} has no rows below its header.")
-    return rows
-
-
-def _json_rows(path: str, lines: list[str], columns: Columns) -> Iterator[Row]:
-    if next(line for line in lines if line.strip()).lstrip().startswith("["):
-        records = list(enumerate(files.parse_json("\n".join(lines), path), 1))
+    reading = _Reading(path, columns)
+    if formats.is_json([text for _, text in head]):
+        rows = reading.json_rows(lines)
     else:
-        numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
-        records = [(number, files.parse_json(line, path, number)) for number, line in numbered]
-    matches: dict[tuple[str, ...], dict[str, int]] = {}
-    for number, record in records:
-        if not isinstance(record, dict):
-            raise UserError(f"{path}, line {number}: expected a JSON object.")
-        keys = tuple(record)
-        if keys not in matches:
-            matches[keys] = columns.match(keys)
-        if not set(columns.required) <= set(matches[keys]):
-            raise columns.complain(f"{path}, line {number}", keys)
-        cells = {role: record[keys[index]] for role, index in matches[keys].items()}
-        for role, value in cells.items():
-            if isinstance(value, list | dict):
-                raise UserError(f"{path}, line {number}: the {role} must be a single value.")
-            if not isinstance(value, str):
-                cells[role] = "" if value is None else json.dumps(value)
-        yield number, cells
-
-
-def _delimited_rows(path: str, lines: list[str], columns: Columns) -> Iterator[Row]:
-    separator, start, positions, width = _find_layout(path, lines, columns)
-    needed = 1 + max(i for role, i in positions.items() if role in (*columns.required, "text_b"))
-    for number, cells in _split(path, lines, start, separator, width, columns.literal_quotes):
-        if not any(cell.strip() for cell in cells):
-            continue
-        if len(cells) < needed or any(map(str.strip, cells[width:])):
-            raise UserError(
-                f"{path}, line {number}: {len(cells)} field(s) where {width} are expected. A "
-                f"text that holds {separator!r} or a line break must be in double quotes."
-            )
-        row = {role: cells[index] for role, index in positions.items() if index < len(cells)}
-        if start and len(positions) > 1 and columns.match(cells) == positions:
-            log.warning("%s, line %d repeats the header, and is skipped.", path, number)
-            continue
+        rows = reading.delimited_rows(lines, table_layout.find(path, head, columns))
+    for number, row in rows:
+        reading.amounts["row(s)"] += 1
+        if reading.is_labelled:
+            reading.labels[row["label"].strip()] += 1
         yield number, row
+    reading.finish()
 
 
-def _find_layout(
-    path: str, lines: list[str], columns: Columns
-) -> tuple[str, int, Mapping[str, int], int]:
-    """Returns the separator, the index of the first row, the roles' columns, and the width."""
-    head = [(index, line) for index, line in enumerate(lines[:1000]) if line.strip(' \t,;"')]
-    head = head[:_HEADER_WITHIN] or [(0, "")]
-    natural = "," if ".csv" in path.lower() else "\t"
-    for index, line in head:
-        options = sorted(_SEPARATORS, key=lambda mark: (-line.count(mark), mark != natural))
-        headers = next(csv.reader([line[:100_000]], delimiter=options[0], skipinitialspace=True))
-        found = columns.match(headers)
-        if set(columns.required) <= set(found):
-            if index != head[0][0]:
+class _Reading:
+    """One pass over a table, and what it has understood so far."""
+
+    def __init__(self, path: str, columns: Columns) -> None:
+        self.path, self.columns = path, columns
+        self.is_labelled = "label" in columns.required
+        self.amounts = collections.Counter({"row(s)": 0})
+        self.labels = collections.Counter[str]()
+        self._format = "JSON"
+        self._chosen: dict[str, str] = {}
+        self._ignored: dict[str, str] = {}  # The headers, by how the log names them.
+        # A row that could be read in two ways, under the label that the other way gives it.
+        self._doubts: dict[str, tuple[str | None, str]] = {}
+
+    def json_rows(self, lines: Iterable[Line]) -> Iterator[Row]:
+        matches: dict[tuple[str, ...], dict[str, int]] = {}
+        for number, record in json_records.read(lines, self.path):
+            place = f"{self.path}, line {number}"
+            if not isinstance(record, dict):
+                raise UserError(f'{place}: expected a JSON object, such as {{"text": "…"}}.')
+            keys = tuple(record)
+            if not (found := matches.get(keys)):
+                found = self.columns.match(keys)
+                if not set(self.columns.required) <= set(found):
+                    raise self.columns.complain(place, keys)
+                if len(matches) < _KEY_SETS_KEPT:
+                    matches[keys] = found
+                    self._note_columns(found, keys)
+            yield number, {role: _cell(record[keys[i]], role, place) for role, i in found.items()}
+
+    def delimited_rows(self, lines: Iterable[Line], layout: Layout) -> Iterator[Row]:
+        dialect, positions = layout.dialect, layout.positions
+        self._format = formats.table_format(dialect.separator) if dialect.width > 1 else "a column"
+        self._format += "" if layout.header else " with no header"
+        self._note_columns(positions, layout.header or [""] * dialect.width)
+        empty_rows: list[int] = []  # They count only once a later row shows that they are inside.
+        for record in dialect.split((line for line in lines if line[0] > layout.start), self.path):
+            if record.is_empty and (self.is_labelled or '"' not in record.lines[0]):
+                if not self.is_labelled and (dialect.width == 1 or len(record.cells) > 1):
+                    empty_rows.append(record.number)
+                self.amounts["blank row(s) skipped"] += 1
+            elif self._repeats_header(record, layout):
                 log.warning(
-                    "%s: the header is on line %d. What is above it is skipped.", path, index + 1
+                    "%s, line %d repeats the header, and is skipped.", self.path, record.number
                 )
-            return options[0], index + 1, found, len(headers)
-    first = head[0][1]
-    separator = next((mark for mark in natural + _SEPARATORS if mark in first), natural)
-    if columns.positions is None:
-        raise columns.complain(f"{path}, line {head[0][0] + 1}", first.split(separator))
-    quote = None if separator == "\t" else '"'
-    rows = csv.reader((line[:100_000] for _, line in head), delimiter=separator, quotechar=quote)
-    width = statistics.mode(map(len, rows))
-    needed = (columns.positions[role] + 1 for role in columns.required)
-    return separator, 0, columns.positions, max(width, *needed)
+            else:
+                self.amounts["blank row(s) skipped"] -= len(empty_rows)
+                yield from ((number, dict.fromkeys(positions, "")) for number in empty_rows)
+                empty_rows.clear()
+                self._check_width(record, layout)
+                self.amounts["row(s) of several lines"] += len(record.lines) > 1
+                if self.is_labelled and dialect.separator != "\t":
+                    self._note_doubts(record, layout)
+                cells = record.cells
+                yield record.number, {r: cells[i] for r, i in positions.items() if i < len(cells)}
 
+    def _note_columns(self, positions: Mapping[str, int], header: Sequence[str]) -> None:
+        if len(set(positions.values())) < len(positions):
+            raise UserError(f"{self.path}: {listing(positions)} must be different columns.")
+        names = [repr(name[:40]) if name else f"column {i}" for i, name in enumerate(header, 1)]
+        used = {
+            role: index
+            for role, index in positions.items()
+            if index < len(names) and (self.is_labelled or role != "label")
+        }
+        self._chosen = {role: names[index] for role, index in used.items()} | self._chosen
+        self._ignored |= {names[i]: name for i, name in enumerate(header) if i not in used.values()}
 
-def _split(
-    path: str, lines: list[str], start: int, separator: str, width: int, literal_quotes: bool
-) -> Iterator[tuple[int, list[str]]]:
-    body = lines[start:]
-    # Published TSV files hold stray quotes, which CSV rules would let swallow whole rows. So
-    # quotes are plain text wherever each line is a complete row.
-    if separator == "\t" and all(line.count("\t") == width - 1 for line in body if line.strip()):
-        all_quoted = all(map(_QUOTED.fullmatch, lines[max(start - 1, 0)].split("\t")))
-        for number, line in enumerate(body, start + 1):
-            cells = line.split("\t")
-            if all_quoted or (not literal_quotes and '""' in line):
-                cells = [_unquote(cell, all_quoted) for cell in cells]
-            yield number, cells
-        return
-    csv.field_size_limit(files.MAX_LINE_CHARACTERS)
-    literal = separator == "\t" and literal_quotes
-    reader = csv.reader(
-        (line + "\n" for line in body),
-        delimiter=separator,
-        strict=True,
-        skipinitialspace=True,
-        quoting=csv.QUOTE_NONE if literal else csv.QUOTE_MINIMAL,
-    )
-    while True:
-        number = start + reader.line_num + 1
-        try:
-            yield number, next(reader)
-        except StopIteration:
-            return
-        except csv.Error as error:
+    def _repeats_header(self, record: Record, layout: Layout) -> bool:
+        """Exports that were joined each bring a header."""
+        if not layout.header or len(record.lines[0]) > 2 * sum(map(len, layout.header)) + 30:
+            return False
+        if len(layout.header) == 1:  # Only its exact spelling sets it apart from a text.
+            return record.cells == layout.header
+        cells, header = (
+            [table_layout.key(cell) for cell in row] for row in (record.cells, layout.header)
+        )
+        if set(filter(None, cells)) != set(filter(None, header)):
+            return (
+                len(layout.positions) > 1 and self.columns.match(record.cells) == layout.positions
+            )
+        if any(cells[i : i + 1] != header[i : i + 1] for i in layout.positions.values()):
             raise UserError(
-                f"{path}, line {number}: a quote is left open or misplaced ({error}). Put the "
-                'whole text in double quotes, and write each quote inside it as "".'
-            ) from None
+                f"{self.path}, line {record.number}: the header comes again, with its columns in "
+                "another order. Give every part of the table the same order."
+            )
+        return True
+
+    def _check_width(self, record: Record, layout: Layout) -> None:
+        dialect, cells = layout.dialect, record.cells
+        is_right = len(cells) >= dialect.needed and not any(map(str.strip, cells[dialect.width :]))
+        if is_right and len(cells) > dialect.width:
+            # Either a spare separator ends the row, or one in the text has pushed the cells on.
+            last_is_read = dialect.width - 1 in layout.positions.values()
+            is_right = last_is_read or layout.rows_end_in_separator
+            is_right = is_right and not dialect.has_spaced_separator(record)
+        if not is_right:
+            raise UserError(
+                f"{self.path}, line {record.number}: {len(cells)} field(s) where {dialect.width} "
+                f"are expected. {_quoting_advice(dialect.separator)}"
+            )
+
+    def _note_doubts(self, record: Record, layout: Layout) -> None:
+        dialect, index = layout.dialect, layout.positions["label"]
+        place, cells = f"{self.path}, line {record.number}", record.cells
+        if len(record.lines) > 1:
+            rows = [line.split(dialect.separator) for line in record.lines]
+            if all(len(row) == dialect.width for row in rows):
+                doubt = (
+                    f"{place}: a quote opens here, and takes in {len(rows)} lines that each look "
+                    'like a row. Put the whole text in double quotes, and write each quote as "".'
+                )
+                self._doubts.setdefault(rows[1 if index == 0 else 0][index], (None, doubt))
+        elif index + 1 < len(cells):
+            label, following = cells[index : index + 2]
+            if (
+                following
+                and dialect.separator.join(["", f" {label}", following]) in record.lines[0]
+            ):
+                doubt = (
+                    f"{place}: the label would be {label!r}, though the label {following!r} "
+                    f"follows it. {_quoting_advice(dialect.separator)}"
+                )
+                self._doubts.setdefault(following, (label.strip(), doubt))
+
+    def finish(self) -> None:
+        if not self.amounts["row(s)"]:
+            raise UserError(f"{self.path} has no rows below its header.")
+        for other_label, (label, doubt) in self._doubts.items():
+            if other_label and other_label in self.labels and self.labels[label or ""] <= 1:
+                raise UserError(doubt)
+        summary.log_reading(
+            self.path, self._format, +self.amounts, self._chosen, self._ignored, self.labels
+        )
+        texts = [name for name, header in self._ignored.items() if formats.names_text(header)]
+        if texts and "text_b" not in self._chosen and "label" in self.columns.names:
+            log.warning(
+                "%s: the column %s is ignored. For pairs of texts, name it with --text_b_column.",
+                self.path, texts[0],
+            )  # fmt: skip
 
 
-def _unquote(cell: str, always: bool) -> str:
-    match = _QUOTED.fullmatch(cell)
-    return match[1].replace('""', '"') if match and (always or '""' in cell) else cell
+def _quoting_advice(separator: str) -> str:
+    return f"A text that holds {separator!r} or a line break must be in double quotes."
+
+
+def _cell(value: object, role: str, place: str) -> str:
+    if isinstance(value, list | dict):
+        reason = " Several labels for one text (multi-label) are not supported." * (role == "label")
+        raise UserError(f"{place}: the {role} must be a single value.{reason}")
+    if isinstance(value, str):
+        return json_records.without_surrogates(value)
+    return "" if value is None else json.dumps(value)

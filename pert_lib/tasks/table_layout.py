@@ -1,0 +1,197 @@
+"""Finds a table's separator, header and columns in its first lines."""
+
+import contextlib
+import csv
+import dataclasses
+import re
+import statistics
+from collections.abc import Mapping, Sequence
+
+from pert_lib.messages import UserError, listing, log
+from pert_lib.text import delimited, formats
+from pert_lib.text.delimited import Dialect, Record
+from pert_lib.text.lines import Line
+
+_HEADER_WITHIN = 20
+NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+
+
+@dataclasses.dataclass(frozen=True)
+class Columns:
+    """The shape that a table must have."""
+
+    names: Mapping[str, Sequence[str]]  # For each role, the headers that it may go by.
+    required: Sequence[str]
+    positions: Mapping[str, int] | None = None  # Where the roles are in a file with no header.
+    literal_quotes: bool = False
+    advice: str = "Add a header, or give the column's name or number with --{role}_column."
+
+    def match(self, headers: Sequence[str]) -> dict[str, int]:
+        keys = [key(header) for header in headers]
+        found = {
+            role: next((keys.index(key(name)) for name in names if key(name) in keys), None)
+            for role, names in self.names.items()
+        }
+        return {role: index for role, index in found.items() if index is not None}
+
+    def complain(self, place: str, headers: Sequence[str]) -> UserError:
+        role = next(role for role in self.required if role not in self.match(headers))
+        names = " or ".join(self.names[role][:3]) or "by name, since keys have no numbers"
+        return UserError(
+            f"{place}: no {role} column ({names}) among "
+            f"{listing(repr(header[:30]) for header in headers)}. {self.advice.format(role=role)}"
+        )
+
+    def needed(self, positions: Mapping[str, int]) -> int:
+        """The fewest cells that a row may have."""
+        return 1 + max(i for role, i in positions.items() if role in (*self.required, "text_b"))
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    dialect: Dialect
+    positions: Mapping[str, int]
+    header: Sequence[str] = ()
+    start: int = 0  # Rows begin below this line.
+    rows_end_in_separator: bool = False
+
+
+def key(header: str) -> str:
+    return re.sub(r"[\s_-]", "", header).casefold()
+
+
+def find(path: str, head: Sequence[Line], columns: Columns) -> Layout:
+    natural = "," if formats.has_suffix(path, "csv") else "\t"
+    top = [line for line in head if line[1].strip(' \t,;"')][:_HEADER_WITHIN] or head[:1]
+    if not (layout := _by_name(top, natural, columns)):
+        if columns.positions is None:
+            number, first = top[0]
+            separator = next((m for m in natural + formats.SEPARATORS if m in first), natural)
+            raise columns.complain(f"{path}, line {number}", first.split(separator))
+        layout = _by_position(path, head, natural, columns, columns.positions)
+    if layout.start > top[0][0]:
+        log.warning(
+            "%s: the header is on line %d. What is above it is skipped.", path, layout.start
+        )
+
+    dialect = layout.dialect
+    rows = _records([line for line in head if line[0] > layout.start], dialect)
+    first = next(text for number, text in head if number == (layout.start or top[0][0]))
+    quotes_freely = all(map(delimited.QUOTED.fullmatch, first.split("\t"))) or any(
+        re.search("[\t\n]", cell) for row in rows for cell in row.cells
+    )
+    return dataclasses.replace(
+        layout,
+        dialect=dataclasses.replace(dialect, quotes_freely=quotes_freely),
+        rows_end_in_separator=all(len(row.cells) > dialect.width for row in rows),
+    )
+
+
+def _records(lines: Sequence[Line], dialect: Dialect) -> list[Record]:
+    records: list[Record] = []
+    with contextlib.suppress(UserError):  # The look-ahead may end inside a quote.
+        records.extend(record for record in dialect.split(lines, "") if not record.is_empty)
+    return records
+
+
+def _by_name(top: Sequence[Line], natural: str, columns: Columns) -> Layout | None:
+    # One column may be given by number, and another by name.
+    numbered = {
+        role: int(names[0]) - 1 for role, names in columns.names.items() if is_position(*names[:1])
+    }
+    for number, text in top:
+        separator = min(formats.SEPARATORS, key=lambda mark: (-text.count(mark), mark != natural))
+        header = next(csv.reader([text[:100_000]], delimiter=separator, skipinitialspace=True))
+        named = columns.match(header)
+        found = {role: index for role, index in numbered.items() if index < len(header)} | named
+        is_a_row = number > top[0][0] and any(map(NUMBER.fullmatch, header))
+        if named and set(columns.required) <= set(found) and not is_a_row:
+            dialect = Dialect(separator, len(header), columns.needed(found), columns.literal_quotes)
+            return Layout(dialect, found, header, number)
+    return None
+
+
+def is_position(column: str = "") -> bool:
+    return bool(re.fullmatch(r"0*[1-9][0-9]{0,8}", column))
+
+
+def _by_position(
+    path: str, head: Sequence[Line], natural: str, columns: Columns, positions: Mapping[str, int]
+) -> Layout:
+    texts, needed = [text for _, text in head], columns.needed(positions)
+    separator = _separator(texts, natural, needed, max(positions.values()) > 0)
+    width = max(statistics.mode(delimited.widths(texts, separator) or [1]), needed)
+    dialect = Dialect(separator, width, needed, columns.literal_quotes)
+    if header := _header_among(_records(head, dialect), positions, "label" in columns.required):
+        log.warning(
+            "%s, line %d is taken for a header: %s. If it is an example, put a header above it.",
+            path, header.number, listing(map(repr, header.cells)),
+        )  # fmt: skip
+        dialect = dataclasses.replace(dialect, width=max(len(header.cells), needed))
+        return Layout(dialect, positions, header.cells, header.number + len(header.lines) - 1)
+    if needed == 1:  # Nothing but its width shows that a row was not cut at a comma.
+        is_lines = width == 1 and separator == "\t" and not formats.has_suffix(path, "tsv")
+        dialect = Dialect(separator, width, width, columns.literal_quotes or is_lines)
+    return Layout(dialect, positions)
+
+
+def _separator(texts: Sequence[str], natural: str, needed: int, has_columns: bool) -> str:
+    """The one that cuts most rows into equally many cells."""
+
+    def evenness(mark: str) -> float:
+        widths = delimited.widths(texts, mark) or [1]
+        usual = statistics.mode(widths)
+        return widths.count(usual) / len(widths) if usual > 1 else 0
+
+    def is_spaced(mark: str) -> bool:
+        return mark != "\t" and f"{mark} " in delimited.QUOTED.sub("_", "\n".join(texts))
+
+    marks = list(dict.fromkeys("\t" + natural + formats.SEPARATORS))
+    if needed == 1 and natural == "\t":  # This may be running text, with commas of its own.
+        marks = [
+            mark
+            for mark in marks
+            if (has_columns or formats.table_separator("", texts) == mark)
+            and evenness(mark) == 1
+            and not is_spaced(mark)
+        ]
+    if natural == "\t" and evenness("\t"):
+        return "\t"
+    best = max(marks, key=lambda mark: (evenness(mark), not is_spaced(mark)), default=natural)
+    return best if evenness(best) else natural
+
+
+def _header_among(
+    records: Sequence[Record], positions: Mapping[str, int], labelled: bool
+) -> Record | None:
+    """The header of a table whose columns were given by number, if it has one."""
+    wanted = max(i for role, i in positions.items() if labelled or role != "label")
+    rows = [record for record in records if len(record.cells) > wanted]
+    if not rows:
+        return None
+    first, texts = rows[0], [i for role, i in positions.items() if role != "label"]
+    if first.cells == [str(index) for index in range(len(first.cells))]:
+        return first if len(first.cells) > 1 else None  # A data frame's columns without names.
+    if not all(formats.is_name(first.cells[index]) for index in texts):
+        return None
+    is_known = any(formats.names_text(first.cells[index]) for index in texts)
+    if not labelled:
+        below = [row.cells for row in rows[1:]]
+        return first if is_known or _heads_numbers(first.cells, below) else None
+
+    label = first.cells[positions["label"]]
+    labels = [row.cells[positions["label"]] for row in rows if row.cells != first.cells]
+    if not formats.is_name(label) or key(label) in map(key, labels):
+        return None
+    is_known = is_known or formats.names_label(label)
+    stands_out = 2 <= len(set(labels)) <= len(labels) / 2
+    return (
+        first if is_known or stands_out or _heads_numbers([label], [[x] for x in labels]) else None
+    )
+
+
+def _heads_numbers(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    return any(
+        formats.is_name(name) and all(NUMBER.fullmatch(cell.strip()) for cell in column)
+        for name, column in zip(cells, zip(*below, strict=False), strict=False)
+    )

@@ -1,0 +1,147 @@
+"""Tables that could be misread give the right rows, or a message that names the cause."""
+
+import pytest
+
+from pert_lib.messages import UserError
+from pert_lib.tasks.classification import Classification
+from pert_lib.tasks.task import Split
+
+NUMBERED = {"text": "1", "label": "2"}
+TWO = [("good", "1"), ("bad", "0")]
+
+
+@pytest.fixture
+def read(tmp_path, caplog):
+    caplog.set_level("INFO", "pert")
+
+    def read(content, name="t.csv", labelled=True, **columns):
+        (tmp_path / name).write_bytes(content.encode())
+        task = Classification(None, columns)
+        examples = task.read(Split("train", f"{tmp_path}/{name}", None, labelled))
+        if not labelled:
+            return [example.text_a for example in examples]
+        task.labels_in(examples)
+        return [(example.text_a, example.label) for example in examples]
+
+    return read
+
+
+def labelled(*labels):
+    return "text\tlabel\n" + "".join(f"row {i}\t{label}\n" for i, label in enumerate(labels))
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["", "text,label\n", "Blurb,Verdict\n", "文本,标签\n", "0,1\n", "Reviews\n\ntext,label\n"],
+)
+def test_a_header_is_no_example_when_columns_are_numbered(header, read):
+    assert read(header + "good,1\nbad,0\n", **NUMBERED) == TWO
+
+
+def test_a_header_stands_out_among_labels_that_repeat_and_a_class_does_not(read, caplog):
+    rows = "a,pos\nb,neg\nc,pos\nd,neg\n"
+    assert len(read("blurb,verdict\n" + rows, **NUMBERED)) == 4
+    assert "line 1 is taken for a header: 'blurb', 'verdict'" in caplog.text
+    assert len(read("review,topic\n" + rows + "e,topic\n", **NUMBERED)) == 6
+
+
+def test_one_column_may_be_numbered_and_another_named(read):
+    assert read("blurb,label\ngood,1\nbad,0\n", text="1") == TWO
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "columns", "texts"),
+    [
+        ("t.csv", 'text\ngood\n\n""\nbad\n\n', {}, ["good", "", "", "bad"]),
+        ("t.tsv", 'text\n\ngood\n""\n', {}, ["", "good", ""]),
+        ("t.csv", "id,text\n1,good\n,\n\n3,bad\n,\n", {}, ["good", "", "bad"]),
+        ("t.txt", 'text\n"one\ntwo"\nbad\n', {}, ["one\ntwo", "bad"]),
+        ("t.txt", 'text\n"one\ntwo\n', {}, ['"one', "two"]),
+        ("t.csv", "\ufefftext\na\n\ufefftext\nb\n", {}, ["a", "b"]),
+        ("t.txt", "good, really\nbad, very\nfine", NUMBERED, ["good, really", "bad, very", "fine"]),
+        ("t.txt", "good, really\nbad, very", NUMBERED, ["good, really", "bad, very"]),
+        ("t.txt", '\n"a;b\nc;d"\n', {"text": "1"}, ["", '"a;b', 'c;d"']),
+        ("t.txt", "good,1\nbad,0\n", NUMBERED, ["good", "bad"]),
+        ("t.txt", "text,id\ngood,1\nbad,2\n", {"text": "1"}, ["good", "bad"]),
+        ("t.csv", "text\ngood\nbad\n", NUMBERED, ["good", "bad"]),
+    ],
+)
+def test_each_row_to_predict_gives_one_text(name, content, columns, texts, read):
+    assert read(content, name, labelled=False, **columns) == texts
+
+
+def test_a_row_without_a_header_is_never_cut_at_a_comma(read):
+    with pytest.raises(UserError, match=r"line 3: 1 field.*double quotes"):
+        read("good, really\nbad, very\nfine", labelled=False, text="1")
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        (
+            'text\tlabel\tnote\n"Great film\t1\tx\nawful\t0\tx\nsize 12"\t0\tx\nok\t1',
+            [('"Great film', "1"), ("awful", "0"), ('size 12"', "0"), ("ok", "1")],
+        ),
+        ('label\ttext\n1\t"a\n0\tb"\n', [('"a', "1"), ('b"', "0")]),
+        ('label\ttext\n1\t"a\nb"\n0\t"c, d"\n', [("a\nb", "1"), ("c, d", "0")]),
+        ('text,label\n"Well, no\nthanks",0\nyes,1\n', [("Well, no\nthanks", "0"), ("yes", "1")]),
+        ("\ufefftext,label\ngood,1\n\ufefftext,label\nbad,0\n", TWO),
+        ('Text,Label\ngood,1\n\ufeff"text","label"\nbad,0\n', TWO),
+        ('{"text": "good", "label": 1}\n\ufeff{"text": "bad", "label": 0}', TWO),
+        ('{\n"text": "good",\n"label": 1\n}\n{\n"text": "b\\ud800ad",\n"label": 0\n}', TWO),
+        ("text,label,note\ngood,1,x,\nbad,0,,\n", TWO),
+    ],
+)
+def test_quotes_and_joined_files_give_the_right_rows(content, rows, read):
+    assert read(content, "t.txt") == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        *((labelled(0, x, 1), "line 3: .* missing value") for x in ("NaN", "NA", "#N/A", "?")),
+        (labelled("pos", "neg", "#VALUE!"), "line 4: .* missing value"),
+        (labelled(*(n / 100 for n in range(401, 441))), "line 2: .*Regression is not"),
+        (labelled("4,01", "3,5", "2,25"), "line 2: .*Regression is not"),
+        (labelled("food,service", "service,food"), "line 3: .*Multi-label"),
+        (labelled("a", "b", "a|b"), "line 4: .*Multi-label"),
+        (labelled("['a']", "['a', 'b']", "['b']"), "line 3: .*Multi-label"),
+        ('{"text": "a", "label": ["x", "y"]}', "line 1: .*multi-label"),
+        ("text,label,note\nslow, dull,neg,", "line 2: 4 field"),
+        ("text,label,note\nok,pos,\n1,000 bugs,neg,", "line 3: 4 field"),
+        ("text,label,note\nok,pos,x\nslow, dull,neg\nbad,neg", "line 3: the label would be 'dull'"),
+        ('text,label\n"Great,1\nawful,0\nsize 12",0\nok,1', "line 2: a quote opens here"),
+        ("text,label\na,1\nlabel,text\n0,b\n", "line 3: .*another order"),
+        ('[\n{"text": "a", "label": 1},\n{"text": "b"}\n]', "line 3: no label column"),
+        ('[\n{"text": "a", "label": 1}\n', "line 2: not valid JSON, or cut short"),
+    ],
+    ids=lambda value: value[-24:],
+)
+def test_what_is_no_table_of_classes_is_refused_at_its_line(content, message, read):
+    with pytest.raises(UserError, match=message):
+        read(content, "t.txt")
+
+
+@pytest.mark.parametrize(
+    ("labels", "warning"),
+    [
+        (["0.5", "1.5"] * 3, "regression is not supported"),
+        (["Food, Drink", "Cars"], "multi-label classification is not"),
+        (["NA", "EU"], "'NA' is taken for a class"),
+    ],
+)
+def test_labels_that_may_be_classes_are_kept_with_a_warning(labels, warning, read, caplog):
+    assert [label for _, label in read(labelled(*labels), "t.tsv")] == labels
+    assert warning in caplog.text
+
+
+def test_one_line_says_what_was_understood(read, caplog, tmp_path):
+    read("index\tquestion\tsentence\tlabel\n0\tq\ta\tyes\n\n1\tq\tb\tno\n2\tq\tc\tno\n", "t.tsv")
+    assert caplog.messages == [
+        f"Read {tmp_path}/t.tsv as TSV: 3 row(s), 1 blank row(s) skipped; took text from "
+        "'sentence', label from 'label'; ignored 'index', 'question'; labels 'no' (2), 'yes' (1).",
+        f"{tmp_path}/t.tsv: the column 'question' is ignored. For pairs of texts, name it with "
+        "--text_b_column.",
+    ]
+    read("text,text2,label\na,b,0\nc,d,1\n")
+    assert "the column 'text2' is ignored" in caplog.text
