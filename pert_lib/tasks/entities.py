@@ -1,21 +1,20 @@
 """Named entity recognition."""
 
 import functools
-import itertools
 import json
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from seqeval.metrics import sequence_labeling
 
-from pert_lib import files
-from pert_lib.messages import UserError, listing
-from pert_lib.tasks import tagging
+from pert_lib.messages import UserError, listing, log
+from pert_lib.tasks import plain_texts, tagged_text, tagging
 from pert_lib.tasks.tagging import Sentence
 from pert_lib.tasks.task import Features, Setup, Split
+from pert_lib.text.lines import Line, numbered, peek
 from tokenization import has_han
 
 _OTHER_SPELLINGS = {"M": "I", "L": "E", "U": "S"}
@@ -24,7 +23,7 @@ _OTHER_SPELLINGS = {"M": "I", "L": "E", "U": "S"}
 @functools.cache
 def parse_tag(text: str) -> str | None:
     """A tag as seqeval spells it, or None if `text` is no tag."""
-    match = re.fullmatch(r"O|([BIESMLU])(?:[-_](.+))?", text, re.IGNORECASE)
+    match = re.fullmatch(r"O|([BIESMLU])(?:[-_]\s*(.+))?", text.strip(), re.IGNORECASE)
     if not match or not match[1]:
         return match and "O"
     prefix = _OTHER_SPELLINGS.get(match[1].upper(), match[1].upper())
@@ -62,11 +61,23 @@ class Entities(tagging.Tagging):
         path = self.locate(split)
         if split.labelled:
             return tagging.read_columns(path, parse_tag)
-        if self._predict_format == "columns" or (
-            self._predict_format == "auto" and _is_columns(path)
-        ):
-            return tagging.read_columns(path, None)
-        return [Sentence.from_text(line) for line in files.read_lines(path) if line.strip()]
+        return list(self._unlabelled(path))
+
+    def _unlabelled(self, path: str) -> Iterator[Sentence]:
+        head, lines = peek(numbered(path), 500)
+        if not head:
+            return iter(())
+        layout = _layout_of(path, head) if self._predict_format == "auto" else self._predict_format
+        if layout == "columns":
+            return (Sentence.from_tagged(x, path) for x in tagged_text.stream(path, lines, None))
+        if layout == "table":
+            texts = plain_texts.from_table(path, lines, "text", "--predict_format=text or columns")
+        else:
+            texts = plain_texts.from_lines(path, lines)
+        return (
+            Sentence.from_words(text.split("\x02")) if "\x02" in text else Sentence.from_text(text)
+            for text in texts
+        )
 
     def labels_in(self, examples: Sequence[Sentence]) -> Sequence[str]:
         tags = list({tag for sentence in examples for tag in sentence.tags or ()})
@@ -92,8 +103,9 @@ class Entities(tagging.Tagging):
             # A head that was trained on IOB1 may lack the B- of a type.
             index = ids.get(tag.casefold(), ids.get(f"i{tag[1:].casefold()}"))
             if index is None:
+                line = sentence.line + offset * sentence.lines_per_word
                 raise UserError(
-                    f"{sentence.path}, line {sentence.line + offset}: the tag {tag} is not one of "
+                    f"{sentence.path}, line {line}: the tag {tag} is not one of "
                     f"{listing(labels)}. Correct it, or train with it among --labels."
                 )
             found.append(index)
@@ -153,9 +165,23 @@ def _label_table(labels: tuple[str, ...]) -> tuple[dict[str, int], bool]:
     return ids, _marks_ends(labels)
 
 
-def _is_columns(path: str) -> bool:
-    """Whether the file has a word per line, with or without tags, and not a sentence per line."""
-    rows = list(filter(None, map(tagging.fields_of, itertools.islice(files.read_lines(path), 500))))
-    tagged = sum(len(row) > 1 and parse_tag(row[-1]) is not None for row in rows)
+def _layout_of(path: str, head: Sequence[Line]) -> str:
+    """Whether a file to tag is "columns" with a word on each line, a "table", or plain "text"."""
+    if tagged_text.has_tags(head, parse_tag):
+        return "columns"
+    rows = [tagged_text.fields_of(text) for _, text in head]
+    if plain_texts.is_table(path, head):
+        counts_words = all(len(row) == 2 and row[0].isdecimal() for row in rows if row)
+        starts = sum(row[:1] == rows[0][:1] for row in rows)
+        return "columns" if counts_words and starts > 1 else "table"
     single = sum(len(row) == 1 and not (has_han(row[0]) and len(row[0]) > 3) for row in rows)
-    return max(tagged, single) > 0.9 * len(rows)
+    if single <= 0.9 * sum(map(bool, rows)) or single < 2:
+        return "text"
+    # Only blank lines between runs of words show that the words make up sentences.
+    runs = "".join("w" if row else " " for row in rows).split()
+    layout = "columns" if 1 < len(runs) < single else "text"
+    log.warning(
+        "%s has one word on each line, and is read as --predict_format=%s. With `text` each line "
+        "is a sentence, and with `columns` a blank line ends one.", path, layout,
+    )  # fmt: skip
+    return layout

@@ -2,14 +2,15 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from pert_lib import files
-from pert_lib.messages import UserError
-from pert_lib.tasks import task
+from pert_lib.tasks import tagged_text, task
+from pert_lib.tasks.tagged_text import ParseTag, Tagged
+from pert_lib.tasks.tagged_text import fields_of as fields_of
 from pert_lib.tasks.task import NO_TARGET, Features, Setup, Task
+from pert_lib.text.lines import numbered
 from tokenization import HAN
 
 _LETTER = rf"(?:[^\W{HAN}]|[\u0300-\u036f])"
@@ -24,6 +25,7 @@ class Sentence:
     tags: Sequence[str] | None = None
     path: str = ""
     line: int = 0  # Of the first word.
+    lines_per_word: int = 1
 
     @classmethod
     def from_text(cls, text: str) -> "Sentence":
@@ -37,53 +39,24 @@ class Sentence:
         starts = np.cumsum([0, *(len(word) + len(gap) for word in words[:-1])]).tolist()
         return cls(words, gap.join(words), starts)
 
+    @classmethod
+    def from_tagged(cls, tagged: Tagged, path: str) -> "Sentence":
+        plain = cls.from_words(tagged.words)
+        where = path, tagged.line, tagged.lines_per_word
+        return cls(plain.words, plain.text, plain.starts, tagged.tags or None, *where)
+
     def characters(self, first: int, end: int) -> tuple[int, int]:
         """Where words `first` up to `end` lie in the text."""
         return self.starts[first], self.starts[end - 1] + len(self.words[end - 1])
 
 
-def fields_of(line: str) -> list[str]:
-    """Splits on tabs, or else on spaces. Other white space, like U+3000, may be a word."""
-    fields = (
-        line.rstrip(" \t").split("\t") if "\t" in line.strip(" \t") else re.findall("[^ \t]+", line)
-    )
-    return [field.strip(" ") for field in fields] if line.strip() else []
-
-
-def read_columns(path: str, parse_tag: Callable[[str], str | None] | None) -> list[Sentence]:
+def read_columns(
+    path: str, parse_tag: ParseTag | None, valid_tags: str = tagged_text.ENTITY_TAGS
+) -> list[Sentence]:
     """Reads a word per line, its tag last, and a blank line after each sentence."""
-
-    def blocks() -> Iterator[list[tuple[int, str]]]:
-        block: list[tuple[int, str]] = []
-        for number, line in enumerate(files.read_lines(path), 1):
-            if line.strip() and not line.upper().startswith("-DOCSTART-"):
-                block.append((number, line))
-            elif block:
-                yield block
-                block = []
-        if block:
-            yield block
-
-    sentences = []
-    for block in blocks():
-        words, tags = [], []
-        for number, line in block:
-            fields = fields_of(line)
-            if len(fields) == 1 and line[0] in " \t" and parse_tag:
-                fields.insert(0, " ")  # The word is a space.
-            words.append(fields[0] or " ")
-            if parse_tag:
-                if len(fields) < 2 or not (tag := parse_tag(fields[-1])):
-                    raise UserError(
-                        f"{path}, line {number}: expected a word, then spaces or a tab, then its "
-                        f"tag, but found {line[:60]!r}. The file takes no header."
-                    )
-                tags.append(tag)
-        sentence = Sentence.from_words(words)
-        sentences.append(
-            dataclasses.replace(sentence, tags=tags or None, path=path, line=block[0][0])
-        )
-    return sentences
+    found = list(tagged_text.stream(path, numbered(path), parse_tag, valid_tags))
+    tagged_text.unify_types(found, path)
+    return [Sentence.from_tagged(tagged, path) for tagged in found]
 
 
 def format_columns(sentences: Sequence[Sentence], tags: Sequence[Sequence[str]]) -> str:

@@ -8,17 +8,17 @@ import dataclasses
 import itertools
 import random
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from pert_lib import files
-from pert_lib.data import corpus
+from pert_lib.data import corpus, holdout
 from pert_lib.data.segmentation import Segmenter
 from pert_lib.messages import UserError, log
-from pert_lib.tasks import tagging
+from pert_lib.tasks import plain_texts, tagging
 from pert_lib.tasks.tagging import Sentence
 from pert_lib.tasks.task import Features, Setup, Split
+from pert_lib.text.lines import numbered, peek
 
 LABELS = ("O", "B", "I", "E")
 Span = tuple[int, int, int]  # The first word, the first E, and the end.
@@ -109,6 +109,7 @@ class WordOrder(tagging.Tagging):
     def __init__(self, errors: Errors | None = None, train_file: str | None = None) -> None:
         """Given `train_file`, the dev split is `errors.eval_fraction` of that file's documents."""
         self._errors, self._train_file = errors or Errors(), train_file
+        self._read: dict[str, list[corpus.Document]] = {}
 
     def read(self, split: Split) -> list[Sentence]:
         errors, is_training = self._errors, split.name == "train"
@@ -117,25 +118,54 @@ class WordOrder(tagging.Tagging):
             dataclasses.replace(split, path=self._train_file) if shares_file else split
         )
         if not split.labelled:
-            return [Sentence.from_text(line) for line in files.read_lines(path)]
+            return list(map(Sentence.from_text, self._texts_to_mend(path)))
         if errors.input_format == "tagged":
             return tagging.read_columns(
-                path, lambda tag: tag.upper() if tag.upper() in LABELS else None
+                path, lambda tag: tag.upper() if tag.upper() in LABELS else None, "O, B, I or E"
             )
 
-        texts = [
-            sentence
-            for document in corpus.read_documents([path], errors.input_format, errors.text_field)
-            if not shares_file or document.is_held_out(errors.eval_fraction) != is_training
-            for sentence in document.sentences()
-        ]
-        if shares_file and not texts and not is_training:
-            raise UserError(f"{path} has no second document to set aside. Give --eval_file.")
+        documents = self._documents(path)
+        if shares_file:
+            documents = self._share_of(documents, is_training, path)
+        texts = [sentence for document in documents for sentence in document.sentences()]
         segmenter = Segmenter.choose(errors.segmenter, errors.ltp_model, texts[:2000])
         # Every run is scored on the same errors.
         rng = random.Random(errors.random_seed if is_training else "evaluation")
         copies = itertools.chain.from_iterable([texts] * (errors.dupe_factor if is_training else 1))
         return [corrupt(text, segmenter, errors, rng) for text in copies]
+
+    def _texts_to_mend(self, path: str) -> Iterator[str]:
+        head, lines = peek(numbered(path), 200)
+        is_plain = self._errors.input_format in ("sentences", "paragraphs")
+        if is_plain or not plain_texts.is_table(path, head):
+            return plain_texts.from_lines(path, lines)
+        field = self._errors.text_field
+        texts = plain_texts.from_table(path, lines, field, "--input_format=sentences")
+        return (text.replace("\n", " ") for text in texts)  # Each result takes one line.
+
+    def _documents(self, path: str) -> list[corpus.Document]:
+        """Reads a file once, since it may be a pipe that holds two splits."""
+        if path not in self._read:
+            reading = self._errors.input_format, self._errors.text_field
+            self._read[path] = list(corpus.read_documents([path], *reading, needs_documents=False))
+        return self._read[path]
+
+    def _share_of(
+        self, documents: list[corpus.Document], is_training: bool, path: str
+    ) -> list[corpus.Document]:
+        share = holdout.Share(self._errors.eval_fraction)
+        held_out = list(filter(share.takes, documents))
+        if not is_training:
+            if not held_out:
+                raise UserError(f"{path} has no second document to set aside. Give --eval_file.")
+            share.check()
+            return held_out
+        # A fair share stays aside even with no --do_eval, for a later one. An unfair one cannot
+        # be scored, so it is trained on.
+        if share.is_far_off or not held_out:
+            return documents
+        log.info("%.1f%% of the text is set aside (--eval_fraction).", 100 * share.actual)
+        return [document for document in documents if not document.is_held_out(share.wanted)]
 
     def can_keep(self, head_labels: Sequence[str], data_labels: Sequence[str]) -> bool:
         return sorted(head_labels) == sorted(LABELS)

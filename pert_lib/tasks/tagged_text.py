@@ -1,0 +1,200 @@
+"""Reads words with their tags: a word on each line, or a sentence and then its tags."""
+
+import collections
+import dataclasses
+import functools
+import itertools
+import re
+import statistics
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from pert_lib.messages import UserError, log
+from pert_lib.text import formats, summary
+from pert_lib.text.lines import Line, peek
+
+ENTITY_TAGS = "O (the letter), or B-, I-, E- or S- and then a type, as in B-PER"
+ParseTag = Callable[[str], str | None]
+_INVISIBLE = re.compile("[\u200b-\u200f\u2060\ufeff]")
+_COUNT = re.compile(r"\d+([-.]\d+)?|")
+_WORD_HEADER = re.compile("(word|token|form)s?", re.IGNORECASE)
+_SURELY_A_TAG = re.compile(r"[Oo]|[BIbi][-_].+|[SEMLU][-_][A-Z].*")
+
+
+class Tagged(NamedTuple):
+    words: list[str]
+    tags: list[str]  # Empty where none were asked for.
+    line: int
+    lines_per_word: int
+
+
+def fields_of(line: str) -> list[str]:
+    """Splits on tabs, or else on spaces. Other white space, like U+3000, may be a word."""
+    fields = (
+        line.rstrip(" \t").split("\t") if "\t" in line.strip(" \t") else re.findall("[^ \t]+", line)
+    )
+    return [field.strip(" ") for field in fields] if line.strip() else []
+
+
+def _fields(text: str) -> list[str]:
+    fields = fields_of(text.rstrip() or text)
+    return [" ", *fields] if len(fields) == 1 and text[0] in " \t" else fields  # A space is a word.
+
+
+@functools.lru_cache(maxsize=1024)
+def _tags_in(field: str) -> Sequence[str]:
+    """Several tags, or one whose type may have spaces in it."""
+    field = _INVISIBLE.sub("", field).strip()
+    pieces = re.findall(r"[^\s\x02,;|]+", field)
+    are_tags = any(map(_SURELY_A_TAG.fullmatch, pieces[1:])) or all(len(x) == 1 for x in pieces)
+    return pieces if are_tags and len(pieces) > 1 else [field]
+
+
+def _is_header(text: str) -> bool:
+    *others, last = fields_of(text) or [""]
+    is_named = bool(others) and formats.names_label(last) and not _SURELY_A_TAG.fullmatch(last)
+    return is_named and all(map(formats.is_name, others))
+
+
+def _is_row(text: str) -> bool:
+    return bool(text.strip()) and not text.upper().startswith("-DOCSTART-")
+
+
+def _blocks(lines: Iterable[Line]) -> Iterator[list[Line]]:
+    groups = itertools.groupby(lines, lambda line: _is_row(line[1]))
+    return (list(group) for is_row, group in groups if is_row)
+
+
+def has_tags(head: Sequence[Line], parse_tag: ParseTag) -> bool:
+    """Whether the lines end in tags, and not in words such as "I" or "e-mail"."""
+    rows = [_fields(text) for _, text in head if _is_row(text) and not _is_header(text)]
+    tags = [_tags_in(row[-1])[0] for row in rows if len(row) > 1]
+    tags = list(filter(parse_tag, tags))
+    return len(tags) > 0.9 * len(rows) and any(map(_SURELY_A_TAG.fullmatch, tags))
+
+
+def stream(
+    path: str, lines: Iterable[Line], parse_tag: ParseTag | None, valid_tags: str = ENTITY_TAGS
+) -> Iterator[Tagged]:
+    """With no `parse_tag`, only the words are read."""
+    head, lines = peek(lines)
+    if formats.is_json([text for _, text in head]):
+        raise UserError(
+            f"{path} is JSON, which is not read as tagged text. Write a word and its tag on each "
+            "line, and a blank line after each sentence."
+        )
+    header = head[0][1].strip() if head and _is_header(head[0][1]) else None
+    head = [line for line in head if line[1].strip() != header]
+    lines = (line for line in lines if line[1].strip() != header)
+    reader = _Reader(path, parse_tag, valid_tags)
+    if any("\t" in text.strip() and len(_tags_in(_fields(text)[-1])) > 1 for _, text in head):
+        sentences = reader.sentence_lines(lines)
+    else:
+        reader.find_columns(head, fields_of(header or ""))
+        sentences = reader.word_lines(lines)
+    amounts, tags = collections.Counter({"sentence(s)": 0}), collections.Counter[str]()
+    for sentence in sentences:
+        amounts.update({"sentence(s)": 1, "word(s)": len(sentence.words)})
+        tags.update(sentence.tags)
+        yield sentence
+    columns = {"words": reader.word_column} | ({"tags": reader.width - 1} if parse_tag else {})
+    summary.log_reading(
+        path,
+        reader.layout + (f", below the header {header!r}" if header else ""),
+        amounts,
+        {role: f"column {index + 1}" for role, index in columns.items()},
+        (f"column {index + 1}" for index in range(reader.width) if index not in columns.values()),
+        tags,
+    )
+
+
+@dataclasses.dataclass
+class _Reader:
+    path: str
+    parse_tag: ParseTag | None
+    valid_tags: str
+    layout: str = "a word on each line"
+    width: int = 2
+    word_column: int = 0
+
+    def _tag(self, field: str, line: Line) -> list[str]:
+        if not self.parse_tag:
+            return []
+        first, *others = _tags_in(field)
+        if others or not (tag := self.parse_tag(first)) or first[-1] in ".,;\"'":
+            raise self._refusal(line, f"{field[:30]!r} is no tag. A tag is {self.valid_tags}")
+        return [tag]
+
+    def _refusal(self, line: Line, cause: str) -> UserError:
+        return UserError(f"{self.path}, line {line[0]}: {cause}. The line is {line[1][:60]!r}.")
+
+    def sentence_lines(self, lines: Iterable[Line]) -> Iterator[Tagged]:
+        self.layout = "a sentence and its tags on each line"
+        for line in lines:
+            if not _is_row(line[1]):
+                continue
+            if len(fields := line[1].rstrip().split("\t")) < 2:
+                raise self._refusal(line, "expected a sentence, then a tab, then its tags")
+            self.width, self.word_column = len(fields), len(fields) - 2
+            text, tags = fields[-2], _tags_in(fields[-1])
+            words = text.split("\x02") if "\x02" in text else re.findall("[^ ]+", text)
+            if len(words) == 1 and len(words[0]) == len(tags) and not text.isascii():
+                words = list(words[0])  # Chinese has no spaces.
+            if len(words) != len(tags):
+                cause = f"{len(words)} word(s) but {len(tags)} tag(s). Each word takes one tag"
+                raise self._refusal(line, cause)
+            parsed = [tag for field in tags for tag in self._tag(field, line)]
+            yield Tagged([word or " " for word in words], parsed, line[0], 0)
+
+    def word_lines(self, lines: Iterable[Line]) -> Iterator[Tagged]:
+        for block in _blocks(lines):
+            words, tags = [], []
+            for line in block:
+                fields = _fields(line[1])
+                if not self.parse_tag and (self.width == 1 or len(fields) == 1):
+                    words.append(line[1].strip(" \t"))
+                    continue
+                if len(fields) < 2:
+                    cause = "expected a word, then spaces or a tab, then its tag"
+                    raise self._refusal(line, f"{cause}: {self.valid_tags}")
+                tags += self._tag(fields[-1], line)
+                if len(fields) != self.width:
+                    cause = f"{len(fields)} columns, where other lines have {self.width}"
+                    raise self._refusal(line, f"{cause}. If a word has spaces, use tabs")
+                words.append(fields[self.word_column] or " ")
+            yield Tagged(words, tags, block[0][0], 1)
+
+    def find_columns(self, head: Sequence[Line], header: Sequence[str]) -> None:
+        blocks = [[_fields(text) for _, text in block] for block in _blocks(head)]
+        if not (rows := [row for block in blocks for row in block]):
+            return
+        first = next(_blocks(head))[0]
+        self.width = max(statistics.mode(map(len, rows)), 2 if self.parse_tag else 1)
+        if self.width > 3 and all(map(_alternates, rows)):
+            raise self._refusal(first, "several words, each with its tag. Give each its own line")
+        has_tags = bool(self.parse_tag or any(_SURELY_A_TAG.fullmatch(row[-1]) for row in rows))
+        candidates = range(self.width - has_tags) if len(rows) > 1 else range(1)
+        named = [i for i in candidates if _WORD_HEADER.fullmatch("".join(header[i : i + 1]))]
+        # A column of numbers counts the words, or the sentences.
+        uncounted = [
+            i for i in candidates if not all(_COUNT.fullmatch("".join(r[i : i + 1])) for r in rows)
+        ]
+        self.word_column = [*named, *uncounted, 0][0]
+        is_constant = all(len({row[0] for row in block}) == 1 for block in blocks)
+        if not self.word_column and candidates[1:] and is_constant and len(rows) > len(blocks) + 1:
+            raise self._refusal(first, "the first column holds no words, since it never changes")
+
+
+def _alternates(row: Sequence[str]) -> bool:
+    are_tags = [bool(_SURELY_A_TAG.fullmatch(field)) for field in row]
+    return len(row) % 2 == 0 and all(are_tags[1::2]) and not (len(row) > 2 and all(are_tags[2::2]))
+
+
+def unify_types(sentences: Sequence[Tagged], path: str) -> None:
+    """B-PER and I-per are of one type."""
+    spellings: dict[str, str] = {}
+    for kind in sorted({tag[2:] for sentence in sentences for tag in sentence.tags}):
+        if (usual := spellings.setdefault(kind.casefold(), kind)) != kind:
+            log.warning("%s: the type %r is read as %r.", path, kind, usual)
+    for sentence in sentences:
+        sentence.tags[:] = [tag[:2] + spellings[tag[2:].casefold()] for tag in sentence.tags]

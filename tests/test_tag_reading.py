@@ -1,0 +1,114 @@
+"""Tagged text, and text to tag, gives the right words or a message that names the cause."""
+
+import pytest
+
+from pert_lib.messages import UserError
+from pert_lib.tasks.entities import Entities, entities_in
+from pert_lib.tasks.task import Split
+from pert_lib.tasks.word_order import Errors, WordOrder
+
+JOHN = [(["John", "ran"], ["B-PER", "O"])]
+BEIJING = [(["北", "京"], ["B-LOC", "I-LOC"])]
+
+
+@pytest.fixture
+def read(tmp_path, caplog):
+    caplog.set_level("INFO", "pert")
+
+    def read(content, labelled=True, name="f.txt", task=None, split="dev"):
+        (tmp_path / name).write_bytes(content.encode())
+        return (task or Entities()).read(Split(split, f"{tmp_path}/{name}", None, labelled))
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("content", "sentences"),
+    [
+        ("1\tJohn\tB-PER\n2\tran\tO", JOHN),
+        ("7 0 John NNP B-PER\n7 1 ran VBD O", JOHN),
+        ("pos\tword\ttag\nNNP\tJohn\tB-PER\nVBD\tran\tO", JOHN),
+        ("John ran\tB-PER O", JOHN),
+        ("id\ttokens\ttags\n4\tJohn ran\tB-PER,O", JOHN),
+        ("John B-PER\u00a0\nran O \u00a0", JOHN),
+        ("John\tB-PER\u200b\nran\tO", JOHN),
+        ("John B-PER\nran O\n\n\ufeff-DOCSTART- O\n\n\ufeffJohn B-PER\nran O", JOHN * 2),
+        ("text_a\tlabel\n北\x02京\tB-LOC\x02I-LOC", BEIJING),
+        ("北\x02京\tB-LOC\x02I-LOC", BEIJING),
+        ("北京\tB-LOC I-LOC", BEIJING),
+        ("New York\tB-Big City\n1\tO", [(["New York", "1"], ["B-Big City", "O"])]),
+    ],
+)
+def test_each_layout_gives_its_words_with_or_without_their_tags(content, sentences, read):
+    assert [(s.words, s.tags) for s in read(content)] == sentences
+    assert [s.words for s in read(content, labelled=False)] == [words for words, _ in sentences]
+
+
+def test_spellings_of_a_type_are_one_type(read, caplog):
+    (sentence,) = read("John B-PER\nSmith I-per")
+    assert entities_in(sentence.tags) == [("PER", 0, 2)]
+    assert "'per' is read as 'PER'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("John B-PER ran O to O Rome B-LOC", "line 1: several words, each with its tag"),
+        ("a O\nb O\nNew York B-LOC", "line 3: 3 columns, where other lines have 2"),
+        ("a b\tO O\nJohn ran far\tB-PER O", r"line 2: 3 word\(s\) but 2 tag"),
+        ("doc1 John B-PER\ndoc1 ran O\ndoc1 far O", "the first column holds no words"),
+        ('{"tokens": ["a"], "tags": ["O"]}', "is JSON"),
+        *((line, "line 1: .*B-PER") for line in ("John PERSON", "北 LOC-B", "ran 0", "a B-X.")),
+    ],
+)
+def test_other_layouts_and_tags_are_refused(content, message, read):
+    with pytest.raises(UserError, match=message):
+        read(content)
+
+
+def test_word_order_names_its_own_tags(read):
+    with pytest.raises(UserError, match="O, B, I or E"):
+        read("a X", task=WordOrder(Errors(input_format="tagged")))
+
+
+@pytest.mark.parametrize("task", [Entities, WordOrder])
+@pytest.mark.parametrize(
+    ("name", "content", "texts"),
+    [
+        ("f.txt", "\nJohn ran\n\nto Rome\n", ["", "John ran", "", "to Rome"]),
+        ("f.txt", "Rome\nParis\nBonn\nOslo\n", ["Rome", "Paris", "Bonn", "Oslo"]),
+        ("f.txt", "Rome\n\nParis\n", ["Rome", "", "Paris"]),
+        ("f.txt", "So am I\nSend an e-mail", ["So am I", "Send an e-mail"]),
+        ("f.txt", '{"id": 1, "text": "John ran"}\n{"text": ""}', ["John ran", ""]),
+        ("f.txt", 'id,text\n1,"Run, John"\n2,Rome', ["Run, John", "Rome"]),
+        ("f.csv", "text\nJohn ran\n\nRome", ["John ran", "", "Rome"]),
+    ],
+)
+def test_each_line_to_tag_gives_one_text(task, name, content, texts, read):
+    assert [s.text for s in read(content, False, name, task())] == texts
+
+
+def test_words_without_tags_make_up_sentences_between_blank_lines(read):
+    for content in ("John\nran\n\nRome\n", "1\tJohn\n2\tran\n\n1\tRome\n"):
+        assert [s.words for s in read(content, False)] == [["John", "ran"], ["Rome"]]
+    assert len(read("John\nran\n", False, task=Entities("columns"))) == 1
+
+
+def test_a_table_without_texts_is_not_tagged_as_text(read):
+    with pytest.raises(UserError, match=r"no text column.*--predict_format=text"):
+        read("1,John ran\n2,to Rome", False, "f.csv")
+
+
+def test_one_line_says_what_was_understood(read, caplog, tmp_path):
+    read("1\tJohn\tB-PER\n2\tran\tO\n\n1\tGo\tO")
+    assert caplog.messages == [
+        f"Read {tmp_path}/f.txt as a word on each line: 2 sentence(s), 3 word(s); took words from "
+        "column 2, tags from column 3; ignored column 1; labels 'O' (2), 'B-PER' (1)."
+    ]
+
+
+def test_word_order_never_sets_most_of_its_text_aside(read, tmp_path):
+    task = WordOrder(Errors(eval_fraction=0.02), f"{tmp_path}/f.txt")
+    assert len(read("a b\n\n" + "c d e\n" * 300, task=task, split="train")) == 301
+    with pytest.raises(UserError, match=r"hold 99.8% of the text, though --eval_fraction is 0.02"):
+        task.read(Split("dev", None, None, True))
