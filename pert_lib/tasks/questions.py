@@ -1,13 +1,14 @@
-"""Reads reading-comprehension files: SQuAD's layout, which DRCD shares, and CMRC's own."""
+"""Reads reading-comprehension files: SQuAD's layout, CMRC's own, and a record for each question."""
 
 import collections
 import dataclasses
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from pert_lib import files
 from pert_lib.messages import UserError, listing, log
+from pert_lib.tasks import question_shapes as shapes
+from pert_lib.text import json_records, summary
+from pert_lib.text.lines import numbered, peek
 from tokenization import has_han
 
 
@@ -25,25 +26,30 @@ def is_chinese(questions: Sequence[Question]) -> bool:
 
 
 def read(path: str) -> list[Question]:
-    root = files.read_json(path)
-    questions, moved = [], 0
-    try:
-        for context, entry in _entries(root):
-            question, wrong_offsets = _question(context, entry)
-            questions.append(question)
-            moved += wrong_offsets
-    except (KeyError, TypeError, AttributeError, ValueError, OverflowError) as error:
-        place = f"after question {questions[-1].id}" if questions else "at its first question"
-        problem = (
-            f"{error} is missing" if isinstance(error, KeyError) else "a value has the wrong type"
-        )
-        raise UserError(
-            f"{path} is in neither SQuAD's nor CMRC's layout: {place}, {problem}."
-        ) from None
+    head, lines = peek(numbered(path, limit=2**31), 1)  # A data set may be one line.
+    if not head or not head[0][1].lstrip().startswith(("{", "[")):
+        raise UserError(f"{path} is {'not JSON' if head else 'empty'}. {shapes.EXPECTED}")
+    questions, moved, keys = [], 0, shapes.Keys()
+    left_blank = []
+    for number, record in json_records.read(lines, path):
+        for context, entry in shapes.entries(record, f"{path}, line {number}", keys):
+            if entry.is_left_blank:
+                left_blank.append(len(questions))
+            questions.append(_question(context, entry))
+            moved += sum(_is_misplaced(answer, context) for answer in entry.given_answers)
+    if any(question.answers for question in questions):  # Otherwise they only await answers.
+        for index in left_blank:
+            questions[index] = dataclasses.replace(questions[index], answers=[])
     if repeated := [i for i, n in collections.Counter(q.id for q in questions).items() if n > 1]:
         raise UserError(
             f"{path}: question ids must differ, but these repeat: {listing(repeated, 3)}."
         )
+    kinds = collections.Counter(
+        "answered" if q.answers else "no answer given" if q.answers is None else "unanswerable"
+        for q in questions
+    )
+    amounts = {"question(s)": len(questions), "context(s)": len({q.context for q in questions})}
+    summary.log_reading(path, keys.layout, amounts, keys.chosen, keys.ignored, kinds)
     if moved:
         log.info(
             "%s: %d answer_start values are wrong. Those answers were searched for.", path, moved
@@ -51,32 +57,16 @@ def read(path: str) -> list[Question]:
     return questions
 
 
-def _entries(root: Any) -> Iterator[tuple[str, Any]]:
-    for article in root["data"] if isinstance(root, dict) else root:
-        for paragraph in article.get("paragraphs", [article]):
-            context = paragraph["context_text" if "context_text" in paragraph else "context"]
-            for entry in paragraph["qas"]:
-                yield context, entry
+def _question(context: str, entry: shapes.Entry) -> Question:
+    answers = entry.given_answers
+    spans = (_nearest(context, a.text.strip(), a.answer_start) for a in answers)
+    texts = [answer.text for answer in answers] if answers or entry.is_impossible else None
+    return Question(entry.id, entry.question, context, texts, next(filter(None, spans), None))
 
 
-def _question(context: str, entry: Any) -> tuple[Question, int]:
-    id_key, text_key = ("query_id", "query_text") if "query_id" in entry else ("id", "question")
-    if not isinstance(context, str) or not isinstance(entry[text_key], str):
-        raise TypeError
-    answers, span, wrong_offsets = [], None, 0
-    for answer in entry.get("answers") or ():
-        # CMRC's own layout gives bare texts, and a few of them are JSON numbers.
-        answer = answer if isinstance(answer, dict) else {"text": answer}
-        text, start = str(answer["text"]), int(answer.get("answer_start", 0))
-        answers.append(text)
-        is_right = start >= 0 and context.startswith(text, start)
-        wrong_offsets += "answer_start" in answer and not is_right
-        span = span or _nearest(context, text.strip(), start)
-    is_labelled = answers or entry.get("is_impossible")
-    question = Question(
-        str(entry[id_key]), entry[text_key], context, answers if is_labelled else None, span
-    )
-    return question, wrong_offsets
+def _is_misplaced(answer: shapes.Answer, context: str) -> bool:
+    is_right = answer.answer_start >= 0 and context.startswith(answer.text, answer.answer_start)
+    return "answer_start" in answer.model_fields_set and not is_right
 
 
 def _nearest(context: str, text: str, start: int) -> tuple[int, int] | None:
