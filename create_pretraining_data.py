@@ -35,7 +35,7 @@ class Flags:
     dupe_factor: int = flag(10, "Copies of the text, each selected anew.", low=1, high=1000)
     random_seed: int = flag(12345, "The same seed gives the same records.")
     input_format: str = flag("auto", "The layout of the text.", choices=shared.CORPUS_FORMATS)
-    text_field: str = flag("text", "The key that holds the text in JSON Lines.")
+    text_field: str = flag("text", "The key that holds the text in JSON.")
     segmenter: str = flag("auto", "What finds Chinese words.", choices=shared.SEGMENTERS)
     ltp_model: str | None = flag(None, "LTP's cws_model.bin, its folder or its hub name.")
     eval_output_file: str | None = flag(None, "Set whole documents aside, as records in this file.")

@@ -16,7 +16,9 @@ from pert_lib.training.flags import FinetuningFlags
 class Flags(FinetuningFlags):
     labels: str | None = flag(None, "The tags in order, with commas. Default: those in the data.")
     predict_format: str = flag(
-        "auto", "A word per line, or a sentence per line.", choices=("auto", "columns", "text")
+        "auto",
+        "A word per line, or a sentence per line. auto also reads JSON and tables.",
+        choices=("auto", "columns", "text"),
     )
 
 

@@ -19,7 +19,7 @@ class Flags(shared.FinetuningFlags):
         "The layout of the clean text. `tagged` reads real errors: a word and its tag per line.",
         choices=(*shared.CORPUS_FORMATS, "tagged"),
     )
-    text_field: str = flag("text", "The key that holds the text in JSON Lines.")
+    text_field: str = flag("text", "The key that holds the text in JSON.")
     segmenter: str = flag("auto", "What finds Chinese words.", choices=shared.SEGMENTERS)
     ltp_model: str | None = flag(None, "LTP's cws_model.bin, its folder or its hub name.")
     error_rate: float = flag(0.8, "The share of sentences that get errors.", low=0.01, high=1)

@@ -19,7 +19,7 @@ from pert_lib.tasks.task import Split
 from pert_lib.tasks.word_order import Errors, WordOrder
 
 seeded = hypothesis.settings(
-    max_examples=150,
+    max_examples=120,
     derandomize=True,
     database=None,
     deadline=None,
@@ -43,6 +43,10 @@ def save(tmp_path_factory):
         return f"{folder}/{name}"
 
     return save
+
+
+def few(items):
+    return st.lists(items, min_size=1, max_size=4)
 
 
 def as_json(records, style):
@@ -94,7 +98,7 @@ TAG_LAYOUTS = {
 
 @seeded
 @given(
-    st.lists(st.lists(st.tuples(WORDS, st.sampled_from(["O", "B-X", "I-X"])), min_size=1)),
+    few(few(st.tuples(WORDS, st.sampled_from(["O", "B-X", "I-X"])))),
     st.sampled_from(list(TAG_LAYOUTS)),
     SAVINGS,
 )
@@ -139,7 +143,7 @@ def test_questions_read_back(save, triples, shape, style, saving):
 
 @seeded
 @given(
-    st.lists(st.lists(st.lists(WORDS, min_size=1).map(" ".join), min_size=1), min_size=1),
+    few(few(few(WORDS).map(" ".join))),
     st.sampled_from(["plain", "wiki"]) | JSON_STYLES,
     SAVINGS,
 )

@@ -45,6 +45,11 @@ def test_a_header_stands_out_among_labels_that_repeat_and_a_class_does_not(read,
     assert len(read("review,topic\n" + rows + "e,topic\n", **NUMBERED)) == 6
 
 
+@pytest.mark.parametrize("header", ['"text"\t"label"', "Reviews\tMarch\ntext\tlabel"])
+def test_a_header_between_tabs_may_be_quoted_or_have_a_title(header, read):
+    assert read(header + "\ngood\t1\nbad\t0\n", "t.tsv", **NUMBERED) == TWO
+
+
 def test_one_column_may_be_numbered_and_another_named(read):
     assert read("blurb,label\ngood,1\nbad,0\n", text="1") == TWO
 
@@ -127,6 +132,7 @@ def test_what_is_no_table_of_classes_is_refused_at_its_line(content, message, re
     [
         (["0.5", "1.5"] * 3, "regression is not supported"),
         (["Food, Drink", "Cars"], "multi-label classification is not"),
+        (["0", "1"] * 20 + ["20"], "line 42: no other row has the label '20'"),
         (["NA", "EU"], "'NA' is taken for a class"),
     ],
 )

@@ -54,6 +54,7 @@ def test_spellings_of_a_type_are_one_type(read, caplog):
     ("content", "message"),
     [
         ("John B-PER ran O to O Rome B-LOC", "line 1: several words, each with its tag"),
+        ("John ran far B-PER O O", "line 1: several words"),
         ("a O\nb O\nNew York B-LOC", "line 3: 3 columns, where other lines have 2"),
         ("a b\tO O\nJohn ran far\tB-PER O", r"line 2: 3 word\(s\) but 2 tag"),
         ("doc1 John B-PER\ndoc1 ran O\ndoc1 far O", "the first column holds no words"),

@@ -1,5 +1,6 @@
 """Checks that the labels found in a table are classes: no gaps, scores, or sets of labels."""
 
+import collections
 import re
 from collections.abc import Mapping, Sequence
 
@@ -10,6 +11,7 @@ from pert_lib.tasks.table_layout import NUMBER
 _MISSING = re.compile(r"nan|null|<na>|\\N|#N/A|#NV|#[A-Z/0]+[!?]|-?inf", re.IGNORECASE)
 _MISSING_OR_CLASS = re.compile(r"n/?a|n\.a\.|none|nil|missing|[-–—?.]+", re.IGNORECASE)
 _MOST_GRADES = 11
+_ROWS_PER_CLASS = 10
 _IF_CLASSES = "If they are classes, list them with --labels."
 
 
@@ -20,6 +22,10 @@ def check(examples: Sequence[InputExample]) -> None:
     _check_missing(places)
     _check_sets(places)
     _check_scores(places, len(examples))
+    counts = collections.Counter(example.label for example in examples)
+    lone = [label for label, count in counts.items() if count == 1]
+    if lone and len(examples) > _ROWS_PER_CLASS * len(counts):  # A total, or a slip, perhaps.
+        log.warning("%s: no other row has the label %r.", places[lone[0]], lone[0])
 
 
 def _check_missing(places: Mapping[str, str]) -> None:
@@ -63,7 +69,7 @@ def _check_sets(places: Mapping[str, str]) -> None:
 def _check_scores(places: Mapping[str, str], rows: int) -> None:
     seldom_repeat = len(places) > rows / 2
     are_numbers = all(map(NUMBER.fullmatch, places))
-    fractions = [x for x in places if are_numbers and not x.lstrip("+-").isdecimal()]
+    fractions = [x for x in places if are_numbers and not x.strip("+-.").isdecimal()]
     if fractions and (seldom_repeat or len(places) > _MOST_GRADES):
         raise UserError(
             f"{places[fractions[0]]}: labels such as {fractions[0]!r} are scores, {len(places):,} "

@@ -29,8 +29,8 @@ def read(path: str) -> list[Question]:
     head, lines = peek(numbered(path, limit=2**31), 1)  # A data set may be one line.
     if not head or not head[0][1].lstrip().startswith(("{", "[")):
         raise UserError(f"{path} is {'not JSON' if head else 'empty'}. {shapes.EXPECTED}")
-    questions, moved, keys = [], 0, shapes.Keys()
-    left_blank = []
+    questions: list[Question] = []
+    left_blank, moved, keys = [], 0, shapes.Keys()
     for number, record in json_records.read(lines, path):
         for context, entry in shapes.entries(record, f"{path}, line {number}", keys):
             if entry.is_left_blank:

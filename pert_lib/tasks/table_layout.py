@@ -13,6 +13,7 @@ from pert_lib.text.delimited import Dialect, Record
 from pert_lib.text.lines import Line
 
 _HEADER_WITHIN = 20
+_TITLE_ROWS = 5
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
 
@@ -122,7 +123,8 @@ def _by_position(
     separator = _separator(texts, natural, needed, max(positions.values()) > 0)
     width = max(statistics.mode(delimited.widths(texts, separator) or [1]), needed)
     dialect = Dialect(separator, width, needed, columns.literal_quotes)
-    if header := _header_among(_records(head, dialect), positions, "label" in columns.required):
+    records = _records(head, dataclasses.replace(dialect, quotes_freely=True))
+    if header := _header_among(records, positions, "label" in columns.required):
         log.warning(
             "%s, line %d is taken for a header: %s. If it is an example, put a header above it.",
             path, header.number, listing(map(repr, header.cells)),
@@ -166,28 +168,30 @@ def _header_among(
 ) -> Record | None:
     """The header of a table whose columns were given by number, if it has one."""
     wanted = max(i for role, i in positions.items() if labelled or role != "label")
-    rows = [record for record in records if len(record.cells) > wanted]
-    if not rows:
+    if not (rows := [record for record in records if len(record.cells) > wanted]):
         return None
-    first, texts = rows[0], [i for role, i in positions.items() if role != "label"]
-    if first.cells == [str(index) for index in range(len(first.cells))]:
-        return first if len(first.cells) > 1 else None  # A data frame's columns without names.
-    if not all(formats.is_name(first.cells[index]) for index in texts):
+    texts = [index for role, index in positions.items() if role != "label"]
+    # Only with the usual names of both a text and a label can it be told from a title above it.
+    row = next((row for row in rows[:_TITLE_ROWS] if _has_usual_names(row.cells)), rows[0])
+    cells, others = row.cells, [other.cells for other in rows if other.cells != row.cells]
+    if len(cells) > 1 and cells == [str(index) for index in range(len(cells))]:
+        return row  # A data frame's columns without names.
+    if not all(formats.is_name(cells[index]) for index in texts):
         return None
-    is_known = any(formats.names_text(first.cells[index]) for index in texts)
+    is_header = _has_usual_names(cells) or any(formats.names_text(cells[i]) for i in texts)
     if not labelled:
-        below = [row.cells for row in rows[1:]]
-        return first if is_known or _heads_numbers(first.cells, below) else None
+        return row if is_header or _heads_numbers(cells, others) else None
 
-    label = first.cells[positions["label"]]
-    labels = [row.cells[positions["label"]] for row in rows if row.cells != first.cells]
+    label, labels = cells[positions["label"]], [other[positions["label"]] for other in others]
     if not formats.is_name(label) or key(label) in map(key, labels):
         return None
-    is_known = is_known or formats.names_label(label)
     stands_out = 2 <= len(set(labels)) <= len(labels) / 2
-    return (
-        first if is_known or stands_out or _heads_numbers([label], [[x] for x in labels]) else None
-    )
+    stands_out = stands_out or _heads_numbers([label], [[other] for other in labels])
+    return row if is_header or stands_out or formats.names_label(label) else None
+
+
+def _has_usual_names(cells: Sequence[str]) -> bool:
+    return any(map(formats.names_text, cells)) and any(map(formats.names_label, cells))
 
 
 def _heads_numbers(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:

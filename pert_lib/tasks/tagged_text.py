@@ -170,7 +170,7 @@ class _Reader:
             return
         first = next(_blocks(head))[0]
         self.width = max(statistics.mode(map(len, rows)), 2 if self.parse_tag else 1)
-        if self.width > 3 and all(map(_alternates, rows)):
+        if self.width > 3 and all(map(_is_a_sentence, rows)):
             raise self._refusal(first, "several words, each with its tag. Give each its own line")
         has_tags = bool(self.parse_tag or any(_SURELY_A_TAG.fullmatch(row[-1]) for row in rows))
         candidates = range(self.width - has_tags) if len(rows) > 1 else range(1)
@@ -185,9 +185,13 @@ class _Reader:
             raise self._refusal(first, "the first column holds no words, since it never changes")
 
 
-def _alternates(row: Sequence[str]) -> bool:
-    are_tags = [bool(_SURELY_A_TAG.fullmatch(field)) for field in row]
-    return len(row) % 2 == 0 and all(are_tags[1::2]) and not (len(row) > 2 and all(are_tags[2::2]))
+def _is_a_sentence(row: Sequence[str]) -> bool:
+    """Whether half of the fields are tags: one after each word, or all after the last word."""
+    are_tags, half = [bool(_SURELY_A_TAG.fullmatch(field)) for field in row], len(row) // 2
+    in_turns = all(are_tags[1::2]) and (half == 1 or not all(are_tags[2::2]))
+    # With four fields, this is also CoNLL's word, part of speech, chunk and entity.
+    at_the_end = half > 2 and are_tags == [False] * half + [True] * half
+    return len(row) % 2 == 0 and (in_turns or at_the_end)
 
 
 def unify_types(sentences: Sequence[Tagged], path: str) -> None:

@@ -1,9 +1,9 @@
 """Splits the lines of a CSV or TSV file into records."""
 
-import collections
 import contextlib
 import csv
 import dataclasses
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -40,38 +40,42 @@ class Dialect:
     quotes_freely: bool = False  # Cells between tabs are quoted even where they need not be.
 
     def split(self, lines: Iterable[Line], path: str) -> Iterator[Record]:
-        source, put_back = iter(lines), collections.deque[Line]()
+        lines, is_tsv = iter(lines), self.separator == "\t"
+        line = next(lines, None)
+        while line:
+            taken, record = [line], None
+            if not is_tsv or ('"' in line[1] and not self.literal_quotes):
+                record = self._by_csv_rules(taken, lines, path)
+            if record and (not is_tsv or self._needs_its_quotes(record)):
+                yield record
+            elif len(taken) > 1:
+                # The last line has the next quote, which may open a cell in its turn.
+                yield from itertools.starmap(self._literally, taken[:-1])
+                line = taken[-1]
+                continue
+            else:
+                yield self._literally(*line)
+            line = next(lines, None)
 
-        def pull() -> Line | None:
-            return put_back.popleft() if put_back else next(source, None)
+    def _by_csv_rules(self, taken: list[Line], later: Iterator[Line], path: str) -> Record | None:
+        """Reads the record that opens on the line in `taken`, and adds its other lines there."""
 
-        def record_lines(taken: list[Line]) -> Iterator[str]:
+        def texts() -> Iterator[str]:
             yield taken[0][1] + "\n"
-            for line in iter(pull, None):
+            for line in later:
                 taken.append(line)
                 yield line[1] + "\n"
 
-        for number, text in iter(pull, None):
-            is_tsv, taken = self.separator == "\t", [(number, text)]
-            if is_tsv and (self.literal_quotes or '"' not in text):
-                yield self._literally(number, text)
-                continue
-            reader = csv.reader(
-                record_lines(taken), delimiter=self.separator, strict=True, skipinitialspace=True
-            )
-            try:
-                record = Record(number, next(reader), [line for _, line in taken])
-            except csv.Error as error:
-                if not is_tsv:
-                    raise UserError(
-                        f"{path}, line {number}: a quote is left open or misplaced ({error}). Put "
-                        'the whole text in double quotes, and write each quote inside it as "".'
-                    ) from None
-                record = None
-            if not record or (is_tsv and not self._needs_its_quotes(record)):
-                put_back.extendleft(reversed(taken[1:]))
-                record = self._literally(number, text)
-            yield record
+        reader = csv.reader(texts(), delimiter=self.separator, strict=True, skipinitialspace=True)
+        try:
+            return Record(taken[0][0], next(reader), [text for _, text in taken])
+        except csv.Error as error:
+            if self.separator == "\t":
+                return None
+            raise UserError(
+                f"{path}, line {taken[0][0]}: a quote is left open or misplaced ({error}). Put "
+                'the whole text in double quotes, and write each quote inside it as "".'
+            ) from None
 
     def _needs_its_quotes(self, record: Record) -> bool:
         first, last = (record.lines[index].count("\t") + 1 for index in (0, -1))

@@ -46,7 +46,7 @@ def is_json(texts: Sequence[str]) -> bool:
     """Also for JSON that is broken or has a title, which is then refused and not read as text."""
     starts = [text.strip()[:100] for text in texts if text.strip()]
     opens = re.match(r"""\{\s*["']|\[[\s\[]*(\{\s*["']|")|\[\s*\]$""", " ".join(starts[:4]))
-    return bool(opens) or sum(start.startswith('{"') for start in starts) > len(starts) / 2
+    return bool(opens) or 2 * sum(start.startswith('{"') for start in starts) >= len(starts) > 0
 
 
 def is_markup(texts: Sequence[str]) -> bool:
@@ -67,4 +67,5 @@ def table_separator(path: str, head: Sequence[str]) -> str | None:
         return "\t"
     if has_suffix(path, "csv"):
         return ","
-    return "\t" if has_suffix(path, "tsv") and names_text(texts[0]) else None
+    is_tsv = has_suffix(path, "tsv") and ("\t" in texts[0] or names_text(texts[0]))
+    return "\t" if is_tsv else None
