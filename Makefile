@@ -2,10 +2,12 @@
 PYTHON ?= $(shell for name in python3 python3.12 python3.11; do \
 	$$name -c 'import sys; sys.exit(sys.version_info[:2] not in ((3, 11), (3, 12)))' 2>/dev/null \
 	&& echo $$name && break; done)
+# BACKEND says whose libraries install-tpu and install-gpu add: tensorflow or jax.
+BACKEND ?= tensorflow
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install demo test lint
+.PHONY: install install-gpu install-tpu demo test lint
 
 install: $(READY)
 
@@ -15,11 +17,32 @@ $(READY): pyproject.toml constraints.txt
 	$(BIN)/pip install -c constraints.txt -e '.[dev]'
 	touch $@
 
+install-gpu: install-gpu-$(BACKEND)
+install-tpu: install-tpu-$(BACKEND)
+
+install-gpu-tensorflow: $(READY)
+	$(BIN)/pip install -c constraints.txt 'tensorflow[and-cuda]'
+
+install-gpu-jax: $(READY)
+	$(BIN)/pip install -c constraints.txt -e '.[cuda]'
+
+# Later releases of libtpu lack symbols that tensorflow-tpu loads. tensorflow-tpu comes last,
+# since it fills the same folder as the plain tensorflow, which tf-models-official requires.
+install-tpu-tensorflow: $(READY)
+	$(BIN)/pip install libtpu==0.0.14
+	$(BIN)/pip install --force-reinstall --no-deps tensorflow-tpu==2.20.0
+
+install-tpu-jax: $(READY)
+	@! $(BIN)/pip show -q tensorflow-tpu 2>/dev/null || \
+		{ echo "JAX and tensorflow-tpu need different libtpus. Remove .venv first."; exit 1; }
+	$(BIN)/pip install -c constraints.txt -e '.[tpu]'
+
 demo: $(READY)
 	$(BIN)/python demo.py $(if $(TEXT),--input_file='$(TEXT)') $(if $(MODEL),--init_checkpoint='$(MODEL)')
 
 test: $(READY)
 	$(BIN)/python -m pytest -n 2 --dist worksteal
+	KERAS_BACKEND=jax $(BIN)/python -m pytest -n 2 --dist worksteal tests/on_jax
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -2,6 +2,7 @@
 
 python run_pretraining.py --input_file=train.tfrecord --output_dir=model --do_train --do_eval \\
     --bert_config_file=pert_base_en
+python run_pretraining.py --preset=pert_base_en --plan_for=v3-8
 """
 
 from collections.abc import Sequence
@@ -12,6 +13,11 @@ from pert_lib.training.flags import PretrainingFlags as Flags
 
 
 def pretrain(flags: Flags) -> None:
+    if flags.plan_for:
+        from pert_lib.planning import plan
+
+        plan.report(flags)
+        return
     if not (flags.do_train or flags.do_eval):
         raise UserError("Nothing to do. Pass --do_train, --do_eval or both.")
 

@@ -21,7 +21,7 @@ from pert_lib.tasks.processors import InputExample
 from pert_lib.tasks.questions import Question
 from pert_lib.tasks.tagging import Sentence
 from pert_lib.tasks.task import NO_TARGET, Features, Setup, Task
-from pert_lib.training import devices, heads, prediction
+from pert_lib.training import backends, heads, prediction
 from pert_lib.training.flags import ModelFlags
 
 __all__ = ["Model", "UserError", "load"]
@@ -60,7 +60,7 @@ class Model:
         self.tokenizer, self.labels = setup.vocabulary.tokenizer, list(setup.labels)
         self._setup, self._batch_size, self._head = setup, batch_size, source.head
         self._span_options = source.run.get("span_options", {})
-        self._devices = devices.single()
+        self._devices = backends.single()
         self._network = heads.restore(source, config)
         self.encoder: modeling.BertModel = self._network.encoder if source.head else self._network
 

@@ -2,11 +2,19 @@ import os
 
 from pert_lib import cli
 
+# Keras has one back end to a process, so `make test` runs tests/on_jax in a second session.
+ON_JAX = os.environ.get("KERAS_BACKEND") == "jax"
+collect_ignore = [] if ON_JAX else ["on_jax"]
 cli.prepare_process()
+os.environ["JAX_PLATFORMS"] = "cpu"
+if ON_JAX:
+    cli.choose_backend("jax")
+    os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ.pop("TF_CONFIG", None)
 
 import tarfile
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -86,6 +94,23 @@ def plain(records, tmp_path_factory):
     folder = tmp_path_factory.mktemp("plain")
     support.run(run_pretraining, **support.pretraining_flags(records, folder, do_eval=True))
     return folder
+
+
+@pytest.fixture(scope="session")
+def original_records(tmp_path_factory):
+    """The reference batch, as the original's `create_pretraining_data.py` writes records."""
+    path, batch = tmp_path_factory.mktemp("bert") / "tf_examples.tfrecord", support.expected()
+    names = ["input_ids", "input_mask", "segment_ids", "next_sentence_labels"]
+    names += ["masked_lm_positions", "masked_lm_ids", "masked_lm_weights"]
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for row in range(4):
+            example = tf.train.Example()
+            for name in names:
+                feature = example.features.feature[name]
+                values = feature.float_list if name.endswith("weights") else feature.int64_list
+                values.value.extend(np.ravel(batch[name][row]).tolist())
+            writer.write(example.SerializeToString())
+    return path
 
 
 def fine_tune(script, folder, **flags):

@@ -5,6 +5,7 @@ import random
 import sys
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -18,6 +19,8 @@ REFERENCE = ROOT / "tests/fixtures/tf1_bert"
 VOCAB = REFERENCE / "vocab.txt"
 CHECKPOINT = REFERENCE / "bert_model.ckpt"
 WORDS = ("the", "of", "and", "to", "in", "is", "a", "b", "c", "ox", "cat", "sing", "bed", "42")
+_BACKEND = {"backend": "jax"} if keras.backend.backend() == "jax" else {}
+_SCRIPTS_THAT_COMPUTE = ("run_", "extract_")
 
 
 def documents(count, seed=0):
@@ -36,11 +39,13 @@ def as_text(docs):
 
 
 def run(script, *arguments, **flags):
+    if script.__name__.startswith(_SCRIPTS_THAT_COMPUTE):
+        flags = _BACKEND | flags
     script.main([*arguments, *cli.as_arguments(flags)])
 
 
 def command(script, **flags):
-    return [sys.executable, str(ROOT / f"{script}.py"), *cli.as_arguments(flags)]
+    return [sys.executable, str(ROOT / f"{script}.py"), *cli.as_arguments(_BACKEND | flags)]
 
 
 def refusal(capsys, script, *arguments, **flags):
@@ -62,6 +67,10 @@ def config_with(folder, **changes):
     path = Path(folder) / "changed_config.json"
     path.write_text(json.dumps(json.loads((REFERENCE / "bert_config.json").read_text()) | changes))
     return path
+
+
+def config_with_dropout(folder):
+    return config_with(folder, hidden_dropout_prob=0.1, attention_probs_dropout_prob=0.1)
 
 
 def read_records(*paths):

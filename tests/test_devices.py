@@ -2,6 +2,8 @@
 
 import collections
 import dataclasses
+import re
+import sys
 from types import SimpleNamespace
 from unittest import mock
 
@@ -18,10 +20,11 @@ import run_pretraining
 from pert_lib import configs, files
 from pert_lib.data import records as record_sets
 from pert_lib.data import stream
+from pert_lib.data.hosts import Host
 from pert_lib.messages import UserError
-from pert_lib.training import devices, objectives, prediction, task_model, trainer
+from pert_lib.training import devices, hardware, objectives, trainer
 from pert_lib.training.flags import DeviceFlags
-from tests import support
+from tests import steps, support
 from tests.support import pretraining_flags, run
 
 
@@ -56,6 +59,63 @@ def test_fine_tuning_on_two_replicas_equals_one_with_a_partial_last_batch(tmp_pa
     support.assert_same_state(one, two, 1e-5)
     assert support.results(two) == pytest.approx(support.results(one), abs=1e-5)
     assert (one / "test_predictions.txt").read_text() == (two / "test_predictions.txt").read_text()
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [{}, {"use_xla": True, "distribution_strategy": "mirrored", "gradient_accumulation_steps": 2}],
+)
+def test_recomputation_changes_no_result_even_with_dropout(layout, records, tmp_path):
+    config = support.config_with_dropout(tmp_path)
+    for recompute in (False, True):
+        flags = pretraining_flags(records, tmp_path / str(recompute), bert_config_file=config)
+        run(run_pretraining, **flags | {"num_train_steps": 4}, **layout, recompute=recompute)
+    support.assert_same_state(tmp_path / "False", tmp_path / "True", 1e-6)
+
+
+@pytest.mark.parametrize(("memory", "wanted"), [(2**30, False), (2**14, True)])
+def test_a_step_that_would_not_fit_is_recomputed_unasked(memory, wanted, records, caplog):
+    training = small_trainer(records, "float32")
+    training.devices = dataclasses.replace(training.devices, memory=memory)
+    with caplog.at_level("INFO", "pert"):
+        training.train(1)
+    assert bool(training.objective.encoder.kernels.recompute) == wanted
+    assert ("--norecompute" in caplog.text) == wanted
+
+
+def test_the_log_shows_utilisation_where_the_peak_is_known(records, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(hardware, "peak_flops", lambda name: 1e9)
+    run(run_pretraining, **pretraining_flags(records, tmp_path))
+    assert re.search(r"tokens/s, [\d.]+% utilisation", capsys.readouterr().err)
+
+
+@pytest.mark.parametrize("fresh", [None, stream.Repermutation(0.15, "none")])
+def test_a_host_parses_only_its_rows_and_they_are_those_of_the_whole_batch(fresh, records):
+    data = record_sets.inspect(records, "", {})
+    makers = (
+        lambda **host: stream.training_batches(data, 12, 1, 5, fresh, **host).take(3),
+        lambda **host: stream.evaluation_batches(data, sum(data.counts) // 3 * 6, **host),
+    )
+    for make in makers:
+        parts = [make(host=Host(number, 3)).as_numpy_iterator() for number in range(3)]
+        for whole, *thirds in zip(make().as_numpy_iterator(), *parts, strict=True):
+            for name, rows in whole.items():
+                np.testing.assert_array_equal([x[name] for x in thirds], np.split(rows, 3))
+
+
+def test_jax_and_its_kernels_are_refused_where_they_cannot_run(
+    records, tmp_path, capsys, monkeypatch
+):
+    def refusal(**changes):
+        return support.refusal(
+            capsys, run_pretraining, **pretraining_flags(records, tmp_path, **changes)
+        )
+
+    assert "needs --backend=jax" in refusal(fused_attention=True)
+    assert "already imported Keras on tensorflow" in refusal(backend="jax")
+    monkeypatch.setitem(sys.modules, "jax", None)
+    (line,) = refusal(backend="jax").splitlines()
+    assert "pip install '.[jax]'" in line
 
 
 def test_replicas_draw_different_dropout_masks(records):
@@ -109,49 +169,25 @@ def test_an_overflow_in_float16_skips_the_update_and_halves_the_scale(records):
 
 
 def batch_spec(kind, rows, length):
-    shapes = dict.fromkeys(
-        ("input_ids", "input_mask", "segment_ids", "document_ids"), (rows, length)
+    return tf.nest.map_structure(
+        lambda x: tf.TensorSpec(x.shape, x.dtype), steps.batch_of(kind, rows, length)
     )
-    if kind.startswith("perlm"):
-        shapes |= {f"perlm_{name}": (rows, 9) for name in ("positions", "labels", "weights")}
-    elif kind == "mlm":
-        shapes |= {f"masked_lm_{name}": (rows, 9) for name in ("positions", "ids", "weights")}
-        shapes["next_sentence_labels"] = (rows, 1)
-    else:
-        targets = {"classification": (), "span": (2,), "tagging": (length,)}[kind]
-        shapes |= {"starts": (2 * rows,), "lengths": (2 * rows,), "targets": (2 * rows, *targets)}
-    if kind in ("perlm", "mlm"):
-        del shapes["document_ids"]
-    return {
-        name: tf.TensorSpec(shape, tf.float32 if name.endswith("weights") else tf.int32)
-        for name, shape in shapes.items()
-    }
 
 
-def steps_of(kind, config, parts=1):
+def steps_of(kind, config, parts=1, found=None):
     """The training and evaluation steps, each as one function of a batch, as a TPU gets them."""
-    dtype = "mixed_bfloat16"
-    if kind == "perlm":
-        model = objectives.PerLM(config, 0, dtype)
-    elif kind == "perlm_variants":
-        model = objectives.PerLM(config, 0, dtype, "both", full_prediction=True)
-    elif kind == "mlm":
-        model = objectives.MaskedLM(config, 0, dtype)
-    else:
-        model = task_model.TaskModel(config, kind, 3, 0, dtype)
-    losses, schedule = model.losses_at(0), trainer.Schedule(4, parts, 1e-4, 9, 1, 0.1, 0, True)
-    train = trainer.Trainer(model, schedule, devices.single(), None).make_step(losses)
-    if isinstance(model, task_model.TaskModel):
-        return train, prediction.for_task(model, devices.single()).function
-    return train, lambda batch: model.measure(batch, None, losses)
+    found = found or devices.single()
+    model = steps.model_of(kind, config)
+    schedule = trainer.Schedule(4, parts, 1e-4, 9, 1, 0.1, 0, True)
+    train = trainer.Trainer(model, schedule, found, None).make_step(model.losses_at(0))
+    return train, steps.evaluation_of(model, found)
 
 
-@pytest.mark.parametrize(
-    "kind", ["perlm", "perlm_variants", "mlm", "classification", "span", "tagging"]
-)
+@pytest.mark.parametrize("kind", steps.KINDS)
 def test_every_step_compiles_whole_with_static_shapes(kind):
     spec = batch_spec(kind, 4, 16)
-    for step in steps_of(kind, modeling.BertConfig(96, 8, 1, 2, 8), parts=2):
+    found = dataclasses.replace(devices.single(), use_xla=True, recompute=True)
+    for step in steps_of(kind, modeling.BertConfig(96, 8, 1, 2, 8), 2, found):
         compiled = tf.function(step, jit_compile=True, autograph=False)
         batch = {name: tf.zeros(x.shape, x.dtype) for name, x in spec.items()}
         program = compiled.experimental_get_compiler_ir(batch)(stage="hlo")
@@ -165,8 +201,8 @@ def test_the_papers_models_trace_with_static_shapes(size):
     config = modeling.BertConfig.from_json_file(configs.model_file(f"pert_{size}_zh"))
     spec = batch_spec("perlm", 52, 512)
     with tf.Graph().as_default():  # Here the weights take no memory.
-        steps = [tf.function(step, autograph=False) for step in steps_of("perlm", config)]
-        graphs = [step.get_concrete_function(spec).graph for step in steps]
+        traced = [tf.function(step, autograph=False) for step in steps_of("perlm", config)]
+        graphs = [step.get_concrete_function(spec).graph for step in traced]
     for graph in graphs:
         operations = graph.get_operations()
         assert sum("MatMul" in op.type for op in operations) > 6 * config.num_hidden_layers
@@ -187,6 +223,7 @@ def test_the_real_tpu_strategy_builds_a_replicated_step(records):
     data = record_sets.inspect(records, "", {})
     with tf.Graph().as_default():
         found = devices.Devices(tf.distribute.TPUStrategy(resolver), "mixed_bfloat16", True)
+        found = dataclasses.replace(found, recompute=True)
         with found.strategy.scope():
             model = objectives.PerLM(modeling.BertConfig(96, 8, 1, 1, 8), dtype=found.dtype_policy)
         training = trainer.Trainer(model, trainer.Schedule(32, 2, 0.1, 9, 0, 0, 0), found, None)
@@ -204,6 +241,7 @@ def test_the_real_tpu_strategy_builds_a_replicated_step(records):
     on_tpu = collections.Counter(
         op.type for op in operations if "_tpu_replicate" in op.node_def.attr
     )
+    assert on_tpu["XlaOptimizationBarrier"]
     assert on_tpu["CrossReplicaSum"] > on_tpu["AssignSubVariableOp"] > 20
     assert not any("_xla_outside_compilation" in op.node_def.attr for op in operations)
 
@@ -264,8 +302,8 @@ def test_the_whole_pipeline_runs_on_paths_that_are_not_local(corpus, tmp_path, m
     flags |= {"vocab_file": "ram://bucket/vocab.txt", "max_seq_length": 32, "dupe_factor": 1}
     run(create_pretraining_data, **flags, num_shards=2)
     flags = pretraining_flags("ram://bucket/records/*", "ram://bucket/model", do_eval=True)
-    for steps in (2, 4):
-        changes = {"init_checkpoint": "ram://bucket/bert_model.ckpt", "num_train_steps": steps}
+    for count in (2, 4):
+        changes = {"init_checkpoint": "ram://bucket/bert_model.ckpt", "num_train_steps": count}
         run(run_pretraining, **flags | changes)
     assert support.results("ram://bucket/model")["global_step"] == 4
     flags = {"init_checkpoint": "ram://bucket/model", "output_dir": "ram://bucket/tuned"}

@@ -50,9 +50,7 @@ def is_saving(folder):
 
 
 def test_kills_and_signals_at_any_moment_change_no_bit(records, tmp_path):
-    config = support.config_with(
-        tmp_path, hidden_dropout_prob=0.1, attention_probs_dropout_prob=0.1
-    )
+    config = support.config_with_dropout(tmp_path)
     folder, log, rng = tmp_path / "interrupted", tmp_path / "log", random.Random(0)
     flags = pretraining_flags(records, folder, bert_config_file=config, dynamic_permutation=True)
     flags |= {"num_train_steps": 100 * (KILLS + 2), "save_checkpoints_steps": 7}
@@ -98,7 +96,7 @@ def worker(tmp_path):
 
     def start(index, flags):
         config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
-        options = {"env": os.environ | {"TF_CONFIG": config}}
+        options = {"env": os.environ | {"TF_CONFIG": config, "JAX_NUM_CPU_DEVICES": "2"}}
         return started(flags, tmp_path / f"log{index}", **options)
 
     return start
@@ -107,7 +105,7 @@ def worker(tmp_path):
 def test_two_workers_equal_one_device_and_outlive_a_kill(records, worker, tmp_path):
     folder, whole = tmp_path / "cluster", tmp_path / "whole"
     flags = pretraining_flags(records, folder, num_train_steps=60, save_checkpoints_steps=10)
-    flags |= {"do_eval": True, "keep_checkpoint_every_steps": 10}
+    flags |= {"do_eval": True, "keep_checkpoint_every_steps": 10, "dynamic_permutation": True}
     with worker(0, flags) as chief:
         with worker(1, flags) as victim:
             wait_until(lambda: newest(folder) >= 10, victim)

@@ -119,6 +119,14 @@ def test_dropout_is_unbiased_independent_and_repeatable():
     np.testing.assert_array_equal(drawn[:1], masks([[7, 0]]))
 
 
+def test_a_seed_draws_the_masks_of_the_first_release():
+    dropped = modeling.dropout(tf.ones((3, 2, 5, 7)), 0.5, tf.constant([9, 4]), "site").numpy() == 0
+    assert (
+        np.packbits(dropped).tobytes().hex()
+        == "3260a579e2e4c159d1be913e48904709236491324aebf6d965da00"
+    )
+
+
 @pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])
 def test_mixed_precision_keeps_weights_softmax_and_loss_in_float32(policy):
     model = loaded(objectives.MaskedLM(SOURCE.config, dtype=policy))

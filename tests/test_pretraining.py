@@ -38,23 +38,6 @@ def used(finished, tmp_path):
     return shutil.copytree(finished, tmp_path / "used")
 
 
-@pytest.fixture(scope="module")
-def original_records(tmp_path_factory):
-    """The reference batch, as the original's `create_pretraining_data.py` writes records."""
-    path, batch = tmp_path_factory.mktemp("bert") / "tf_examples.tfrecord", support.expected()
-    names = ["input_ids", "input_mask", "segment_ids", "next_sentence_labels"]
-    names += ["masked_lm_positions", "masked_lm_ids", "masked_lm_weights"]
-    with tf.io.TFRecordWriter(str(path)) as writer:
-        for row in range(4):
-            example = tf.train.Example()
-            for name in names:
-                feature = example.features.feature[name]
-                values = feature.float_list if name.endswith("weights") else feature.int64_list
-                values.value.extend(np.ravel(batch[name][row]).tolist())
-            writer.write(example.SerializeToString())
-    return path
-
-
 def test_a_run_leaves_results_summaries_and_the_checkpoints_asked_for(finished):
     assert support.results(finished).keys() == {
         "global_step", "loss", "perlm_loss", "perlm_accuracy", "perlm_moved_accuracy",

@@ -11,6 +11,7 @@ from keras import ops
 
 import modeling
 from modeling import Tensor
+from pert_lib.training.flags import PretrainingFlags
 
 Batch = Mapping[str, Tensor]
 
@@ -181,3 +182,10 @@ class MaskedLM(Objective):
                 "next_sentence", logits, batch["next_sentence_labels"][:, 0]
             )
         return values
+
+
+def for_pretraining(flags: PretrainingFlags, config: modeling.BertConfig, dtype: str) -> Objective:
+    if flags.objective != "perlm":
+        return MaskedLM(config, flags.random_seed, dtype, flags.objective == "mlm")
+    variant = flags.prediction_space, flags.full_prediction, flags.vocab_warmup_steps
+    return PerLM(config, flags.random_seed, dtype, *variant)

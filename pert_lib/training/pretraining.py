@@ -125,13 +125,7 @@ _PERLM_DEFAULTS: Mapping[str, object] = {
 }
 
 
-def build_objective(
-    flags: PretrainingFlags, config: modeling.BertConfig, dtype: str
-) -> objectives.Objective:
-    if flags.objective != "perlm":
-        return objectives.MaskedLM(config, flags.random_seed, dtype, flags.objective == "mlm")
-    variant = flags.prediction_space, flags.full_prediction, flags.vocab_warmup_steps
-    return objectives.PerLM(config, flags.random_seed, dtype, *variant)
+build_objective = objectives.for_pretraining
 
 
 def _settled(flags: PretrainingFlags, data: records.RecordSet) -> PretrainingFlags:

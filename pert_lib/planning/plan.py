@@ -1,0 +1,186 @@
+"""Says what a run would take on a TPU, and what to change if it does not fit."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from pert_lib import cli
+from pert_lib.checkpoints import sources
+from pert_lib.messages import UserError, log
+from pert_lib.planning import isolation
+from pert_lib.planning.step import Figures, Step
+from pert_lib.training import cluster, devices, hardware
+from pert_lib.training.flags import PretrainingFlags
+
+_STEP_NAMES = {"tensorflow": "TensorFlow's step", "jax": "JAX's step"}
+_MOST_REMEDIES_COMPILED = 3
+
+
+def describe(flags: PretrainingFlags) -> Step:
+    """Fills in what records would decide. No record is read."""
+    cluster.check_for_tpu(flags)
+    if flags.fused_attention and flags.backend != "jax":
+        raise UserError("--fused_attention needs --backend=jax.")
+    needs_source = flags.init_checkpoint and not flags.bert_config_file
+    source = sources.open_source(flags.init_checkpoint or "") if needs_source else None
+    config, _ = sources.resolve(dataclasses.replace(flags, vocab_file=None), source)
+    length = sources.settle_length(flags.max_seq_length, 512, config)
+    flags = dataclasses.replace(
+        flags,
+        objective=flags.objective or "perlm",
+        max_seq_length=length,
+        max_predictions_per_seq=flags.max_predictions_per_seq or math.ceil(0.15 * length),
+        weight_decay_rate=0.1 if flags.weight_decay_rate is None else flags.weight_decay_rate,
+    )
+    return Step(flags, config, hardware.MACHINES[flags.plan_for or ""])
+
+
+def report(flags: PretrainingFlags, platform: str = "tpu") -> None:
+    step = _with_recompute_settled(describe(flags))
+    flags, machine, needs = step.flags, step.machine, step.footprint()
+    print(f"Machine: {flags.plan_for}, {machine.devices} devices of {_gib(machine.chip.memory)}.")
+    print(
+        f"Step: {flags.objective}, {step.rows} rows of {needs.length} tokens on each device, "
+        f"{needs.rows} at a time, in {flags.precision}, with{'' if flags.recompute else 'out'} "
+        f"recomputation, and {'fused' if flags.fused_attention else 'plain'} attention."
+    )
+    print(
+        f"Parameters: {needs.parameters:,}, or {_gib(needs.state)} with Adam's moments.", flush=True
+    )
+    if needs.least > machine.chip.memory:
+        problem = f"the weights, moments and layers' inputs alone take {_gib(needs.least)}"
+        raise UserError(f"The run does not fit a {flags.plan_for}: {problem}. {_advice(step)}")
+    if platform == "tpu" and not isolation.has_tpu_compiler():
+        _report_by_formula(step)
+    else:
+        _report_by_compiler(step, platform)
+
+
+def _with_recompute_settled(step: Step) -> Step:
+    """Decides as the run itself would."""
+    if step.flags.recompute is not None:
+        return step
+    chip = step.machine.chip if step.flags.backend == "jax" else hardware.ASSUMED_BY_TENSORFLOW
+    return step.changed(recompute=step.footprint().calls_for_recompute(chip.memory))
+
+
+def _report_by_formula(step: Step) -> None:
+    limit, estimate = (
+        step.machine.chip.memory,
+        step.footprint().estimate(bool(step.flags.recompute)),
+    )
+    print("By formula, for either back end's step, on each device:")
+    print(f"  Memory: not checked. A rough estimate is {_gib(estimate)} of {_gib(limit)}.")
+    print(f"  FLOPs: {step.flops / 1e12:.3g} T a step, in the encoder's products.")
+    print("  Bytes moved: not counted.")
+    _print_bound(step, step.flops, 0)
+    print(
+        "Memory was not checked, since the TPU's compiler, libtpu, is not installed for JAX. "
+        "It needs no TPU. In this project's folder: pip install '.[tpu]'"
+    )
+    if estimate > limit:
+        log.warning("By that estimate, the run will not fit. %s", _advice(step))
+
+
+def _report_by_compiler(step: Step, platform: str) -> None:
+    limit, backend = step.machine.chip.memory, "jax"
+    figures = _compile_and_print(step, backend, platform)
+    if step.flags.backend == "tensorflow":
+        try:
+            figures, backend = _compile_and_print(step, "tensorflow", platform), "tensorflow"
+        except (RuntimeError, ValueError) as error:
+            log.warning(
+                "TensorFlow's step did not get through JAX's compiler (%s). The verdict is for "
+                "JAX's step.", str(error).strip().splitlines()[0],
+            )  # fmt: skip
+    if figures.fits(limit):
+        print(f"{_STEP_NAMES[backend]} fits a {step.flags.plan_for}.")
+        return
+    advice = "No flag that was tried makes it fit. Choose a larger machine or a smaller batch."
+    for changes in itertools.islice(_remedies(step), _MOST_REMEDIES_COMPILED):
+        log.info("Trying %s.", _as_flags(changes))
+        if compile_step(step.changed(**changes), backend, platform).fits(limit):
+            advice = f"It fits with {_as_flags(changes)}."
+            break
+    raise UserError(f"{_STEP_NAMES[backend]} does not fit a {step.flags.plan_for}. {advice}")
+
+
+def compile_step(step: Step, backend: str, platform: str) -> Figures:
+    if backend == "jax":
+        return isolation.compile_apart("of_jax_step", step, platform)
+    flags = step.flags
+    one = devices.Devices(
+        tf.distribute.get_strategy(), flags.dtype_policy, True, recompute=flags.recompute
+    )
+    with tf.device("CPU:0"):
+        trainer = step.changed(train_batch_size=step.rows).trainer(one)
+        update = tf.function(
+            trainer.make_step(trainer.objective.losses_at(0)), jit_compile=True, autograph=False
+        )
+        batch = tf.nest.map_structure(tf.constant, step.batch(step.rows))
+        text = update.experimental_get_compiler_ir(batch)(stage="stablehlo")
+    return isolation.compile_apart("of_stablehlo", step, platform, text)
+
+
+def _compile_and_print(step: Step, backend: str, platform: str) -> Figures:
+    log.info("Compiling %s, which may take minutes.", _STEP_NAMES[backend])
+    figures, limit = compile_step(step, backend, platform), step.machine.chip.memory
+    note = ", less its sum over the devices" if backend == "tensorflow" else ""
+    print(f"{_STEP_NAMES[backend]}{note}, by the {platform.upper()}'s compiler, on each device:")
+    if figures.overflow:
+        print(f"  Memory: more than {_gib(limit)}. {figures.overflow}", flush=True)
+        return figures
+    print(
+        f"  Memory: {_gib(figures.arguments + figures.temporaries)} of {_gib(limit)}, of which "
+        f"{_gib(figures.temporaries)} are temporaries."
+    )
+    once = " The loop of accumulation is counted once." * (
+        step.flags.gradient_accumulation_steps > 1
+    )
+    print(f"  FLOPs: {figures.flops / 1e12:.3g} T a step.{once}")
+    print(f"  Bytes moved: {figures.bytes_moved / 1e9:.3g} GB a step.{once}")
+    _print_bound(step, max(figures.flops, step.flops), figures.bytes_moved)
+    return figures
+
+
+def _print_bound(step: Step, flops: float, bytes_moved: float) -> None:
+    chip, steps = step.machine.chip, step.flags.num_train_steps
+    seconds, reason = max(
+        (flops / chip.flops, "FLOPs"), (bytes_moved / chip.bandwidth, "bandwidth")
+    )
+    print(
+        f"  Time: at least {seconds * steps / 86400:.3g} days for {steps:,} steps. This is a lower "
+        f"bound, at the published peak {reason}, and no forecast.",
+        flush=True,
+    )
+
+
+def _remedies(step: Step) -> Iterator[dict[str, Any]]:
+    """Flags that keep the update as it is, and that the estimate expects to fit, mildest first."""
+    needs, now = step.footprint(), step.flags.gradient_accumulation_steps
+    for parts in range(now, step.rows + 1):
+        smaller = dataclasses.replace(needs, rows=step.rows // parts)
+        if step.rows % parts or smaller.estimate(recompute=True) > step.machine.chip.memory:
+            continue
+        changes = {} if step.flags.recompute else {"recompute": True}
+        if changes := changes | ({"gradient_accumulation_steps": parts} if parts > now else {}):
+            yield changes
+
+
+def _advice(step: Step) -> str:
+    changes = next(_remedies(step), None)
+    return (
+        f"Try {_as_flags(changes)}." if changes else "Choose a larger machine or a smaller model."
+    )
+
+
+def _as_flags(changes: dict[str, Any]) -> str:
+    return " ".join(cli.as_arguments(changes)).replace("=True", "")
+
+
+def _gib(size: float) -> str:
+    return f"{size / hardware.GIB:.2f} GiB"
