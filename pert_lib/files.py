@@ -6,9 +6,13 @@ import gzip
 import hashlib
 import io
 import json
+import os
+import pathlib
 import posixpath
+import re
+import uuid
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -19,22 +23,115 @@ from pert_lib.messages import UserError
 gfile = tf.io.gfile
 join = posixpath.join
 MAX_LINE_CHARACTERS = 10_000_000
-_DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
+HEAD_BYTES = 1 << 16
+_DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".tgz": gzip.open, ".bz2": bz2.open}
+_UNPACK = "Unpack it, and name the text files inside."
+# By first bytes, since a pipe has no suffix.
+_NOT_TEXT = {
+    rb"PAR1\x15": "a Parquet file. Save its rows as JSON Lines or CSV.",
+    rb"\x28\xb5\x2f\xfd": "compressed with Zstandard (zst). Unpack it with unzstd.",
+    rb"\xfd7zXZ": "compressed with xz. Unpack it with unxz.",
+    rb"\x1f\x8b": "compressed with gzip. Unpack it, or end its name with .gz.",
+    rb"BZh\d1AY&SY": "compressed with bzip2. Unpack it, or end its name with .bz2.",
+    rb"PK\x03\x04.*xl/(work|theme|_rels)": "an Excel workbook (xlsx). Save the sheet as CSV.",
+    rb"PK\x03\x04": f"a zip archive. {_UNPACK}",
+    rb".{257}ustar(\x00|  \x00)": f"a tar archive. {_UNPACK}",
+    rb"\xd0\xcf\x11\xe0": "an old Office file (xls or doc). Save it as CSV or text.",
+    rb"\xff\xfe\0\0|\0\0\xfe\xff": "not UTF-8 but UTF-32 text. Save the file as UTF-8.",
+    rb"\xff\xfe|\xfe\xff|\0?([^\0]\0){4}": "not UTF-8 but UTF-16 text. Save the file as UTF-8.",
+}
+
+
+class StorageError(UserError):
+    """The storage did not answer, which says nothing about what it holds."""
+
+
+def detail(error: Exception) -> str:
+    return str(error).split("} ")[-1].split(" [Op:")[0]
+
+
+@contextlib.contextmanager
+def _explained(problem: str, advice: str) -> Iterator[None]:
+    try:
+        yield
+    except (tf.errors.OpError, OSError) as error:
+        # TensorFlow has one error for a full disk and for full memory.
+        if re.search(r"\bOOM when|[Oo]ut of memory|allocate memory", str(error)):
+            raise MemoryError(detail(error)) from None
+        raise StorageError(f"{problem}: {detail(error)}. {advice}") from None
+
+
+def reading(path: str) -> contextlib.AbstractContextManager[None]:
+    """Turns a failure to read or list `path` into a message."""
+    return _explained(f"Cannot read {path}", "Check its permissions, and try again.")
+
+
+def writing(path: str) -> contextlib.AbstractContextManager[None]:
+    """Turns a failure to write `path`, such as a full disk, into a message."""
+    return _explained(f"Cannot write {path}", "Check the path, its permissions and the free space.")
+
+
+def stat(path: str) -> Any:
+    """Gives `length`, `mtime_nsec` and `is_directory`, or None where there is certainly nothing.
+
+    `gfile.isdir`, and `gfile.exists` on a disk, answer False for a failure too.
+    """
+    with reading(path):
+        try:
+            return gfile.stat(path)
+        except (tf.errors.NotFoundError, tf.errors.FailedPreconditionError):
+            return None
 
 
 def is_file(path: str) -> bool:
-    return gfile.exists(path) and not gfile.isdir(path)
+    return (found := stat(path)) is not None and not found.is_directory
+
+
+def is_folder(path: str) -> bool:
+    return (found := stat(path)) is not None and found.is_directory
+
+
+def is_stream(path: str) -> bool:
+    """Whether `path` is a pipe or a terminal, which has no size and can be read only once."""
+    return pathlib.Path(path).is_fifo() or pathlib.Path(path).is_char_device()
+
+
+def is_remote(path: str) -> bool:
+    return "://" in path.removeprefix("file://")
+
+
+def canonical(path: str) -> str:
+    """One spelling for all the paths to a file."""
+    return path.rstrip("/") if is_remote(path) else os.path.realpath(path.removeprefix("file://"))
+
+
+def seconds_between_flushes(path: str) -> float:
+    """A bucket cannot append, so each flush of a growing file uploads all of it again."""
+    return 300 if is_remote(path) else 0
 
 
 def require_file(path: str) -> None:
     if not is_file(path):
-        problem = "is a folder, not a file" if gfile.exists(path) else "does not exist"
+        problem = "is a folder, not a file" if is_folder(path) else "does not exist"
         raise UserError(f"{path} {problem}.")
 
 
+def refuse_overwriting(outputs: Iterable[str], inputs: Iterable[str | None]) -> None:
+    taken = {canonical(path): path for path in inputs if path}
+    for output in outputs:
+        if path := taken.get(canonical(output)):
+            raise UserError(
+                f"The output {output} would overwrite the input {path}. Move the input, or "
+                "choose another place for the output."
+            )
+
+
 def names_in(folder: str) -> list[str]:
-    folder = folder or "."
-    return sorted(name.strip("/") for name in gfile.listdir(folder)) if gfile.isdir(folder) else []
+    """Empty for a folder that is empty or absent, and never for one that cannot be listed."""
+    if not is_folder(folder := folder or "."):
+        return []
+    with reading(folder):
+        return sorted(name.strip("/") for name in gfile.listdir(folder))
 
 
 def hidden(path: str, suffix: str) -> str:
@@ -47,58 +144,86 @@ def expand(patterns: str, flag: str) -> list[str]:
     """The files that comma-separated paths and patterns name. Each pattern must match one."""
     paths: list[str] = []
     for pattern in comma_list(patterns):
-        try:
-            matches = [pattern] if is_file(pattern) else sorted(gfile.glob(pattern))
-        except tf.errors.NotFoundError:
-            matches = []
-        if matches != [pattern]:
-            matches = [path for path in matches if not posixpath.basename(path).startswith(".")]
-        matches = [path for path in matches if not gfile.isdir(path)]
+        matches = [pattern] if is_file(pattern) else _matching_files(pattern)
         if not matches:
             hint = f" For all the files in it, write '{join(pattern, '*')}'."
-            raise UserError(f"--{flag}: no file matches {pattern}.{hint * gfile.isdir(pattern)}")
+            raise UserError(f"--{flag}: no file matches {pattern}.{hint * is_folder(pattern)}")
         paths += matches
     if not paths:
         raise UserError(f"--{flag} names no file.")
     return paths
 
 
-def fingerprint(path: str, whole: bool = False) -> str:
-    """Tells one file from another by size and first bytes, or `whole` content, wherever it is."""
-    with gfile.GFile(path, "rb") as file:
-        content = file.read(-1 if whole else 1 << 16)
-        return f"{file.size()}-{hashlib.sha256(content).hexdigest()[:16]}"
+def _matching_files(pattern: str) -> list[str]:
+    with reading(pattern):
+        try:
+            matches = sorted(gfile.glob(pattern))
+        except tf.errors.NotFoundError:
+            return []
+    return [x for x in matches if not posixpath.basename(x).startswith(".") and not is_folder(x)]
+
+
+def fingerprint(path: str, whole: bool = True) -> str:
+    """Tells one file from another, wherever it is: by its size and its `whole` content.
+
+    The first release looked only at the first bytes, and its notes and runs are still recognised.
+    """
+    if is_stream(path):
+        raise UserError(f"{path} is a pipe, but is needed more than once. Save it to a file.")
+    with reading(path), gfile.GFile(path, "rb") as file:
+        digest = hashlib.sha256(file.read(HEAD_BYTES))
+        while whole and (block := file.read(1 << 22)):
+            digest.update(block)
+        return f"{file.size()}-{digest.hexdigest()[:16]}"
 
 
 class _RawFile(io.RawIOBase):
     """A GFile as the standard library's readers need it."""
 
     def __init__(self, path: str, on_read: Callable[[int], object] | None) -> None:
-        self._file, self._on_read = gfile.GFile(path, "rb"), on_read
+        self._path, self._on_read = path, on_read
+        with reading(path):  # A GFile seeks, which a pipe cannot.
+            self._file = (open if is_stream(path) else gfile.GFile)(path, "rb")
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        data = self._file.read(len(buffer))
+        with reading(self._path):
+            data = self._file.read(len(buffer))
         buffer[: len(data)] = data
         if self._on_read:
             self._on_read(len(data))
         return len(data)
 
+    def close(self) -> None:
+        if hasattr(self, "_file"):
+            self._file.close()
+        super().close()
+
 
 def read_lines(
-    path: str, on_read: Callable[[int], object] | None = None, limit: int = MAX_LINE_CHARACTERS
+    path: str,
+    on_read: Callable[[int], object] | None = None,
+    limit: int = MAX_LINE_CHARACTERS,
+    newline: str | None = None,
 ) -> Iterator[str]:
-    """Streams the lines of a UTF-8 file, without their endings. `.gz` and `.bz2` are unpacked."""
+    """Streams the lines of a UTF-8 file or pipe, without their endings.
+
+    `.gz` and `.bz2` are unpacked. `newline` is that of `open`.
+    """
     require_file(path)
     stream: Any = io.BufferedReader(_RawFile(path, on_read), 1 << 18)
     if decompress := _DECOMPRESSORS.get(posixpath.splitext(path)[1].lower()):
         stream = decompress(stream)
     # Escaping bad bytes, then encoding each line, finds the line that they are on.
-    text = io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape")
+    text = io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape", newline)
     number = 0
     try:
+        head = stream.peek(512)
+        for signature, what in _NOT_TEXT.items():
+            if re.match(signature, head, re.DOTALL):
+                raise UserError(f"{path}, line 1: this is {what}")
         while line := text.readline(limit + 1):
             number += 1
             line = line.removesuffix("\n")
@@ -141,18 +266,6 @@ def read_json_object(path: str) -> dict[str, Any]:
     return value
 
 
-@contextlib.contextmanager
-def writing(path: str) -> Iterator[None]:
-    """Turns a failure to write `path`, such as a full disk, into a message."""
-    try:
-        yield
-    except (tf.errors.OpError, OSError) as error:
-        detail = str(error).split("} ")[-1].split(" [Op:")[0]
-        raise UserError(
-            f"Cannot write {path}: {detail}. Check the path, its permissions and the free space."
-        ) from None
-
-
 def make_folder(folder: str) -> None:
     if is_file(folder):
         raise UserError(f"{folder} is a file, where a folder is needed.")
@@ -160,37 +273,52 @@ def make_folder(folder: str) -> None:
         gfile.makedirs(folder or ".")
 
 
+def remove(path: str) -> None:
+    with writing(path), contextlib.suppress(tf.errors.NotFoundError):
+        gfile.remove(path)
+
+
 @contextlib.contextmanager
-def staged(path: str) -> Iterator[str]:
+def staged(path: str, is_claimed: bool = False) -> Iterator[str]:
     """Yields a hidden name to write to, which becomes `path` only if the block succeeds.
 
-    On a bucket a rename is a copy and a delete, but the new object still appears whole.
+    On a bucket a rename is a copy and a delete, but the new object still appears whole. The name
+    is this job's alone, unless `path` is claimed: then what a killed job left is written over.
     """
-    if gfile.isdir(path):
+    if is_folder(path):
         raise UserError(f"{path} is a folder, where a file is to be written.")
     make_folder(posixpath.dirname(path))
-    partial = hidden(path, ".partial")
+    partial = hidden(path, ".partial" if is_claimed else f".{uuid.uuid4().hex[:12]}.partial")
     try:
         with writing(path), gfile.GFile(partial, "wb") as file:
             file.write(b"")  # An unwritable place fails before the work.
         yield partial
         with writing(path):
             gfile.rename(partial, path, overwrite=True)
-    finally:
-        if gfile.exists(partial):
-            gfile.remove(partial)
+    except BaseException:
+        with contextlib.suppress(StorageError):  # The first error is the one to report.
+            remove(partial)
+        raise
 
 
 def write(path: str, content: str | bytes | Iterator[str]) -> None:
-    with staged(path) as partial, writing(path), gfile.GFile(partial, "wb") as file:
+    with staged(path) as partial:
+        file = gfile.GFile(partial, "wb")
+        # Outside `writing`: a failure to make a piece is not the disk's.
         for piece in [content] if isinstance(content, str | bytes) else content:
-            file.write(piece.encode(errors="replace") if isinstance(piece, str) else piece)
+            with writing(path):
+                file.write(piece.encode(errors="replace") if isinstance(piece, str) else piece)
+        with writing(path):
+            file.close()
 
 
 def check_writable(folder: str) -> None:
     """Makes the folder if need be, and fails now rather than at the first result."""
-    write(join(folder, ".probe"), "")
-    gfile.remove(join(folder, ".probe"))
+    make_folder(folder)
+    probe = join(folder, f".probe-{uuid.uuid4().hex[:12]}")
+    with writing(folder), gfile.GFile(probe, "wb") as file:
+        file.write(b"")
+    remove(probe)
 
 
 def write_json(path: str, value: Any) -> None:
