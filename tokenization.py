@@ -9,8 +9,9 @@ import functools
 import itertools
 import re
 import string
+import threading
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -100,12 +101,12 @@ def _is_punctuation(char: str) -> bool:
 
 
 @functools.cache
-def _clean(char: str) -> str:
+def _clean(char: str, split_han: bool = True) -> str:
     if char == "\ufffd" or _is_control(char):
         return ""
     if char.isspace():
         return " "
-    return f" {char} " if has_han(char) else char
+    return f" {char} " if split_han and has_han(char) else char
 
 
 @functools.cache
@@ -113,11 +114,27 @@ def _set_punctuation_apart(char: str) -> str:
     return f" {char} " if _is_punctuation(char) else char
 
 
-def _normalize(text: str, do_lower_case: bool) -> str:
+@dataclasses.dataclass(frozen=True)
+class Rules:
+    """Departures from BERT's rules, as Hugging Face's tokenizers allow them."""
+
+    strip_accents: bool | None = None  # None: only along with lower-casing.
+    tokenize_chinese_chars: bool = True
+    # Both kinds are kept whole, even inside a word.
+    special_tokens: tuple[str, ...] = ()  # Found exactly as they are written.
+    added_tokens: tuple[str, ...] = ()  # Found after lower-casing and stripping accents.
+
+
+BERT_RULES = Rules()
+
+
+def _normalize(text: str, do_lower_case: bool, rules: Rules = BERT_RULES) -> str:
     """Rewrites `text` so that splitting it on spaces gives BERT's words."""
-    text = "".join(map(_clean, text))
+    text = "".join(map(_clean, text, itertools.repeat(rules.tokenize_chinese_chars)))
     if do_lower_case:
-        decomposed = unicodedata.normalize("NFD", text.lower())
+        text = text.lower()
+    if do_lower_case if rules.strip_accents is None else rules.strip_accents:
+        decomposed = unicodedata.normalize("NFD", text)
         text = "".join(char for char in decomposed if unicodedata.category(char) != "Mn")
     return "".join(map(_set_punctuation_apart, text))
 
@@ -125,11 +142,11 @@ def _normalize(text: str, do_lower_case: bool) -> str:
 class BasicTokenizer:
     """Splits text into words and punctuation marks, optionally in lower case without accents."""
 
-    def __init__(self, do_lower_case: bool = True) -> None:
-        self.do_lower_case = do_lower_case
+    def __init__(self, do_lower_case: bool = True, rules: Rules = BERT_RULES) -> None:
+        self.do_lower_case, self.rules = do_lower_case, rules
 
     def tokenize(self, text: str | bytes) -> list[str]:
-        return _normalize(convert_to_unicode(text), self.do_lower_case).split()
+        return _normalize(convert_to_unicode(text), self.do_lower_case, self.rules).split()
 
 
 class WordpieceTokenizer:
@@ -182,6 +199,10 @@ def _code_points(text: str) -> np.ndarray:
     return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
 
 
+def _text_of(points: np.ndarray) -> str:
+    return points.tobytes().decode("utf-32-le", "replace")
+
+
 def _settle_sigma(text: str) -> str:
     """Lowers each capital sigma: the one letter whose lower case depends on its neighbours."""
     if "Σ" not in text:
@@ -195,8 +216,9 @@ def _settle_sigma(text: str) -> str:
 class _CharacterTable:
     """What `_normalize` makes of each code point, filled in as code points are first met."""
 
-    def __init__(self, do_lower_case: bool) -> None:
-        self._do_lower_case = do_lower_case
+    def __init__(self, do_lower_case: bool, rules: Rules) -> None:
+        self._do_lower_case, self._rules = do_lower_case, rules
+        self._learning = threading.Lock()
         self._sizes = np.full(0x110000, -1, np.int8)
         self._offsets = np.zeros(0x110000, np.int32)
         self._pool = np.zeros(0, np.uint32)
@@ -206,37 +228,75 @@ class _CharacterTable:
         points = _code_points(text).astype(np.intp)
         sizes = self._sizes.take(points)
         if sizes.min() < 0:
-            self._learn(np.unique(points[sizes < 0]))
+            with self._learning:
+                self._learn(np.unique(points[self._sizes.take(points) < 0]))
             sizes = self._sizes.take(points)
         sources = np.repeat(np.arange(len(points)), sizes)
         shifts = self._offsets.take(points) - np.cumsum(sizes, dtype=np.int32) + sizes
         return self._pool.take(shifts.take(sources) + np.arange(len(sources))), sources
 
     def _learn(self, points: np.ndarray) -> None:
-        forms = [_normalize(chr(point), self._do_lower_case) for point in points.tolist()]
-        sizes = np.array([len(form) for form in forms])
+        forms = [_normalize(chr(x), self._do_lower_case, self._rules) for x in points.tolist()]
+        sizes = np.array([len(form) for form in forms], np.int64)
         self._offsets[points] = len(self._pool) + np.cumsum(sizes) - sizes
         self._pool = np.concatenate([self._pool, _code_points("".join(forms))])
-        self._sizes[points] = sizes
+        self._sizes[points] = sizes  # Last: other threads read without the lock.
+
+
+def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
+    """Matches the longest of `texts`, or nothing at all if there are none."""
+    return re.compile("|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)")
 
 
 class FullTokenizer:
-    """Text to word pieces. `vocab_file` is a path, or a mapping from token to id."""
+    """Text to word pieces. `vocab_file` is a path, or a mapping from token to id.
 
-    def __init__(self, vocab_file: str | Mapping[str, int], do_lower_case: bool = True) -> None:
+    Threads may share one.
+    """
+
+    def __init__(
+        self,
+        vocab_file: str | Mapping[str, int],
+        do_lower_case: bool = True,
+        rules: Rules = BERT_RULES,
+    ) -> None:
         is_mapping = isinstance(vocab_file, Mapping)
         self.vocab = dict(vocab_file) if is_mapping else load_vocab(str(vocab_file))  # type: ignore[arg-type]
         self.inv_vocab = {index: token for token, index in self.vocab.items()}
-        self.do_lower_case = do_lower_case
-        self.basic_tokenizer = BasicTokenizer(do_lower_case)
+        self.do_lower_case, self.rules = do_lower_case, rules
+        self.basic_tokenizer = BasicTokenizer(do_lower_case, rules)
         self.wordpiece_tokenizer = WordpieceTokenizer(self.vocab)
-        self._characters = _CharacterTable(do_lower_case)
+        self._characters = _CharacterTable(do_lower_case, rules)
+        self._keeps_tokens = bool(rules.special_tokens or rules.added_tokens)
+        self._added = {_normalize(x, do_lower_case, rules): x for x in rules.added_tokens}
+        self._special_pattern = _any_of(rules.special_tokens)
+        self._added_pattern = _any_of(filter(str.strip, self._added))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.vocab, self.do_lower_case)
+        return type(self), (self.vocab, self.do_lower_case, self.rules)
 
     def tokenize(self, text: str | bytes) -> list[str]:
-        return self.wordpiece_tokenizer.tokenize(" ".join(self.basic_tokenizer.tokenize(text)))
+        text, tokens = convert_to_unicode(text), []
+        for start, end, token, _ in self._stretches(text):
+            words = self.basic_tokenizer.tokenize(text[start:end])
+            tokens += self.wordpiece_tokenizer.tokenize(" ".join(words)) + [token] * bool(token)
+        return tokens
+
+    def _stretches(self, text: str) -> Iterator[tuple[int, int, str, int]]:
+        """Yields (start, end, token, after): plain text, then a token to keep whole, or ""."""
+        start = 0
+        specials = [(m.start(), m[0], m.end()) for m in self._special_pattern.finditer(text)]
+        for end, special, after in [*specials, (len(text), "", len(text))]:
+            if self._added and start < end:
+                plain = _settle_sigma(text[start:end]) if self.do_lower_case else text[start:end]
+                points, sources = self._characters.normalize(plain)
+                places = (sources + start).tolist()
+                for match in self._added_pattern.finditer(_text_of(points)):
+                    first, last = places[match.start()], places[match.end() - 1]
+                    yield start, first, self._added[match[0]], last + 1
+                    start = last + 1
+            yield start, end, special, after
+            start = after
 
     def convert_tokens_to_ids(self, tokens: Iterable[str]) -> list[int]:
         return convert_by_vocab(self.vocab, tokens)
@@ -252,6 +312,36 @@ class FullTokenizer:
 
     def encode_batch(self, texts: Sequence[str], offsets: bool = False) -> Encoding:
         """Gives the ids that `tokenize` would, for many texts at once."""
+        if not self._keeps_tokens:
+            return self._encode_plain(texts, offsets)
+        by_text = [list(self._stretches(text)) for text in texts]
+        stretches = [stretch for row in by_text for stretch in row]
+        plain = self._encode_plain(
+            [text[a:b] for text, row in zip(texts, by_text, strict=True) for a, b, *_ in row],
+            offsets,
+        )
+        start, end, token_id, after = (
+            np.array(
+                [(a, b, self.vocab[token] if token else -1, c) for a, b, token, c in stretches],
+                np.int64,
+            )
+            .reshape(-1, 4)
+            .T
+        )
+        is_kept, counts = token_id >= 0, np.diff(plain.row_splits)
+
+        def spliced(values: np.ndarray, kept: np.ndarray) -> np.ndarray:
+            return np.insert(values, plain.row_splits[1:][is_kept], kept[is_kept])
+
+        starts, ends = plain.starts, plain.ends
+        if offsets:
+            shifts = np.repeat(start, counts)
+            starts, ends = spliced(starts + shifts, end), spliced(ends + shifts, after)
+        splits = np.append(0, np.cumsum(counts + is_kept))[np.cumsum([0, *map(len, by_text)])]
+        word_starts = spliced(plain.word_starts, is_kept)
+        return Encoding(spliced(plain.ids, token_id), splits, word_starts, starts, ends)
+
+    def _encode_plain(self, texts: Sequence[str], offsets: bool) -> Encoding:
         # Blocks keep the working arrays in the processor's cache, and memory flat.
         blocks = np.cumsum([len(text) + 1 for text in texts], dtype=np.int64) >> 17
         cuts = [0, *(np.flatnonzero(np.diff(blocks)) + 1), len(texts)]
@@ -267,8 +357,7 @@ class FullTokenizer:
         edges = np.flatnonzero(is_space[1:] != is_space[:-1]) + 1
         word_begins, word_ends = edges[::2], edges[1::2]
 
-        normalized = points.tobytes().decode("utf-32-le", "replace")
-        ids, splits = self._split_words(normalized, word_ends - word_begins)
+        ids, splits = self._split_words(_text_of(points), word_ends - word_begins)
         word_starts = np.zeros(len(ids), bool)
         word_starts[splits[:-1]] = True
         counts = np.diff(splits[np.searchsorted(sources[word_begins], text_starts)])

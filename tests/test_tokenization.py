@@ -1,8 +1,10 @@
+import concurrent.futures
 import functools
 import hashlib
 import json
 import pickle
 import random
+import sys
 
 import pytest
 
@@ -35,11 +37,23 @@ def test_real_corpus_has_the_digest_of_the_original(name, shared, data, from_hub
     assert hashlib.sha256(text.encode()).hexdigest() == wanted["sha256"]
 
 
+KEPT = {"special_tokens": ("S", "#"), "added_tokens": ("é", "a", "研")}
+
+
 @pytest.mark.parametrize("do_lower_case", [True, False])
-def test_batch_path_equals_the_word_by_word_rules(do_lower_case):
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {},
+        {"strip_accents": False, **KEPT},
+        {"strip_accents": True, "tokenize_chinese_chars": False},
+    ],
+)
+def test_batch_path_equals_the_word_by_word_rules(do_lower_case, rules):
     extra = ["σ", "##σ", "ς", "##ς", "S", "##T", "é", "#", "\u2028", "##\u2028", "a"]
     vocab = tokenization.parse_vocab([*support.VOCAB.read_text().split(), *extra])
-    tokenizer = pickle.loads(pickle.dumps(tokenization.FullTokenizer(vocab, do_lower_case)))
+    tokenizer = tokenization.FullTokenizer(vocab, do_lower_case, tokenization.Rules(**rules))
+    tokenizer = pickle.loads(pickle.dumps(tokenizer))
     rng = random.Random(0)
     texts = ["".join(rng.choices(AWKWARD, k=rng.randint(0, 12))) for _ in range(4000)]
     encoding = tokenizer.encode_batch(texts, offsets=True)
@@ -64,6 +78,30 @@ def test_offsets_point_into_the_source_text():
         ("o", "o\x00"),
         ("##x", "x"),
     ]
+
+
+def test_kept_tokens_have_their_own_offsets_and_never_span_two_texts():
+    vocab = tokenization.parse_vocab([*support.VOCAB.read_text().split(), "<E>", "of ox"])
+    rules = tokenization.Rules(special_tokens=("<E>",), added_tokens=("of ox",))
+    tokenizer = tokenization.FullTokenizer(vocab, True, rules)
+    found = tokenizer.tokenize_with_offsets("a<E>b Of OX")
+    assert found == [("a", 0, 1), ("<E>", 1, 4), ("b", 4, 5), ("of ox", 6, 11)]
+    assert vocab["of ox"] not in tokenizer.encode_batch(["of", "ox"]).ids
+    assert tokenizer.encode_batch([]).rows() == []
+
+
+def test_threads_that_share_a_tokenizer_get_the_ids_of_one_thread():
+    letters = [chr(point) for point in range(0x4E00, 0x6E00)]
+    tokenizer = tokenization.FullTokenizer(tokenization.parse_vocab(["[UNK]", *letters]))
+    texts = ["".join(letters[start : start + 32]) for start in range(0, len(letters), 32)]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with concurrent.futures.ThreadPoolExecutor(8) as pool:
+            rows = list(pool.map(lambda text: tokenizer.encode_batch([text]).ids, texts))
+    finally:
+        sys.setswitchinterval(interval)
+    assert [index for row in rows for index in row] == list(range(1, len(letters) + 1))
 
 
 def test_names_of_googles_models_imply_their_casing():
