@@ -7,6 +7,7 @@ model.classify(["a fine film", "a waste of two hours"])
 import dataclasses
 import functools
 import os
+import threading
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -36,11 +37,13 @@ def load(
     labels: Sequence[str] = (),
     max_seq_length: int | None = None,
     batch_size: int = 32,
+    keep_tokens: Sequence[str] = (),
 ) -> "Model":
     """Loads anything that `--init_checkpoint` takes. The arguments are those of the scripts."""
     source = sources.open_source(os.fspath(init_checkpoint))
     flags = ModelFlags(source.name, bert_config_file, vocab_file, do_lower_case)
     config, vocabulary = sources.resolve_with_vocabulary(flags, source)
+    vocabulary = vocabulary.keeping(_strings(keep_tokens))
     usual = source.run.get("max_seq_length", 384 if source.head == "span" else 128)
     if source.head:
         size = source.classes_in(source.head)
@@ -52,7 +55,7 @@ def load(
 
 
 class Model:
-    """Every method returns one result for each input, in order."""
+    """Every method returns one result for each input, in order. Threads may share a model."""
 
     def __init__(
         self, source: sources.Source, config: modeling.BertConfig, setup: Setup, batch_size: int
@@ -60,19 +63,25 @@ class Model:
         self.tokenizer, self.labels = setup.vocabulary.tokenizer, list(setup.labels)
         self._setup, self._batch_size, self._head = setup, batch_size, source.head
         self._span_options = source.run.get("span_options", {})
+        self._objection = heads.objection(source, source.head)  # `embed` works regardless.
         self._devices = backends.single()
+        self._running = threading.Lock()  # One call at a time already fills the device.
         self._network = heads.restore(source, config)
         self.encoder: modeling.BertModel = self._network.encoder if source.head else self._network
 
     def classify(
         self, texts: Iterable[str], text_pairs: Iterable[str] | None = None
     ) -> list[dict[str, Any]]:
-        """Gives the `label` of each text or pair, and the `probabilities` of all labels."""
+        """Gives the `label` of each text or pair, and the `probabilities` of all labels.
+
+        A head with one output has no probabilities: it gives its raw `score`, there too.
+        """
         examples = [InputExample(None, a, b) for a, b in _pairs(texts, text_pairs)]
         return [
             {
                 "label": self.labels[row.argmax()],
                 "probabilities": dict(zip(self.labels, row.tolist(), strict=True)),
+                **({"score": row.item()} if len(row) == 1 else {}),
             }
             for row in self._predict(Classification(), examples)
         ]
@@ -117,10 +126,11 @@ class Model:
             raise UserError(f"pooling must be 'mean' or 'cls', not {pooling!r}.")
         features, pairs = Features(self._setup), _pairs(texts, None)
         features.add_texts(pairs, [NO_TARGET] * len(pairs))
-        results = zip(features.ids, self._states(features, self._batch_size), strict=True)
-        vectors = [
-            states[: len(ids) if pooling == "mean" else 1].mean(0) for ids, (states,) in results
-        ]
+        with self._running:
+            results = zip(features.ids, self._states(features, self._batch_size), strict=True)
+            vectors = [
+                states[: len(ids) if pooling == "mean" else 1].mean(0) for ids, (states,) in results
+            ]
         return np.array(vectors, np.float32).reshape(-1, self.encoder.config.hidden_size)
 
     @functools.cached_property
@@ -134,8 +144,11 @@ class Model:
     def _predict(self, task: Task, examples: Sequence[Any]) -> list[Any]:
         if self._head != task.head:
             raise UserError(f"This model has no trained {task.head} head. Fine-tune it first.")
+        if self._objection:
+            raise UserError(self._objection)
         features = task.encode(examples, self._setup)
-        logits, _ = prediction.logits_and_loss(self._logits(features, self._batch_size))
+        with self._running:
+            logits, _ = prediction.logits_and_loss(self._logits(features, self._batch_size))
         return task.decode(examples, features, logits)
 
 

@@ -1,3 +1,4 @@
+import concurrent.futures
 import json
 
 import numpy as np
@@ -16,6 +17,20 @@ def test_classify(classifier):
         model.classify("the cat")
     with pytest.raises(api.UserError, match="no trained span head"):
         model.answer(["a"], ["b"])
+
+
+def test_threads_load_and_share_models(classifier):
+    texts = [[text] for document in support.documents(8) for text in document]
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        shared, alone = pool.map(api.load, [classifier] * 2)
+        assert list(pool.map(shared.classify, texts)) == list(map(alone.classify, texts))
+
+
+def test_named_tokens_are_kept_whole():
+    model = api.load(support.CHECKPOINT, keep_tokens=["[MASK]"])
+    assert model.tokenizer.tokenize("A[MASK]b") == ["a", "[MASK]", "b"]
+    with pytest.raises(api.UserError, match="has no <e1> to keep whole"):
+        api.load(support.CHECKPOINT, keep_tokens=["<e1>"])
 
 
 def test_answer(reader):

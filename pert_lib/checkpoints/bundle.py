@@ -27,6 +27,15 @@ def prefix_for(folder: str, step: int) -> str:
     return files.join(folder, f"model.ckpt-{step}")
 
 
+def prefix_of(path: str) -> str:
+    """The prefix of the checkpoint that a file belongs to."""
+    return re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", path)
+
+
+def step_of(prefix: str) -> int:
+    return int(prefix.rpartition("-")[2])
+
+
 def steps_in(folder: str) -> list[int]:
     """The steps that have a checkpoint, ascending. Its index is the last file to be written."""
     return sorted(int(m[1]) for m in map(_NUMBERED.fullmatch, files.names_in(folder)) if m)
@@ -60,28 +69,52 @@ def remove(prefix: str) -> None:
     found = [other for other in files.names_in(folder) if other.startswith(f"{name}.")]
     # The index goes first, so that what a kill leaves is not taken for a checkpoint.
     for other in sorted(found, key=lambda other: not other.endswith(".index")):
-        files.gfile.remove(files.join(folder, other))
+        files.remove(files.join(folder, other))
 
 
 def shapes(prefix: str) -> dict[str, list[int]]:
     return tf.compat.v1.train.NewCheckpointReader(prefix).get_variable_to_shape_map()
 
 
+def is_slot(name: str) -> bool:
+    return name.endswith(("/adam_m", "/adam_v"))
+
+
 def read(prefix: str, with_slots: bool = False) -> Arrays:
+    arrays, name = {}, VERSION_KEY  # Any name will do to ask why a checkpoint does not open.
+    dtypes = {name: tf.int64}
     try:
         reader = tf.compat.v1.train.NewCheckpointReader(prefix)
-        arrays = {
-            name: np.asarray(reader.get_tensor(name))
-            for name in reader.get_variable_to_shape_map()
-            if with_slots or not name.endswith(("/adam_m", "/adam_v"))
-        }
-    except (tf.errors.UnavailableError, tf.errors.PermissionDeniedError):
-        raise  # The storage is at fault, and an older checkpoint is no remedy.
+        dtypes |= reader.get_variable_to_dtype_map()
+        for name in reader.get_variable_to_shape_map():
+            if with_slots or not is_slot(name):
+                arrays[name] = np.asarray(reader.get_tensor(name))
     except (tf.errors.OpError, RuntimeError, IndexError, ValueError) as error:
-        raise DamagedError(f"{prefix} is damaged or incomplete ({error}).") from None
+        if _is_damaged(prefix, name, dtypes[name]):
+            raise DamagedError(f"{prefix} is damaged or incomplete ({error}).") from None
+        raise files.StorageError(
+            f"Cannot read {prefix}: {error}. Check its permissions, and try again."
+        ) from None
     if arrays.get(VERSION_KEY, 0) > FORMAT_VERSION:
         raise UserError(f"{prefix} was written by a newer release of PERT. Upgrade to read it.")
     return arrays
+
+
+def _is_damaged(prefix: str, name: str, dtype: tf.DType) -> bool:
+    """Only on proof. The reader has one error for every failure, but `RestoreV2` says which."""
+    try:
+        with tf.device(None), tf.device("CPU:0"):
+            tf.raw_ops.RestoreV2(
+                prefix=prefix, tensor_names=[name], shape_and_slices=[""], dtypes=[dtype]
+            )
+    except (tf.errors.DataLossError, tf.errors.OutOfRangeError):
+        return True
+    except tf.errors.NotFoundError as error:
+        lost = re.search(r"\.data-\d+-of-\d+", error.message)
+        return bool(lost and files.is_file(f"{prefix}.index") and not files.stat(prefix + lost[0]))
+    except tf.errors.OpError:
+        pass
+    return False
 
 
 def read_latest(folder: str, with_slots: bool = False) -> tuple[str, Arrays] | None:

@@ -7,14 +7,14 @@ import safetensors.numpy
 import tensorflow as tf
 
 import modeling
-from pert_lib import files
-from pert_lib.checkpoints import bundle, huggingface, sources
+from pert_lib import claims, files
+from pert_lib.checkpoints import bundle, huggingface, sources, tokenizer_files
+from pert_lib.checkpoints.description import Description
 from pert_lib.data.vocabulary import Vocabulary
-from pert_lib.messages import UserError, log
+from pert_lib.messages import UserError, listing, log
 from pert_lib.training import heads
-from pert_lib.training.run_folder import Description
 
-_NOT_THE_MODEL = ("format_version", "data", "init", "schedule")
+_NOT_THE_MODEL = ("format_version", "data", "shards", "init", "schedule", "retention", "keeps_best")
 
 
 class Exporter:
@@ -22,10 +22,16 @@ class Exporter:
         self, source: sources.Source, config: modeling.BertConfig, vocabulary: Vocabulary
     ) -> None:
         self.kind = source.head
+        self.origin = source.name + f" (step {source.step})" * bool(source.step)
+        if reason := heads.objection(source, self.kind):
+            raise UserError(reason)
+        if not self.kind:
+            source.require_tied_decoder()
         self.run = {key: value for key, value in source.run.items() if key not in _NOT_THE_MODEL}
         self.config, self.vocabulary = config, vocabulary
         self.labels = list(heads.saved_labels(source, self.kind) or ()) if self.kind else []
         self.model = heads.restore(source, config)
+        weights = set(source.weight_names)
         # Pre-training heads come along, so that pre-training can go on from an export.
         self.arrays = {
             name: array
@@ -33,23 +39,26 @@ class Exporter:
             if name.startswith(("cls/predictions/", "cls/seq_relationship/", "cls/perlm/"))
             and not self.kind
             and "/decoder/" not in name
+            and name in weights
         }
         self.arrays |= {name: x.numpy() for name, x in modeling.named_variables(self.model).items()}
 
     def write(self, folder: str, export_format: str) -> None:
         """The file that marks the format is written last, so a folder that has it is whole."""
-        if names := [name for name in files.names_in(folder) if not name.startswith(".")]:
-            raise UserError(
-                f"--export_dir already holds {names[0]}. Choose an empty or new folder."
-            )
-        files.check_writable(folder)
         writers: Mapping[str, Callable[[str], None]] = {
             "huggingface": self._write_huggingface,
             "tf1": self._write_tf1,
             "saved_model": self._write_saved_model,
         }
-        writers[export_format](folder)
-        log.info("Wrote %s, with %s head.", folder, f"its {self.kind}" if self.kind else "no task")
+        advice = "Choose an empty or new folder."
+        with claims.hold(
+            files.join(folder, ".export"), f"Another job writes to {folder}. {advice}"
+        ):
+            if names := [name for name in files.names_in(folder) if not name.startswith(".")]:
+                raise UserError(f"--export_dir already holds {names[0]}. {advice}")
+            writers[export_format](folder)
+        head = f"its {self.kind}" if self.kind else "no task"
+        log.info("Wrote %s from %s, with %s head.", folder, self.origin, head)
 
     def _write_tf1(self, folder: str) -> None:
         if self.config.hidden_act == "gelu" and not self.config.gelu_approximate:
@@ -57,6 +66,10 @@ class Exporter:
                 "This model uses the erf form of GELU and the original BERT the tanh form, so "
                 "outputs there will differ by about 1e-3."
             )
+        if rules := self.vocabulary.settings["tokenizer"]:
+            log.warning("The original BERT's tokenizer does not follow %s.", listing(rules))
+        if self.config.layer_norm_eps != modeling.BertConfig.layer_norm_eps:
+            log.warning("The original BERT does not follow this model's layer_norm_eps.")
         Description(self.config, self.vocabulary, self.run).write(folder)
         bundle.write(files.join(folder, "bert_model.ckpt"), self.arrays)
 
@@ -71,14 +84,8 @@ class Exporter:
             labels = self.labels or [f"LABEL_{i}" for i in range(self.model.head.bias.shape[0])]
             config["id2label"] = dict(enumerate(labels))
             config["label2id"] = {label: index for index, label in enumerate(labels)}
-        tokenizer = {
-            "tokenizer_class": "BertTokenizer",
-            "do_lower_case": self.vocabulary.do_lower_case,
-            "model_max_length": self.config.max_position_embeddings,
-        }
         files.write_json(files.join(folder, "config.json"), config)
-        files.write_json(files.join(folder, "tokenizer_config.json"), tokenizer)
-        files.write(files.join(folder, "vocab.txt"), self.vocabulary.text)
+        tokenizer_files.write(self.vocabulary, self.config.max_position_embeddings, folder)
         weights = safetensors.numpy.save(huggingface.to_pytorch(self.arrays), {"format": "pt"})
         files.write(files.join(folder, "model.safetensors"), weights)
 
@@ -110,4 +117,6 @@ class Exporter:
         )
         if self.kind == "span":
             return {"start_logits": logits[..., 0], "end_logits": logits[..., 1]}
+        if logits.shape[-1] == 1:  # A score. Its softmax would always be 1.
+            return {"logits": logits}
         return {"logits": logits, "probabilities": tf.nn.softmax(logits)}

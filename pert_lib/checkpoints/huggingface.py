@@ -33,7 +33,7 @@ def _linear_heads(is_tagger: bool) -> dict[str, str]:
 
 
 def read(path: str, is_tagger: bool) -> Arrays:
-    with files.gfile.GFile(path, "rb") as file:
+    with files.reading(path), files.gfile.GFile(path, "rb") as file:
         content = file.read()
     try:
         stored = _read_h5(content) if path.endswith(".h5") else _read_safetensors(content)
@@ -57,6 +57,10 @@ def read(path: str, is_tagger: bool) -> Arrays:
         elif leaf == "weight":
             name, array = f"{scope}/kernel", array.T
         arrays[name] = array
+    if (
+        "cls/predictions/decoder/bias" in arrays
+    ):  # One weight under two names, of which one is saved.
+        arrays.setdefault("cls/predictions/output_bias", arrays["cls/predictions/decoder/bias"])
     return arrays
 
 

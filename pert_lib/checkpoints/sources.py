@@ -3,25 +3,37 @@
 import dataclasses
 import posixpath
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 
 import modeling
-from pert_lib import configs, files, hub
-from pert_lib.checkpoints import bundle, huggingface
+import tokenization
+from pert_lib import cli, configs, files, hub
+from pert_lib.checkpoints import bundle, huggingface, model_config, tokenizer_files
+from pert_lib.checkpoints.description import BEST_FOLDER, RUN_FILE
+from pert_lib.checkpoints.tokenizer_files import Locate, read_optional
 from pert_lib.data.vocabulary import Vocabulary
 from pert_lib.messages import UserError, listing, log
 from pert_lib.training.flags import ModelFlags
 
-RUN_FILE = "pert_run.json"
+START_OVER = "Choose a new --output_dir. To go on from these weights, pass it as --init_checkpoint."
 HEAD_WEIGHTS = {
     "classification": "output_weights",
     "tagging": "cls/tagging/output_weights",
     "span": "cls/squad/output_weights",
 }
-_Locate = Callable[[str], str | None]
+_LAYER = re.compile(r"bert/encoder/layer_\d+/")
+_CONFIG_FILES = ("bert_config.json", "pert_config.json", "config.json")
+_MODEL_FILES = (
+    RUN_FILE, "checkpoint", *_CONFIG_FILES, *huggingface.WEIGHT_FILES, *tokenizer_files.NAMES,
+)  # fmt: skip
+_KNOWN_WEIGHT = re.compile(
+    r"bert/(embeddings|encoder)/.*|bert/pooler/dense/\w+|cls/(predictions|perlm)/.*"
+    r"|(cls/(seq_relationship|squad|tagging)/)?output_(weights|bias)"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +46,8 @@ class Source:
     config: modeling.BertConfig | None
     vocabulary: Vocabulary | None
     run: Mapping[str, Any]  # May hold "job", "labels" and "max_seq_length".
+    earlier_fingerprints: Sequence[str] = ()  # What the first release knew this source by.
+    is_resumed: bool = False  # Then it must hold the whole model.
 
     @property
     def step(self) -> int:
@@ -51,15 +65,39 @@ class Source:
         arrays = {name: array for name, array in self.arrays.items() if name not in dropped}
         return dataclasses.replace(self, arrays=arrays)
 
+    @property
+    def weight_names(self) -> list[str]:
+        """Leaves out counters, tables of indices, and the slots that optimizers add to a name."""
+        return [
+            name
+            for name, array in self.arrays.items()
+            if array.ndim
+            and not name.endswith("_ids")
+            and name.rpartition("/")[0] not in self.arrays
+        ]
+
+    @property
+    def foreign_weights(self) -> list[str]:
+        """Those of layers that PERT does not have, such as a CRF."""
+        return sorted(name for name in self.weight_names if not _KNOWN_WEIGHT.fullmatch(name))
+
+    def require_tied_decoder(self) -> None:
+        decoder = self.arrays.get("cls/predictions/decoder/kernel")
+        words = self.arrays.get("bert/embeddings/word_embeddings")
+        if decoder is not None and not np.array_equal(decoder.T, words):  # type: ignore[arg-type]
+            raise UserError(
+                f"{self.name} has a cls/predictions/decoder of its own (tie_word_embeddings is "
+                "false), but PERT's MLM head uses the word embeddings. It can only be fine-tuned."
+            )
+
     def load_into(self, layer: keras.Layer) -> list[str]:
         """Sets the layer's weights. Returns the names of those, all in heads, left fresh."""
         variables = modeling.named_variables(layer)
         fresh = [name for name in variables if name not in self.arrays]
-        if missing := [name for name in fresh if _is_encoder(name)]:
-            raise UserError(
-                f"{self.name} lacks encoder weights: {listing(missing, 3)}. Is it a BERT, and does "
-                "--bert_config_file belong to it?"
-            )
+        self._check_missing(fresh, variables)
+        self._check_unused(variables)
+        if "cls/predictions/output_bias" in variables:
+            self.require_tied_decoder()
         for name, variable in variables.items():
             if name in fresh:
                 continue
@@ -68,30 +106,65 @@ class Source:
                     f"{name} has shape {self.arrays[name].shape} in {self.name}, but "
                     f"{tuple(variable.shape)} is needed. Check --bert_config_file."
                 )
+            if not np.isfinite(self.arrays[name]).all():
+                raise UserError(
+                    f"{name} is not finite in {self.name}: its training diverged. Use an earlier "
+                    "checkpoint, or train in a new --output_dir with a lower --learning_rate."
+                )
             variable.assign(self.arrays[name])
-        unused = [name for name in self.arrays if _is_encoder(name) and name not in variables]
-        if unused := [name for name in unused if not name.endswith(("adam_m", "adam_v"))]:
-            log.warning("The config leaves out encoder weights: %s.", listing(sorted(unused), 3))
         if fresh:
-            heads = {re.sub(r"/?(transform|dense|output_).*", "", name) for name in fresh}
-            log.info("Starting fresh: %s.", listing(sorted(head or "classifier" for head in heads)))
+            log.info("Starting fresh: %s.", listing(sorted(set(map(_head_of, fresh)))))
         return fresh
+
+    def _check_missing(self, fresh: Sequence[str], wanted: Iterable[str]) -> None:
+        if missing := [name for name in fresh if _is_encoder(name)]:
+            raise UserError(
+                f"{self.name} lacks encoder weights: {listing(missing, 3)}. Is it a BERT, and does "
+                "--bert_config_file belong to it?"
+            )
+        if fresh and self.is_resumed:
+            raise UserError(
+                f"{self.name} is from another kind of run: it has no trained "
+                f"{_head_of(fresh[-1])} head for this one to resume. {START_OVER}"
+            )
+        loaded = {_head_of(name) for name in wanted if name in self.arrays}
+        if halves := [name for name in fresh if _head_of(name) in loaded]:
+            raise UserError(
+                f"{self.name} holds only part of a head: it lacks {listing(halves, 3)}."
+            )
+
+    def _check_unused(self, wanted: Mapping[str, object]) -> None:
+        unused = sorted(x for x in self.weight_names if _is_encoder(x) and x not in wanted)
+        # A config may ask for the first layers only.
+        if strange := [x for x in unused if _LAYER.sub("bert/encoder/layer_0/", x) not in wanted]:
+            raise UserError(
+                f"{self.name} has encoder weights that BERT does not: {listing(strange, 3)}. "
+                "Without them its outputs would be wrong. Use a plain BERT."
+            )
+        if unused:
+            log.warning("The config leaves out encoder weights: %s.", listing(unused, 3))
+        if foreign := self.foreign_weights:
+            log.warning("Leaving out layers that are no part of BERT: %s.", listing(foreign, 3))
 
 
 def _is_encoder(name: str) -> bool:
     return name.startswith(("bert/embeddings/", "bert/encoder/"))
 
 
+def _head_of(name: str) -> str:
+    return re.sub(r"/?(transform|dense|output_).*", "", name) or "classifier"
+
+
 def open_source(source: str) -> Source:
-    prefix = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", source)
+    prefix = bundle.prefix_of(source)
     if files.is_file(f"{prefix}.index"):
         return _from_bundle(prefix, bundle.read(prefix))
     if files.is_file(source) and source.endswith((".safetensors", ".h5")):
         return _from_huggingface(source, source, _in_folder(posixpath.dirname(source)))
-    if not files.gfile.isdir(source) and not hub.is_name(source):
+    if not files.is_folder(source) and not hub.is_name(source):
         raise UserError(f"--init_checkpoint: there is no {source}.index, and no such folder.")
     if found := open_latest(source):
-        return found
+        return prefer_best(source, found)
     locate = _locator(source)
     for name in huggingface.WEIGHT_FILES:
         if weights := locate(name):
@@ -101,10 +174,32 @@ def open_source(source: str) -> Source:
     indexes = [name for name in files.names_in(source) if name.endswith(".index")]
     if len(indexes) == 1:
         return open_source(files.join(source, indexes[0]))
+    if locate("model.safetensors.index.json"):
+        raise UserError(
+            f"--init_checkpoint: {source} is in shards (model.safetensors.index.json). "
+            'Save them as one file, with save_pretrained(max_shard_size="50GB").'
+        )
     raise UserError(
         f"--init_checkpoint: {source} must hold one checkpoint (*.index), a model.safetensors or a "
         "tf_model.h5. Name one prefix of several; save a pytorch_model.bin again as safetensors."
     )
+
+
+def open_best(folder: str, run: Mapping[str, Any]) -> Source | None:
+    """The best checkpoint of the `run` in an `output_dir`, if that kept one."""
+    best = open_latest(files.join(folder, BEST_FOLDER)) if run.get("keeps_best", True) else None
+    is_its_own = best and all(best.run.get(key) == run.get(key) for key in ("data", "labels"))
+    return best if is_its_own else None
+
+
+def prefer_best(folder: str, latest: Source) -> Source:
+    """The checkpoint whose scores an `output_dir` reports."""
+    if not (best := open_best(folder, latest.run)):
+        return latest
+    log.info(
+        "Taking the run's best checkpoint, of step %d. Its last is %s.", best.step, latest.name
+    )
+    return dataclasses.replace(best, earlier_fingerprints=latest.earlier_fingerprints)
 
 
 def open_latest(folder: str, with_slots: bool = False) -> Source | None:
@@ -115,24 +210,28 @@ def open_latest(folder: str, with_slots: bool = False) -> Source | None:
 
 def load_vocabulary(source: str, do_lower_case: bool | None) -> Vocabulary:
     """Reads a `vocab.txt`, or that of a model's folder or hub name."""
-    if files.gfile.isdir(source) or (not files.is_file(source) and hub.is_name(source)):
+    if files.is_folder(source) or (not files.is_file(source) and hub.is_name(source)):
         locate = _locator(source)
-        vocabulary = _vocabulary_beside(locate, _read_optional(locate(RUN_FILE)))
+        vocabulary = _vocabulary_beside(locate, read_optional(locate(RUN_FILE)))
         if not vocabulary:
             raise UserError(f"--vocab_file: {source} has no vocab.txt.")
         return _with_casing(vocabulary, do_lower_case)
     return Vocabulary.read(source, do_lower_case is not False)
 
 
+def refuse_overwriting(outputs: Sequence[str], *models: str | None) -> None:
+    """Refuses an output that is a file of one of `models`: each a file, a prefix or a folder."""
+    inputs = []
+    for model in filter(None, models):
+        folder = model if files.is_folder(model) else posixpath.dirname(model)
+        names = files.names_in(folder)
+        wanted = set(_MODEL_FILES) | {bundle.prefix_of(x) for x in names if x.endswith(".index")}
+        inputs += [model, *(files.join(folder, x) for x in names if bundle.prefix_of(x) in wanted)]
+    files.refuse_overwriting(outputs, inputs)
+
+
 def read_config(path: str) -> modeling.BertConfig:
-    values = files.read_json_object(configs.model_file(path))
-    kind, positions = values.get("model_type", "bert"), values.get("position_embedding_type")
-    if kind != "bert" or positions not in (None, "absolute"):
-        raise UserError(f"{path} describes a {kind} model that is not shaped like BERT.")
-    try:
-        return modeling.BertConfig.from_dict(values)
-    except ValueError as error:
-        raise UserError(f"{path}: {error}.") from None
+    return model_config.read(path)
 
 
 def resolve(
@@ -152,10 +251,15 @@ def resolve(
     if flags.vocab_file:
         if casing is None and vocabulary:
             casing = vocabulary.do_lower_case
-        vocabulary = load_vocabulary(flags.vocab_file, casing)
-    if vocabulary:
-        check_vocab_size(len(vocabulary.tokens), config, "The vocabulary has")
-    return config, vocabulary and _with_casing(vocabulary, casing)
+        own, vocabulary = vocabulary, load_vocabulary(flags.vocab_file, casing)
+        if own and vocabulary.rules == tokenization.BERT_RULES and own.extends(vocabulary):
+            vocabulary = own  # The model's own vocab.txt says nothing of its added tokens.
+        elif own and not vocabulary.extends(own):
+            log.warning("--vocab_file is not the vocabulary that came with the model.")
+    if not vocabulary:
+        return config, None
+    check_vocab_size(len(vocabulary.tokens), config, "The vocabulary has")
+    return config, _with_casing(vocabulary, casing).keeping(cli.comma_list(flags.keep_tokens))
 
 
 def resolve_with_vocabulary(
@@ -188,32 +292,24 @@ def settle_length(length: int | None, default: int, config: modeling.BertConfig)
 
 
 def _with_casing(vocabulary: Vocabulary, do_lower_case: bool | None) -> Vocabulary:
-    return vocabulary if do_lower_case is None else Vocabulary(vocabulary.tokens, do_lower_case)
+    if do_lower_case in (None, vocabulary.do_lower_case):
+        return vocabulary
+    return dataclasses.replace(vocabulary, do_lower_case=bool(do_lower_case))
 
 
-def _locator(source: str) -> _Locate:
-    if files.gfile.isdir(source):
+def _locator(source: str) -> Locate:
+    if files.is_folder(source):
         return _in_folder(source)
     return lambda name: hub.download(source, name)
 
 
-def _in_folder(*folders: str) -> _Locate:
-    return lambda name: next(filter(files.is_file, (files.join(f, name) for f in folders)), None)
+def _in_folder(folder: str) -> Locate:
+    return lambda name: path if files.is_file(path := files.join(folder, name)) else None
 
 
-def _read_optional(path: str | None) -> dict[str, Any]:
-    return files.read_json_object(path) if path else {}
-
-
-def _vocabulary_beside(locate: _Locate, run: Mapping[str, Any]) -> Vocabulary | None:
-    settings = {**_read_optional(locate("tokenizer_config.json")), **run}
-    casing = settings.get("do_lower_case")
-    if path := locate("vocab.txt"):
-        return Vocabulary.read(path, casing)
-    if path := locate("tokenizer.json"):  # All that transformers 5 saves.
-        ids = files.read_json_object(path).get("model", {}).get("vocab", {})
-        return Vocabulary(tuple(sorted(ids, key=ids.get)), casing is not False).checked(path)
-    return None
+def _vocabulary_beside(locate: Locate, run: Mapping[str, Any]) -> Vocabulary | None:
+    vocabulary = tokenizer_files.read(locate)
+    return vocabulary and vocabulary.with_settings(run)
 
 
 def _from_bundle(prefix: str, arrays: bundle.Arrays) -> Source:
@@ -222,16 +318,16 @@ def _from_bundle(prefix: str, arrays: bundle.Arrays) -> Source:
     if posixpath.basename(prefix) == "variables":  # One of our SavedModels.
         locate = _in_folder(files.join(posixpath.dirname(folder), "assets.extra"))
         arrays = {_name_in_saved_model(key): array for key, array in arrays.items()}
-    names = ("bert_config.json", "pert_config.json", "config.json")
-    config = next(filter(None, map(locate, names)), None)
-    run = _read_optional(locate(RUN_FILE))
+    config = next(filter(None, map(locate, _CONFIG_FILES)), None)
+    run = read_optional(locate(RUN_FILE))
     return Source(
         prefix,
         arrays,
-        files.fingerprint(f"{prefix}.index"),
+        files.fingerprint(f"{prefix}.index"),  # The index holds a checksum of every tensor.
         read_config(config) if config else None,
         _vocabulary_beside(locate, run),
         run,
+        [files.fingerprint(f"{prefix}.index", whole=False)],
     )
 
 
@@ -239,14 +335,21 @@ def _name_in_saved_model(key: str) -> str:
     return key.removeprefix("by_name/").split("/.ATTRIBUTES")[0].replace(".S", "/")
 
 
-def _from_huggingface(name: str, weights: str, locate: _Locate) -> Source:
+def _from_huggingface(name: str, weights: str, locate: Locate) -> Source:
     config = locate("config.json")
     shape = read_config(config) if config else None
-    described = _read_optional(config)
+    if locate("adapter_config.json"):
+        raise UserError(
+            f"{name} comes with an adapter (adapter_config.json), which PERT cannot apply. Merge "
+            "it into the weights, and save them in a folder of their own."
+        )
+    described = read_optional(config)
     is_tagger = "TokenClassification" in str(described.get("architectures"))
     run = dict(described.get("pert_run", {}))
     if names := described.get("id2label"):
         run["labels"] = [str(names[index]) for index in sorted(names, key=int)]
+    if problem := described.get("problem_type"):
+        run["problem_type"] = problem
     arrays = huggingface.read(weights, is_tagger)
-    vocabulary = _vocabulary_beside(locate, {})
-    return Source(name, arrays, files.fingerprint(weights), shape, vocabulary, run)
+    whole, head = files.fingerprint(weights), files.fingerprint(weights, whole=False)
+    return Source(name, arrays, whole, shape, _vocabulary_beside(locate, {}), run, [head])

@@ -7,9 +7,11 @@ from typing import Any
 
 import modeling
 from pert_lib.checkpoints.sources import HEAD_WEIGHTS, Source
-from pert_lib.messages import UserError, log
+from pert_lib.messages import UserError, listing, log
 from pert_lib.tasks.task import Task
 from pert_lib.training.task_model import TaskModel
+
+_ONE_LABEL = "single_label_classification"
 
 
 def restore(source: Source, config: modeling.BertConfig) -> Any:
@@ -21,6 +23,20 @@ def restore(source: Source, config: modeling.BertConfig) -> Any:
     )
     source.load_into(network)
     return network
+
+
+def objection(source: Source, head: str | None) -> str | None:
+    """Why a head's answers here would not be those that it gave where it was trained, if so."""
+    problem = source.run.get("problem_type", _ONE_LABEL)
+    if head and (foreign := source.foreign_weights):
+        reason = f"has layers that PERT does not: {listing(foreign, 3)}"
+    elif head == "classification" and "bert/pooler/dense/kernel" not in source.arrays:
+        reason = "has no pooler, which its classifier needs"
+    elif head == "classification" and problem != _ONE_LABEL and source.classes_in(head) > 1:
+        reason = f"has the problem_type {problem}, but PERT's classifier chooses one label"
+    else:
+        return None
+    return f"{source.name} {reason}. Its answers would be wrong: fine-tune it here with --do_train."
 
 
 def saved_labels(source: Source, head: str) -> Sequence[str] | None:
@@ -42,10 +58,14 @@ def settle(
     if not source or HEAD_WEIGHTS[task.head] not in source.arrays:
         if training or not source:
             return source, wanted
+        others = listing(source.foreign_weights, 3)
         raise UserError(
             f"{source.name} has no trained {task.head} head, so its predictions would be random. "
-            "Pass --do_train, or a fine-tuned model as --init_checkpoint."
+            + f"PERT has no such layers as its {others}. " * bool(others)
+            + "Pass --do_train, or a fine-tuned model as --init_checkpoint."
         )
+    if not training and (reason := objection(source, task.head)):
+        raise UserError(reason)
     if task.head == "span":
         return source, ()
 

@@ -1,0 +1,65 @@
+"""Reads a model's config, and names whatever in it would not be followed."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import modeling
+from pert_lib import configs, files
+from pert_lib.messages import UserError, listing, log
+
+# Settings of transformers that change a model's outputs, and the values at which they do not.
+_NEUTRAL: Mapping[str, Sequence[object]] = {
+    "position_embedding_type": ("absolute",),
+    "is_decoder": (False,),
+    "is_causal": (False,),
+    "add_cross_attention": (False,),
+    "pruned_heads": ({},),
+    "auto_map": ({},),
+    "quantization_config": (),
+}
+_SHAPE = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
+_KNOWN = {field.name for field in dataclasses.fields(modeling.BertConfig)} | set(_NEUTRAL)
+# Google's configs carry the first two, and its code never reads them.
+_IDLE = ("directionality", "pooler_", "model_type", "architectures", "_")
+
+
+def require_neutral(
+    values: Mapping[str, Any], neutral: Mapping[str, Sequence[object]], path: str
+) -> None:
+    """Refuses, by name, a setting that has another value than the `neutral` ones, or null."""
+    for name, allowed in neutral.items():
+        if values.get(name) not in (None, *allowed):
+            raise UserError(
+                f"{path} sets {name} to {str(values[name])[:80]}, which PERT cannot follow: its "
+                "outputs would differ from the model's own. Use a plain BERT or, to accept the "
+                "difference, remove the setting from a local copy."
+            )
+
+
+def read(path: str) -> modeling.BertConfig:
+    values = files.read_json_object(configs.model_file(path))
+    if (kind := values.get("model_type", "bert")) != "bert":
+        raise UserError(f"{path} has the model_type {kind}, which is not shaped like BERT.")
+    require_neutral(values, _NEUTRAL, path)
+    is_huggingface = "model_type" in values
+    if is_huggingface:
+        values = {"type_vocab_size": 2} | values
+    unknown = [key for key in values if key not in _KNOWN and not key.startswith(_IDLE)]
+    absent = [key for key in _SHAPE if key not in values]
+    # transformers saves dozens of keys that no BERT reads, but never leaves out the shape.
+    if unknown and (absent or not is_huggingface):
+        defaults = listing(f"{key} is {getattr(modeling.BertConfig, key)}" for key in absent)
+        log.warning(
+            "%s: ignoring %s, which BERT's config does not have.%s",
+            path, listing(map(repr, unknown)), f" By default, {defaults}." * bool(absent),
+        )  # fmt: skip
+    if not isinstance(values.get("gelu_approximate", True), bool):
+        raise UserError(f"{path}: gelu_approximate must be true or false, without quotes.")
+    try:
+        config = modeling.BertConfig.from_dict(values)
+    except ValueError as error:
+        raise UserError(f"{path}: {error}.") from None
+    if values.get("classifier_dropout") not in (None, config.hidden_dropout_prob):
+        log.warning("%s: in training, hidden_dropout_prob stands in for classifier_dropout.", path)
+    return config

@@ -1,0 +1,187 @@
+"""The files in which transformers keeps a tokenizer. Each setting is followed, or refused."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tokenization
+from pert_lib import files
+from pert_lib.checkpoints.model_config import require_neutral
+from pert_lib.data.vocabulary import Vocabulary
+from pert_lib.messages import UserError
+
+Locate = Callable[[str], str | None]  # From a file's name to its path, if the model has it.
+_Json = dict[str, Any]
+_CONFIG, _PIPELINE = "tokenizer_config.json", "tokenizer.json"
+_ADDED, _SPECIAL = "added_tokens.json", "special_tokens_map.json"
+NAMES = ("vocab.txt", _CONFIG, _PIPELINE, _ADDED, _SPECIAL)
+# As in the original, a text that spells one of these does not become it.
+_CONTROL = {f"{role}_token": f"[{role.upper()}]" for role in ("unk", "cls", "sep", "pad", "mask")}
+_BERT_CLASSES = ("BertTokenizer", "BertTokenizerFast", "ElectraTokenizer", "ElectraTokenizerFast")
+_GENERAL_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")  # They run tokenizer.json.
+_NEUTRAL_CONFIG = {
+    "tokenizer_class": _BERT_CLASSES + _GENERAL_CLASSES,
+    "do_basic_tokenize": (True,),
+    "never_split": ([],),
+    "split_special_tokens": (False,),
+    "truncation_side": ("right",),
+    "auto_map": ({},),
+    **{key: (token,) for key, token in _CONTROL.items()},
+}
+_NEUTRAL_PIPELINE = {
+    "model.type": ("WordPiece",),
+    "model.unk_token": ("[UNK]",),
+    "model.continuing_subword_prefix": ("##",),
+    "model.max_input_chars_per_word": (100, tokenization.MAX_WORD_CHARACTERS),
+    "normalizer.type": ("BertNormalizer",),
+    "normalizer.clean_text": (True,),
+    "pre_tokenizer.type": ("BertPreTokenizer",),
+    "post_processor.type": ("TemplateProcessing", "BertProcessing"),
+}
+_IN_PIPELINE = {
+    "do_lower_case": "normalizer.lowercase",
+    "strip_accents": "normalizer.strip_accents",
+    "tokenize_chinese_chars": "normalizer.handle_chinese_chars",
+}
+
+
+def read(locate: Locate) -> Vocabulary | None:
+    """The vocabulary that lies with a model, if any does."""
+    listed, pipeline_path = locate("vocab.txt"), locate(_PIPELINE)
+    if not (origin := listed or pipeline_path):
+        return None
+    try:
+        config, pipeline = _read_config(locate), _read_pipeline(pipeline_path)
+        settings = _normalisation(config, pipeline, origin)
+        # transformers lower-cases by default. Where none of its files say, the tokens decide.
+        casing = settings.pop("do_lower_case", True if config else None)
+        if listed:
+            base = Vocabulary.read(listed, casing)
+        else:  # All that transformers 5 saves.
+            base = Vocabulary(_extended((), pipeline["model.vocab"], origin), casing is not False)
+        kept = _kept_tokens(config, pipeline, read_optional(locate(_ADDED)), origin)
+        tokens = _extended(base.tokens, {x: kept[x]["id"] for x in kept if "id" in kept[x]}, origin)
+    except (AttributeError, LookupError, TypeError) as error:
+        raise UserError(
+            f"The tokenizer's files beside {origin} are not as transformers saves them ({error!r})."
+        ) from None
+    # One that has no id yet gets the next, as it does in transformers.
+    tokens += tuple(token for token in kept if token not in tokens)
+    rules = tokenization.Rules(
+        **settings,
+        special_tokens=tuple(sorted(x for x in kept if not kept[x]["normalized"])),
+        added_tokens=tuple(sorted(x for x in kept if kept[x]["normalized"])),
+    )
+    return dataclasses.replace(base, tokens=tokens, rules=rules).checked(origin)
+
+
+def write(vocabulary: Vocabulary, max_length: int, folder: str) -> None:
+    rules = vocabulary.rules
+    config: _Json = {
+        "tokenizer_class": "BertTokenizer",
+        "do_lower_case": vocabulary.do_lower_case,
+        "strip_accents": rules.strip_accents,
+        "tokenize_chinese_chars": rules.tokenize_chinese_chars,
+        "model_max_length": max_length,
+    }
+    if kept := sorted({*rules.special_tokens, *rules.added_tokens}, key=vocabulary.id_of):
+        config["added_tokens_decoder"] = {
+            vocabulary.id_of(token): {
+                "content": token,
+                "special": token in rules.special_tokens,
+                "normalized": token not in rules.special_tokens,
+            }
+            for token in kept
+        }
+    files.write_json(files.join(folder, _CONFIG), config)
+    files.write(files.join(folder, "vocab.txt"), vocabulary.text)
+
+
+def read_optional(path: str | None) -> _Json:
+    return files.read_json_object(path) if path else {}
+
+
+def _content(token: Any) -> Any:
+    return token["content"] if isinstance(token, dict) else token
+
+
+def _read_config(locate: Locate) -> _Json:
+    config: _Json = {}
+    for path in filter(None, map(locate, (_SPECIAL, _CONFIG))):
+        values = files.read_json_object(path)
+        values |= {key: _content(values[key]) for key in _CONTROL if key in values}
+        never_split = values.get("never_split") or ()
+        values["never_split"] = [x for x in never_split if x not in _CONTROL.values()]
+        require_neutral(values, _NEUTRAL_CONFIG, path)
+        if "token_type_ids" not in values.get("model_input_names", ["token_type_ids"]):
+            require_neutral(values, {"model_input_names": ()}, path)
+        config |= {key: value for key, value in values.items() if value not in ([], {})}
+    return config
+
+
+def _read_pipeline(path: str | None) -> _Json:
+    """`tokenizer.json`, with the settings of each stage under names like `model.type`."""
+    if not path:
+        return {}
+    values = files.read_json_object(path)
+    for stage in ("model", "normalizer", "pre_tokenizer", "post_processor"):
+        settings = values.get(stage, {})
+        settings = {"type": "nothing"} if settings is None else settings
+        values |= {f"{stage}.{key}": value for key, value in settings.items()}
+    require_neutral(values, _NEUTRAL_PIPELINE, path)
+    return values
+
+
+def _normalisation(config: _Json, pipeline: _Json, origin: str) -> _Json:
+    stated = {name: config[name] for name in _IN_PIPELINE if name in config}
+    built = {name: pipeline[key] for name, key in _IN_PIPELINE.items() if key in pipeline}
+    is_general = config.get("tokenizer_class") in _GENERAL_CLASSES
+    settings = stated | built if is_general else built | stated
+    for name, value in settings.items():
+        if not isinstance(value, bool | None):
+            raise UserError(f"The {_CONFIG} beside {origin}: {name} must be true or false.")
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _kept_tokens(config: _Json, pipeline: _Json, added: _Json, origin: str) -> dict[str, _Json]:
+    """By token: whether it is `normalized`, and its `id` if known. Newer layouts come later."""
+    named = [config.get("bos_token"), config.get("eos_token")]
+    for key in ("additional_special_tokens", "extra_special_tokens"):
+        group = config.get(key) or ()
+        named += group.values() if isinstance(group, dict) else group
+    special = [_content(token) for token in named if token]
+    entries = [
+        *({"content": token, "special": True} for token in special),
+        *({"content": x, "id": index, "special": x in special} for x, index in added.items()),
+        *pipeline.get("added_tokens", ()),
+        *({**x, "id": int(index)} for index, x in config.get("added_tokens_decoder", {}).items()),
+    ]
+    kept = {}
+    for entry in entries:
+        if (token := entry["content"]) in _CONTROL.values():
+            continue
+        place = f"The added token {token!r} beside {origin}"
+        require_neutral(entry, {"single_word": (False,)}, place)
+        if token.splitlines() != [token.strip()] or token.startswith("##"):
+            raise UserError(
+                f"{place} is a piece of a word or has white space. PERT cannot keep it."
+            )
+        kept[token] = {"normalized": not entry.get("special"), **entry}
+    return kept
+
+
+def _extended(tokens: tuple[str, ...], ids: Mapping[str, int], origin: str) -> tuple[str, ...]:
+    """`tokens`, with more of them at the given ids."""
+    extended = list(tokens)
+    for token in sorted(ids, key=ids.__getitem__):
+        if ids[token] > len(extended) and not tokens:
+            # Of tokens that are alike once stripped, only the last is saved.
+            extended += [f"[absent{index}]" for index in range(len(extended), ids[token])]
+        if ids[token] == len(extended):
+            extended.append(token)
+        elif ids[token] > len(extended) or extended[ids[token]].strip() != token:
+            raise UserError(
+                f"The added token {token!r} has the id {ids[token]}, which does not fit the "
+                f"{len(extended)} tokens of {origin}. Do the tokenizer's files belong together?"
+            )
+    return tuple(extended)
