@@ -1,14 +1,18 @@
 """Finds out what a set of TFRecord files holds, whoever wrote them."""
 
+import collections
 import concurrent.futures
+import contextlib
 import dataclasses
+import fnmatch
 import hashlib
-from collections.abc import Mapping
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from pert_lib import files
+from pert_lib import cli, files
 from pert_lib.data import shards
 from pert_lib.data.vocabulary import Vocabulary
 from pert_lib.messages import UserError, log
@@ -17,6 +21,7 @@ _INPUTS = {"input_ids", "input_mask", "segment_ids"}
 _PERLM = {"perlm_positions", "perlm_labels", "perlm_weights"}
 _MLM = {"masked_lm_positions", "masked_lm_ids", "masked_lm_weights"}
 _OPTIONAL = {"word_starts", "sentence_starts", "document_ids", "next_sentence_labels"}
+_FRAME_BYTES = 16  # Around each record: its length, and two checksums.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +29,21 @@ class Layout:
     """The length of each feature of a record."""
 
     lengths: Mapping[str, int]
+
+    @classmethod
+    def from_note(cls, note: Mapping[str, Any]) -> "Layout":
+        """What a file was found to hold, or what its recipe makes."""
+        if "lengths" in note:
+            return cls(note["lengths"])
+        is_perlm = note["objective"] == "perlm"
+        by_position = _INPUTS | ({"word_starts", "sentence_starts"} if is_perlm else set())
+        lengths = dict.fromkeys(by_position, note["max_seq_length"])
+        lengths |= dict.fromkeys(_PERLM if is_perlm else _MLM, note["max_predictions_per_seq"])
+        if note["pack_sequences"]:
+            lengths["document_ids"] = note["max_seq_length"]
+        if note["objective"] == "mlm":
+            lengths["next_sentence_labels"] = 1
+        return cls(dict(sorted(lengths.items())))
 
     @property
     def objective(self) -> str:
@@ -73,20 +93,100 @@ class RecordSet:
         joined = " ".join(sorted(note["fingerprint"] for note in self.notes.values()))
         return hashlib.sha256(joined.encode()).hexdigest()[:16]
 
+    @property
+    def identity(self) -> dict[str, Any]:
+        """For a run to save. `shards` has a digest of each file's records, in their order."""
+        digests = [note.get("digest", note["fingerprint"]) for note in self.notes.values()]
+        return {"data": self.fingerprint, "shards": digests}
+
+    @property
+    def counted(self) -> dict[str, Mapping[str, Any]]:
+        """The notes that were made by reading a file, as `inspect` takes them back."""
+        return {note["stamp"]: note for note in self.notes.values() if "stamp" in note}
+
+    def ordered_as(self, digests: Sequence[str]) -> "RecordSet":
+        """The same files in the order of an earlier `identity`, whatever their names are now."""
+        waiting, notes = collections.defaultdict(list), {}
+        for path, note in self.notes.items():
+            # The first release's notes had no digest, so a run on them saved the fingerprint.
+            for key in {note["fingerprint"], note.get("digest")}:
+                waiting[key].append(path)
+        for digest in digests:
+            if waiting[digest]:
+                path = waiting[digest].pop(0)
+                notes[path] = {**self.notes[path], "digest": digest}
+        return RecordSet(self.layout, notes) if len(notes) == len(self.notes) else self
+
+    def ordered_as_patterns(self, patterns: str) -> "RecordSet":
+        """The same files in the order that other `patterns` gave them, if those name them all."""
+        paths = sorted(self.notes)
+        order = [x for pattern in cli.comma_list(patterns) for x in fnmatch.filter(paths, pattern)]
+        if set(order) != set(paths):
+            return self
+        return RecordSet(self.layout, {path: self.notes[path] for path in order})
+
     def noted(self, key: str, default: Any = None) -> Any:
         return next((note[key] for note in self.notes.values() if key in note), default)
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """How the text was tokenized, where the notes say."""
+        return next(filter(None, map(_settings, self.notes.values())), {})
+
     def vocabulary(self) -> Vocabulary | None:
         for shard, note in self.notes.items():
-            if files.is_file(path := shards.vocabulary_path(shard, note.get("vocab_digest", ""))):
-                return Vocabulary.read(path, note["do_lower_case"])
+            path = shards.vocabulary_path(shard, note.get("vocab_digest", ""))
+            if "vocab_digest" in note and files.is_file(path):
+                return Vocabulary.read(path).with_settings(self.settings)
         return None
+
+    def settle_vocabulary(
+        self, given: Vocabulary | None, do_lower_case: bool | None
+    ) -> Vocabulary | None:
+        """The model's vocabulary, or else the records', in any case with the records' casing."""
+        if do_lower_case not in (None, self.settings.get("do_lower_case", do_lower_case)):
+            raise UserError(
+                f"--do_lower_case is {do_lower_case}, but the records were made with "
+                f"{not do_lower_case}. Leave the flag out, or make the records again."
+            )
+        if not given:
+            return self.vocabulary()
+        settled = given.with_settings(self.settings).keeping(given.rules.special_tokens)
+        if settled != given:
+            log.info("The model takes the records' way of tokenizing: %s.", settled.settings)
+        return settled
+
+    @contextlib.contextmanager
+    def naming_damage(self) -> Iterator[None]:
+        """`tf.data` does not say in which file it met a bad checksum, so this looks for it."""
+        try:
+            yield
+        except tf.errors.DataLossError:
+            log.info("A record is damaged. Looking for its file.")
+            with _threads() as pool:
+                list(pool.map(_read_through, self.notes))
+            raise
+
+
+def _settings(note: Mapping[str, Any]) -> dict[str, Any]:
+    if "do_lower_case" not in note:
+        return {}
+    return {"do_lower_case": note["do_lower_case"], "tokenizer": note.get("tokenizer", {})}
+
+
+@contextlib.contextmanager
+def _threads() -> Iterator[concurrent.futures.Executor]:
+    pool = concurrent.futures.ThreadPoolExecutor(8)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def inspect(patterns: str, flag: str, known: Mapping[str, Any]) -> RecordSet:
-    """Describes the files. One with no note, beside it or `known` by fingerprint, is read whole."""
+    """Describes the files. Only one that has no note, beside it or `known`, is opened."""
     paths = files.expand(patterns, flag)
-    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+    with _threads() as pool:
         results = zip(paths, pool.map(lambda path: _inspect_file(path, known), paths), strict=True)
         found = {path: result for path, result in results if result}
     if not found:
@@ -98,6 +198,9 @@ def inspect(patterns: str, flag: str, known: Mapping[str, Any]) -> RecordSet:
     notes = {path: note for path, (_, note) in found.items()}
     if len({note.get("vocab_digest") for note in notes.values()} - {None}) > 1:
         raise UserError(f"--{flag} mixes records made with different vocabularies.")
+    by_settings = {json.dumps(_settings(note)): path for path, note in notes.items()}
+    if len(ways := [f"{path} ({way})" for way, path in by_settings.items() if way != "{}"]) > 1:
+        raise UserError(f"--{flag} mixes two ways of tokenizing: {ways[0]} and {ways[1]}.")
     numbered = [match.groups() for match in map(shards.NUMBERED.fullmatch, paths) if match]
     for stem, count in sorted(set(numbered)):
         if (present := numbered.count((stem, count))) < int(count):
@@ -108,23 +211,40 @@ def inspect(patterns: str, flag: str, known: Mapping[str, Any]) -> RecordSet:
 
 
 def _inspect_file(path: str, known: Mapping[str, Any]) -> tuple[Layout, dict[str, Any]] | None:
-    fingerprint = files.fingerprint(path)
-    records = tf.data.TFRecordDataset(path)
-    try:
-        first = next(iter(records.as_numpy_iterator()), None)
-        if first is None:
-            log.warning("%s is empty.", path)
-            return None
-        layout = _layout_of(first, path)
-        note = shards.read_note(path, fingerprint) or known.get(fingerprint)
-        return layout, note or {"fingerprint": fingerprint, **_count(records, layout, path)}
-    except tf.errors.DataLossError:
-        raise UserError(
-            f"{path} is truncated, damaged or not a TFRecord file. "
-            "create_pretraining_data.py makes records from text."
-        ) from None
-    except tf.errors.InvalidArgumentError:
-        raise UserError(f"{path} holds records of different lengths or kinds.") from None
+    found = files.stat(path)
+    if not found or files.is_stream(path):
+        raise UserError(f"{path} is a pipe, or is gone. Records must be in files.")
+    stamp = f"{files.canonical(path)} {found.length} {found.mtime_nsec}"
+    note = shards.note_for_size(path, found.length) or known.get(stamp)
+    if not note and not found.length:
+        log.warning("%s is empty.", path)
+        return None
+    note = note or {"stamp": stamp, **_count(path, found.length)}
+    return Layout.from_note(note), note
+
+
+@contextlib.contextmanager
+def _reading_records(path: str) -> Iterator[tf.data.Dataset]:
+    with files.reading(path):
+        try:
+            yield tf.data.TFRecordDataset(path, buffer_size=8 << 20)
+        except tf.errors.DataLossError:
+            raise _damaged(path) from None
+        except tf.errors.InvalidArgumentError:
+            raise UserError(f"{path} holds records of different lengths or kinds.") from None
+
+
+def _damaged(path: str) -> UserError:
+    return UserError(
+        f"{path} is truncated, damaged or not a TFRecord file. Copy it again, or make it from text "
+        "with create_pretraining_data.py."
+    )
+
+
+def _read_through(path: str) -> None:
+    with _reading_records(path) as records:
+        for _ in records.batch(1024):
+            pass
 
 
 def _layout_of(serialized: bytes, path: str) -> Layout:
@@ -138,12 +258,26 @@ def _layout_of(serialized: bytes, path: str) -> Layout:
     )
 
 
-def _count(records: tf.data.Dataset, layout: Layout, path: str) -> dict[str, int]:
+def _count(path: str, size: int) -> dict[str, Any]:
     log.info("Counting the records of %s.", path)
-    count = highest = 0
-    for serialized in records.batch(1024).prefetch(1):
-        batch = layout.parse(serialized)
-        count += len(serialized)
-        for name in {"input_ids", "masked_lm_ids"} & set(batch):
-            highest = max(highest, int(batch[name].numpy().max()))
-    return {"records": count, "vocab_size": highest + 1}
+    layout, count, highest, size_read = None, 0, 0, 0
+    digest = hashlib.sha256()
+    with _reading_records(path) as records:
+        for serialized in records.batch(1024).prefetch(1):
+            layout = layout or _layout_of(serialized[0].numpy(), path)
+            batch = layout.parse(serialized)
+            count += len(serialized)
+            digest.update(joined := b"".join(serialized.numpy()))
+            size_read += len(joined)
+            for name in {"input_ids", "masked_lm_ids"} & set(batch):
+                highest = max(highest, int(batch[name].numpy().max()))
+    # TensorFlow takes a cut inside a record's header for the end of the file.
+    if not layout or size_read + count * _FRAME_BYTES != size:
+        raise _damaged(path)
+    return {
+        "fingerprint": files.fingerprint(path, whole=False),
+        "digest": digest.hexdigest()[:16],
+        "lengths": layout.lengths,
+        "records": count,
+        "vocab_size": highest + 1,
+    }

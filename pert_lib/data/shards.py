@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import functools
+import hashlib
 import itertools
 import json
 import posixpath
@@ -11,14 +13,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from pert_lib import files
+from pert_lib import claims, files
 from pert_lib.cli import comma_list
 from pert_lib.data.examples import Recipe
 from pert_lib.data.vocabulary import Vocabulary
-from pert_lib.messages import UserError, listing
+from pert_lib.messages import UserError, listing, log
 
 FORMAT_VERSION = 1
 NUMBERED = re.compile(r"(.*)-\d{5}-of-(\d{5})")
+_NOTED = {"fingerprint", "records", "vocab_size", "objective", "max_seq_length"}
 
 
 def paths_for(output_file: str | None, num_shards: int = 1) -> list[str]:
@@ -32,11 +35,11 @@ def paths_for(output_file: str | None, num_shards: int = 1) -> list[str]:
 
 def check_destinations(paths: Sequence[str], inputs: Sequence[str]) -> None:
     """Refuses outputs that would overwrite an input or each other, or mix with an older set."""
-    taken = set(map(_absolute, inputs))
+    taken = set(map(files.canonical, inputs))
     for path in paths:
-        if _absolute(path) in taken:
+        if files.canonical(path) in taken:
             raise UserError(f"{path} is named twice among the input and output files.")
-        taken.add(_absolute(path))
+        taken.add(files.canonical(path))
     folder, name = posixpath.split(paths[0])
     ours = NUMBERED.fullmatch(name)
     stem, count = ours.groups() if ours else (name, None)
@@ -48,22 +51,49 @@ def check_destinations(paths: Sequence[str], inputs: Sequence[str]) -> None:
         )
 
 
-def _absolute(path: str) -> str:
-    return path if "://" in path else posixpath.realpath(path)
+def note_path(shard: str) -> str:
+    return files.hidden(shard, ".json")
+
+
+def _any_note(path: str) -> dict[str, Any]:
+    note = files.read_json_object(note_path(path)) if files.is_file(note_path(path)) else {}
+    if note.get("format_version", 0) > FORMAT_VERSION:
+        raise UserError(f"{path} was written by a newer release of PERT. Upgrade to read it.")
+    return note
 
 
 def read_note(path: str, expected_fingerprint: str) -> dict[str, Any] | None:
-    """The note of a shard, unless there is none or the shard has changed since."""
-    if not files.is_file(files.hidden(path, ".json")):
-        return None
-    note = files.read_json_object(files.hidden(path, ".json"))
-    if note.get("format_version", 0) > FORMAT_VERSION:
-        raise UserError(f"{path} was written by a newer release of PERT. Upgrade to read it.")
+    """The note of a shard, unless there is none or the shard's first bytes have changed since."""
+    note = _any_note(path)
     return note if note.get("fingerprint") == expected_fingerprint else None
+
+
+def note_for_size(path: str, size: int) -> dict[str, Any] | None:
+    """The note of a shard of `size` bytes, found without opening the shard if that is its size."""
+    if not (note := _any_note(path)).keys() >= _NOTED:
+        return None
+    noted_size, _, head = note["fingerprint"].partition("-")
+    if size == int(noted_size):
+        return note
+    if size < int(noted_size) and (
+        size < files.HEAD_BYTES or files.fingerprint(path, whole=False).endswith(head)
+    ):
+        raise UserError(
+            f"{path} is truncated: it has {size:,} of the {int(noted_size):,} bytes that its "
+            f"{note['records']:,} records took. Copy or make it again. If you replaced it on "
+            f"purpose, remove {note_path(path)}."
+        )
+    log.warning("%s is not the file that its note describes, so the note is ignored.", path)
+    return None
 
 
 def vocabulary_path(shard: str, digest: str) -> str:
     return files.join(posixpath.dirname(shard), f".vocab-{digest}.txt")
+
+
+def _remove_on_success(path: str, error_type: type | None, *_: object) -> None:
+    if not error_type:
+        files.remove(path)
 
 
 class Writer(contextlib.ExitStack):
@@ -72,8 +102,17 @@ class Writer(contextlib.ExitStack):
     def __init__(self, paths: Sequence[str], recipe: Recipe, vocabulary: Vocabulary) -> None:
         super().__init__()
         self._recipe, self._vocabulary = recipe, vocabulary
+        self._partial: dict[str, str] = {}
         with contextlib.ExitStack() as stack:
-            self._partial = {path: stack.enter_context(files.staged(path)) for path in paths}
+            for stem in dict.fromkeys(NUMBERED.sub(r"\1", path) for path in paths):
+                refusal = f"Another job is writing {stem}. Wait for it, or choose another name."
+                stack.enter_context(claims.hold(files.hidden(stem, ".claim"), refusal))
+            # Undone in reverse: the old note goes, the shard arrives, and then its note. So no
+            # note ever lies beside a shard that it does not describe.
+            for path in paths:
+                for name in (note_path(path), path):
+                    self._partial[name] = stack.enter_context(files.staged(name, is_claimed=True))
+                stack.push(functools.partial(_remove_on_success, note_path(path)))
             self.push(stack.pop_all())
 
     def write(
@@ -87,25 +126,27 @@ class Writer(contextlib.ExitStack):
             raise UserError(f"{count} records cannot fill {len(paths)} shards. Ask for fewer.")
         vocabulary = self._vocabulary
         for index, path in enumerate(paths):
-            share = len(range(index, count, len(paths)))
+            share, digest = len(range(index, count, len(paths))), hashlib.sha256()
             with files.writing(path), tf.io.TFRecordWriter(self._partial[path]) as writer:
                 for record in itertools.islice(records, share):
                     writer.write(record)
+                    digest.update(record)
                     on_write(1)
             note = {
                 "format_version": FORMAT_VERSION,
-                "fingerprint": files.fingerprint(self._partial[path]),
+                "fingerprint": files.fingerprint(self._partial[path], whole=False),
+                "digest": digest.hexdigest()[:16],
                 "records": share,
                 "vocab_size": len(vocabulary.tokens),
                 "vocab_digest": vocabulary.digest,
-                "do_lower_case": vocabulary.do_lower_case,
+                **vocabulary.settings,
                 **dataclasses.asdict(self._recipe),
             }
-            self._stage(files.hidden(path, ".json"), json.dumps(note, indent=2) + "\n")
-            self._stage(vocabulary_path(path, vocabulary.digest), vocabulary.text)
+            self._stage(note_path(path), json.dumps(note, indent=2) + "\n")
+            if (beside := vocabulary_path(path, vocabulary.digest)) not in self._partial:
+                self._partial[beside] = self.enter_context(files.staged(beside))
+                self._stage(beside, vocabulary.text)
 
     def _stage(self, path: str, content: str) -> None:
-        if path not in self._partial:
-            self._partial[path] = self.enter_context(files.staged(path))
-            with files.writing(path), files.gfile.GFile(self._partial[path], "wb") as file:
-                file.write(content)
+        with files.writing(path), files.gfile.GFile(self._partial[path], "wb") as file:
+            file.write(content)
