@@ -3,8 +3,10 @@
 import importlib.util
 import posixpath
 import shlex
+import signal
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 
 from pert_lib import cli
@@ -35,22 +37,31 @@ def run(script: str, flags: Mapping[str, object], log_file: str | None = None) -
     """Output goes to the terminal, or to `log_file`, whose end is quoted if the script fails."""
     command = _command(script, flags)
     if not log_file:
-        if subprocess.run(command, check=False).returncode:
-            raise UserError(f"{script} failed. See the message above.")
+        if status := subprocess.run(command, check=False).returncode:
+            raise UserError(f"{script} failed. {_if_killed(status) or 'See the message above.'}")
         return
     from pert_lib import files
 
     files.make_folder(posixpath.dirname(log_file))
-    line = b""
+    line, flushed_at = b"", time.monotonic()
     with (
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process,
-        files.gfile.GFile(log_file, "wb") as file,
+        files.writing(log_file),
+        files.gfile.GFile(log_file, "ab") as file,  # A resumed run adds to its log.
     ):
         for line in process.stdout or ():
             file.write(line)
-            file.flush()
+            if time.monotonic() - flushed_at >= files.seconds_between_flushes(log_file):
+                file.flush()
+                flushed_at = time.monotonic()
     if process.returncode:
-        raise UserError(f"{script} failed: {line.decode(errors='replace').strip()} See {log_file}.")
+        reason = _if_killed(process.returncode) or line.decode(errors="replace").strip()
+        raise UserError(f"{script} failed: {reason} See {log_file}.")
+
+
+def _if_killed(status: int) -> str:
+    advice = "It was killed, as happens when memory runs out. Lower its batch size or length."
+    return advice * (status == -signal.SIGKILL)
 
 
 def read_results(path: str) -> dict[str, float]:

@@ -1,0 +1,78 @@
+"""Which of a run's checkpoints stay. Nothing else deletes one, and this only on a sound listing."""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pert_lib import files
+from pert_lib.checkpoints import bundle
+from pert_lib.messages import log
+from pert_lib.training.flags import TrainingFlags
+
+_PIECE = re.compile(r"model\.ckpt-(\d+)\.(data-|index)")
+
+
+@dataclasses.dataclass(frozen=True)
+class Retention:
+    """It is saved with the run, so that a resumed run honours what the earlier ones kept."""
+
+    recent: int
+    every: int = 0
+    for_good: Sequence[int] = ()
+
+    @classmethod
+    def of_earlier_run(
+        cls, run: Mapping[str, Any], flags: Mapping[str, str], steps: Sequence[int]
+    ) -> "Retention":
+        """From a folder's `pert_run.json` or, for the first release, its `flags.txt`."""
+        if "retention" in run:
+            return cls(**run["retention"])
+        names = "keep_checkpoint_max", "keep_checkpoint_every_steps"
+        if all(flags.get(name, "").isdecimal() for name in names):
+            return cls(int(flags[names[0]]), int(flags[names[1]]))
+        return cls(0, 0, steps)  # Another program's checkpoints, kept for reasons unknown.
+
+    def followed_by(self, flags: TrainingFlags, steps: Sequence[int]) -> "Retention":
+        """The rule from now on, in a folder that has the checkpoints of `steps`."""
+        recent = flags.keep_checkpoint_max
+        if recent == TrainingFlags.keep_checkpoint_max and self.recent > recent:
+            log.info("Keeping the last %d checkpoints, as the run began.", recent := self.recent)
+        kept = sorted({*self.for_good, *filter(self._is_for_good, steps)})
+        return Retention(recent, flags.keep_checkpoint_every_steps, kept)
+
+    def _is_for_good(self, step: int) -> bool:
+        return step in self.for_good or bool(self.every and step % self.every == 0)
+
+    def unwanted(self, steps: Sequence[int], latest: int) -> list[int]:
+        return [s for s in steps if s <= latest and not self._is_for_good(s)][: -self.recent]
+
+
+def save(folder: str, arrays: bundle.Arrays, retention: Retention | None) -> None:
+    """Writes a checkpoint, and only then tidies."""
+    step = int(arrays["global_step"])
+    prefix = bundle.prefix_for(folder, step)
+    bundle.remove(prefix)  # What a kill cut short, or what was found damaged.
+    bundle.write(prefix, {**arrays, bundle.VERSION_KEY: np.array(bundle.FORMAT_VERSION)})
+    tidy(folder, step, retention)
+
+
+def tidy(folder: str, latest: int, retention: Retention | None) -> None:
+    """Removes what is no longer wanted, and points at `latest`. With no rule, only that stays."""
+    steps = bundle.steps_in(folder)
+    if latest not in steps:
+        raise files.StorageError(
+            f"The listing of {folder} lacks the checkpoint of step {latest}, so nothing was "
+            "tidied. Check the storage, and try again."
+        )
+    unwanted = retention.unwanted(steps, latest) if retention else set(steps) - {latest}
+    staying = [step for step in steps if step <= latest and step not in unwanted]
+    bundle.write_pointer(folder, [bundle.prefix_for(folder, step) for step in staying])
+    for step in unwanted:
+        bundle.remove(bundle.prefix_for(folder, step))
+    pieces = {int(match[1]) for match in map(_PIECE.match, files.names_in(folder)) if match}
+    for step in pieces - set(steps):  # Of checkpoints that a kill cut short.
+        if not files.is_file(f"{bundle.prefix_for(folder, step)}.index"):
+            bundle.remove(bundle.prefix_for(folder, step))
