@@ -1,13 +1,16 @@
 import csv
+import hashlib
 import importlib
 import io
+import json
 import shlex
+import shutil
 
 import pytest
 
 import run_experiments
-from pert_lib import cli, configs, launch
-from pert_lib.experiments import report
+from pert_lib import cli, configs, files, launch
+from pert_lib.experiments import plan, report
 from pert_lib.experiments.tables import BENCHMARKS, TABLES
 from tests import support
 
@@ -82,6 +85,59 @@ def test_a_label_corrected_late_in_a_file_makes_a_new_run(tmp_path, capsys):
         support.run(run_experiments, **table_5(tmp_path), dry_run=True)
         folders.append(capsys.readouterr().out.split("--output_dir=")[1])
     assert folders[0] == folders[2] != folders[1]
+
+
+def planned(tmp_path, key, **changes):
+    request = {"checkpoints": None, "corpus": None, "num_seeds": 1, "data_dir": str(tmp_path)}
+    request |= dict.fromkeys(("data_flags", "pretraining_flags", "finetuning_flags"), "")
+    request = plan.Request(**request | changes, output_dir=f"{tmp_path}/out")
+    return plan.make_plan(TABLES[key], request).commands
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "stages_kept"),
+    [
+        ("corpus.txt", "end", "fin", 0),
+        ("presets/pert_data_zh.flags", "=512", "=256", 0),
+        ("presets/pert_base_zh.json", "768", "384", 1),
+        ("presets/tnews.flags", "--task_name", "--adam_bias_correction\n--task_name", 2),
+        ("my.flags", "3", "4", 2),
+        ("presets/pert_data_zh.flags", "the paper's", "a comment on", 3),
+    ],
+)
+def test_a_change_to_any_input_makes_new_runs_from_its_stage_on(
+    name, old, new, stages_kept, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(configs, "_FOLDER", shutil.copytree(configs._FOLDER, tmp_path / "presets"))
+    (tmp_path / "tnews").mkdir()
+    for split in ("train", "dev"):
+        (tmp_path / f"tnews/{split}.json").write_text('{"sentence": "a", "label": "100"}')
+    (tmp_path / "corpus.txt").write_text("a\n" * 10**5 + "end")
+    (tmp_path / "my.flags").write_text("--num_train_epochs=3")
+    flags = {
+        "corpus": f"{tmp_path}/corpus.txt",
+        "finetuning_flags": f"--flagfile={tmp_path}/my.flags",
+    }
+    before = planned(tmp_path, "12", **flags)
+    (tmp_path / name).write_text((tmp_path / name).read_text().replace(old, new))
+    kept = {command.script for command in planned(tmp_path, "12", **flags) if command in before}
+    assert kept == set(
+        ["create_pretraining_data", "run_pretraining", "run_classifier"][:stages_kept]
+    )
+
+
+def test_a_models_casing_counts_and_the_first_releases_runs_are_found(data_dir, tmp_path, caplog):
+    model = shutil.copytree(support.REFERENCE, tmp_path / "model") / "bert_model.ckpt"
+    (first,) = planned(data_dir, "6", checkpoints=str(model))
+    (model.parent / "pert_run.json").write_text('{"do_lower_case": false}')
+    assert planned(data_dir, "6", checkpoints=str(model)) != [first]
+
+    flags = {name: value for name, value in first.flags.items() if name != "output_dir"}
+    data = [files.fingerprint(f"{data_dir}/peoples_daily/{x}.txt") for x in ("train", "dev")]
+    inputs = json.dumps([flags, [files.fingerprint(f"{model}.index"), data]], sort_keys=True)
+    files.make_folder(old := first.folder[:-10] + hashlib.sha256(inputs.encode()).hexdigest()[:10])
+    assert planned(data_dir, "6", checkpoints=str(model))[0].folder == old
+    assert "did not record what its preset held" in caplog.text
 
 
 @pytest.mark.parametrize(

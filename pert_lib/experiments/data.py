@@ -28,6 +28,8 @@ def find(key: str, scored_splits: Sequence[str], data_dir: str) -> Files:
     for split in ("train", *scored_splits):
         try:
             paths[split] = _locate(key, task, split, data_dir)
+        except files.StorageError:
+            raise
         except UserError as error:
             missing[split] = str(error).removeprefix("--data_dir: ")
     if "train" in missing:
@@ -37,7 +39,7 @@ def find(key: str, scored_splits: Sequence[str], data_dir: str) -> Files:
             if task:
                 counts[split] = len(task.read_nonempty(Split(split, path, None, labelled=True)))
         except UserError as error:
-            if split not in _OFTEN_UNLABELLED:
+            if split not in _OFTEN_UNLABELLED or isinstance(error, files.StorageError):
                 raise
             missing[split] = f"it has no labels, or a fault. {error}"
     usable = {split: path for split, path in paths.items() if split not in missing}
@@ -59,7 +61,7 @@ def _task_for(key: str) -> Task | None:
 
 def _locate(key: str, task: Task | None, split: str, data_dir: str) -> str:
     folders = [files.join(data_dir, name) for name in BENCHMARKS[key].folders]
-    folder = next(filter(files.gfile.isdir, folders), folders[-1])
+    folder = next(filter(files.is_folder, folders), folders[-1])
     preferred = task.preferred_files(split) if task else ()
     path = find_split(folder, split, preferred)
     # The two versions of SQuAD share a folder, and neither may stand in for the other.

@@ -1,15 +1,14 @@
 """Works out the commands that a table needs."""
 
 import dataclasses
-import hashlib
-import json
 import re
 import shlex
 from collections.abc import Mapping, Sequence
 
 from pert_lib import cli, files
 from pert_lib.checkpoints import bundle, sources
-from pert_lib.experiments import data
+from pert_lib.data import shards
+from pert_lib.experiments import data, provenance
 from pert_lib.experiments.tables import BENCHMARKS, FIGURE_2_STEPS, Table
 from pert_lib.messages import UserError, listing
 
@@ -57,6 +56,7 @@ class System:
     checkpoint: str
     identity: str
     preparation: Sequence[Command] = ()
+    earlier_identity: str | None = None  # As the first release saw it, where that differs.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Plan:
 
 
 def make_plan(table: Table, request: Request) -> Plan:
-    if not files.gfile.isdir(request.data_dir):
+    if not files.is_folder(request.data_dir):
         raise UserError(f"--data_dir: {request.data_dir} is not a folder.")
     extra = _extra_flags(request, "finetuning_flags")
     systems = _systems(table, request)
@@ -83,8 +83,7 @@ def make_plan(table: Table, request: Request) -> Plan:
         all_found[key] = found = data.find(key, splits, request.data_dir)
         if not (scored := [f"{s}={found.paths[s]}" for s in splits if s in found.paths]):
             continue
-        # In full: a corrected label changes neither the size of a file nor its first bytes.
-        contents = [files.fingerprint(path, whole=True) for path in found.paths.values()]
+        contents = [files.fingerprint(path) for path in found.paths.values()]
         flags: dict[str, object] = {
             "preset": BENCHMARKS[key].preset,
             "do_train": True,
@@ -99,22 +98,22 @@ def make_plan(table: Table, request: Request) -> Plan:
                     {**flags, "init_checkpoint": system.checkpoint, "random_seed": seed, **extra},
                     files.join(request.output_dir, "finetuning", f"{key}-seed{seed}"),
                     [system.identity, contents],
+                    [system.earlier_identity or system.identity, contents],
                 )
                 for seed in range(1, request.num_seeds + 1)
             ]
     return Plan(systems, runs, all_found)
 
 
-def _command(script: str, flags: dict[str, object], stem: str, inputs: object) -> Command:
-    digest = hashlib.sha256(json.dumps([flags, inputs], sort_keys=True).encode()).hexdigest()
-    folder = f"{stem}-{digest[:10]}"
+def _command(
+    script: str, flags: dict[str, object], stem: str, inputs: object, earlier_inputs: object
+) -> Command:
+    folder = provenance.folder_for(stem, flags, inputs, earlier_inputs)
     if script == "create_pretraining_data":
         flags = {**flags, "output_file": files.join(folder, "train.tfrecord")}
         count = int(str(flags.get("num_shards", 1)))
-        # The first shard is the last to get its real name.
-        return Command(
-            script, flags, folder, f"{flags['output_file']}" + f"-00000-of-{count:05}" * (count > 1)
-        )
+        first = shards.paths_for(str(flags["output_file"]), count)[0]
+        return Command(script, flags, folder, shards.note_path(first))  # It is the last to arrive.
     return Command(
         script, {**flags, "output_dir": folder}, folder, files.join(folder, "eval_results.txt")
     )
@@ -150,15 +149,14 @@ def _systems(table: Table, request: Request) -> list[System]:
             f"--checkpoints: Table {table.key} has no row {listing(unknown)}. "
             f"It has {listing(table.variants)}."
         )
-    systems = {
-        name: System(name, path, sources.open_source(path).fingerprint)
-        for name, path in named.items()
-    }
+    systems = {name: _given(name, path) for name, path in named.items()}
     if request.corpus and not table.variants:
         raise UserError("--corpus is for Tables 10 to 12. The others take --checkpoints.")
     if request.corpus and table.variants:
+        paths = files.expand(request.corpus, "corpus")
+        corpus = [[files.fingerprint(path, whole) for path in paths] for whole in (True, False)]
         systems = {
-            name: systems.get(name) or _pretrained(name, *flags, request)
+            name: systems.get(name) or _pretrained(name, *flags, request, corpus)
             for name, flags in table.variants.items()
         }
     if not systems:
@@ -166,6 +164,11 @@ def _systems(table: Table, request: Request) -> list[System]:
             "Give --checkpoints" + ", or a --corpus to pre-train on" * bool(table.variants) + "."
         )
     return list(systems.values())
+
+
+def _given(name: str, path: str) -> System:
+    source = sources.open_source(path)
+    return System(name, path, provenance.of_model(source), (), source.earlier_fingerprints[0])
 
 
 def _steps(items: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
@@ -181,7 +184,11 @@ def _steps(items: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
 
 
 def _pretrained(
-    name: str, for_data: Mapping[str, object], for_training: Mapping[str, object], request: Request
+    name: str,
+    for_data: Mapping[str, object],
+    for_training: Mapping[str, object],
+    request: Request,
+    corpus: Sequence[object],
 ) -> System:
     """Section 6 trains Chinese PERT-base for 300,000 steps."""
     records = _command(
@@ -195,7 +202,7 @@ def _pretrained(
         files.join(
             request.output_dir, "records", str(for_data.get("permutation_granularity", "none"))
         ),
-        [files.fingerprint(path) for path in files.expand(request.corpus or "", "corpus")],
+        *corpus,
     )
     flags = {
         "preset": "pert_base_zh",
@@ -208,6 +215,6 @@ def _pretrained(
     }
     stem = name if for_data or for_training else "default"  # All three tables share this one.
     model = _command(
-        "run_pretraining", flags, files.join(request.output_dir, "pretraining", stem), None
+        "run_pretraining", flags, files.join(request.output_dir, "pretraining", stem), None, None
     )
     return System(name, model.folder, model.folder, (records, model))

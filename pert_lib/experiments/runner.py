@@ -1,8 +1,8 @@
 """Carries out a plan, and collects the scores that it has produced."""
 
-from pert_lib import files, launch
+from pert_lib import claims, files, launch
 from pert_lib.checkpoints import bundle
-from pert_lib.experiments.plan import Plan
+from pert_lib.experiments.plan import Command, Plan
 from pert_lib.experiments.tables import Column
 from pert_lib.messages import UserError, log
 
@@ -16,12 +16,19 @@ def execute(plan: Plan, keep_checkpoints: bool) -> None:
     for number, command in enumerate(waiting, 1):
         log_file = files.join(command.folder, "log.txt")
         log.info("[%d/%d] %s, logging to %s", number, len(waiting), command.script, log_file)
-        launch.run(command.script, command.flags, log_file)
-        if not command.is_done:
-            raise UserError(f"{command.script} did not write {command.product}. See {log_file}.")
-        if not keep_checkpoints and command.script != "run_pretraining":
-            for step in bundle.steps_in(command.folder):
-                bundle.remove(bundle.prefix_for(command.folder, step))
+        refusal = f"Another job is running {command.folder}. Wait for it, then run this again."
+        with claims.hold(files.join(command.folder, ".experiment"), refusal):
+            if not command.is_done:  # The tables share runs, so another job may have done it.
+                _run(command, log_file, keep_checkpoints)
+
+
+def _run(command: Command, log_file: str, keep_checkpoints: bool) -> None:
+    launch.run(command.script, command.flags, log_file)
+    if not command.is_done:
+        raise UserError(f"{command.script} did not write {command.product}. See {log_file}.")
+    if not keep_checkpoints and command.script != "run_pretraining":
+        for step in bundle.steps_in(command.folder):
+            bundle.remove(bundle.prefix_for(command.folder, step))
 
 
 def scores(plan: Plan, system: str, column: Column) -> list[float] | str:

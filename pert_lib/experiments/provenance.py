@@ -1,0 +1,63 @@
+"""Names a run's folder after all that its result depends on, so that no result is ever stale."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+
+from absl import flags as absl_flags
+
+from pert_lib import cli, configs, files
+from pert_lib.checkpoints import sources
+from pert_lib.messages import UserError, log
+
+# The flags that name files, apart from those that the plan sets and accounts for.
+_FILE_FLAGS = ("bert_config_file", "vocab_file", "eval_file", "ltp_model", "processor")
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def of_model(source: sources.Source) -> str:
+    config, vocabulary = source.config, source.vocabulary
+    tokenizer = vocabulary and [vocabulary.digest, vocabulary.settings]
+    return _digest([source.fingerprint, config and config.to_dict(), tokenizer])
+
+
+def folder_for(stem: str, flags: Mapping[str, object], inputs: object, earlier: object) -> str:
+    """`inputs` identifies what the plan feeds the run, and `earlier` as the first release did."""
+    if files.is_folder(folder := f"{stem}-{_digest([flags, earlier])}"):
+        log.warning(
+            "%s is from a release that did not record what its preset held. Remove it to have it "
+            "run again.", folder,
+        )  # fmt: skip
+        return folder
+    settings = _resolved(flags)
+    contents = {name: _contents(name, settings[name]) for name in _FILE_FLAGS if name in settings}
+    if "input_file" in flags and "init_checkpoint" in settings:  # The user's, to pre-train from.
+        contents["init"] = of_model(sources.open_source(settings["init_checkpoint"]))
+    return f"{stem}-{_digest([settings, contents, inputs])}"
+
+
+def _resolved(flags: Mapping[str, object]) -> dict[str, str]:
+    """The flags, with those that their preset and flag file hold."""
+    arguments = cli.as_arguments(flags)
+    if preset := flags.get("preset"):
+        arguments.insert(0, f"--flagfile={configs.flag_file(str(preset))}")
+    try:
+        arguments = absl_flags.FlagValues().read_flags_from_files(arguments)
+    except absl_flags.Error as error:
+        raise UserError(str(error)) from None
+    return dict(argument.lstrip("-").partition("=")[::2] for argument in arguments)
+
+
+def _contents(flag: str, value: str) -> object:
+    """A hub name stands for itself."""
+    if flag == "vocab_file" and files.is_folder(value):
+        vocabulary = sources.load_vocabulary(value, None)
+        return vocabulary.digest, vocabulary.settings
+    if flag == "eval_file":
+        return [files.fingerprint(path) for path in files.expand(value, flag)]
+    path = value.rpartition(":")[0] if flag == "processor" else configs.model_file(value)
+    paths = [files.join(path, x) for x in files.names_in(path)] if path else []
+    return [files.fingerprint(x) for x in (path, *paths) if files.is_file(x)]
