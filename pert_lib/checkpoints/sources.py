@@ -248,13 +248,15 @@ def resolve(
         )
     vocabulary = next((source.vocabulary for source in found if source and source.vocabulary), None)
     casing = flags.do_lower_case
+    if vocabulary and casing not in (None, vocabulary.do_lower_case):
+        log.warning("--do_lower_case is %s, but the model came with %s.", casing, not casing)
     if flags.vocab_file:
         if casing is None and vocabulary:
             casing = vocabulary.do_lower_case
         own, vocabulary = vocabulary, load_vocabulary(flags.vocab_file, casing)
         if own and vocabulary.rules == tokenization.BERT_RULES and own.extends(vocabulary):
             vocabulary = own  # The model's own vocab.txt says nothing of its added tokens.
-        elif own and not vocabulary.extends(own):
+        elif own and own.digest != vocabulary.digest:
             log.warning("--vocab_file is not the vocabulary that came with the model.")
     if not vocabulary:
         return config, None

@@ -59,8 +59,10 @@ class Vocabulary:
         return Vocabulary(self.tokens, settings.get("do_lower_case", self.do_lower_case), rules)
 
     def extends(self, other: "Vocabulary") -> bool:
-        """Whether this begins with all the tokens of `other`."""
-        return Vocabulary(self.tokens[: len(other.tokens)]).digest == other.digest
+        """Whether this has the tokens of `other` and, after them, only some to keep whole."""
+        size, kept = len(other.tokens), {*self.rules.special_tokens, *self.rules.added_tokens}
+        is_prefix = Vocabulary(self.tokens[:size]).digest == other.digest
+        return is_prefix and kept.issuperset(self.tokens[size:])
 
     def keeping(self, tokens: Sequence[str]) -> "Vocabulary":
         """This vocabulary, with `tokens` kept whole wherever a text holds them."""
