@@ -61,6 +61,7 @@ def reproduce(flags: Flags) -> None:
         "Fine-tuning": flags.finetuning_flags,
     }
     notes = report.notes(extras, {key: found.counts for key, found in plan.found.items()})
+    files.refuse_overwriting([f"{stem}.md", f"{stem}.csv"], cli.comma_list(flags.corpus))
     files.check_writable(flags.output_dir)
     try:
         runner.execute(plan, flags.keep_checkpoints)
