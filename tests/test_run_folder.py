@@ -331,7 +331,8 @@ def test_a_bucket_gets_every_summary_in_a_few_bounded_uploads(clock):
         uploads |= {(path, files.stat(path).length) for path in paths}
     events.close()
     assert len(uploads) < 30
-    assert len(paths := files.gfile.glob("ram://events/train/*")) > 1
+    paths = files.gfile.glob("ram://events/train/*")
+    assert len(paths) > 1
     found = (event for path in paths for event in tf.compat.v1.train.summary_iterator(path))
     assert sorted(event.step for event in found if event.summary.value) == list(range(720))
 
