@@ -42,6 +42,7 @@ class Flags:
     eval_fraction: float = flag(0.02, "The share of documents to set aside.", low=1e-9, high=0.5)
     num_shards: int = flag(1, "Split --output_file into numbered shards.", low=1, high=99999)
     num_workers: int | None = flag(None, "Processes to use. Default: one per core.", low=1)
+    keep_tokens: str | None = flag(None, "Tokens never to split, with commas: [unused1],[unused2].")
 
 
 def _predictions_per_record(flags: Flags) -> int:
@@ -71,6 +72,10 @@ def create(flags: Flags) -> None:
     from pert_lib.checkpoints import sources
     from pert_lib.data import creation, examples, shards
 
+    outputs = shards.paths_for(flags.output_file, flags.num_shards)
+    held_out = shards.paths_for(flags.eval_output_file)
+    sources.refuse_overwriting([*outputs, *held_out], flags.vocab_file, flags.ltp_model)
+    vocabulary = sources.load_vocabulary(flags.vocab_file, flags.do_lower_case)
     creation.create_records(
         cli.narrow(flags, creation.Reading, num_workers=processes),
         cli.narrow(
@@ -79,9 +84,9 @@ def create(flags: Flags) -> None:
             max_predictions_per_seq=_predictions_per_record(flags),
             do_whole_word_mask=whole_words,
         ),
-        sources.load_vocabulary(flags.vocab_file, flags.do_lower_case),
-        shards.paths_for(flags.output_file, flags.num_shards),
-        shards.paths_for(flags.eval_output_file),
+        vocabulary.keeping(cli.comma_list(flags.keep_tokens)),
+        outputs,
+        held_out,
     )
 
 

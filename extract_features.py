@@ -32,15 +32,15 @@ def _layers(text: str | None, depth: int) -> list[int]:
 
 
 def extract(flags: Flags) -> None:
-    if flags.input_file == flags.output_file:
-        raise UserError("--output_file would overwrite --input_file.")
-
     import modeling
     from pert_lib import files
     from pert_lib.checkpoints import sources
     from pert_lib.tasks import extraction, task
     from pert_lib.training import backends, prediction
 
+    files.refuse_overwriting([flags.output_file], [flags.input_file])
+    model_files = flags.init_checkpoint, flags.bert_config_file, flags.vocab_file
+    sources.refuse_overwriting([flags.output_file], *model_files)
     found = backends.connect(flags)
     source = sources.open_source(flags.init_checkpoint)
     config, vocabulary = sources.resolve_with_vocabulary(flags, source)

@@ -26,6 +26,11 @@ from pert_lib.messages import UserError, log
 
 _Flags = TypeVar("_Flags")
 _MODULE = "flags"
+_OUT_OF_MEMORY = (
+    "Out of memory. Lower the batch size (--train_batch_size, --eval_batch_size, "
+    "--predict_batch_size or --batch_size) or --max_seq_length, pass --recompute, or raise "
+    "--gradient_accumulation_steps. When making records, lower --num_workers."
+)
 
 
 def flag(
@@ -178,14 +183,16 @@ def _is_lost_worker(error: Exception) -> bool:
 
 def _explain(error: Exception) -> str | None:
     """The message for an error that the user or the machine caused. None for a bug of ours."""
+    if isinstance(error, MemoryError):
+        return _OUT_OF_MEMORY
     if isinstance(error, UserError | OSError):
         return str(error)
     if not (fault := _machine_fault(error)):
         return None
     message, is_exhausted = fault
     detail = message.split("\n\t [[")[0].splitlines()[-1]
-    if is_exhausted and "memory" in message.lower():
-        return f"{detail}. Try --recompute, more --gradient_accumulation_steps or a smaller batch."
+    if is_exhausted and re.search("OOM|[Mm]emory", message):
+        return f"{detail}. {_OUT_OF_MEMORY}"
     return detail
 
 

@@ -144,11 +144,14 @@ class Classification(Task):
     def decode(
         self, examples: Sequence[InputExample], features: Features, logits: Sequence[np.ndarray]
     ) -> list[np.ndarray]:
-        return [scipy.special.softmax(row) for row in logits]
+        # One output is a score, such as a reranker's. Its softmax would always be 1.
+        return [scipy.special.softmax(row) if len(row) > 1 else row for row in logits]
 
     def score(
         self, examples: Sequence[InputExample], predictions: Sequence[np.ndarray], setup: Setup
     ) -> dict[str, float]:
+        if len(setup.labels) == 1:
+            raise UserError("This head gives one score, and so has no accuracy. Use --do_predict.")
         gold, chosen = self._targets(examples, setup), np.argmax(predictions, axis=1)
         scores = {"accuracy": sklearn.metrics.accuracy_score(gold, chosen)}
         if self._dataset.metric == "mcc":

@@ -93,8 +93,7 @@ class Finetuning:
         self.step = self.source.step if self.source else 0
         if self.source and not flags.do_train:
             log.info("Using %s.", self.source.name)
-            if self.source.load_into(self.model) and task.head == "classification":
-                raise UserError(f"{self.source.name} has no pooler, which its classifier needs.")
+            self.source.load_into(self.model)
 
     def _read(
         self, name: str, path: str | None, limit: int | None = None, labelled: bool = True
@@ -181,18 +180,17 @@ class Finetuning:
         else:
             log.warning("There is no --init_checkpoint, so training starts from random weights.")
         trainer = self.make_trainer()
-        self.folder.begin_training(
-            description, dataclasses.replace(flags, max_seq_length=setup.max_seq_length)
-        )
+        settled = dataclasses.replace(flags, max_seq_length=setup.max_seq_length)
 
         watched = next(iter(self.scored.values()), None)
         best_metric = f"eval_{self.task.best_metric}" if flags.keep_best_checkpoint else None
         evaluate = (lambda: _as_eval(self._score(watched))) if watched else None
-        Loop(trainer, self.folder, flags, evaluate, best_metric).run()
+        with self.folder.training(description, settled):
+            Loop(trainer, self.folder, flags, evaluate, best_metric).run()
         self.step = trainer.step
         self.devices.share(0)  # The chief has written its last checkpoint by now.
-        if best_metric and (best := sources.open_latest(self.folder.file("best"))):
-            log.info("The best %s was at step %d: %s.", best_metric, best.step, best.name)
+        if best := self.folder.open_best():
+            log.info("The best evaluation was at step %d: %s.", best.step, best.name)
             best.load_into(self.model)
             self.step = best.step
 

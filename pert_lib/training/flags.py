@@ -21,6 +21,8 @@ class ModelFlags:
     bert_config_file: str | None = flag(None, "A JSON file or a preset. Default: the model's.")
     vocab_file: str | None = flag(None, "A vocab.txt. Default: the model's.")
     do_lower_case: bool | None = flag(None, "Lower-case the text. Default: the model's, or True.")
+    _: dataclasses.KW_ONLY  # So that the fields of subclasses keep their places.
+    keep_tokens: str | None = flag(None, "Tokens never to split, with commas: [unused1],[unused2].")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +41,6 @@ class DeviceFlags:
     )
     use_xla: bool | None = flag(None, "Compile with XLA. Default: on, but for a CPU.")
     deterministic_ops: bool = flag(False, "Make a GPU repeatable to the bit, at a cost in speed.")
-    # By keyword only, so that the fields of subclasses keep their places.
     _: dataclasses.KW_ONLY
     backend: str = flag("tensorflow", "What computes. jax needs that extra.", choices=BACKENDS)
     recompute: bool | None = flag(

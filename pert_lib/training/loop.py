@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 
-from pert_lib.checkpoints import bundle
 from pert_lib.messages import UserError, log
 from pert_lib.training.flags import TrainingFlags
 from pert_lib.training.run_folder import RunFolder
@@ -90,13 +89,10 @@ class Loop:
         totals = self.trainer.train(count)
         seconds = time.monotonic() - began
         if totals.failures:
-            step, saved = self.trainer.step, bundle.steps_in(self.folder.path)
-            kept = (
-                f"The checkpoint of step {saved[-1]} is intact." if saved else "Nothing was saved."
-            )
+            step = self.trainer.step
             raise UserError(
                 f"The loss or its gradient is not finite between steps {step - count} and {step}. "
-                f"{kept} Try a lower --learning_rate or a longer warm-up."
+                f"{self.folder.remedy(step - count)}"
             )
         progress.add(totals, count, seconds)
         seconds, stop = self.trainer.devices.share(seconds, max(received, default=0)).max(0)

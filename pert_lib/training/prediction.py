@@ -13,6 +13,7 @@ import modeling
 from modeling import Tensor
 from pert_lib.tasks.task import Features
 from pert_lib.training import batching
+from pert_lib.training.results import require_finite
 from pert_lib.training.seam import Batch, Devices
 from pert_lib.training.task_model import TaskModel
 
@@ -38,7 +39,8 @@ class Predictor:
         results = self._map(functools.partial(batching.batches, features, plan), len(plan.members))
         steps = tqdm.tqdm(plan.members, "Predicting", delay=5, leave=False, disable=None)
         for members, outputs in zip(steps, results, strict=True):
-            yield from zip(*(output[members.ravel() >= 0] for output in outputs), strict=True)
+            require_finite(real := [output[members.ravel() >= 0] for output in outputs])
+            yield from zip(*real, strict=True)
 
 
 def for_task(model: TaskModel, devices: Devices, pack: bool = True) -> Predictor:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 
 import modeling
-from pert_lib import cli, files
+from pert_lib import cli
 from pert_lib.checkpoints import sources
 from pert_lib.data import records, stream
 from pert_lib.data.vocabulary import Vocabulary
@@ -16,8 +16,6 @@ from pert_lib.training.flags import PretrainingFlags
 from pert_lib.training.loop import Loop, Metrics
 from pert_lib.training.run_folder import Description, RunFolder
 from pert_lib.training.update import Schedule
-
-_COUNTS_FILE = "record_counts.json"
 
 
 class Pretraining:
@@ -33,7 +31,7 @@ class Pretraining:
         if not self.source and not flags.do_train:
             raise UserError(f"Nothing to evaluate: {flags.output_dir} has no checkpoint.")
         self.config, vocabulary = sources.resolve(flags, self.source, self.folder.initial)
-        self.vocabulary = vocabulary or self.records.vocabulary()
+        self.vocabulary = self.records.settle_vocabulary(vocabulary, flags.do_lower_case)
         for data in filter(None, (self.records, self.held_out)):
             _check_records(data, self.records, self.config, self.vocabulary)
         with self.devices.scope():
@@ -43,12 +41,7 @@ class Pretraining:
         self._step = self.source.step if self.source else 0
 
     def _inspect(self, patterns: str, flag: str) -> records.RecordSet:
-        path = self.folder.file(_COUNTS_FILE)
-        known = files.read_json_object(path) if files.is_file(path) else {}
-        found = records.inspect(patterns, flag, known)
-        counted = {n["fingerprint"]: n for n in found.notes.values() if "format_version" not in n}
-        if counted.keys() - known.keys() and self.devices.is_chief:
-            files.write_json(path, known | counted)
+        found = self.folder.open_records(patterns, flag)
         log.info("--%s: %s records (%s).", flag, f"{sum(found.counts):,}", found.layout)
         return found
 
@@ -58,7 +51,7 @@ class Pretraining:
         variant = {name: getattr(flags, name) for name in _PERLM_DEFAULTS}
         run = {
             "job": flags.objective,
-            "data": self.records.fingerprint,
+            **self.records.identity,
             "schedule": dataclasses.asdict(schedule) | variant,
         }
         self.folder.check_same_run(description := Description(self.config, self.vocabulary, run))
@@ -81,9 +74,9 @@ class Pretraining:
             repermutation=repermutation,
         )
         trainer = self.devices.trainer(self.objective, schedule, batches_from)
-        self.folder.begin_training(description, flags)
         watch = StallWatch(flags)
-        Loop(trainer, self.folder, flags, self._measure, on_report=watch).run()
+        with self.folder.training(description, flags), self.records.naming_damage():
+            Loop(trainer, self.folder, flags, self._measure, on_report=watch).run()
         self._step = trainer.step
 
     def evaluate(self) -> None:
@@ -105,7 +98,8 @@ class Pretraining:
             functools.partial(stream.evaluation_batches, data, size),
             min(count, self.flags.max_eval_steps or count),
         )
-        sums = sum(by_replica.sum(0, dtype="float64") for by_replica in batches)
+        with data.naming_damage():
+            sums = sum(by_replica.sum(0, dtype="float64") for by_replica in batches)
         return self.objective.means(sums, self.objective.losses_at(self.objective.switch_step))
 
     @functools.cached_property
@@ -171,6 +165,8 @@ def _check_records(
         raise UserError(
             f"--eval_file ({data.layout}) does not go with --input_file ({training.layout})."
         )
+    if data.settings and training.settings and data.settings != training.settings:
+        raise UserError("--eval_file and --input_file differ in --do_lower_case or --keep_tokens.")
     sources.settle_length(data.layout.max_seq_length, 0, config)
     sources.check_vocab_size(data.vocab_size, config, "The records use a vocabulary of")
     if config.type_vocab_size < 2:
