@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 from pert_lib import cli
 
@@ -10,6 +11,10 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 if ON_JAX:
     cli.choose_backend("jax")
     os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+    # Most of these tests' time would go to compiling the same steps, in process after process.
+    _COMPILED = tempfile.TemporaryDirectory()
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", _COMPILED.name)
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 os.environ.pop("TF_CONFIG", None)
 
 import tarfile

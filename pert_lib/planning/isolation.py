@@ -1,9 +1,9 @@
 """Runs a compiler in a process of its own: Keras and libtpu read their settings only once."""
 
-import importlib
 import importlib.metadata
 import multiprocessing
 import os
+import pkgutil
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from typing import TYPE_CHECKING, Any
@@ -36,7 +36,7 @@ def settings(accelerator_type: str, log_folder: str) -> dict[str, str]:
 
 
 def compile_apart(function: str, step: "Step", *arguments: Any) -> "Figures":
-    """Calls a `function` of `compiler.py`."""
+    """Calls a `function`, named as module:name so that this process need not import it."""
     with tempfile.TemporaryDirectory() as folder:
         environment = settings(step.machine.accelerator_type, folder)
         context = multiprocessing.get_context("spawn")
@@ -49,4 +49,4 @@ def _prepare(environment: dict[str, str]) -> None:
 
 
 def _call(function: str, *arguments: Any) -> Any:
-    return getattr(importlib.import_module("pert_lib.planning.compiler"), function)(*arguments)
+    return pkgutil.resolve_name(function)(*arguments)

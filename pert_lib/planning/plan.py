@@ -18,6 +18,7 @@ from pert_lib.training.flags import PretrainingFlags
 
 _STEP_NAMES = {"tensorflow": "TensorFlow's step", "jax": "JAX's step"}
 _MOST_REMEDIES_COMPILED = 3
+_COMPILER = "pert_lib.planning.compiler"
 
 
 def describe(flags: PretrainingFlags) -> Step:
@@ -111,7 +112,7 @@ def _report_by_compiler(step: Step, platform: str) -> None:
 
 def compile_step(step: Step, backend: str, platform: str) -> Figures:
     if backend == "jax":
-        return isolation.compile_apart("of_jax_step", step, platform)
+        return isolation.compile_apart(f"{_COMPILER}:of_jax_step", step, platform)
     flags = step.flags
     one = devices.Devices(
         tf.distribute.get_strategy(), flags.dtype_policy, True, recompute=flags.recompute
@@ -123,7 +124,7 @@ def compile_step(step: Step, backend: str, platform: str) -> Figures:
         )
         batch = tf.nest.map_structure(tf.constant, step.batch(step.rows))
         text = update.experimental_get_compiler_ir(batch)(stage="stablehlo")
-    return isolation.compile_apart("of_stablehlo", step, platform, text)
+    return isolation.compile_apart(f"{_COMPILER}:of_stablehlo", step, platform, text)
 
 
 def _compile_and_print(step: Step, backend: str, platform: str) -> Figures:
@@ -166,7 +167,7 @@ def _remedies(step: Step) -> Iterator[dict[str, Any]]:
         smaller = dataclasses.replace(needs, rows=step.rows // parts)
         if step.rows % parts or smaller.estimate(recompute=True) > step.machine.chip.memory:
             continue
-        changes = {} if step.flags.recompute else {"recompute": True}
+        changes: dict[str, Any] = {} if step.flags.recompute else {"recompute": True}
         if changes := changes | ({"gradient_accumulation_steps": parts} if parts > now else {}):
             yield changes
 

@@ -33,7 +33,9 @@ class Step:
 
     def batch(self, rows: int) -> dict[str, np.ndarray]:
         flags = self.flags
-        lengths = dict.fromkeys(("input_ids", "input_mask", "segment_ids"), flags.max_seq_length)
+        lengths: dict[str, int | None] = dict.fromkeys(
+            ("input_ids", "input_mask", "segment_ids"), flags.max_seq_length
+        )
         prefix, targets = (
             ("perlm", "labels") if flags.objective == "perlm" else ("masked_lm", "ids")
         )
