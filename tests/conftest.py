@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -18,6 +19,7 @@ if ON_JAX:
 os.environ.pop("TF_CONFIG", None)
 
 import tarfile
+import time
 
 import numpy as np
 import pytest
@@ -38,6 +40,15 @@ tf.config.set_visible_devices([], "GPU")
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
+
+
+@pytest.fixture(autouse=True)
+def _collect_graphs():
+    """Left to pile up, TensorFlow's dead graphs take minutes to free."""
+    began = time.monotonic()
+    yield
+    if time.monotonic() - began > 1:
+        gc.collect()
 
 
 @pytest.fixture(scope="session")

@@ -36,7 +36,7 @@ class Devices:
     recompute: bool | None = None
     peak_flops: float | None = None
     memory: float | None = None
-    is_cpu: bool = False
+    platform: str = "tpu"  # Whose compiler `kernels` are to suit.
     fused_attention = False
 
     @property
@@ -56,7 +56,7 @@ class Devices:
     def kernels(self, recompute: bool) -> modeling.Kernels:
         if not (self.use_xla or isinstance(self.strategy, tf.distribute.TPUStrategy)):
             return modeling.Kernels(recompute=tf.recompute_grad if recompute else None)
-        attend = functools.partial(lean.attend, compact=not self.is_cpu)
+        attend = lean.for_platform(self.platform)
         return modeling.Kernels(attend, _recompute_in_xla if recompute else None, _recompute_in_xla)
 
     def trainer(
@@ -182,7 +182,7 @@ def connect(flags: DeviceFlags) -> Devices:
         flags.recompute,
         peak,
         memory,
-        processor == "CPU",
+        processor.lower(),
     )
 
 

@@ -4,6 +4,7 @@ Shapes are as in `modeling.py`. The softmax's division and dropout's scaling are
 context [B, A, N, D], not to the weights [B, A, N, N], and the mask is drawn only once.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,15 @@ from keras import ops
 
 import modeling
 from modeling import Tensor
+
+
+def for_platform(platform: str) -> Callable[..., Tensor]:
+    """A GPU's compiler makes as few passes of the plain form by itself."""
+    return (
+        modeling.attend
+        if platform == "gpu"
+        else functools.partial(attend, compact=platform == "tpu")
+    )
 
 
 def attend(
@@ -21,7 +31,7 @@ def attend(
 ) -> Tensor:
     """With `compact`, the gradient needs one array of weights, whose signs are the mask.
 
-    A CPU does better without, since it widens every product's operands to float32 anyway.
+    That suits a TPU, which can unpack it on the way into a product. A CPU would store it twice.
     """
     dtype, rate = projected.dtype, mask.rate if mask else 0.0
 

@@ -33,7 +33,7 @@ def is_to_be_fused(device: jax.Device, flags: DeviceFlags) -> bool:
 
 def for_platform(platform: str, fused: bool) -> Callable[..., jax.Array]:
     if not fused:
-        return functools.partial(lean.attend, compact=platform != "cpu")
+        return lean.for_platform(platform)
     from pert_lib.training.on_jax import flash  # Importing Pallas takes a second.
 
     if platform == "gpu":
