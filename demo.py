@@ -11,6 +11,8 @@ from pert_lib import cli, launch
 from pert_lib.cli import flag
 from pert_lib.messages import log
 
+_EVAL_BATCH_SIZE, _EVAL_STEPS = 32, 30
+
 
 @dataclasses.dataclass(frozen=True)
 class Flags:
@@ -34,9 +36,9 @@ def demonstrate(flags: Flags) -> None:
     sources.open_source(flags.init_checkpoint)  # With no hub, this says so at once.
     taken = [int(name) for name in files.names_in(flags.output_dir) if name.isdecimal()]
     folder = os.path.join(flags.output_dir, str(max(taken, default=0) + 1))
-    text, train, held_out, untrained, model, curve = (
+    text, train, held_out, model, curve = (
         os.path.join(folder, name)
-        for name in ("text.txt", "train.tfrecord", "eval.tfrecord", "before", "model", "curve.png")
+        for name in ("text.txt", "train.tfrecord", "eval.tfrecord", "model", "curve.png")
     )
     if not flags.input_file:
         files.write(text, showcase.python_prose())
@@ -52,12 +54,14 @@ def demonstrate(flags: Flags) -> None:
         dupe_factor=3,
         num_workers=None if flags.input_file else 1,
     )
-    shared = {"input_file": train, "eval_file": held_out, "init_checkpoint": flags.init_checkpoint}
-    shared |= {"do_eval": "true", "eval_batch_size": "32", "max_eval_steps": "30"}
-    _run("run_pretraining", **shared, output_dir=untrained)
     _run(
         "run_pretraining",
-        **shared,
+        input_file=train,
+        eval_file=held_out,
+        init_checkpoint=flags.init_checkpoint,
+        do_eval=True,
+        eval_batch_size=_EVAL_BATCH_SIZE,
+        max_eval_steps=_EVAL_STEPS,
         output_dir=model,
         do_train=True,
         dynamic_permutation=True,
@@ -67,14 +71,12 @@ def demonstrate(flags: Flags) -> None:
         eval_every_steps=max(flags.num_train_steps // 8, 1),
     )
 
-    before = launch.read_results(os.path.join(untrained, "eval_results.txt"))[
-        "perlm_moved_accuracy"
-    ]
-    points = [(0, before), *showcase.moved_accuracy_by_step(model)]
-    showcase.plot(points, curve)
+    chance = showcase.chance(held_out, _EVAL_BATCH_SIZE * _EVAL_STEPS)
+    points = showcase.moved_accuracy_by_step(model)
+    showcase.plot(points, curve, chance)
     print("\nHeld-out text. Told which «tokens» were selected, the model puts them in order:\n")
     print("\n".join(showcase.repairs(model, held_out)))
-    print(f"Held-out moved accuracy: {before:.1%} before, {points[-1][1]:.1%} after.")
+    print(f"Held-out moved accuracy: {chance:.1%} by chance, {points[-1][1]:.1%} after training.")
     print(f"The learning curve is in {curve}.\n\nNext, teach it to mend word order, and export it:")
     tuned = os.path.join(folder, "wor")
     tuning = {"init_checkpoint": model, "train_file": flags.input_file or text, "output_dir": tuned}

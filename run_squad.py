@@ -36,10 +36,14 @@ def answer(flags: Flags) -> None:
     if not flags.predictions_file and not flags.output_dir:
         raise UserError("--output_dir is required.")
 
+    from pert_lib import files
     from pert_lib.tasks import answer_scores, span
     from pert_lib.training import finetuning, run_folder
 
     if flags.predictions_file and gold_file:
+        if flags.output_dir:
+            inputs = flags.predictions_file, flags.eval_file, flags.predict_file
+            files.refuse_overwriting([files.join(flags.output_dir, "eval_results.txt")], inputs)
         scores = answer_scores.score_file(flags.predictions_file, gold_file, flags.scoring_rule)
         run_folder.report({f"eval_{name}": x for name, x in scores.items()}, flags.output_dir)
         return

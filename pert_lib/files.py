@@ -212,6 +212,16 @@ def read_lines(
 
     `.gz` and `.bz2` are unpacked. `newline` is that of `open`.
     """
+    for number, piece in enumerate(read_pieces(path, limit + 1, on_read, newline), 1):
+        if len(line := piece.removesuffix("\n")) > limit:
+            raise UserError(f"{path}, line {number}: over {limit:,} characters. Split it.")
+        yield line
+
+
+def read_pieces(
+    path: str, size: int, on_read: Callable[[int], object] | None = None, newline: str | None = None
+) -> Iterator[str]:
+    """As `read_lines`, but a line keeps its ending, and comes in pieces of at most `size`."""
     require_file(path)
     stream: Any = io.BufferedReader(_RawFile(path, on_read), 1 << 18)
     if decompress := _DECOMPRESSORS.get(posixpath.splitext(path)[1].lower()):
@@ -224,16 +234,13 @@ def read_lines(
         for signature, what in _NOT_TEXT.items():
             if re.match(signature, head, re.DOTALL):
                 raise UserError(f"{path}, line 1: this is {what}")
-        while line := text.readline(limit + 1):
-            number += 1
-            line = line.removesuffix("\n")
-            if len(line) > limit:
-                raise UserError(f"{path}, line {number}: over {limit:,} characters. Split it.")
-            line.encode()
-            yield line
+        while piece := text.readline(size):
+            piece.encode()
+            number += piece.endswith("\n")
+            yield piece
     except UnicodeEncodeError:
         raise UserError(
-            f"{path}, line {number}: this is not UTF-8 text. Save the file as UTF-8."
+            f"{path}, line {number + 1}: this is not UTF-8 text. Save the file as UTF-8."
         ) from None
     except (EOFError, OSError, zlib.error) as error:
         raise UserError(f"{path} is truncated or damaged after line {number}: {error}") from None
@@ -301,15 +308,25 @@ def staged(path: str, is_claimed: bool = False) -> Iterator[str]:
         raise
 
 
-def write(path: str, content: str | bytes | Iterator[str]) -> None:
+@contextlib.contextmanager
+def writer(path: str) -> Iterator[Callable[[str | bytes], None]]:
+    """Yields a function that adds a piece to the file, which appears only if the block succeeds."""
     with staged(path) as partial:
         file = gfile.GFile(partial, "wb")
-        # Outside `writing`: a failure to make a piece is not the disk's.
-        for piece in [content] if isinstance(content, str | bytes) else content:
+
+        def add(piece: str | bytes) -> None:
             with writing(path):
                 file.write(piece.encode(errors="replace") if isinstance(piece, str) else piece)
+
+        yield add  # Outside `writing`: a failure to make a piece is not the disk's.
         with writing(path):
             file.close()
+
+
+def write(path: str, content: str | bytes | Iterator[str]) -> None:
+    with writer(path) as add:
+        for piece in [content] if isinstance(content, str | bytes) else content:
+            add(piece)
 
 
 def check_writable(folder: str) -> None:

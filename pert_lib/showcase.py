@@ -71,10 +71,22 @@ def moved_accuracy_by_step(model_dir: str) -> list[tuple[int, float]]:
     return [(entry["global_step"], entry["perlm_moved_accuracy"]) for entry in entries]
 
 
-def plot(points: Sequence[tuple[int, float]], path: str) -> None:
+def chance(eval_file: str, rows: int) -> float:
+    """The moved accuracy, on the first `rows`, of pointing at any token of the row at random."""
+    batch = next(iter(stream.evaluation_batches(records.inspect(eval_file, "eval_file", {}), rows)))
+    is_moved = np.not_equal(batch["perlm_positions"], batch["perlm_labels"])
+    moved = np.sum(is_moved * batch["perlm_weights"].numpy(), 1)
+    lengths = np.maximum(np.sum(batch["input_mask"], 1), 1)  # Empty rows fill the batch.
+    return float(np.sum(moved / lengths) / max(moved.sum(), 1))
+
+
+def plot(points: Sequence[tuple[int, float]], path: str, baseline: float | None = None) -> None:
     picture = figure.Figure((6, 3.6), layout="constrained")
     axes = picture.subplots()
     axes.plot(*zip(*points, strict=True), marker="o")
+    if baseline is not None:
+        axes.axhline(baseline, color="grey", linestyle="--", label="Chance")
+        axes.legend()
     axes.set(xlabel="Step", ylabel="Held-out moved accuracy", ylim=(0, None))
     axes.set_title("How often the model finds a displaced token")
     axes.yaxis.set_major_formatter(ticker.PercentFormatter(1, 0))

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import sklearn.metrics
 
 import modeling
 import run_classifier
+from pert_lib import files
 from pert_lib.checkpoints import bundle, sources
 from pert_lib.messages import UserError
 from pert_lib.tasks.classification import Classification
@@ -179,3 +181,24 @@ def test_an_untrained_head_an_unknown_label_and_other_labels_are_refused(
     assert "t.csv, line 3: the label 'zoo' is not one of farm, home" in message
     message = refusal(capsys, run_classifier, train_file=path, do_train=True, output_dir=classifier)
     assert "different set of labels" in message
+
+
+def test_the_best_checkpoint_is_not_chosen_across_two_dev_sets(classifier, tmp_path, capsys):
+    folder = shutil.copytree(classifier, tmp_path / "model")
+    support.write_table(tmp_path / "dev.csv", 50, seed=2)
+    flags = {"data_dir": classifier.parent, "eval_file": tmp_path / "dev.csv", "do_train": True}
+    message = support.refusal(
+        capsys, run_classifier, **flags, output_dir=folder, keep_best_checkpoint=True
+    )
+    assert "different dev set" in message
+
+
+def test_storage_that_fails_does_not_hide_an_extra_split(data, tmp_path, capsys, monkeypatch):
+    def stat(path, working=files.stat):
+        if "mismatched" in path:
+            raise files.StorageError(f"Cannot read {path}.")
+        return working(path)
+
+    monkeypatch.setattr(files, "stat", stat)
+    flags = {"task_name": "mnli", "data_dir": data / "glue/MNLI", "output_dir": tmp_path}
+    assert "dev_mismatched" in support.refusal(capsys, run_classifier, **flags, do_eval=True)

@@ -6,6 +6,8 @@ import subprocess
 import sys
 import tomllib
 
+import numpy as np
+
 import create_pretraining_data
 import demo
 import run_classifier
@@ -96,7 +98,10 @@ def test_the_demo_reports_repairs_plots_and_suggests_commands_that_run(
     support.run(demo, **flags, num_train_steps=2)
     printed = capsys.readouterr().out
     after = support.results(tmp_path / "1/model")["perlm_moved_accuracy"]
-    assert f"{after:.1%} after" in printed
+    rows = support.read_records(tmp_path / "1/eval.tfrecord")
+    row, _ = np.nonzero((rows["perlm_labels"] != rows["perlm_positions"]) * rows["perlm_weights"])
+    chance = np.mean(1 / rows["input_mask"][row].sum(1))
+    assert f"{chance:.1%} by chance, {after:.1%} after" in printed
     assert printed.count("Repaired: ") == 3
     assert (tmp_path / "1/curve.png").read_bytes().startswith(b"\x89PNG")
     for line in printed.splitlines()[-2:]:

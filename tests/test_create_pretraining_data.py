@@ -259,3 +259,13 @@ def test_a_kill_while_writing_leaves_no_shard(corpus, tmp_path):
         process.kill()
     assert all(path.name.startswith(".") for path in tmp_path.iterdir())
     assert (tmp_path / ".out-00000-of-00200.partial").stat().st_size
+
+
+def test_text_from_standard_input_gives_the_records_of_its_file(corpus, tmp_path):
+    flags = {"vocab_file": support.VOCAB, "max_seq_length": 48, "dupe_factor": 2, "num_workers": 1}
+    support.run(create_pretraining_data, **flags, input_file=corpus, output_file=tmp_path / "file")
+    command = support.command(
+        "create_pretraining_data", **flags, input_file="/dev/stdin", output_file=tmp_path / "pipe"
+    )
+    subprocess.run(command, input=corpus.read_bytes(), check=True)
+    assert (tmp_path / "pipe").read_bytes() == (tmp_path / "file").read_bytes() != b""

@@ -270,3 +270,10 @@ def test_presets_have_the_papers_sizes(name, millions):
     weights += (config.vocab_size + config.max_position_embeddings + width) * width
     assert round(weights / 1e6) == millions
     assert (flags.num_train_steps, flags.learning_rate) == (2_000_000, 1e-4)
+
+
+def test_a_head_that_was_never_trained_is_not_scored(records, tmp_path, capsys):
+    flags = support.pretraining_flags(records, tmp_path, do_train=False, do_eval=True)
+    message = support.refusal(capsys, run_pretraining, **flags)
+    assert "no trained head for perlm" in message and "cls/perlm/" in message
+    assert not (tmp_path / "eval_results.txt").exists()

@@ -119,3 +119,21 @@ def test_a_model_learns_to_answer_and_to_abstain(reader):
         assert nbest[key][0]["text"] == answer
         assert sum(entry["probability"] for entry in nbest[key]) == pytest.approx(1)
     assert sources.open_source(str(reader)).head == "span"
+
+
+def test_scores_never_overwrite_the_predictions_that_are_scored(tmp_path, capsys):
+    (path := tmp_path / "eval_results.txt").write_text('{"1": "42"}')
+    flags = {
+        "predict_file": support.write_questions(tmp_path / "q.json", 3),
+        "output_dir": tmp_path,
+    }
+    assert "would overwrite" in support.refusal(capsys, run_squad, **flags, predictions_file=path)
+    assert path.read_text() == '{"1": "42"}'
+
+
+def test_the_whole_file_and_not_a_block_settles_the_language():
+    english, chinese = (Question(text, text, "", ["《研究表明》"]) for text in ("What?", "什么？"))
+    task = span.ReadingComprehension(span.SpanOptions())
+    task = task.settled_for(lambda: [english, chinese, chinese])
+    answer = span.Answer("研究表明。", 0, 5, 1.0, 0.0, [])
+    assert task.score([english], [answer], None)["exact_match"] == 1  # Only by CMRC's rule.

@@ -14,7 +14,10 @@ _CMRC_DELETED = str.maketrans("", "", "-:_*^/\\~`+=，。：？！“”；’�
 
 
 def score(questions: Sequence[Question], answers: Mapping[str, str], rule: str) -> dict[str, float]:
-    """Returns fractions of 1. `rule` is squad, cmrc or auto. No answer counts as a wrong one."""
+    """Returns fractions of 1. No answer counts as a wrong one.
+
+    `rule` is squad, cmrc or auto; or squad2, for a part of a file that has unanswerable questions.
+    """
     answered = [question for question in questions if question.id in answers]
     if missing := len(questions) - len(answered):
         log.warning("%d of the %d questions have no prediction.", missing, len(questions))
@@ -30,7 +33,7 @@ def score(questions: Sequence[Question], answers: Mapping[str, str], rule: str) 
             {"id": q.id, "answers": [{"text": a} for a in q.answers or ()]} for q in answered
         ]
         dataset = [{"paragraphs": [{"qas": entries}]}]
-        if all(question.answers for question in questions):
+        if rule != "squad2" and all(question.answers for question in questions):
             result = squad_evaluate_v1_1.evaluate(dataset, answers)
             exact, f1 = result["exact_match"], result["final_f1"]
         else:

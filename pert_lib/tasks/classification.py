@@ -3,7 +3,7 @@
 import collections
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import scipy.special
@@ -14,6 +14,7 @@ from pert_lib.tasks import class_labels, datasets, table_layout, tables
 from pert_lib.tasks.processors import DataProcessor, InputExample
 from pert_lib.tasks.task import NO_TARGET, Features, Setup, Split, Task
 from pert_lib.text import summary
+from pert_lib.text.lines import numbered
 
 _NO_GOLD_LABEL = "-"
 
@@ -32,6 +33,7 @@ class Classification(Task):
     """A published data set, or with no `name` the user's table. `columns` renames its roles."""
 
     job = head = "classification"
+    block_size = 4096
 
     def __init__(
         self, name: str | None = None, columns: Mapping[str, str | None] | None = None
@@ -59,17 +61,24 @@ class Classification(Task):
             del names["text_b"]
         required = ["text", *["text_b"] * is_pair, *["label"] * labelled]
         positions = dataset.positions
-        numbered = {r: int(c) - 1 for r, c in chosen.items() if table_layout.is_position(c)}
-        if set(required) <= set(numbered):
-            return tables.Columns(dict.fromkeys(names, ()), required, numbered)
+        by_number = {r: int(c) - 1 for r, c in chosen.items() if table_layout.is_position(c)}
+        if set(required) <= set(by_number):
+            return tables.Columns(dict.fromkeys(names, ()), required, by_number)
         return tables.Columns(names, required, positions, literal_quotes=bool(dataset.labels))
 
     def read(self, split: Split) -> list[InputExample]:
+        return list(self._examples(split))
+
+    def stream(self, split: Split) -> Iterable[InputExample]:
+        return self._examples(split)
+
+    def _examples(self, split: Split) -> Iterator[InputExample]:
         path = self.locate(split)
-        rows = tables.read(path, self._layout(split.labelled))
-        self._is_pair = "text_b" in rows[0][1]  # Every later file must agree.
-        examples, left_out = [], collections.Counter[str]()
-        for number, row in rows:
+        rows = tables.stream(path, numbered(path), self._layout(split.labelled))
+        left_out, empty, first_empty = collections.Counter[str](), 0, ""
+        for index, (number, row) in enumerate(rows):
+            if not index:
+                self._is_pair = "text_b" in row  # Every later file must agree.
             place, label = f"{path}, line {number}", _plain(row.get("label", ""))
             if (language := self._dataset.language) and row.get("language", language) != language:
                 left_out["in other languages"] += 1
@@ -79,16 +88,15 @@ class Classification(Task):
                 raise UserError(f"{place}: the label is empty. Fill it in, or remove the row.")
             else:
                 label = "contradiction" if label == "contradictory" and self.fixed_labels else label
-                examples.append(
-                    InputExample(
-                        place, row["text"], row.get("text_b"), label if split.labelled else None
-                    )
+                if not row["text"].strip():
+                    empty, first_empty = empty + 1, first_empty or place
+                yield InputExample(
+                    place, row["text"], row.get("text_b"), label if split.labelled else None
                 )
-        if empty := [example.guid for example in examples if not example.text_a.strip()]:
-            log.warning("%d row(s) have an empty text, first at %s.", len(empty), empty[0])
+        if empty:
+            log.warning("%d row(s) have an empty text, first at %s.", empty, first_empty)
         for reason, count in left_out.items():
             log.info("%s: left out %d rows %s.", path, count, reason)
-        return examples
 
     def labels_in(self, examples: Sequence[InputExample]) -> Sequence[str]:
         if self.fixed_labels:
@@ -135,10 +143,7 @@ class Classification(Task):
     ) -> Features:
         features = Features(setup)
         pairs = [(example.text_a, example.text_b) for example in examples]
-        if cut := features.add_texts(pairs, self._targets(examples, setup)):
-            log.info(
-                "%d of %d examples are cut to %d tokens.", cut, len(pairs), setup.max_seq_length
-            )
+        features.too_long = features.add_texts(pairs, self._targets(examples, setup))
         return features
 
     def decode(
@@ -174,13 +179,21 @@ class Classification(Task):
             "labels.txt": "".join(f"{label}\n" for label in setup.labels),
         }
 
+    def as_part(self, name: str, content: str, is_first: bool, is_last: bool) -> str:
+        return content if is_first or name != "labels.txt" else ""
+
 
 class ProcessedClassification(Classification):
     """Examples from a `DataProcessor` written for the original BERT."""
 
+    block_size = Classification.block_size
+
     def __init__(self, processor: DataProcessor) -> None:
         super().__init__()
         self._processor = processor
+
+    def stream(self, split: Split) -> Iterable[InputExample]:
+        return self.read(split)
 
     def read(self, split: Split) -> list[InputExample]:
         method = f"get_{split.name}_examples"

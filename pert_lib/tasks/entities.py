@@ -4,7 +4,7 @@ import functools
 import json
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,6 +53,7 @@ def retag(tags: Sequence[str], mark_ends: bool) -> list[str]:
 
 class Entities(tagging.Tagging):
     job = "named_entities"
+    block_size = 2048
 
     def __init__(self, predict_format: str = "auto") -> None:
         self._predict_format = predict_format
@@ -62,6 +63,9 @@ class Entities(tagging.Tagging):
         if split.labelled:
             return tagging.read_columns(path, parse_tag)
         return list(self._unlabelled(path))
+
+    def stream(self, split: Split) -> Iterable[Sentence]:
+        return self.read(split) if split.labelled else self._unlabelled(self.locate(split))
 
     def _unlabelled(self, path: str) -> Iterator[Sentence]:
         head, lines = peek(numbered(path), 500)

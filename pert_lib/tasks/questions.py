@@ -1,14 +1,19 @@
 """Reads reading-comprehension files: SQuAD's layout, CMRC's own, and a record for each question."""
 
+import array
 import collections
 import dataclasses
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
 
 from pert_lib.messages import UserError, listing, log
+from pert_lib.spool import Spool, blocks_of
 from pert_lib.tasks import question_shapes as shapes
 from pert_lib.text import json_records, summary
-from pert_lib.text.lines import numbered, peek
+from pert_lib.text.lines import numbered_pieces, peek
 from tokenization import has_han
 
 
@@ -21,40 +26,55 @@ class Question:
     span: tuple[int, int] | None = None  # Of the first answer that the context holds.
 
 
-def is_chinese(questions: Sequence[Question]) -> bool:
-    return sum(has_han(question.text) for question in questions) > len(questions) / 2
+def is_chinese(questions: Iterable[Question]) -> bool:
+    votes = collections.Counter(has_han(question.text) for question in questions)
+    return votes[True] > votes[False]
 
 
 def read(path: str) -> list[Question]:
-    head, lines = peek(numbered(path, limit=2**31), 1)  # A data set may be one line.
-    if not head or not head[0][1].lstrip().startswith(("{", "[")):
-        raise UserError(f"{path} is {'not JSON' if head else 'empty'}. {shapes.EXPECTED}")
-    questions: list[Question] = []
-    left_blank, moved, keys = [], 0, shapes.Keys()
-    for number, record in json_records.read(lines, path):
-        for context, entry in shapes.entries(record, f"{path}, line {number}", keys):
-            if entry.is_left_blank:
-                left_blank.append(len(questions))
-            questions.append(_question(context, entry))
-            moved += sum(_is_misplaced(answer, context) for answer in entry.given_answers)
-    if any(question.answers for question in questions):  # Otherwise they only await answers.
-        for index in left_blank:
-            questions[index] = dataclasses.replace(questions[index], answers=[])
-    if repeated := [i for i, n in collections.Counter(q.id for q in questions).items() if n > 1]:
-        raise UserError(
-            f"{path}: question ids must differ, but these repeat: {listing(repeated, 3)}."
-        )
-    kinds = collections.Counter(
-        "answered" if q.answers else "no answer given" if q.answers is None else "unanswerable"
-        for q in questions
-    )
-    amounts = {"question(s)": len(questions), "context(s)": len({q.context for q in questions})}
+    return list(stream(path, []))
+
+
+def stream(path: str, store: Spool | list[list[tuple[Question, bool]]]) -> Iterator[Question]:
+    """The questions wait in `store`, since only the whole file shows what a blank answer means."""
+    keys, has_answers, moved = shapes.Keys(), False, 0
+    ids, contexts = array.array("q"), array.array("q")  # Hashes, which take little room.
+    for entries in blocks_of(_entries(path, keys), 256):
+        block = [(_question(context, entry), entry.is_left_blank) for context, entry in entries]
+        store.append(block)
+        has_answers = has_answers or any(question.answers for question, _ in block)
+        ids.extend(hash(question.id) for question, _ in block)
+        contexts.extend({hash(context) for context, _ in entries})
+        moved += sum(_is_misplaced(a, text) for text, entry in entries for a in entry.given_answers)
+    hashes, counts = np.unique(ids, return_counts=True)
+    if suspects := set(hashes[counts > 1].tolist()):
+        seen = collections.Counter(q.id for x in store for q, _ in x if hash(q.id) in suspects)
+        if repeated := [name for name, count in seen.items() if count > 1]:
+            raise UserError(
+                f"{path}: question ids must differ, but these repeat: {listing(repeated, 3)}."
+            )
+    kinds = collections.Counter[str]()
+    for q, is_left_blank in itertools.chain.from_iterable(store):
+        if is_left_blank and has_answers:  # Otherwise it only awaits an answer.
+            q = dataclasses.replace(q, answers=[])
+        kinds[
+            "answered" if q.answers else "no answer given" if q.answers is None else "unanswerable"
+        ] += 1
+        yield q
+    amounts = {"question(s)": len(ids), "context(s)": len(np.unique(contexts))}
     summary.log_reading(path, keys.layout, amounts, keys.chosen, keys.ignored, kinds)
     if moved:
         log.info(
             "%s: %d answer_start values are wrong. Those answers were searched for.", path, moved
         )
-    return questions
+
+
+def _entries(path: str, keys: shapes.Keys) -> Iterator[tuple[str, shapes.Entry]]:
+    head, lines = peek(numbered_pieces(path), 1)
+    if not head or not head[0][1].lstrip().startswith(("{", "[")):
+        raise UserError(f"{path} is {'not JSON' if head else 'empty'}. {shapes.EXPECTED}")
+    for number, record in json_records.read(lines, path, nested=("data", "paragraphs")):
+        yield from shapes.entries(record, f"{path}, line {number}", keys)
 
 
 def _question(context: str, entry: shapes.Entry) -> Question:

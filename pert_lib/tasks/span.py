@@ -1,14 +1,16 @@
 """Reading comprehension: the answer is a span of the context."""
 
+import copy
 import dataclasses
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.special
 
 from pert_lib.messages import UserError, listing, log
+from pert_lib.spool import Spool
 from pert_lib.tasks import answer_scores, questions, task
 from pert_lib.tasks.questions import Question
 from pert_lib.tasks.task import NO_TARGET, Features, Setup, Split, Task
@@ -73,6 +75,7 @@ def published_names(split: str, is_version_2: bool) -> Sequence[str]:
 class ReadingComprehension(Task):
     job = head = "span"
     default_length = 384
+    block_size = 512
 
     def __init__(self, options: SpanOptions) -> None:
         self._options = options
@@ -82,11 +85,9 @@ class ReadingComprehension(Task):
 
     def read(self, split: Split) -> list[Question]:
         path = self.locate(split)
-        found = questions.read(path)
+        found = list(self._checked(questions.read(path), path))
         if split.labelled and (bare := [q.id for q in found if q.answers is None]):
             raise UserError(f"{path}: no answers and no is_impossible for {listing(bare, 3)}.")
-        if not self._options.version_2_with_negative and any(q.answers == [] for q in found):
-            raise UserError(f"{path} has unanswerable questions. Pass --version_2_with_negative.")
         if split.name == "train" and (lost := [q.id for q in found if q.answers and not q.span]):
             log.warning(
                 "%s: left out %d questions whose answer is not in the context: %s.",
@@ -95,7 +96,35 @@ class ReadingComprehension(Task):
             return [question for question in found if question.span or not question.answers]
         return found
 
-    def _answer_length(self, examples: Sequence[Question]) -> int:
+    def stream(self, split: Split) -> Iterable[Question]:
+        if split.labelled:
+            return self.read(split)
+        path = self.locate(split)
+        return self._checked(questions.stream(path, Spool()), path)
+
+    def _checked(self, found: Iterable[Question], path: str) -> Iterator[Question]:
+        for question in found:
+            if question.answers == [] and not self._options.version_2_with_negative:
+                raise UserError(
+                    f"{path} has unanswerable questions. Pass --version_2_with_negative."
+                )
+            yield question
+
+    def settled_for(self, examples: Callable[[], Iterable[Question]]) -> Task:
+        if not self.block_size:
+            return self
+        rule = self._options.scoring_rule
+        if rule == "auto" and questions.is_chinese(examples()):
+            rule = "cmrc"
+        elif rule != "cmrc":
+            rule = "squad" if all(question.answers for question in examples()) else "squad2"
+        settled = copy.copy(self)
+        settled._options = dataclasses.replace(
+            self._options, max_answer_length=self._answer_length(examples()), scoring_rule=rule
+        )
+        return settled
+
+    def _answer_length(self, examples: Iterable[Question]) -> int:
         usual = _CHINESE_ANSWER_LENGTH if questions.is_chinese(examples) else _ENGLISH_ANSWER_LENGTH
         return self._options.max_answer_length or usual
 
@@ -129,9 +158,15 @@ class ReadingComprehension(Task):
                     target = first + shift, last + shift
                 window = Window(index, starts[part], ends[part], owners[part] == number)
                 features.add(query, ids[part], target, window)
-        if not training and too_long > len(examples) / 100:
-            log.warning("%d gold answers are longer than --max_answer_length=%d.", too_long, limit)
+        features.too_long = 0 if training else too_long
         return features
+
+    def log_too_long(self, count: int, examples: int, setup: Setup) -> None:
+        if count > examples / 100:
+            log.warning(
+                "%d gold answers are longer than --max_answer_length (%s).",
+                count, self._options.max_answer_length or "30, or 100 for Chinese",
+            )  # fmt: skip
 
     def decode(
         self, examples: Sequence[Question], features: Features, logits: Sequence[np.ndarray]
@@ -211,3 +246,8 @@ class ReadingComprehension(Task):
             name: json.dumps({q.id: getattr(answer, field) for q, answer in pairs}, indent=4) + "\n"
             for name, field in fields.items()
         }
+
+    def as_part(self, name: str, content: str, is_first: bool, is_last: bool) -> str:
+        """The blocks' objects make up one."""
+        content = content if is_first else content.removeprefix("{")
+        return content if is_last else content.removesuffix("\n}\n") + ","

@@ -1,10 +1,11 @@
 """What the fine-tuning driver needs of a task."""
 
 import abc
+import contextlib
 import dataclasses
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from pert_lib import files
 from pert_lib.data import sequences
 from pert_lib.data.vocabulary import Vocabulary
-from pert_lib.messages import UserError, listing
+from pert_lib.messages import UserError, listing, log
 
 NO_TARGET = -1
 _SPLIT_WORDS = {
@@ -39,6 +40,7 @@ class Features:
     first_lengths: list[int] = dataclasses.field(default_factory=list)  # Of `[CLS] A [SEP]`.
     targets: list[Any] = dataclasses.field(default_factory=list)
     notes: list[Any] = dataclasses.field(default_factory=list)  # Whatever `decode` needs.
+    too_long: int = 0  # How many examples to tell `Task.log_too_long` of.
 
     def add(self, a: np.ndarray, b: np.ndarray | None, target: Any, note: Any = None) -> None:
         cls, sep = ([self.setup.vocabulary.id_of(token)] for token in ("[CLS]", "[SEP]"))
@@ -47,6 +49,11 @@ class Features:
         self.first_lengths.append(len(a) + 2)
         self.targets.append(target)
         self.notes.append(note)
+
+    def extend(self, other: "Features", first: int = 0) -> None:
+        """Adds those of `other`, from its `first`."""
+        for name in ("ids", "first_lengths", "targets", "notes"):
+            getattr(self, name).extend(getattr(other, name)[first:])
 
     def add_texts(self, pairs: Sequence[tuple[str, str | None]], targets: Sequence[int]) -> int:
         """Adds texts or pairs, cut to fit as in BERT. Returns how many were cut."""
@@ -69,6 +76,9 @@ class Split:
     data_dir: str | None
     labelled: bool
 
+    def refusal_as_empty(self) -> UserError:
+        return UserError(f"{self.path or self.data_dir} has no {self.name} examples.")
+
 
 class Task(abc.ABC):
     job: str  # Saved with the model.
@@ -77,6 +87,14 @@ class Task(abc.ABC):
     default_length = 128
     fixed_labels: Sequence[str] = ()
     extra_splits: Sequence[str] = ()  # Scored along with dev, where the folder has them.
+    # With a size, prediction takes its examples from `stream`, and gives the other methods so many
+    # at a time. Examples and notes must then pickle, and any scores must be means over examples.
+    block_size: int | None = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # Not inherited: a subclass may have a `read` of its own, or need the whole file at once.
+        cls.block_size = vars(cls).get("block_size")
 
     def preferred_files(self, split: str) -> Sequence[str]:
         return ()
@@ -98,9 +116,17 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def read(self, split: Split) -> list[Any]: ...
 
+    def stream(self, split: Split) -> Iterable[Any]:
+        """What `read` gives, one example at a time where the task can."""
+        return self.read(split)
+
+    def settled_for(self, examples: Callable[[], Iterable[Any]]) -> "Task":
+        """The task for each block of a file, with any choice that depends on all of it made."""
+        return self
+
     def read_nonempty(self, split: Split) -> list[Any]:
         if not (examples := self.read(split)):
-            raise UserError(f"{split.path or split.data_dir} has no {split.name} examples.")
+            raise split.refusal_as_empty()
         return examples
 
     def labels_in(self, examples: Sequence[Any]) -> Sequence[str]:
@@ -112,6 +138,13 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def encode(self, examples: Sequence[Any], setup: Setup, training: bool = False) -> Features: ...
+
+    def log_too_long(self, count: int, examples: int, setup: Setup) -> None:
+        """Says once for a file what `encode` counted in `Features.too_long`."""
+        if count:
+            log.info(
+                "%d of %d examples are cut to %d tokens.", count, examples, setup.max_seq_length
+            )
 
     @abc.abstractmethod
     def decode(
@@ -130,6 +163,10 @@ class Task(abc.ABC):
     ) -> Mapping[str, str]:
         """The contents of the prediction files, by name."""
 
+    def as_part(self, name: str, content: str, is_first: bool, is_last: bool) -> str:
+        """What a block adds to the file `name`, given the `content` of its `outputs`."""
+        return content
+
     def settings(self) -> Mapping[str, Any]:
         """What to save with the model, so that the Python API predicts as the script did."""
         return {}
@@ -141,7 +178,7 @@ class Task(abc.ABC):
 
 def find_split(folder: str, split: str, preferred: Sequence[str] = ()) -> str:
     """The one file in `folder` that is named after `split`, like dev.tsv or eng.testa."""
-    if not files.gfile.isdir(folder):
+    if not files.is_folder(folder):
         raise UserError(f"--data_dir: {folder} is not a folder.")
     for name in preferred:
         if files.is_file(files.join(folder, name)):
@@ -163,6 +200,17 @@ def find_split(folder: str, split: str, preferred: Sequence[str] = ()) -> str:
             return files.join(folder, found[0])
     held = listing(files.names_in(folder)) or "nothing"
     raise UserError(f"{folder} has no {split} file. It holds: {held}.")
+
+
+@contextlib.contextmanager
+def optional_split() -> Iterator[None]:
+    """Passes over a split that is not there, but not over storage that does not answer."""
+    try:
+        yield
+    except files.StorageError:
+        raise
+    except UserError:
+        pass
 
 
 def windows(length: int, capacity: int, stride: int) -> tuple[range, np.ndarray]:

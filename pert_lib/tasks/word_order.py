@@ -8,7 +8,7 @@ import dataclasses
 import itertools
 import random
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -105,6 +105,7 @@ def best_tags(scores: np.ndarray, labels: Sequence[str]) -> list[str]:
 class WordOrder(tagging.Tagging):
     job = "word_order"
     fixed_labels = LABELS
+    block_size = 2048
 
     def __init__(self, errors: Errors | None = None, train_file: str | None = None) -> None:
         """Given `train_file`, the dev split is `errors.eval_fraction` of that file's documents."""
@@ -133,6 +134,11 @@ class WordOrder(tagging.Tagging):
         rng = random.Random(errors.random_seed if is_training else "evaluation")
         copies = itertools.chain.from_iterable([texts] * (errors.dupe_factor if is_training else 1))
         return [corrupt(text, segmenter, errors, rng) for text in copies]
+
+    def stream(self, split: Split) -> Iterable[Sentence]:
+        if split.labelled:
+            return self.read(split)
+        return map(Sentence.from_text, self._texts_to_mend(self.locate(split)))
 
     def _texts_to_mend(self, path: str) -> Iterator[str]:
         head, lines = peek(numbered(path), 200)

@@ -7,6 +7,8 @@ N positions in a row.
 
 import dataclasses
 import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -61,20 +63,42 @@ def _first_fit(sizes: np.ndarray, length: int) -> np.ndarray:
     return starts
 
 
-def plan_prediction(features: Features, parts: int, rows: int, pack: bool) -> Plan:
-    """Takes every feature once, in order, filling each part's rows before going on."""
-    length = _row_length(features, pack)
-    places, part, slot, used = [], 0, 0, [0] * rows
-    for ids in features.ids:
-        size = len(ids) if pack else length
+class Shape(NamedTuple):
+    """What the compiled step depends on, apart from the parts and their rows."""
+
+    length: int
+    slots: int  # E
+
+
+def _places(
+    ids: Iterable[np.ndarray], rows: int, length: int, pack: bool
+) -> Iterator[tuple[int, int, int]]:
+    """The part, slot and start of each feature. A part's rows are filled before going on."""
+    part, slot, used = 0, 0, [0] * rows
+    for size in (len(x) if pack else length for x in ids):
         row = next((row for row in range(rows) if used[row] + size <= length), None)
         if row is None:
             row, part, slot, used = 0, part + 1, 0, [0] * rows
-        places.append((part, slot, row * length + used[row]))
+        yield part, slot, row * length + used[row]
         used[row] += size
         slot += 1
+
+
+def shape_for(blocks: Callable[[], Iterable[Features]], rows: int, pack: bool) -> Shape:
+    """One shape for predicting all of some blocks, as if they were one."""
+    length = max((_row_length(block, pack) for block in blocks() if block.ids), default=0)
+    places = _places((ids for block in blocks() for ids in block.ids), rows, length, pack)
+    return Shape(length, max((slot for _, slot, _ in places), default=0) // rows * rows + rows)
+
+
+def plan_prediction(
+    features: Features, parts: int, rows: int, pack: bool, whole: Shape | None = None
+) -> Plan:
+    """Takes every feature once, in order. `whole` is the shape for a file that they are part of."""
+    length, slots = whole or shape_for(lambda: [features], rows, pack)
+    places = list(_places(features.ids, rows, length, pack))
     in_part, in_slot, starts = np.array(places).T
-    shape = part // parts + 1, parts, in_slot.max() // rows * rows + rows
+    shape = in_part[-1] // parts + 1, parts, slots
     plan = Plan(np.full(shape, _EMPTY), np.zeros(shape, np.int64), rows, length, pack)
     plan.members[in_part // parts, in_part % parts, in_slot] = np.arange(len(places))
     plan.starts[in_part // parts, in_part % parts, in_slot] = starts

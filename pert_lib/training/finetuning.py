@@ -1,24 +1,25 @@
 """The one fine-tuning driver, for every task."""
 
-import contextlib
 import dataclasses
 import functools
 import hashlib
+import itertools
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from pert_lib import cli
+from pert_lib import cli, files
 from pert_lib.checkpoints import sources
 from pert_lib.messages import UserError, listing, log
-from pert_lib.tasks.task import Features, Setup, Split, Task
+from pert_lib.tasks.task import Features, Setup, Split, Task, optional_split
 from pert_lib.training import backends, batching, heads, prediction
 from pert_lib.training.flags import FinetuningFlags
 from pert_lib.training.loop import Loop, Metrics
 from pert_lib.training.run_folder import Description, RunFolder
 from pert_lib.training.task_model import TaskModel
+from pert_lib.training.unlabelled import Unlabelled
 from pert_lib.training.update import Schedule, Trainer
 
 
@@ -53,9 +54,8 @@ class Finetuning:
             else []
         )
         scored = self._read_scored_splits()
-        unlabelled = (
-            self._read("test", flags.predict_file, labelled=False) if flags.do_predict else []
-        )
+        to_predict = Split("test", flags.predict_file, flags.data_dir, labelled=False)
+        self._unlabelled = Unlabelled(task, to_predict) if flags.do_predict else None
 
         source = self.folder.source_to_use()
         if flags.keep_best_checkpoint and not flags.do_train:
@@ -77,12 +77,13 @@ class Finetuning:
         if labels:
             log.info("The labels: %s.", listing(labels, 40))
 
-        self.training = Data(training, task.encode(training, self.setup, training=True))
-        self.scored = {
-            name: Data(rows, task.encode(rows, self.setup)) for name, rows in scored.items()
-        }
-        self.unlabelled = Data(unlabelled, task.encode(unlabelled, self.setup))
-        self._check_tokens([self.training, *self.scored.values(), self.unlabelled])
+        self.training = self._encode(training, training=True)
+        self.scored = {name: self._encode(rows) for name, rows in scored.items()}
+        encoded: Iterable[Features] = [x.features for x in (self.training, *self.scored.values())]
+        if self._unlabelled:
+            self._unlabelled.encode(self.setup)
+            encoded = itertools.chain(encoded, self._unlabelled.features())
+        self._check_tokens(encoded)
 
         with self.devices.scope():
             self.model = TaskModel(
@@ -95,10 +96,18 @@ class Finetuning:
             log.info("Using %s.", self.source.name)
             self.source.load_into(self.model)
 
-    def _read(
-        self, name: str, path: str | None, limit: int | None = None, labelled: bool = True
-    ) -> list[Any]:
-        examples = self.task.read_nonempty(Split(name, path, self.flags.data_dir, labelled))
+    @functools.cached_property
+    def unlabelled(self) -> Data:
+        """All of the file to predict, in memory. `predict` does without."""
+        return self._encode(list(self._unlabelled.examples()) if self._unlabelled else [])
+
+    def _encode(self, examples: Sequence[Any], **options: bool) -> Data:
+        features = self.task.encode(examples, self.setup, **options)
+        self.task.log_too_long(features.too_long, len(examples), self.setup)
+        return Data(examples, features)
+
+    def _read(self, name: str, path: str | None, limit: int | None) -> list[Any]:
+        examples = self.task.read_nonempty(Split(name, path, self.flags.data_dir, labelled=True))
         log.info("Read %s %s examples.", f"{len(examples):,}", name)
         if limit and limit < len(examples):
             log.info("Using a sample of %s.", f"{limit:,}")
@@ -118,18 +127,26 @@ class Finetuning:
         if not paths and (flags.do_eval or watches):
             paths["dev"] = flags.eval_file
             for name in () if flags.eval_file else self.task.extra_splits:
-                with contextlib.suppress(UserError):
+                with optional_split():
                     paths[name] = self.task.locate(Split(name, None, flags.data_dir, True))
+        path = flags.predict_file or ""
+        if flags.do_predict and path in paths.values() and files.is_stream(path):
+            raise UserError(
+                f"{path} is a pipe, but is to be scored and predicted. Save it to a file."
+            )
         return {
             name: self._read(name, path, flags.max_eval_examples) for name, path in paths.items()
         }
 
-    def _check_tokens(self, splits: Sequence[Data]) -> None:
-        vocabulary = self.setup.vocabulary
-        ids = np.concatenate([row for data in splits for row in data.features.ids])
-        vocabulary.warn_if_unsuited(int((ids == vocabulary.id_of("[UNK]")).sum()), len(ids))
-        total = sum(sum(data.features.first_lengths) for data in splits)
-        if self.config.type_vocab_size < 2 and total < len(ids):
+    def _check_tokens(self, blocks: Iterable[Features]) -> None:
+        vocabulary, unknown, total, in_first_texts = self.setup.vocabulary, 0, 0, 0
+        for features in (block for block in blocks if block.ids):
+            ids = np.concatenate(features.ids)
+            unknown += int((ids == vocabulary.id_of("[UNK]")).sum())
+            total += len(ids)
+            in_first_texts += sum(features.first_lengths)
+        vocabulary.warn_if_unsuited(unknown, total)
+        if self.config.type_vocab_size < 2 and in_first_texts < total:
             raise UserError("Pairs of texts need a model with a type_vocab_size of at least 2.")
 
     def _schedule(self) -> Schedule:
@@ -163,17 +180,22 @@ class Finetuning:
         )
 
     def train(self) -> None:
-        flags, setup, features = self.flags, self.setup, self.training.features
-        digest = hashlib.sha256(np.concatenate(features.ids).tobytes())
-        digest.update(np.concatenate(features.targets, axis=None, dtype=np.int32).tobytes())
+        flags, setup = self.flags, self.setup
+        watched = next(iter(self.scored.values()), None)
         run = {
             "job": self.task.job,
             "labels": list(setup.labels),
             "max_seq_length": setup.max_seq_length,
-            "data": digest.hexdigest()[:16],
+            "data": _digest(self.training.features),
             "schedule": dataclasses.asdict(self._schedule()),
             **self.task.settings(),
         }
+        if watched and (flags.eval_every_steps or flags.keep_best_checkpoint):
+            # Only for training do a span's features hold the answers.
+            is_span = self.task.head == "span"
+            run["dev"] = _digest(
+                self.task.encode(watched.examples, setup, True) if is_span else watched.features
+            )
         self.folder.check_same_run(description := Description(self.config, setup.vocabulary, run))
         if self.source:
             self.source.load_into(self.model)
@@ -182,7 +204,6 @@ class Finetuning:
         trainer = self.make_trainer()
         settled = dataclasses.replace(flags, max_seq_length=setup.max_seq_length)
 
-        watched = next(iter(self.scored.values()), None)
         best_metric = f"eval_{self.task.best_metric}" if flags.keep_best_checkpoint else None
         evaluate = (lambda: _as_eval(self._score(watched))) if watched else None
         with self.folder.training(description, settled):
@@ -194,12 +215,10 @@ class Finetuning:
             best.load_into(self.model)
             self.step = best.step
 
-    def _infer(self, data: Data, batch_size: int) -> tuple[list[Any], float | None]:
-        logits, loss = prediction.logits_and_loss(self.predictor(data.features, batch_size))
-        return self.task.decode(data.examples, data.features, logits), loss
-
     def _score(self, data: Data) -> Metrics:
-        predictions, loss = self._infer(data, self.flags.eval_batch_size)
+        results = self.predictor(data.features, self.flags.eval_batch_size)
+        logits, loss = prediction.logits_and_loss(results)
+        predictions = self.task.decode(data.examples, data.features, logits)
         scores = self.task.score(data.examples, predictions, self.setup)
         return {name: float(x) for name, x in (scores | {"loss": loss}).items() if x is not None}
 
@@ -213,15 +232,19 @@ class Finetuning:
         self.folder.report(results)
 
     def predict(self) -> None:
-        examples = self.unlabelled.examples
-        predictions, _ = self._infer(self.unlabelled, self.flags.predict_batch_size)
-        for name, content in self.task.outputs(examples, predictions, self.setup).items():
-            self.folder.deliver(name, content)
-        if self.task.scores_predictions(examples):
-            scores = _as_eval(self.task.score(examples, predictions, self.setup))
+        if not self._unlabelled:
+            raise UserError("Nothing was read to predict. Pass --do_predict.")
+        size = self.flags.predict_batch_size
+        if (scores := self._unlabelled.predict(self.predictor, size, self.folder)) is not None:
             is_taken = self.flags.do_eval or self.flags.eval_splits
             name = "predict_results.txt" if is_taken else "eval_results.txt"
-            self.folder.report({"global_step": self.step, **scores}, name)
+            self.folder.report({"global_step": self.step, **_as_eval(scores)}, name)
+
+
+def _digest(features: Features) -> str:
+    digest = hashlib.sha256(np.concatenate(features.ids).tobytes())
+    digest.update(np.concatenate(features.targets, axis=None, dtype=np.int32).tobytes())
+    return digest.hexdigest()[:16]
 
 
 def _as_eval(scores: Metrics) -> dict[str, float]:

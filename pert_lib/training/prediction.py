@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,16 +32,40 @@ class Predictor:
         self._map = self.devices.mapper(self.function, self.weights)
 
     def __call__(self, features: Features, batch_size: int) -> Iterator[tuple[Any, ...]]:
-        if not features.ids:
-            return
+        with progress_bar(len(features.ids), delay=5) as bar:
+            for result in self.stream(lambda: [features], batch_size):
+                bar.update()
+                yield result
+
+    def stream(
+        self, blocks: Callable[[], Iterable[Features]], batch_size: int
+    ) -> Iterator[tuple[Any, ...]]:
+        """Runs the very batches that all the blocks would make as one, so it compiles once."""
         replicas = self.devices.replicas
         rows = self.devices.round_up(batch_size) // replicas
-        plan = batching.plan_prediction(features, replicas, rows, self.pack)
-        results = self._map(functools.partial(batching.batches, features, plan), len(plan.members))
-        steps = tqdm.tqdm(plan.members, "Predicting", delay=5, leave=False, disable=None)
-        for members, outputs in zip(steps, results, strict=True):
-            require_finite(real := [output[members.ravel() >= 0] for output in outputs])
-            yield from zip(*real, strict=True)
+        shape, waiting = batching.shape_for(blocks, rows, self.pack), None
+        filled = (block for block in blocks() if block.ids)
+        for block, following in itertools.pairwise(itertools.chain(filled, [None])):
+            assert block
+            features = waiting or Features(block.setup)
+            features.extend(block)
+            plan = batching.plan_prediction(features, replicas, rows, self.pack, shape)
+            if following:  # The last step may have room for some of its features.
+                waiting = Features(block.setup)
+                waiting.extend(features, plan.members[-1, 0, 0])
+            if steps := len(plan.members) - bool(following):
+                results = self._map(functools.partial(batching.batches, features, plan), steps)
+                for members, outputs in zip(plan.members[:steps], results, strict=True):
+                    require_finite(real := [output[members.ravel() >= 0] for output in outputs])
+                    yield from zip(*real, strict=True)
+
+
+def progress_bar(total: int, delay: float = 0) -> tqdm.tqdm:
+    """Shows only on a terminal."""
+    layout = "{l_bar}{bar}| {n:,.0f}/{total:,} [{elapsed}<{remaining}]"
+    return tqdm.tqdm(
+        desc="Predicting", total=total, bar_format=layout, delay=delay, leave=False, disable=None
+    )
 
 
 def for_task(model: TaskModel, devices: Devices, pack: bool = True) -> Predictor:

@@ -10,7 +10,7 @@ from pert_lib import cli
 from pert_lib.checkpoints import sources
 from pert_lib.data import records, stream
 from pert_lib.data.vocabulary import Vocabulary
-from pert_lib.messages import UserError, log
+from pert_lib.messages import UserError, listing, log
 from pert_lib.training import backends, objectives
 from pert_lib.training.flags import PretrainingFlags
 from pert_lib.training.loop import Loop, Metrics
@@ -82,8 +82,12 @@ class Pretraining:
     def evaluate(self) -> None:
         if self.source and not self.flags.do_train:
             log.info("Evaluating %s.", self.source.name)
-            if self.source.load_into(self.objective) != []:
-                log.warning("Any score from a fresh head is that of chance.")
+            if untrained := self.source.load_into(self.objective):
+                raise UserError(
+                    f"{self.source.name} has no trained head for {self.flags.objective}, so its "
+                    f"scores would be random: it lacks {listing(untrained, 3)}. Pass --do_train, "
+                    "or evaluate a checkpoint that was pre-trained with this objective."
+                )
         if not self.held_out:
             log.info("Evaluating on --input_file. --eval_file names held-out records.")
         self.folder.report({"global_step": self._step, **self._measure()})

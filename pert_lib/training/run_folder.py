@@ -19,8 +19,8 @@ from pert_lib.checkpoints.description import (
 )
 from pert_lib.data import records
 from pert_lib.data.vocabulary import Vocabulary
-from pert_lib.messages import UserError
-from pert_lib.tasks.task import find_split
+from pert_lib.messages import UserError, log
+from pert_lib.tasks.task import find_split, optional_split
 from pert_lib.training import results, retention, run_identity
 from pert_lib.training.flags import TrainingFlags
 from pert_lib.training.results import HISTORY_FILE, read_history, report
@@ -60,7 +60,7 @@ class RunFolder:
         self._description: Description | None = None
         self._retention = Retention(flags.keep_checkpoint_max, flags.keep_checkpoint_every_steps)
         self._confirm_claim: Callable[[], None] = lambda: None
-        self._inputs = _input_files(flags, self.path)
+        self._inputs = _input_files(flags)
         self.check_outputs(*_RUN_OUTPUTS, *_PREDICTIONS * getattr(flags, "do_predict", False))
 
     def file(self, name: str) -> str:
@@ -109,6 +109,8 @@ class RunFolder:
         """Refuses to mix two runs in one folder."""
         if self.latest:
             run_identity.check(self.path, self.latest, new, self._origin)
+            keeps_best = getattr(self._flags, "keep_best_checkpoint", False)
+            run_identity.check_dev_set(self.path, self.latest, new, keeps_best)
 
     def _claimed(self) -> contextlib.AbstractContextManager[Callable[[], None]]:
         refusal = (
@@ -235,6 +237,17 @@ class RunFolder:
         if self._is_chief:
             results.deliver(self.file(name), content)
 
+    @contextlib.contextmanager
+    def delivering(self, name: str) -> Iterator[Callable[[str], None]]:
+        """As `deliver`, for a file that is made piece by piece. Yields what adds a piece."""
+        self.check_outputs(name)
+        if not self._is_chief:
+            yield lambda piece: None
+            return
+        with files.writer(self.file(name)) as add:
+            yield add
+        log.info("Wrote %s.", self.file(name))
+
     def summarize(self, kind: str, step: int, metrics: Mapping[str, float]) -> None:
         """Writes TensorBoard scalars under `kind`, which is train or eval."""
         if self._is_chief:
@@ -251,14 +264,14 @@ class RunFolder:
         report(metrics, self.path if self._is_chief else None, name)
 
 
-def _input_files(flags: TrainingFlags, folder: str) -> list[str]:
+def _input_files(flags: TrainingFlags) -> list[str]:
     """The files that the flags name, or that `--data_dir` may stand for."""
     values = vars(flags)
     lists = [value for name, value in values.items() if name.endswith(("_file", "_splits"))]
     paths = [*lists, *(x.rpartition("=")[2] for value in lists for x in cli.comma_list(value))]
-    if values.get("data_dir") and files.canonical(values["data_dir"]) == files.canonical(folder):
-        with contextlib.suppress(UserError):
-            paths.append(values["predict_file"] or find_split(folder, "test"))
+    if values.get("data_dir") and values["do_predict"] and not values["predict_file"]:
+        with optional_split():
+            paths.append(find_split(values["data_dir"], "test"))
     return list(filter(None, paths))
 
 

@@ -58,6 +58,19 @@ def check(folder: str, latest: Source, new: Description, initial: Source | None)
             log.warning("This run began with %s=%s, and now has %s.", name, before[name], value)
 
 
+def check_dev_set(folder: str, latest: Source, new: Description, keeps_best: bool) -> None:
+    before, now = latest.run.get("dev"), new.run.get("dev")
+    if before and now and before != now:
+        problem = f"{folder} holds a run that was evaluated on a different dev set"
+        if keeps_best:
+            raise UserError(
+                f"{problem}, so --keep_best_checkpoint cannot compare the scores. Use the same dev "
+                "set and --max_eval_examples, or a new --output_dir. Without --do_train, any set "
+                "can be scored."
+            )
+        log.warning("%s. Its earlier scores do not compare with the new ones.", problem)
+
+
 def _shape(config: modeling.BertConfig) -> modeling.BertConfig:
     return dataclasses.replace(config, hidden_dropout_prob=0, attention_probs_dropout_prob=0)
 
