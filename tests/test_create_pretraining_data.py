@@ -263,7 +263,7 @@ def test_a_kill_while_writing_leaves_no_shard(corpus, tmp_path):
 
 def test_text_from_standard_input_gives_the_records_of_its_file(corpus, tmp_path):
     flags = {"vocab_file": support.VOCAB, "max_seq_length": 48, "dupe_factor": 2, "num_workers": 1}
-    support.run(create_pretraining_data, **flags, input_file=corpus, output_file=tmp_path / "file")
+    support.run(script, **flags, input_file=corpus, output_file=tmp_path / "file")
     command = support.command(
         "create_pretraining_data", **flags, input_file="/dev/stdin", output_file=tmp_path / "pipe"
     )
