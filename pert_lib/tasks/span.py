@@ -75,7 +75,7 @@ def published_names(split: str, is_version_2: bool) -> Sequence[str]:
 class ReadingComprehension(Task):
     job = head = "span"
     default_length = 384
-    block_size = 1024
+    block_size = 512
 
     def __init__(self, options: SpanOptions) -> None:
         self._options = options
