@@ -4,7 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pert_lib.messages import log
@@ -18,7 +18,7 @@ class Unlabelled:
     """Reads the whole file at once, so that a fault in its last row is found before the work."""
 
     def __init__(self, task: Task, split: Split) -> None:
-        store = Spool if task.block_size else list
+        store: Callable[[], Spool | list[Any]] = Spool if task.block_size else list
         self._examples, self._encoded, self._count = store(), store(), 0
         examples = task.stream(split) if task.block_size else task.read_nonempty(split)
         for block in blocks_of(examples, task.block_size):
