@@ -41,13 +41,13 @@ ROUNDS = 5
 FUSED = {"precision": "bfloat16", "fused_attention": True}
 OURS: Mapping[str, Mapping[str, Any]] = {
     "fused": FUSED,
-    "plain": {"precision": "bfloat16", "fused_attention": False},
+    "plain": {"precision": "bfloat16"},
     "fused, recomputed": FUSED | {"recompute": True},
 }
 PEERS = {"PyTorch": False, "PyTorch, cuDNN's attention": True}
 # The flags, attention's dropout, and the most that the gradient may differ from the CPU's float32.
 CHECKS: Mapping[str, tuple[Mapping[str, Any], float, float]] = {
-    "float32": ({"fused_attention": False}, 0.1, 5e-3),  # A GPU's products keep 10 bits.
+    "float32": ({}, 0.1, 5e-3),  # A GPU's products keep 10 bits.
     "plain": (OURS["plain"], 0.1, 3e-2),
     "fused": (FUSED, 0.1, 3e-2),
     "fused, recomputed": (OURS["fused, recomputed"], 0.1, 3e-2),

@@ -58,9 +58,7 @@ class Step:
         with keras.StatelessScope(initialize_variables=False):
             objective = objectives.for_pretraining(flags, self.config, flags.dtype_policy)
         keras.backend.clear_session(free_memory=False)  # Or the next scope would make them.
-        return update.footprint(
-            objective, rows, flags.max_seq_length or 0, bool(flags.fused_attention)
-        )
+        return update.footprint(objective, rows, flags.max_seq_length or 0, flags.fused_attention)
 
     @property
     def flops(self) -> int:

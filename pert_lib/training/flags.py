@@ -46,9 +46,7 @@ class DeviceFlags:
     recompute: bool | None = flag(
         None, "Compute each layer twice, to save memory. Default: if a step would not fit."
     )
-    fused_attention: bool | None = flag(
-        None, "Keep attention's scores on the chip (JAX). Default: on a GPU, in half precision."
-    )
+    fused_attention: bool = flag(False, "Keep attention's scores on the chip. For --backend=jax.")
 
     @property
     def dtype_policy(self) -> str:

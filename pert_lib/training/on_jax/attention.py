@@ -13,22 +13,17 @@ import jax.numpy as jnp
 import modeling
 from pert_lib.messages import UserError, log
 from pert_lib.training import lean
-from pert_lib.training.flags import DeviceFlags
 
 _FIRST_GPU_WITH_KERNELS = 8.0  # Ampere's compute capability.
 
 
-def is_to_be_fused(device: jax.Device, flags: DeviceFlags) -> bool:
-    """Unless the flag says otherwise, fused attention runs where it has been timed as faster."""
+def check_for_fusing(device: jax.Device) -> None:
     capability = str(getattr(device, "compute_capability", ""))  # AMD's is a name.
-    is_able_gpu = capability[:1].isdigit() and float(capability) >= _FIRST_GPU_WITH_KERNELS
-    if flags.fused_attention is None:
-        return is_able_gpu and flags.precision != "float32"
-    if flags.fused_attention and device.platform == "gpu" and not is_able_gpu:
+    is_able = capability[:1].isdigit() and float(capability) >= _FIRST_GPU_WITH_KERNELS
+    if device.platform == "gpu" and not is_able:
         raise UserError("--fused_attention needs an NVIDIA GPU from Ampere on. Leave it out.")
-    if flags.fused_attention and device.platform == "cpu":
+    if device.platform == "cpu":
         log.warning("On a CPU, --fused_attention is interpreted: fit for checks, and slow.")
-    return flags.fused_attention
 
 
 def for_platform(platform: str, fused: bool) -> Callable[..., jax.Array]:

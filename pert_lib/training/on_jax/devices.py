@@ -126,11 +126,13 @@ class Devices:
 
 def on(found: Sequence[jax.Device], flags: DeviceFlags) -> Devices:
     """Describes devices that are attached, or that exist only for a compiler."""
+    if flags.fused_attention:
+        attention.check_for_fusing(found[0])
     return Devices(
         Mesh(np.array(found), (AXIS,)),
         flags.dtype_policy,
         found[0].platform,
-        attention.is_to_be_fused(found[0], flags),
+        flags.fused_attention,
         flags.recompute,
         hardware.peak_flops(found[0].device_kind),
     )
