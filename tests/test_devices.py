@@ -39,7 +39,8 @@ def test_replicas_of_these_records_hold_different_numbers_of_predictions(records
     [
         {"distribution_strategy": "mirrored"},
         {"gradient_accumulation_steps": 2},
-        {"distribution_strategy": "mirrored", "gradient_accumulation_steps": 2, "use_xla": True},
+        {"distribution_strategy": "mirrored", "gradient_accumulation_steps": 2}
+        | {"use_xla": True, "recompute": True},
     ],
 )
 def test_every_layout_gives_the_weights_and_scores_of_one_device(layout, records, plain, tmp_path):
@@ -61,10 +62,7 @@ def test_fine_tuning_on_two_replicas_equals_one_with_a_partial_last_batch(tmp_pa
     assert (one / "test_predictions.txt").read_text() == (two / "test_predictions.txt").read_text()
 
 
-@pytest.mark.parametrize(
-    "layout",
-    [{}, {"use_xla": True, "distribution_strategy": "mirrored", "gradient_accumulation_steps": 2}],
-)
+@pytest.mark.parametrize("layout", [{}, {"use_xla": True}])
 def test_recomputation_changes_no_result_even_with_dropout(layout, records, tmp_path):
     config = support.config_with_dropout(tmp_path)
     for recompute in (False, True):

@@ -39,7 +39,7 @@ class DeviceFlags:
     precision: str = flag(
         "float32", "Of products. Weights stay float32.", choices=("float32", "bfloat16", "float16")
     )
-    use_xla: bool | None = flag(None, "Compile with XLA. Default: on, but for a CPU.")
+    use_xla: bool | None = flag(None, "Have TensorFlow compile. Default: on, but for a CPU.")
     deterministic_ops: bool = flag(False, "Make a GPU repeatable to the bit, at a cost in speed.")
     _: dataclasses.KW_ONLY
     backend: str = flag("tensorflow", "What computes. jax needs that extra.", choices=BACKENDS)
