@@ -36,6 +36,7 @@ _NOT_TEXT = {
     rb"PK\x03\x04.*xl/(work|theme|_rels)": "an Excel workbook (xlsx). Save the sheet as CSV.",
     rb"PK\x03\x04": f"a zip archive. {_UNPACK}",
     rb".{257}ustar(\x00|  \x00)": f"a tar archive. {_UNPACK}",
+    rb"version https://git-lfs": "a Git LFS pointer, not the file itself. Run git lfs pull.",
     rb"\xd0\xcf\x11\xe0": "an old Office file (xls or doc). Save it as CSV or text.",
     rb"\xff\xfe\0\0|\0\0\xfe\xff": "not UTF-8 but UTF-32 text. Save the file as UTF-8.",
     rb"\xff\xfe|\xfe\xff|\0?([^\0]\0){4}": "not UTF-8 but UTF-16 text. Save the file as UTF-8.",

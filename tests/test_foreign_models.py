@@ -67,7 +67,7 @@ def model_folder(folder, contents=(), weights=(), outputs=1, **config):
     stored = huggingface.to_pytorch(arrays) | dict(weights)
     stored = {name: x for name, x in stored.items() if x is not None}
     safetensors.numpy.save_file(stored, folder / "model.safetensors", {"format": "pt"})
-    config |= {"vocab_size": 100, "id2label": {n: f"LABEL_{n}" for n in range(outputs)}}
+    config = {"vocab_size": 100, "id2label": {n: f"LABEL_{n}" for n in range(outputs)}} | config
     shape = json.loads((support.REFERENCE / "bert_config.json").read_text())
     described = {"config.json": shape | {"model_type": "bert"} | config}
     for name, values in (described | dict(contents)).items():
@@ -193,3 +193,26 @@ def test_a_hub_that_fails_is_not_taken_to_lack_the_file(monkeypatch):
         hub.download("some/model", "tokenizer_config.json")
     response.status_code = 404
     assert hub.download("some/model", "tokenizer_config.json") is None
+
+
+def test_two_vocabularies_that_disagree_are_refused(tmp_path):
+    ids = {token: index for index, token in enumerate(TOKENS)}
+    ids["a"], ids["b"] = ids["b"], ids["a"]
+    folder = model_folder(tmp_path / "model", {"tokenizer.json": {"model": {"vocab": ids}}})
+    with pytest.raises(UserError, match="The token 'b' has the id"):
+        api.load(folder)
+
+
+def test_a_quantized_head_is_refused_by_name(tmp_path):
+    folder = model_folder(
+        tmp_path / "model", weights={"classifier.weight": np.ones((1, 32), "int8")}
+    )
+    with pytest.raises(UserError, match=r"classifier.weight is quantized \(I8\)"):
+        api.load(folder)
+
+
+@pytest.mark.parametrize("names", ["aa", "abc"])
+def test_labels_that_do_not_name_the_outputs_are_warned_of(names, tmp_path, caplog):
+    folder = model_folder(tmp_path / "model", outputs=2, id2label=dict(enumerate(names)))
+    assert api.load(folder).labels == ["0", "1"]
+    assert "do not name the head's 2 outputs" in caplog.text

@@ -67,6 +67,8 @@ def test_a_run_that_cannot_fit_is_refused_with_flags_that_help(no_libtpu, capsys
     message = support.refusal(capsys, run_pretraining, **flags)
     support.run(run_pretraining, *re.search(r"Try (.*)\.", message)[1].split(), **flags)
     assert "Warning" not in capsys.readouterr().err
+    shipped = flags | {"train_batch_size": 416, "plan_for": "v3-8", "recompute": False}
+    assert "Try --recompute." in support.refusal(capsys, run_pretraining, **shipped)
     flags["train_batch_size"] = 100
     assert "multiple of 8" in support.refusal(capsys, run_pretraining, **flags)
 

@@ -67,6 +67,9 @@ def test_one_column_may_be_numbered_and_another_named(read):
         ("t.txt", "good, really\nbad, very", NUMBERED, ["good, really", "bad, very"]),
         ("t.txt", '\n"a;b\nc;d"\n', {"text": "1"}, ["", '"a;b', 'c;d"']),
         ("t.txt", "good,1\nbad,0\n", NUMBERED, ["good", "bad"]),
+        ("t.txt", "Great article\nbad\n", {"text": "1"}, ["Great article", "bad"]),
+        ("t.txt", '["x"] is a list\nbad\n', {"text": "1"}, ['["x"] is a list', "bad"]),
+        ("t.csv.txt", "good, really\nbad\n", {"text": "1"}, ["good, really", "bad"]),
         ("t.txt", "text,id\ngood,1\nbad,2\n", {"text": "1"}, ["good", "bad"]),
         ("t.csv", "text\ngood\nbad\n", NUMBERED, ["good", "bad"]),
     ],
@@ -151,3 +154,26 @@ def test_one_line_says_what_was_understood(read, caplog, tmp_path):
     ]
     read("text,text2,label\na,b,0\nc,d,1\n")
     assert "the column 'text2' is ignored" in caplog.text
+
+
+def test_a_short_first_text_with_a_rare_label_is_an_example(read):
+    assert len(read("Great article,sport\na,x\nb,y\nc,x\nd,y\n", **NUMBERED)) == 5
+
+
+def test_stray_quotes_take_no_rows_from_a_file_to_predict(read, caplog):
+    with pytest.raises(UserError, match="line 2: a quote opens here, and takes in 3 lines"):
+        read('id,text\n1,"Great film\n2,awful\n3,size 12"\n4,ok\n', labelled=False)
+    assert read('id,text\n1,"Well\nwell, well"\n', labelled=False) == ["Well\nwell, well"]
+    assert "line 2: the 2 lines between two quotes are one text" in caplog.text
+
+
+def test_a_comma_with_no_space_makes_no_class_unless_the_next_column_is_in_use(read):
+    with pytest.raises(UserError, match="line 2: the label would be 'dull'"):
+        read("text,label,note\nslow,dull,neg\na,neg\nb,pos\n")
+    assert read("text,label,guess\nslow,rare,neg\na,neg,pos\n")[0] == ("slow", "rare")
+
+
+def test_a_class_may_be_named_with_the_words_of_others_but_many_such_are_sets(read):
+    assert len(read(labelled("Science", "Fiction", "Science Fiction"), "t.tsv")) == 3
+    with pytest.raises(UserError, match="several labels"):
+        read(labelled("a", "b", "c", "a b", "b c", "a c"), "t.tsv")

@@ -29,6 +29,9 @@ def read(tmp_path, caplog):
         ("7 0 John NNP B-PER\n7 1 ran VBD O", JOHN),
         ("pos\tword\ttag\nNNP\tJohn\tB-PER\nVBD\tran\tO", JOHN),
         ("John ran\tB-PER O", JOHN),
+        ("John ran\tNNP VBD\tB-PER O", JOHN),
+        ("t1\tJohn\tB-PER\nt2\tran\tO", JOHN),
+        ("doc1\t1\tJohn\tB-PER\ndoc1\t2\tran\tO", JOHN),
         ("id\ttokens\ttags\n4\tJohn ran\tB-PER,O", JOHN),
         ("John B-PER\u00a0\nran O \u00a0", JOHN),
         ("John\tB-PER\u200b\nran\tO", JOHN),
@@ -57,7 +60,7 @@ def test_spellings_of_a_type_are_one_type(read, caplog):
         ("John ran far B-PER O O", "line 1: several words"),
         ("a O\nb O\nNew York B-LOC", "line 3: 3 columns, where other lines have 2"),
         ("a b\tO O\nJohn ran far\tB-PER O", r"line 2: 3 word\(s\) but 2 tag"),
-        ("doc1 John B-PER\ndoc1 ran O\ndoc1 far O", "the first column holds no words"),
+        ("news John B-PER\nnews ran O\nnews far O", "the first column holds no words"),
         ('{"tokens": ["a"], "tags": ["O"]}', "is JSON"),
         *((line, "line 1: .*B-PER") for line in ("John PERSON", "北 LOC-B", "ran 0", "a B-X.")),
     ],
@@ -113,3 +116,10 @@ def test_word_order_never_sets_most_of_its_text_aside(read, tmp_path):
     assert len(read("a b\n\n" + "c d e\n" * 300, task=task, split="train")) == 301
     with pytest.raises(UserError, match=r"hold 99.8% of the text, though --eval_fraction is 0.02"):
         task.read(Split("dev", None, None, True))
+
+
+def test_a_second_column_of_entity_tags_is_named_and_one_of_chunks_is_not(read, caplog):
+    read("John NNP I-NP B-PER\nran VBD O O")
+    assert "both hold" not in caplog.text
+    read("1\tUni\tB-ORG\tO\n2\tBonn\tI-ORG\tB-LOC\n3\tRom\tB-LOC\tO")
+    assert "columns 3 and 4 both hold entity tags" in caplog.text

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import keras
 import safetensors.numpy
 import tensorflow as tf
 
@@ -50,6 +51,8 @@ class Exporter:
             "tf1": self._write_tf1,
             "saved_model": self._write_saved_model,
         }
+        if export_format == "saved_model" and keras.backend.backend() != "tensorflow":
+            raise UserError("A SavedModel needs Keras on TensorFlow. Export it in a new process.")
         advice = "Choose an empty or new folder."
         with claims.hold(
             files.join(folder, ".export"), f"Another job writes to {folder}. {advice}"

@@ -87,11 +87,17 @@ def to_pytorch(arrays: Mapping[str, np.ndarray]) -> Arrays:
 
 
 def _read_safetensors(content: bytes) -> Arrays:
+    entries = safetensors.deserialize(content)
+    for name, entry in entries:
+        if name.endswith(".weight") and entry["dtype"] not in _DTYPES:
+            raise UserError(
+                f"{name} is quantized ({entry['dtype']}). Use the model's float weights."
+            )
     return {
         name.replace(".", "/"): np.frombuffer(entry["data"], _DTYPES[entry["dtype"]])
         .reshape(entry["shape"])
         .astype(np.float32, copy=False)
-        for name, entry in safetensors.deserialize(content)
+        for name, entry in entries
         if entry["dtype"] in _DTYPES
     }
 

@@ -57,6 +57,8 @@ def read(locate: Locate) -> Vocabulary | None:
         casing = settings.pop("do_lower_case", True if config else None)
         if listed:
             base = Vocabulary.read(listed, casing)
+            ids = pipeline.get("model.vocab", {})  # transformers would go by these.
+            base = dataclasses.replace(base, tokens=_extended(base.tokens, ids, origin))
         else:  # All that transformers 5 saves.
             base = Vocabulary(_extended((), pipeline["model.vocab"], origin), casing is not False)
         kept = _kept_tokens(config, pipeline, read_optional(locate(_ADDED)), origin)
@@ -179,9 +181,9 @@ def _extended(tokens: tuple[str, ...], ids: Mapping[str, int], origin: str) -> t
             extended += [f"[absent{index}]" for index in range(len(extended), ids[token])]
         if ids[token] == len(extended):
             extended.append(token)
-        elif ids[token] > len(extended) or extended[ids[token]].strip() != token:
+        elif ids[token] > len(extended) or extended[ids[token]].strip() != token.strip():
             raise UserError(
-                f"The added token {token!r} has the id {ids[token]}, which does not fit the "
+                f"The token {token!r} has the id {ids[token]}, which does not fit the "
                 f"{len(extended)} tokens of {origin}. Do the tokenizer's files belong together?"
             )
     return tuple(extended)

@@ -18,6 +18,7 @@ from pert_lib.training.flags import PretrainingFlags
 
 _STEP_NAMES = {"tensorflow": "TensorFlow's step", "jax": "JAX's step"}
 _MOST_REMEDIES_COMPILED = 3
+_WORST_OVERESTIMATE = 1.4  # PERT-base in float32, against the compiler's figure.
 _COMPILER = "pert_lib.planning.compiler"
 
 
@@ -30,6 +31,12 @@ def describe(flags: PretrainingFlags) -> Step:
     source = sources.open_source(flags.init_checkpoint or "") if needs_source else None
     config, _ = sources.resolve(dataclasses.replace(flags, vocab_file=None), source)
     length = sources.settle_length(flags.max_seq_length, 512, config)
+    if (flags.max_predictions_per_seq or 0) > length:
+        raise UserError(f"--max_predictions_per_seq is more than the length, {length}.")
+    if flags.input_file:
+        log.info("--input_file is not read: --objective and --max_seq_length describe the records.")
+    if flags.num_tpu_cores != PretrainingFlags.num_tpu_cores:
+        log.warning("--num_tpu_cores is ignored: the plan is for one %s.", flags.plan_for)
     flags = dataclasses.replace(
         flags,
         objective=flags.objective or "perlm",
@@ -83,8 +90,10 @@ def _report_by_formula(step: Step) -> None:
         "Memory was not checked, since the TPU's compiler, libtpu, is not installed for JAX. "
         "It needs no TPU. In this project's folder: pip install '.[tpu]'"
     )
+    if estimate > _WORST_OVERESTIMATE * limit:
+        raise UserError(f"By that estimate, the run is far from fitting. {_advice(step)}")
     if estimate > limit:
-        log.warning("By that estimate, the run will not fit. %s", _advice(step))
+        log.warning("By that estimate, the run may not fit. %s", _advice(step))
 
 
 def _report_by_compiler(step: Step, platform: str) -> None:

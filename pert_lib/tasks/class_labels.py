@@ -11,6 +11,7 @@ from pert_lib.tasks.table_layout import NUMBER
 _MISSING = re.compile(r"nan|null|<na>|\\N|#N/A|#NV|#[A-Z/0]+[!?]|-?inf", re.IGNORECASE)
 _MISSING_OR_CLASS = re.compile(r"n/?a|n\.a\.|none|nil|missing|[-–—?.]+", re.IGNORECASE)
 _MOST_GRADES = 11
+_MOST_PHRASES = 2  # Such as "Science Fiction", beside "Science" and "Fiction".
 _ROWS_PER_CLASS = 10
 _IF_CLASSES = "If they are classes, list them with --labels."
 
@@ -50,9 +51,14 @@ def _check_sets(places: Mapping[str, str]) -> None:
     parts = {label: _parts(label) for label in places}
     alone = {found[0] for found in parts.values() if len(found) == 1}
     orders: dict[frozenset[str], list[str]] = {}
+    phrases = 0
     for label, found in parts.items():
         is_reordered = orders.setdefault(frozenset(found), found) != found
         if len(found) > 1 and (is_reordered or alone.issuperset(found)):
+            is_phrase = found == label.casefold().split() and not all(map(str.isdecimal, found))
+            if is_phrase and (phrases := phrases + 1) <= _MOST_PHRASES:
+                log.warning("%r is taken for one class, not for several labels.", label)
+                continue
             # 4,5 may be a score with a decimal comma.
             kind = "several labels or a score" if NUMBER.fullmatch(label) else "several labels"
             raise UserError(

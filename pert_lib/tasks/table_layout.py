@@ -178,14 +178,16 @@ def _header_among(
         return row  # A data frame's columns without names.
     if not all(formats.is_name(cells[index]) for index in texts):
         return None
-    is_header = _has_usual_names(cells) or any(formats.names_text(cells[i]) for i in texts)
+    # Several words, such as "Great article", are likelier a text than a name.
+    words = [cells[index] for index in texts if " " not in cells[index].strip()]
+    is_header = _has_usual_names(cells) or any(map(formats.names_text, words))
     if not labelled:
         return row if is_header or _heads_numbers(cells, others) else None
 
     label, labels = cells[positions["label"]], [other[positions["label"]] for other in others]
     if not formats.is_name(label) or key(label) in map(key, labels):
         return None
-    stands_out = 2 <= len(set(labels)) <= len(labels) / 2
+    stands_out = bool(words) and 2 <= len(set(labels)) <= len(labels) / 2
     stands_out = stands_out or _heads_numbers([label], [[other] for other in labels])
     return row if is_header or stands_out or formats.names_label(label) else None
 

@@ -49,6 +49,7 @@ class _Reading:
         self._ignored: dict[str, str] = {}  # The headers, by how the log names them.
         # A row that could be read in two ways, under the label that the other way gives it.
         self._doubts: dict[str, tuple[str | None, str]] = {}
+        self._rows_past_label: list[dict[str, tuple[str, str]]] = []  # The first two, as doubts.
 
     def json_rows(self, lines: Iterable[Line]) -> Iterator[Row]:
         matches: dict[tuple[str, ...], dict[str, int]] = {}
@@ -89,6 +90,8 @@ class _Reading:
                 self.amounts["row(s) of several lines"] += len(record.lines) > 1
                 if self.is_labelled and dialect.separator != "\t":
                     self._note_doubts(record, layout)
+                elif not self.is_labelled and len(record.lines) > 1:
+                    self._check_lines_to_predict(record, layout)
                 cells = record.cells
                 yield record.number, {r: cells[i] for r, i in positions.items() if i < len(cells)}
 
@@ -138,32 +141,52 @@ class _Reading:
                 f"are expected. {_quoting_advice(dialect.separator)}"
             )
 
+    def _check_lines_to_predict(self, record: Record, layout: Layout) -> None:
+        """With no labels to go by, only its shape tells a long text from rows behind a quote."""
+        separator, width = layout.dialect.separator, layout.dialect.width
+        are_rows = all(
+            line.count(separator) == width - 1 > 0 and f"{separator} " not in line
+            for line in record.lines
+        )
+        if are_rows:
+            raise UserError(self._open_quote(record))
+        if self.amounts["row(s) of several lines"] == 1:
+            log.warning(
+                "%s, line %d: the %d lines between two quotes are one text, with one result.",
+                self.path, record.number, len(record.lines),
+            )  # fmt: skip
+
+    def _open_quote(self, record: Record) -> str:
+        return (
+            f"{self.path}, line {record.number}: a quote opens here, and takes in "
+            f"{len(record.lines)} lines that each look like a row. Put the whole text in double "
+            'quotes, and write each quote as "".'
+        )
+
     def _note_doubts(self, record: Record, layout: Layout) -> None:
         dialect, index = layout.dialect, layout.positions["label"]
         place, cells = f"{self.path}, line {record.number}", record.cells
         if len(record.lines) > 1:
             rows = [line.split(dialect.separator) for line in record.lines]
             if all(len(row) == dialect.width for row in rows):
-                doubt = (
-                    f"{place}: a quote opens here, and takes in {len(rows)} lines that each look "
-                    'like a row. Put the whole text in double quotes, and write each quote as "".'
-                )
-                self._doubts.setdefault(rows[1 if index == 0 else 0][index], (None, doubt))
-        elif index + 1 < len(cells):
+                other_label = rows[1 if index == 0 else 0][index]
+                self._doubts.setdefault(other_label, (None, self._open_quote(record)))
+        elif index + 1 < len(cells) and cells[index + 1]:
             label, following = cells[index : index + 2]
-            if (
-                following
-                and dialect.separator.join(["", f" {label}", following]) in record.lines[0]
-            ):
-                doubt = (
-                    f"{place}: the label would be {label!r}, though the label {following!r} "
-                    f"follows it. {_quoting_advice(dialect.separator)}"
-                )
+            doubt = (
+                f"{place}: the label would be {label!r}, though the label {following!r} "
+                f"follows it. {_quoting_advice(dialect.separator)}"
+            )
+            if dialect.separator.join(["", f" {label}", following]) in record.lines[0]:
                 self._doubts.setdefault(following, (label.strip(), doubt))
+            if len(self._rows_past_label) < 2:
+                self._rows_past_label.append({following: (label.strip(), doubt)})
 
     def finish(self) -> None:
         if not self.amounts["row(s)"]:
             raise UserError(f"{self.path} has no rows below its header.")
+        if len(self._rows_past_label) == 1:  # No other row has anything in that column.
+            self._doubts |= self._rows_past_label[0]
         for other_label, (label, doubt) in self._doubts.items():
             if other_label and other_label in self.labels and self.labels[label or ""] <= 1:
                 raise UserError(doubt)

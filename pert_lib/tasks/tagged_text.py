@@ -16,7 +16,7 @@ from pert_lib.text.lines import Line, peek
 ENTITY_TAGS = "O (the letter), or B-, I-, E- or S- and then a type, as in B-PER"
 ParseTag = Callable[[str], str | None]
 _INVISIBLE = re.compile("[\u200b-\u200f\u2060\ufeff]")
-_COUNT = re.compile(r"\d+([-.]\d+)?|")
+_COUNT = re.compile(r"[A-Za-z_]*\d+([-.]\d+)?|")
 _WORD_HEADER = re.compile("(word|token|form)s?", re.IGNORECASE)
 _SURELY_A_TAG = re.compile(r"[Oo]|[BIbi][-_].+|[SEMLU][-_][A-Z].*")
 
@@ -88,7 +88,7 @@ def stream(
     lines = (line for line in lines if line[1].strip() != header)
     reader = _Reader(path, parse_tag, valid_tags)
     if any("\t" in text.strip() and len(_tags_in(_fields(text)[-1])) > 1 for _, text in head):
-        sentences = reader.sentence_lines(lines)
+        sentences = reader.sentence_lines(lines, _text_column(head))
     else:
         reader.find_columns(head, fields_of(header or ""))
         sentences = reader.word_lines(lines)
@@ -128,18 +128,16 @@ class _Reader:
     def _refusal(self, line: Line, cause: str) -> UserError:
         return UserError(f"{self.path}, line {line[0]}: {cause}. The line is {line[1][:60]!r}.")
 
-    def sentence_lines(self, lines: Iterable[Line]) -> Iterator[Tagged]:
+    def sentence_lines(self, lines: Iterable[Line], column: int) -> Iterator[Tagged]:
         self.layout = "a sentence and its tags on each line"
         for line in lines:
             if not _is_row(line[1]):
                 continue
             if len(fields := line[1].rstrip().split("\t")) < 2:
                 raise self._refusal(line, "expected a sentence, then a tab, then its tags")
-            self.width, self.word_column = len(fields), len(fields) - 2
-            text, tags = fields[-2], _tags_in(fields[-1])
-            words = text.split("\x02") if "\x02" in text else re.findall("[^ ]+", text)
-            if len(words) == 1 and len(words[0]) == len(tags) and not text.isascii():
-                words = list(words[0])  # Chinese has no spaces.
+            self.width, self.word_column = len(fields), min(column, len(fields) - 2)
+            tags = _tags_in(fields[-1])
+            words = _words_in(fields[self.word_column], len(tags))
             if len(words) != len(tags):
                 cause = f"{len(words)} word(s) but {len(tags)} tag(s). Each word takes one tag"
                 raise self._refusal(line, cause)
@@ -180,9 +178,35 @@ class _Reader:
             i for i in candidates if not all(_COUNT.fullmatch("".join(r[i : i + 1])) for r in rows)
         ]
         self.word_column = [*named, *uncounted, 0][0]
+        if self.parse_tag and self.width > 2:
+            self._warn_of_other_tags([row for row in rows if len(row) == self.width])
         is_constant = all(len({row[0] for row in block}) == 1 for block in blocks)
         if not self.word_column and candidates[1:] and is_constant and len(rows) > len(blocks) + 1:
             raise self._refusal(first, "the first column holds no words, since it never changes")
+
+    def _warn_of_other_tags(self, rows: Sequence[Sequence[str]]) -> None:
+        before, last = ({x[i][2:] for x in rows if _SURELY_A_TAG.fullmatch(x[i])} for i in (-2, -1))
+        if before & last - {""}:
+            log.warning(
+                "%s: columns %d and %d both hold entity tags, and only the last is read. If the "
+                "other is meant, remove the last.", self.path, self.width - 1, self.width,
+            )  # fmt: skip
+
+
+def _words_in(text: str, tags: int) -> list[str]:
+    words = text.split("\x02") if "\x02" in text else re.findall("[^ ]+", text)
+    is_unspaced = len(words) == 1 and len(words[0]) == tags and not text.isascii()  # As Chinese is.
+    return list(words[0]) if is_unspaced else words
+
+
+def _text_column(head: Sequence[Line]) -> int:
+    """The first of those that most often have a word for each tag. Parts of speech come later."""
+    fitting = collections.Counter[int]()
+    for *fields, last in (text.rstrip().split("\t") for _, text in head):
+        tags = len(_tags_in(last))
+        for index, field in enumerate(fields):
+            fitting[index] += len(_words_in(field, tags)) == tags
+    return max(fitting, key=lambda index: (fitting[index], -index if fitting[index] else index))
 
 
 def _is_a_sentence(row: Sequence[str]) -> bool:

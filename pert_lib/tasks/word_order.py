@@ -168,6 +168,11 @@ class WordOrder(tagging.Tagging):
             return held_out
         # A fair share stays aside even with no --do_eval, for a later one. An unfair one cannot
         # be scored, so it is trained on.
+        if share.is_far_off:
+            log.warning(
+                "Every document is trained on, since no fair share can be set aside. A run that "
+                "began with %.0f%% of the text set aside cannot resume.", 100 * share.actual,
+            )  # fmt: skip
         if share.is_far_off or not held_out:
             return documents
         log.info("%.1f%% of the text is set aside (--eval_fraction).", 100 * share.actual)

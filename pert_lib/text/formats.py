@@ -1,7 +1,6 @@
 """Tells JSON, tables and markup from running text, by a file's first lines."""
 
 import csv
-import posixpath
 import re
 from collections.abc import Sequence
 
@@ -9,7 +8,7 @@ SEPARATORS = "\t,;|"
 _TABLE_FORMATS = {"\t": "TSV", ",": "CSV"}
 _TEXT_HEADER = re.compile(
     r"(.*[\s_-])?(text|sentence|review|content|body|tweet|comment|question|query|message|document"
-    r"|article|abstract|title|premise|hypothesis|utterance|文本|句子|内容|评论|正文)s?"
+    r"|article|story|passage|abstract|title|premise|hypothesis|utterance|文本|句子|内容|评论|正文)s?"
     r"[\s_-]?([ab\d]|pair)?",
     re.IGNORECASE,
 )
@@ -34,8 +33,8 @@ def names_label(cell: str) -> bool:
 
 
 def has_suffix(path: str, suffix: str) -> bool:
-    """Also before another one, as in train.csv.gz."""
-    return suffix in posixpath.basename(path).lower().split(".")[1:]
+    """Also under compression, as in train.csv.gz."""
+    return path.lower().removesuffix(".gz").removesuffix(".bz2").endswith(f".{suffix}")
 
 
 def table_format(separator: str) -> str:
@@ -45,12 +44,16 @@ def table_format(separator: str) -> str:
 def is_json(texts: Sequence[str]) -> bool:
     """Also for JSON that is broken or has a title, which is then refused and not read as text."""
     starts = [text.strip()[:100] for text in texts if text.strip()]
+    if starts and re.match(r'\["[^"\\]*"\]?\s+\w', starts[0]):  # A sentence: ["Hello" is a song.]
+        return False
     opens = re.match(r"""\{\s*["']|\[[\s\[]*(\{\s*["']|")|\[\s*\]$""", " ".join(starts[:4]))
     return bool(opens) or 2 * sum(start.startswith('{"') for start in starts) >= len(starts) > 0
 
 
 def is_markup(texts: Sequence[str]) -> bool:
-    return bool(re.match(r"\s*<(\?xml|!doctype|html|mediawiki|doc>)", texts[0], re.IGNORECASE))
+    return bool(
+        re.match(r"\s*<(\?xml|!doctype|html|mediawiki|(doc|p|div|body)>)", texts[0], re.IGNORECASE)
+    )
 
 
 def table_separator(path: str, head: Sequence[str]) -> str | None:

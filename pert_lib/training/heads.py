@@ -43,7 +43,15 @@ def saved_labels(source: Source, head: str) -> Sequence[str] | None:
     """The names that came with a head, unless they are Hugging Face's placeholders."""
     labels = source.run.get("labels") or ()
     is_named = not all(re.fullmatch(r"LABEL_\d+", label) for label in labels)
-    return labels if is_named and len(labels) == source.classes_in(head) else None
+    size = source.classes_in(head)
+    if is_named and not len(set(labels)) == len(labels) == size:
+        log.warning(
+            "The labels %s do not name the head's %d outputs, so they are not used.",
+            list(labels),
+            size,
+        )
+        return None
+    return labels if is_named else None
 
 
 def settle(

@@ -9,6 +9,7 @@ import sys
 import numpy as np
 import pytest
 
+import export_model
 import extract_features
 import modeling
 import run_pretraining
@@ -135,3 +136,9 @@ from benchmarks import accelerator
 assert accelerator.gradient(accelerator.TOY, {}, 0.1).any()
 """
     subprocess.run([sys.executable, "-c", program], cwd=support.ROOT, check=True)
+
+
+def test_a_saved_model_is_refused_before_anything_is_written(tmp_path, capsys):
+    flags = {"init_checkpoint": support.CHECKPOINT, "export_dir": tmp_path, "format": "saved_model"}
+    assert "in a new process" in support.refusal(capsys, export_model, **flags)
+    assert not list(tmp_path.iterdir())
