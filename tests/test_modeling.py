@@ -148,10 +148,11 @@ def test_the_encoder_trains_saves_and_reloads_inside_a_keras_model(tmp_path):
     )
     inputs = {name: keras.Input((None,), dtype="int32", name=name) for name in INPUTS}
     pooled = loaded(modeling.BertModel(config))(inputs)["pooled_output"]
-    model = keras.Model(inputs, keras.layers.Dense(1)(pooled))
+    head = keras.layers.Dense(1, kernel_initializer=keras.initializers.GlorotUniform(seed=0))
+    model = keras.Model(inputs, head(pooled))
     assert not np.allclose(model(INPUTS, training=True), model(INPUTS, training=True))
     model.compile(optimization.create_optimizer(1e-3, 100, 0), "mse")
-    losses = model.fit(INPUTS, np.arange(4.0), epochs=8, verbose=0).history["loss"]
+    losses = model.fit(INPUTS, np.arange(4.0), epochs=8, shuffle=False, verbose=0).history["loss"]
     assert losses[-1] < losses[0]
     model.save(tmp_path / "model.keras")
     np.testing.assert_array_equal(
