@@ -15,6 +15,7 @@ if ON_JAX:
     # Most of these tests' time would go to compiling the same steps, in process after process.
     _COMPILED = tempfile.TemporaryDirectory()
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", _COMPILED.name)
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 os.environ.pop("TF_CONFIG", None)
 

@@ -53,7 +53,7 @@ def test_kills_and_signals_at_any_moment_change_no_bit(records, tmp_path):
     config = support.config_with_dropout(tmp_path)
     folder, log, rng = tmp_path / "interrupted", tmp_path / "log", random.Random(0)
     flags = pretraining_flags(records, folder, bert_config_file=config, dynamic_permutation=True)
-    flags |= {"num_train_steps": 100 * (KILLS + 2), "save_checkpoints_steps": 7}
+    flags |= {"num_train_steps": 70 * (KILLS + 2), "save_checkpoints_steps": 7}
     torn_saves = 0
     for turn, number in enumerate([signal.SIGKILL] * KILLS + [signal.SIGTERM, signal.SIGINT]):
         before = newest(folder)

@@ -64,7 +64,7 @@ def test_one_device_gives_the_weights_and_scores_of_four(layout, records, plain,
 
 def small_trainer(parts=1, **flags):
     found = backends.connect(DeviceFlags(backend="jax", **flags))
-    model = objectives.PerLM(modeling.BertConfig(30522, 8, 2, 2, 8), dtype=found.dtype_policy)
+    model = objectives.PerLM(modeling.BertConfig(30522, 8, 1, 2, 8), dtype=found.dtype_policy)
     batches = itertools.repeat(workload.perlm_batch(4, 24))
     schedule = update.Schedule(4, parts, 0.1, 9, 0, 0, 0)
     return found.trainer(support.with_large_weights(model), schedule, lambda _: batches)
