@@ -25,8 +25,7 @@ _COMPILER = "pert_lib.planning.compiler"
 def describe(flags: PretrainingFlags) -> Step:
     """Fills in what records would decide. No record is read."""
     cluster.check_for_tpu(flags)
-    if flags.fused_attention and flags.backend != "jax":
-        raise UserError("--fused_attention needs --backend=jax.")
+    cluster.check_backend(flags)
     needs_source = flags.init_checkpoint and not flags.bert_config_file
     source = sources.open_source(flags.init_checkpoint or "") if needs_source else None
     config, _ = sources.resolve(dataclasses.replace(flags, vocab_file=None), source)
@@ -48,8 +47,10 @@ def describe(flags: PretrainingFlags) -> Step:
 
 
 def report(flags: PretrainingFlags, platform: str = "tpu") -> None:
-    step = _with_recompute_settled(describe(flags))
-    flags, machine, needs = step.flags, step.machine, step.footprint()
+    step = describe(flags)
+    needs = step.footprint()
+    step = _with_recompute_settled(step, needs)
+    flags, machine = step.flags, step.machine
     print(f"Machine: {flags.plan_for}, {machine.devices} devices of {_gib(machine.chip.memory)}.")
     print(
         f"Step: {flags.objective}, {step.rows} rows of {needs.length} tokens on each device, "
@@ -61,26 +62,25 @@ def report(flags: PretrainingFlags, platform: str = "tpu") -> None:
     )
     if needs.least > machine.chip.memory:
         problem = f"the weights, moments and layers' inputs alone take {_gib(needs.least)}"
-        raise UserError(f"The run does not fit a {flags.plan_for}: {problem}. {_advice(step)}")
+        raise UserError(
+            f"The run does not fit a {flags.plan_for}: {problem}. {_advice(step, needs)}"
+        )
     if platform == "tpu" and not isolation.has_tpu_compiler():
-        _report_by_formula(step)
+        _report_by_formula(step, needs)
     else:
-        _report_by_compiler(step, platform)
+        _report_by_compiler(step, needs, platform)
 
 
-def _with_recompute_settled(step: Step) -> Step:
+def _with_recompute_settled(step: Step, needs: hardware.Footprint) -> Step:
     """Decides as the run itself would."""
     if step.flags.recompute is not None:
         return step
     chip = step.machine.chip if step.flags.backend == "jax" else hardware.ASSUMED_BY_TENSORFLOW
-    return step.changed(recompute=step.footprint().calls_for_recompute(chip.memory))
+    return step.changed(recompute=needs.calls_for_recompute(chip.memory))
 
 
-def _report_by_formula(step: Step) -> None:
-    limit, estimate = (
-        step.machine.chip.memory,
-        step.footprint().estimate(bool(step.flags.recompute)),
-    )
+def _report_by_formula(step: Step, needs: hardware.Footprint) -> None:
+    limit, estimate = step.machine.chip.memory, needs.estimate(bool(step.flags.recompute))
     print("By formula, for either back end's step, on each device:")
     print(f"  Memory: not checked. A rough estimate is {_gib(estimate)} of {_gib(limit)}.")
     print(f"  FLOPs: {step.flops / 1e12:.3g} T a step, in the encoder's products.")
@@ -91,12 +91,12 @@ def _report_by_formula(step: Step) -> None:
         "It needs no TPU. In this project's folder: pip install '.[tpu]'"
     )
     if estimate > _WORST_OVERESTIMATE * limit:
-        raise UserError(f"By that estimate, the run is far from fitting. {_advice(step)}")
+        raise UserError(f"By that estimate, the run is far from fitting. {_advice(step, needs)}")
     if estimate > limit:
-        log.warning("By that estimate, the run may not fit. %s", _advice(step))
+        log.warning("By that estimate, the run may not fit. %s", _advice(step, needs))
 
 
-def _report_by_compiler(step: Step, platform: str) -> None:
+def _report_by_compiler(step: Step, needs: hardware.Footprint, platform: str) -> None:
     limit, backend = step.machine.chip.memory, "jax"
     figures = _compile_and_print(step, backend, platform)
     if step.flags.backend == "tensorflow":
@@ -111,7 +111,7 @@ def _report_by_compiler(step: Step, platform: str) -> None:
         print(f"{_STEP_NAMES[backend]} fits a {step.flags.plan_for}.")
         return
     advice = "No flag that was tried makes it fit. Choose a larger machine or a smaller batch."
-    for changes in itertools.islice(_remedies(step), _MOST_REMEDIES_COMPILED):
+    for changes in itertools.islice(_remedies(step, needs), _MOST_REMEDIES_COMPILED):
         log.info("Trying %s.", _as_flags(changes))
         if compile_step(step.changed(**changes), backend, platform).fits(limit):
             advice = f"It fits with {_as_flags(changes)}."
@@ -169,9 +169,9 @@ def _print_bound(step: Step, flops: float, bytes_moved: float) -> None:
     )
 
 
-def _remedies(step: Step) -> Iterator[dict[str, Any]]:
+def _remedies(step: Step, needs: hardware.Footprint) -> Iterator[dict[str, Any]]:
     """Flags that keep the update as it is, and that the estimate expects to fit, mildest first."""
-    needs, now = step.footprint(), step.flags.gradient_accumulation_steps
+    now = step.flags.gradient_accumulation_steps
     for parts in range(now, step.rows + 1):
         smaller = dataclasses.replace(needs, rows=step.rows // parts)
         if step.rows % parts or smaller.estimate(recompute=True) > step.machine.chip.memory:
@@ -181,8 +181,8 @@ def _remedies(step: Step) -> Iterator[dict[str, Any]]:
             yield changes
 
 
-def _advice(step: Step) -> str:
-    changes = next(_remedies(step), None)
+def _advice(step: Step, needs: hardware.Footprint) -> str:
+    changes = next(_remedies(step, needs), None)
     return (
         f"Try {_as_flags(changes)}." if changes else "Choose a larger machine or a smaller model."
     )

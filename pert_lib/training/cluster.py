@@ -44,6 +44,11 @@ def strategy_for(flags: DeviceFlags) -> str:
     return "multi_worker" if kind == "auto" and len(from_environment().addresses) > 1 else kind
 
 
+def check_backend(flags: DeviceFlags) -> None:
+    if flags.fused_attention and flags.backend != "jax":
+        raise UserError("--fused_attention needs --backend=jax.")
+
+
 def check_for_tpu(flags: DeviceFlags) -> None:
     if flags.precision == "float16":
         raise UserError("A TPU does not compute in float16. Use --precision=bfloat16.")

@@ -143,8 +143,7 @@ def single() -> Devices:
 
 def connect(flags: DeviceFlags) -> Devices:
     """Call this before any TensorFlow operation: a cluster can only be joined then."""
-    if flags.fused_attention:
-        raise UserError("--fused_attention needs --backend=jax.")
+    cluster.check_backend(flags)
     _reuse_freed_memory()
     if flags.deterministic_ops:
         tf.config.experimental.enable_op_determinism()
