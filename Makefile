@@ -6,8 +6,10 @@ PYTHON ?= $(shell for name in python3 python3.12 python3.11; do \
 BACKEND ?= tensorflow
 BIN := .venv/bin
 READY := .venv/.installed
+PEERS := .venv/.peers-installed
+PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
 
-.PHONY: install install-gpu install-tpu demo test lint
+.PHONY: install install-gpu install-tpu demo test test-all lint
 
 install: $(READY)
 
@@ -41,10 +43,18 @@ demo: $(READY)
 	$(BIN)/python demo.py $(if $(TEXT),--input_file='$(TEXT)') $(if $(MODEL),--init_checkpoint='$(MODEL)')
 
 test: $(READY)
-	$(BIN)/python -m pytest -n 2 --dist worksteal
-	KERAS_BACKEND=jax $(BIN)/python -m pytest -n 2 --dist worksteal tests/on_jax
+	$(PYTEST) -m 'not slow'
+
+test-all: test $(PEERS)
+	$(PYTEST) -m slow
+	KERAS_BACKEND=jax $(PYTEST) tests/training/on_jax
+
+$(PEERS): $(READY)
+	$(BIN)/pip install -c constraints.txt -e '.[benchmark]'
+	touch $@
 
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo

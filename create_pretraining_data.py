@@ -7,11 +7,13 @@ python create_pretraining_data.py --input_file=corpus.txt --output_file=train.tf
 import dataclasses
 from collections.abc import Sequence
 
-from pert_lib import cli
+from pert_lib import cli, fields, settings
 from pert_lib.cli import flag
 from pert_lib.data import workers
 from pert_lib.messages import UserError, log
-from pert_lib.training import flags as shared
+from pert_lib.models.objectives import OBJECTIVES
+
+__all__ = ["Flags", "main"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,7 +22,7 @@ class Flags:
     output_file: str = flag(None, "The TFRecord file, or several with commas.", required=True)
     vocab_file: str = flag(None, "A vocab.txt, or a model's folder or hub name.", required=True)
     do_lower_case: bool | None = flag(None, "Lower-case the text. Default: the model's, or True.")
-    objective: str = flag("perlm", "What the records are for.", choices=shared.OBJECTIVES)
+    objective: str = flag("perlm", "What the records are for.", choices=settings.OBJECTIVES)
     max_seq_length: int = flag(128, "Tokens per record.", low=8, high=16384)
     max_predictions_per_seq: int | None = flag(
         None, "Most tokens selected per record. Default: 15% of the length; 20 for mlm.", low=1
@@ -28,15 +30,15 @@ class Flags:
     masked_lm_prob: float = flag(0.15, "The share of tokens to select.", low=0.001, high=1)
     do_whole_word_mask: bool | None = flag(None, "Select whole words. Default: on, but for mlm.")
     permutation_granularity: str = flag(
-        "none", "The unit that a token may not leave.", choices=shared.GRANULARITIES
+        "none", "The unit that a token may not leave.", choices=settings.GRANULARITIES
     )
     short_seq_prob: float = flag(0.1, "The share of records cut short at random.", low=0, high=1)
     pack_sequences: bool = flag(False, "Put several short documents in one record.")
     dupe_factor: int = flag(10, "Copies of the text, each selected anew.", low=1, high=1000)
     random_seed: int = flag(12345, "The same seed gives the same records.")
-    input_format: str = flag("auto", "The layout of the text.", choices=shared.CORPUS_FORMATS)
+    input_format: str = flag("auto", "The layout of the text.", choices=settings.CORPUS_FORMATS)
     text_field: str = flag("text", "The key that holds the text in JSON.")
-    segmenter: str = flag("auto", "What finds Chinese words.", choices=shared.SEGMENTERS)
+    segmenter: str = flag("auto", "What finds Chinese words.", choices=settings.SEGMENTERS)
     ltp_model: str | None = flag(None, "LTP's cws_model.bin, its folder or its hub name.")
     eval_output_file: str | None = flag(None, "Set whole documents aside, as records in this file.")
     eval_fraction: float = flag(0.02, "The share of documents to set aside.", low=1e-9, high=0.5)
@@ -47,7 +49,8 @@ class Flags:
 
 def _predictions_per_record(flags: Flags) -> int:
     wanted = max(1, int(flags.max_seq_length * flags.masked_lm_prob))
-    slots = flags.max_predictions_per_seq or (20 if flags.objective == "mlm" else wanted)
+    usual = OBJECTIVES[flags.objective].predictions_for(flags.max_seq_length, flags.masked_lm_prob)
+    slots = flags.max_predictions_per_seq or usual
     if slots < wanted:
         log.warning(
             "--max_predictions_per_seq=%d is too few for --masked_lm_prob: full records need %d.",
@@ -58,27 +61,28 @@ def _predictions_per_record(flags: Flags) -> int:
 
 
 def create(flags: Flags) -> None:
-    if flags.pack_sequences and flags.objective == "mlm":
+    objective = OBJECTIVES[flags.objective]
+    if flags.pack_sequences and objective.next_sentence:
         raise UserError("--pack_sequences cannot go with NSP. Use --objective=mlm_no_nsp or perlm.")
-    if flags.permutation_granularity != "none" and flags.objective != "perlm":
+    if flags.permutation_granularity != "none" and not objective.permutes:
         raise UserError("--permutation_granularity needs --objective=perlm.")
     whole_words = flags.do_whole_word_mask
     if whole_words is None:
-        whole_words = flags.objective != "mlm"
+        whole_words = objective.selects_ngrams
     processes = flags.num_workers or workers.available_cores()
     if processes > 1:
         workers.warm_up()
 
-    from pert_lib.checkpoints import sources
+    from pert_lib.checkpoints import model_files
     from pert_lib.data import creation, examples, shards
 
     outputs = shards.paths_for(flags.output_file, flags.num_shards)
     held_out = shards.paths_for(flags.eval_output_file)
-    sources.refuse_overwriting([*outputs, *held_out], flags.vocab_file, flags.ltp_model)
-    vocabulary = sources.load_vocabulary(flags.vocab_file, flags.do_lower_case)
+    model_files.refuse_overwriting([*outputs, *held_out], flags.vocab_file, flags.ltp_model)
+    vocabulary = model_files.load_vocabulary(flags.vocab_file, flags.do_lower_case)
     creation.create_records(
-        cli.narrow(flags, creation.Reading, num_workers=processes),
-        cli.narrow(
+        fields.subset(flags, creation.Reading, num_workers=processes),
+        fields.subset(
             flags,
             examples.Recipe,
             max_predictions_per_seq=_predictions_per_record(flags),

@@ -11,6 +11,8 @@ from pert_lib import cli, launch
 from pert_lib.cli import flag
 from pert_lib.messages import log
 
+__all__ = ["Flags", "main"]
+
 _EVAL_BATCH_SIZE, _EVAL_STEPS = 32, 30
 
 

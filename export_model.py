@@ -8,11 +8,13 @@ from collections.abc import Sequence
 
 from pert_lib import cli
 from pert_lib.cli import flag
-from pert_lib.training.flags import ModelFlags
+from pert_lib.settings import ModelSettings
+
+__all__ = ["Flags", "main"]
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags(ModelFlags):
+class Flags(ModelSettings):
     init_checkpoint: str = flag(None, "A checkpoint, a folder or a hub name.", required=True)
     export_dir: str = flag(None, "An empty or new folder.", required=True)
     format: str = flag(
@@ -24,7 +26,7 @@ class Flags(ModelFlags):
 
 def export(flags: Flags) -> None:
     from pert_lib.checkpoints import sources
-    from pert_lib.checkpoints.export import Exporter
+    from pert_lib.jobs.export import Exporter
 
     source = sources.open_source(flags.init_checkpoint)
     config, vocabulary = sources.resolve_with_vocabulary(flags, source)

@@ -10,11 +10,13 @@ from collections.abc import Sequence
 from pert_lib import cli
 from pert_lib.cli import flag
 from pert_lib.messages import UserError, log
-from pert_lib.training.flags import DeviceFlags, ModelFlags
+from pert_lib.settings import DeviceSettings, ModelSettings
+
+__all__ = ["Flags", "main"]
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags(DeviceFlags, ModelFlags):
+class Flags(DeviceSettings, ModelSettings):
     init_checkpoint: str = flag(None, "A checkpoint, a folder or a hub name.", required=True)
     input_file: str = flag(None, "A text or a pair on each line.", required=True)
     output_file: str = flag(None, "Where the JSON Lines go.", required=True)
@@ -34,21 +36,23 @@ def _layers(text: str | None, depth: int) -> list[int]:
 def extract(flags: Flags) -> None:
     import modeling
     from pert_lib import files
-    from pert_lib.checkpoints import sources
-    from pert_lib.tasks import extraction, task
+    from pert_lib.checkpoints import model_files, sources
+    from pert_lib.jobs import extraction
+    from pert_lib.tasks import task
     from pert_lib.training import backends, prediction
 
     files.refuse_overwriting([flags.output_file], [flags.input_file])
-    model_files = flags.init_checkpoint, flags.bert_config_file, flags.vocab_file
-    sources.refuse_overwriting([flags.output_file], *model_files)
+    models = flags.init_checkpoint, flags.bert_config_file, flags.vocab_file
+    model_files.refuse_overwriting([flags.output_file], *models)
     found = backends.connect(flags)
     source = sources.open_source(flags.init_checkpoint)
     config, vocabulary = sources.resolve_with_vocabulary(flags, source)
-    length = sources.settle_length(flags.max_seq_length, 128, config)
+    length = sources.usable_length(flags.max_seq_length, 128, config)
     layers = _layers(flags.layers, config.num_hidden_layers)
     with found.scope():
         encoder = modeling.BertModel(config, dtype=found.dtype_policy)
     source.load_into(encoder)
+    log.info("Parameters: %s.", f"{encoder.count_params():,}")
 
     predictor = prediction.for_states(encoder, layers, found)
     setup = task.Setup(vocabulary, length)

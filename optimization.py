@@ -4,11 +4,13 @@
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import keras
 from keras import ops
+
+__all__ = ["AdamWeightDecayOptimizer", "WarmupLinearDecay", "create_optimizer", "global_norm"]
 
 Tensor = Any
 
@@ -63,24 +65,44 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.weight_decay_rate = weight_decay_rate
         self.beta_1, self.beta_2, self.epsilon = beta_1, beta_2, epsilon
+        self.schedule = learning_rate
         self.undecayed = list(exclude_from_weight_decay or ())
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
         if not self.built:
             super().build(variables)
+            self._trained = tuple(variables)
             self._means, self._squares = self.add_optimizer_variables(
                 variables, ["adam_m", "adam_v"]
             )
+            # On TensorFlow, Keras hands `update_step` a variable's value, or one replica's copy.
+            self._places = {
+                id(form): index
+                for index, variable in enumerate(variables)
+                for form in (*getattr(variable.value, "values", ()), variable.value, variable)
+            }
 
     def apply(self, grads: Sequence[Tensor], trainable_variables: Any = None) -> None:
         # An embedding's sparse gradient lists a row once per use, which gives it the wrong norm.
-        pairs = zip(grads, trainable_variables or self._trainable_variables, strict=True)
+        pairs = zip(grads, trainable_variables or self._trained, strict=True)
         dense = [x if x is None else ops.zeros(like.shape) + x for x, like in pairs]
         super().apply(dense, trainable_variables)
 
+    def apply_summed(
+        self, pairs: Iterable[tuple[Tensor, keras.Variable]], norm: Tensor, step: Tensor
+    ) -> None:
+        """As `apply`, for gradients of a known `norm` that are already summed over replicas.
+
+        `apply` would sum them again, which a compiled step cannot.
+        """
+        rate = self.schedule(step) if callable(self.schedule) else self.learning_rate
+        clip = self.global_clipnorm / ops.maximum(norm, self.global_clipnorm)
+        for gradient, variable in pairs:
+            self.update_step(gradient * clip, variable, rate)
+
     def slots(self, variable: keras.Variable) -> dict[str, keras.Variable]:
         """The two moments of `variable`, under the suffixes of BERT's checkpoints."""
-        index = self._get_variable_index(variable)
+        index = self._places[id(variable)]
         return {"adam_m": self._means[index], "adam_v": self._squares[index]}
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
@@ -89,7 +111,7 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
         square = self.beta_2 * square_slot + (1 - self.beta_2) * ops.square(gradient)
         update = mean / (ops.sqrt(square) + self.epsilon)
         # The whole path: Keras's own exclusions see `gamma` but not the `LayerNorm` above it.
-        path = self._trainable_variables[self._get_variable_index(variable)].path
+        path = self._trained[self._places[id(variable)]].path
         if not any(re.search(pattern, path) for pattern in self.undecayed):
             update = update + self.weight_decay_rate * variable
         self.assign_sub(variable, learning_rate * update)

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from pert_lib import cli
 from pert_lib.cli import flag
 from pert_lib.messages import UserError, listing
+from pert_lib.settings import FinetuningSettings
 from pert_lib.tasks import processors
 from pert_lib.tasks.datasets import DATASETS
 from pert_lib.tasks.processors import DataProcessor, InputExample
-from pert_lib.training.flags import FinetuningFlags
 
 __all__ = ["PROCESSORS", "DataProcessor", "Flags", "InputExample", "main"]
 
@@ -23,7 +23,7 @@ PROCESSORS: dict[str, type[DataProcessor]] = {}
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags(FinetuningFlags):
+class Flags(FinetuningSettings):
     task_name: str | None = flag(None, f"One of {', '.join(DATASETS)}. Default: your own table.")
     text_column: str | None = flag(None, "A name, or a number from 1. Default: text, sentence...")
     text_b_column: str | None = flag(
@@ -48,8 +48,8 @@ def classify(flags: Flags) -> None:
             "your DataProcessor with --processor."
         )
 
+    from pert_lib.jobs import finetuning
     from pert_lib.tasks import classification
-    from pert_lib.training import finetuning
 
     if processor := processors.load(flags.processor) if flags.processor else processor:
         finetuning.run(classification.ProcessedClassification(processor()), flags, flags.labels)

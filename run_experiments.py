@@ -6,10 +6,12 @@ python run_experiments.py --table=6 --checkpoints=PERT-base=model --data_dir=dat
 import dataclasses
 from collections.abc import Sequence
 
-from pert_lib import cli, launch
+from pert_lib import cli, fields, launch
 from pert_lib.cli import flag
 from pert_lib.experiments.tables import BENCHMARKS, TABLES
 from pert_lib.messages import UserError, log
+
+__all__ = ["Flags", "main"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +40,7 @@ def reproduce(flags: Flags) -> None:
 
     table = TABLES[flags.table]
     seeds = flags.num_seeds or table.seeds
-    plan = planning.make_plan(table, cli.narrow(flags, planning.Request, num_seeds=seeds))
+    plan = planning.make_plan(table, fields.subset(flags, planning.Request, num_seeds=seeds))
     for key, found in plan.found.items():
         for split, reason in found.missing.items():
             log.warning("No data for %s %s: %s", BENCHMARKS[key].title, split, reason)

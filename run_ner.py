@@ -9,11 +9,13 @@ from collections.abc import Sequence
 
 from pert_lib import cli
 from pert_lib.cli import flag
-from pert_lib.training.flags import FinetuningFlags
+from pert_lib.settings import FinetuningSettings
+
+__all__ = ["Flags", "main"]
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags(FinetuningFlags):
+class Flags(FinetuningSettings):
     labels: str | None = flag(None, "The tags in order, with commas. Default: those in the data.")
     predict_format: str = flag(
         "auto",
@@ -23,8 +25,8 @@ class Flags(FinetuningFlags):
 
 
 def tag(flags: Flags) -> None:
+    from pert_lib.jobs import finetuning
     from pert_lib.tasks.entities import Entities
-    from pert_lib.training import finetuning
 
     finetuning.run(Entities(flags.predict_format), flags, flags.labels)
 

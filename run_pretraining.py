@@ -9,19 +9,21 @@ from collections.abc import Sequence
 
 from pert_lib import cli
 from pert_lib.messages import UserError
-from pert_lib.training.flags import PretrainingFlags as Flags
+from pert_lib.settings import PretrainingSettings as Flags
+
+__all__ = ["Flags", "main"]
 
 
 def pretrain(flags: Flags) -> None:
     if flags.plan_for:
-        from pert_lib.planning import plan
+        from pert_lib.jobs.planning import plan
 
         plan.report(flags)
         return
     if not (flags.do_train or flags.do_eval):
         raise UserError("Nothing to do. Pass --do_train, --do_eval or both.")
 
-    from pert_lib.training.pretraining import Pretraining
+    from pert_lib.jobs.pretraining import Pretraining
 
     run = Pretraining(flags)
     if flags.do_train:

@@ -7,14 +7,16 @@ python run_squad.py --init_checkpoint=model --output_dir=out --do_train --do_pre
 import dataclasses
 from collections.abc import Sequence
 
-from pert_lib import cli
+from pert_lib import cli, fields
 from pert_lib.cli import flag
 from pert_lib.messages import UserError
-from pert_lib.training.flags import FinetuningFlags
+from pert_lib.settings import FinetuningSettings
+
+__all__ = ["Flags", "main"]
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags(FinetuningFlags):
+class Flags(FinetuningSettings):
     output_dir: str = flag(None, "Where checkpoints and results go. Optional when only scoring.")
     doc_stride: int = flag(128, "Tokens between the windows of a long context.", low=1)
     max_query_length: int = flag(64, "Tokens of a question to keep.", low=1)
@@ -37,8 +39,9 @@ def answer(flags: Flags) -> None:
         raise UserError("--output_dir is required.")
 
     from pert_lib import files
+    from pert_lib.jobs import finetuning
     from pert_lib.tasks import answer_scores, span
-    from pert_lib.training import finetuning, run_folder
+    from pert_lib.training import run_folder
 
     if flags.predictions_file and gold_file:
         if flags.output_dir:
@@ -49,7 +52,7 @@ def answer(flags: Flags) -> None:
         return
     if not flags.data_dir:  # The original had only --predict_file for the dev set.
         flags = dataclasses.replace(flags, eval_file=gold_file)
-    finetuning.run(span.ReadingComprehension(cli.narrow(flags, span.SpanOptions)), flags)
+    finetuning.run(span.ReadingComprehension(fields.subset(flags, span.SpanOptions)), flags)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -7,20 +7,21 @@ python run_wor.py --init_checkpoint=model --output_dir=out --do_train --do_eval 
 import dataclasses
 from collections.abc import Sequence
 
-from pert_lib import cli
+from pert_lib import cli, fields, settings
 from pert_lib.cli import flag
-from pert_lib.training import flags as shared
+
+__all__ = ["Flags", "main"]
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags(shared.FinetuningFlags):
+class Flags(settings.FinetuningSettings):
     input_format: str = flag(
         "auto",
         "The layout of the clean text. `tagged` reads real errors: a word and its tag per line.",
-        choices=(*shared.CORPUS_FORMATS, "tagged"),
+        choices=(*settings.CORPUS_FORMATS, "tagged"),
     )
     text_field: str = flag("text", "The key that holds the text in JSON.")
-    segmenter: str = flag("auto", "What finds Chinese words.", choices=shared.SEGMENTERS)
+    segmenter: str = flag("auto", "What finds Chinese words.", choices=settings.SEGMENTERS)
     ltp_model: str | None = flag(None, "LTP's cws_model.bin, its folder or its hub name.")
     error_rate: float = flag(0.8, "The share of sentences that get errors.", low=0.01, high=1)
     max_span_words: int = flag(4, "Most words in a span, with the one that moves.", low=2)
@@ -33,12 +34,12 @@ class Flags(shared.FinetuningFlags):
 
 
 def recover(flags: Flags) -> None:
+    from pert_lib.jobs import finetuning
     from pert_lib.tasks import word_order
-    from pert_lib.training import finetuning
 
     has_dev = flags.eval_file or flags.data_dir or flags.input_format == "tagged"
     task = word_order.WordOrder(
-        cli.narrow(flags, word_order.Errors), None if has_dev else flags.train_file
+        fields.subset(flags, word_order.Errors), None if has_dev else flags.train_file
     )
     finetuning.run(task, flags)
 

@@ -16,6 +16,22 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+__all__ = [
+    "BasicTokenizer",
+    "Encoding",
+    "FullTokenizer",
+    "Rules",
+    "WordpieceTokenizer",
+    "convert_by_vocab",
+    "convert_ids_to_tokens",
+    "convert_to_unicode",
+    "convert_tokens_to_ids",
+    "load_vocab",
+    "printable_text",
+    "validate_case_matches_checkpoint",
+    "whitespace_tokenize",
+]
+
 _Item = TypeVar("_Item")
 _Value = TypeVar("_Value")
 
@@ -49,9 +65,12 @@ def parse_vocab(lines: Iterable[str]) -> dict[str, int]:
 
 def load_vocab(vocab_file: str) -> dict[str, int]:
     """Reads a `vocab.txt` from any path that `tf.io.gfile` opens."""
-    import tensorflow as tf
+    opener = open
+    if "://" in str(vocab_file):
+        import tensorflow as tf
 
-    with tf.io.gfile.GFile(vocab_file, "rb") as file:
+        opener = tf.io.gfile.GFile
+    with opener(vocab_file, "rb") as file:
         text = file.read().decode("utf-8-sig")
     # Not splitlines(): the Chinese vocabulary holds U+2028 as a token.
     return parse_vocab(text.removesuffix("\n").split("\n"))

@@ -58,13 +58,14 @@ _train: Callable[[int], object]
 
 def our_trainer(size: Size, flags: Mapping[str, Any], batch: Any, **config: Any) -> Any:
     import modeling
-    from pert_lib.training import objectives, update
-    from pert_lib.training.flags import DeviceFlags
+    from pert_lib.models.perlm import PerLM
+    from pert_lib.settings import DeviceSettings
+    from pert_lib.training import update
     from pert_lib.training.on_jax import devices
 
-    found = devices.connect(DeviceFlags(distribution_strategy="one_device", **flags))
+    found = devices.connect(DeviceSettings(distribution_strategy="one_device", **flags))
     shape = modeling.BertConfig(**workload.shape(size.layers, size.width), **config)
-    objective = objectives.PerLM(shape, dtype=found.dtype_policy)
+    objective = PerLM(shape, dtype=found.dtype_policy)
     schedule = update.Schedule(size.rows, 1, 1e-4, 10**6, 0, 0.1, 0)
     return found.trainer(objective, schedule, lambda _: itertools.repeat(batch))
 
@@ -72,7 +73,7 @@ def our_trainer(size: Size, flags: Mapping[str, Any], batch: Any, **config: Any)
 def describe() -> dict[str, Any]:
     import jax
 
-    from pert_lib.training import hardware
+    from pert_lib import hardware
 
     device = jax.devices()[0]
     return {

@@ -14,11 +14,12 @@ cli.prepare_process()
 import numpy as np
 
 from benchmarks import workload
+from pert_lib.jobs import finetuning
+from pert_lib.settings import FinetuningSettings
 from pert_lib.tasks.classification import Classification
 from pert_lib.tasks.entities import Entities
 from pert_lib.tasks.task import Task
-from pert_lib.training import finetuning, prediction
-from pert_lib.training.flags import FinetuningFlags
+from pert_lib.training import prediction
 
 STEPS = 8
 
@@ -26,7 +27,7 @@ STEPS = 8
 def measure(task: Task, model: str, data_dir: str, pack: bool) -> tuple[float, float, np.ndarray]:
     """Seconds for some steps of a whole run, seconds to predict, and the predicted labels."""
     with tempfile.TemporaryDirectory() as folder:
-        flags = FinetuningFlags(
+        flags = FinetuningSettings(
             init_checkpoint=model,
             output_dir=folder,
             data_dir=data_dir,

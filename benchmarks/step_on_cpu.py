@@ -24,15 +24,18 @@ def ours(side: str) -> Callable[[int], object]:
     import tensorflow as tf
 
     import modeling
-    from pert_lib.training import devices, objectives, trainer
-    from pert_lib.training.flags import DeviceFlags
+    from pert_lib.models.masked_lm import MaskedLM
+    from pert_lib.models.objective import Objective
+    from pert_lib.models.perlm import PerLM
+    from pert_lib.settings import DeviceSettings
+    from pert_lib.training import devices, trainer
 
-    found = devices.connect(DeviceFlags(use_xla="use_xla" in side))
+    found = devices.connect(DeviceSettings(use_xla="use_xla" in side))
     config = modeling.BertConfig(**workload.shape(LAYERS, WIDTH))
     batch = workload.perlm_batch(ROWS, LENGTH)
-    objective: objectives.Objective = objectives.PerLM(config)
+    objective: Objective = PerLM(config)
     if "MLM" in side:
-        objective = objectives.MaskedLM(config, next_sentence=False)
+        objective = MaskedLM(config, next_sentence=False)
         renamed = {"positions": "positions", "ids": "labels", "weights": "weights"}
         batch |= {f"masked_lm_{new}": batch[f"perlm_{old}"] for new, old in renamed.items()}
     schedule = trainer.Schedule(ROWS, 1, 1e-4, 10**6, 0, 0.1, 0)

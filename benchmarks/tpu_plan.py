@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from unittest import mock
 
 from pert_lib import cli
-from pert_lib.planning import isolation
-from pert_lib.training.flags import PretrainingFlags
-from pert_lib.training.hardware import GIB
+from pert_lib.hardware import GIB
+from pert_lib.jobs.planning import isolation
+from pert_lib.settings import PretrainingSettings
 
 if TYPE_CHECKING:
-    from pert_lib.planning.step import Figures, Step
+    from pert_lib.jobs.planning.step import Figures, Step
 
 
 class Case(NamedTuple):
@@ -35,7 +35,7 @@ CASES = (
 
 def of_peer(step: "Step", platform: str) -> "Figures":
     import modeling
-    from pert_lib.planning import compiler
+    from pert_lib.jobs.planning import compiler
     from pert_lib.training.on_jax.devices import Devices
 
     with mock.patch.object(Devices, "kernels", lambda *_, **__: modeling.Kernels()):
@@ -44,7 +44,7 @@ def of_peer(step: "Step", platform: str) -> "Figures":
 
 def main() -> None:
     cli.prepare_process()
-    from pert_lib.planning import plan
+    from pert_lib.jobs.planning import plan
 
     peers = {}
     for platform, machine, flags, target in CASES:
@@ -56,7 +56,7 @@ def main() -> None:
             continue
         common = "--preset=pert_base_zh --precision=bfloat16 --backend=jax --norecompute"
         step = plan.describe(
-            cli.parse(PretrainingFlags, [*common.split(), f"--plan_for={machine}"])
+            cli.parse(PretrainingSettings, [*common.split(), f"--plan_for={machine}"])
         )
         if (platform, machine) not in peers:
             peers[platform, machine] = isolation.compile_apart(

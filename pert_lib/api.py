@@ -15,17 +15,23 @@ import numpy as np
 
 import modeling
 from pert_lib.checkpoints import sources
+from pert_lib.jobs import head_choice
 from pert_lib.messages import UserError
+from pert_lib.settings import ModelSettings
 from pert_lib.tasks import entities, span, word_order
 from pert_lib.tasks.classification import Classification
 from pert_lib.tasks.processors import InputExample
 from pert_lib.tasks.questions import Question
 from pert_lib.tasks.tagging import Sentence
 from pert_lib.tasks.task import NO_TARGET, Features, Setup, Task
-from pert_lib.training import backends, heads, prediction
-from pert_lib.training.flags import ModelFlags
+from pert_lib.training import backends, prediction
 
 __all__ = ["Model", "UserError", "load"]
+
+_USUAL_LENGTHS: dict[str | None, int] = {
+    task.head: task.default_length
+    for task in (Classification, entities.Entities, span.ReadingComprehension)
+}
 
 
 def load(
@@ -39,18 +45,20 @@ def load(
     batch_size: int = 32,
     keep_tokens: Sequence[str] = (),
 ) -> "Model":
-    """Loads anything that `--init_checkpoint` takes. The arguments are those of the scripts."""
+    """Loads anything that `init_checkpoint` takes. The arguments are those of the scripts."""
     source = sources.open_source(os.fspath(init_checkpoint))
-    flags = ModelFlags(source.name, bert_config_file, vocab_file, do_lower_case)
-    config, vocabulary = sources.resolve_with_vocabulary(flags, source)
+    settings = ModelSettings(source.name, bert_config_file, vocab_file, do_lower_case)
+    config, vocabulary = sources.resolve_with_vocabulary(settings, source)
     vocabulary = vocabulary.keeping(_strings(keep_tokens))
-    usual = source.run.get("max_seq_length", 384 if source.head == "span" else 128)
+    usual = source.run.get("max_seq_length", _USUAL_LENGTHS.get(source.head, Task.default_length))
     if source.head:
         size = source.classes_in(source.head)
-        labels = labels or heads.saved_labels(source, source.head) or [str(i) for i in range(size)]
+        labels = (
+            labels or head_choice.saved_labels(source, source.head) or [str(i) for i in range(size)]
+        )
         if len(labels) != size:
             raise UserError(f"The head has {size} labels, but {len(labels)} are given.")
-    length = sources.settle_length(max_seq_length, usual, config)
+    length = sources.usable_length(max_seq_length, usual, config)
     return Model(source, config, Setup(vocabulary, length, labels), batch_size)
 
 
@@ -63,10 +71,10 @@ class Model:
         self.tokenizer, self.labels = setup.vocabulary.tokenizer, list(setup.labels)
         self._setup, self._batch_size, self._head = setup, batch_size, source.head
         self._span_options = source.run.get("span_options", {})
-        self._objection = heads.objection(source, source.head)  # `embed` works regardless.
+        self._objection = head_choice.objection(source, source.head)  # `embed` works regardless.
         self._devices = backends.single()
         self._running = threading.Lock()  # One call at a time already fills the device.
-        self._network = heads.restore(source, config)
+        self._network = head_choice.restore(source, config)
         self.encoder: modeling.BertModel = self._network.encoder if source.head else self._network
 
     def classify(
@@ -103,7 +111,7 @@ class Model:
 
     def tag(self, texts: Iterable[str]) -> list[list[dict[str, Any]]]:
         """Gives the entities of each text: `type`, `text`, `start` and `end`."""
-        if self._head == "tagging" and not any(
+        if self._head == entities.Entities.head and not any(
             entities.parse_tag(x) and "-" in x for x in self.labels
         ):
             raise UserError(

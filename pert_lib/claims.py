@@ -9,7 +9,6 @@ import uuid
 from collections.abc import Callable, Iterator
 
 import filelock
-import tensorflow as tf
 
 from pert_lib import files
 from pert_lib.messages import UserError, log
@@ -78,9 +77,9 @@ class _Lease:
     def _read(self) -> str:
         with files.reading(self._path):
             try:
-                with files.gfile.GFile(self._path) as file:
-                    return file.read()
-            except tf.errors.NotFoundError:
+                with files.open_binary(self._path) as file:
+                    return file.read().decode()
+            except FileNotFoundError:
                 return ""
 
     def _confirm(self) -> None:

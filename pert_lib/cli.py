@@ -4,26 +4,30 @@ Nothing here imports TensorFlow, and scripts import it only once their flags hav
 that `--help` and a wrong flag answer at once.
 """
 
+import contextlib
 import dataclasses
-import gc
-import importlib.util
 import inspect
 import logging
 import math
 import os
-import platform
 import re
 import sys
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from absl import flags as absl_flags
 from absl import logging as absl_logging
 
-from pert_lib import configs
+from pert_lib import configs, process, settings
+from pert_lib.compatibility import formerly
+from pert_lib.fields import as_arguments, comma_list, subset
+from pert_lib.fields import setting as flag
 from pert_lib.messages import UserError, log
 
+__all__ = ["as_arguments", "comma_list", "flag", "parse", "prepare_process", "run"]
+
+narrow = formerly(flags="settings")(subset)  # Its name in release 0.1.
 _Flags = TypeVar("_Flags")
 _MODULE = "flags"
 _OUT_OF_MEMORY = (
@@ -31,41 +35,6 @@ _OUT_OF_MEMORY = (
     "--predict_batch_size or --batch_size) or --max_seq_length, pass --recompute, or raise "
     "--gradient_accumulation_steps. When making records, lower --num_workers."
 )
-
-
-def flag(
-    default: Any,
-    text: str,
-    *,
-    choices: Sequence[str] = (),
-    low: float | None = None,
-    high: float | None = None,
-    required: bool = False,
-    unless: str = "",
-) -> Any:
-    """Declares a dataclass field as a flag. Its annotation gives the flag's type.
-
-    A `required` flag may be left out if the flag that `unless` names is given.
-    """
-    metadata = {"text": text, "choices": choices, "bounds": (low, high), "required": required}
-    metadata["unless"] = unless
-    return dataclasses.field(default=default, metadata=metadata)
-
-
-def comma_list(value: str | None) -> list[str]:
-    return [item.strip() for item in (value or "").split(",") if item.strip()]
-
-
-def narrow(flags: Any, kind: type[_Flags], **overrides: Any) -> _Flags:
-    """Builds the dataclass `kind` from the flags that have its fields' names."""
-    names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
-    return kind(
-        **{name: getattr(flags, name) for name in names if name not in overrides} | overrides
-    )
-
-
-def as_arguments(values: Mapping[str, Any]) -> list[str]:
-    return [f"--{name}={value}" for name, value in values.items() if value is not None]
 
 
 def parse(kind: type[_Flags], arguments: Sequence[str], usage: str = "") -> _Flags:
@@ -97,66 +66,73 @@ def parse(kind: type[_Flags], arguments: Sequence[str], usage: str = "") -> _Fla
 
 
 def prepare_process() -> None:
-    """Settings that count only if they are made before TensorFlow is imported."""
-    if "tensorflow" in sys.modules:
-        return
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ["KERAS_BACKEND"] = "tensorflow"
-    if platform.machine() == "x86_64":  # TensorFlow leaves it off with AVX2, where it also helps.
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    # Importing and tracing make millions of lasting objects, which each collection would visit.
-    gc.set_threshold(100_000)
-
-
-def choose_backend(name: str) -> None:
-    """Keras fixes its back end when it is imported."""
-    if name == "jax" and not importlib.util.find_spec("jax"):
-        raise UserError("--backend=jax needs JAX. In this project's folder: pip install '.[jax]'")
-    if "keras" not in sys.modules:
-        os.environ["KERAS_BACKEND"] = name
-    elif (running := sys.modules["keras"].backend.backend()) != name:
-        raise UserError(
-            f"--backend is {name}, but this process has already imported Keras on {running}. "
-            f"Start a new one, or set KERAS_BACKEND={name} before the import."
-        )
+    """Tunes this process for good. A command does it; a library caller may ask for it."""
+    if "tensorflow" not in sys.modules:
+        os.environ |= process.environment_for("tensorflow")
+    process.collect_seldom()
+    process.reuse_freed_memory()
 
 
 def run(kind: type[_Flags], job: Callable[[_Flags], object], argv: Sequence[str] | None) -> None:
-    """Runs `job` on the parsed flags. `argv` holds the arguments, without the program's name."""
-    prepare_process()
+    """Runs `job` on the parsed flags. `argv` holds the arguments, without the program's name.
+
+    With no `argv` the process is the job's own. Otherwise it is left as it was found.
+    """
+    if argv is None:
+        process.collect_seldom()
+    flags = None
+    with _logging_to_terminal(kind):
+        try:
+            usage = inspect.getdoc(inspect.getmodule(job)) or ""
+            flags = parse(kind, sys.argv[1:] if argv is None else argv, usage)
+            is_plan = getattr(flags, "plan_for", None)  # It compiles in another process.
+            backend = None if is_plan else getattr(flags, "backend", None)
+            if argv is None and backend == "tensorflow":
+                process.reuse_freed_memory()
+            with process.backend(backend):
+                job(flags)
+        except KeyboardInterrupt:
+            log.error("Interrupted.")
+            raise SystemExit(130) from None
+        except Exception as error:
+            if argv is None and _is_lost_worker(error):
+                process.restart(getattr(flags, "max_restarts", 0))
+            message = _explain(error)
+            if message is None:
+                raise
+            log.error("%s", message)
+            raise SystemExit(1) from None
+
+
+@contextlib.contextmanager
+def _logging_to_terminal(kind: type) -> Iterator[None]:
     handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter())
-    before = log.handlers, log.propagate
+    handler.setFormatter(_Formatter(kind))
+    handlers, propagate, level = log.handlers, log.propagate, log.level
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.INFO)
     try:
-        usage = inspect.getdoc(inspect.getmodule(job)) or ""
-        flags = parse(kind, sys.argv[1:] if argv is None else argv, usage)
-        if hasattr(flags, "backend") and not getattr(flags, "plan_for", None):
-            choose_backend(flags.backend)
-        job(flags)
-    except KeyboardInterrupt:
-        log.error("Interrupted.")
-        raise SystemExit(130) from None
-    except Exception as error:
-        if argv is None and _is_lost_worker(error):
-            # A process can join a cluster only once, so this one begins again.
-            log.warning("Lost a worker. Starting again from the last checkpoint.")
-            sys.stdout.flush()
-            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
-        message = _explain(error)
-        if message is None:
-            raise
-        log.error("%s", message)
-        raise SystemExit(1) from None
+        yield
     finally:
-        log.handlers, log.propagate = before
+        log.handlers, log.propagate = handlers, propagate
+        log.setLevel(level)
+
+
+def with_flags(message: str, kind: type) -> str:
+    """The library names a setting as `name` or `name=value`. Here, it is a flag."""
+    kinds = kind, settings.PretrainingSettings, settings.FinetuningSettings
+    names = "|".join({field.name for each in kinds for field in dataclasses.fields(each)})
+    return re.sub(rf"`((?:{names}|preset)(?:=[^`]*)?)`", r"--\1", message)
 
 
 class _Formatter(logging.Formatter):
+    def __init__(self, kind: type) -> None:
+        super().__init__()
+        self._kind = kind
+
     def format(self, record: logging.LogRecord) -> str:
         level = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""
-        return level + record.getMessage()
+        return level + with_flags(record.getMessage(), self._kind)
 
 
 def _machine_fault(error: Any) -> tuple[str, bool] | None:
@@ -201,7 +177,7 @@ def _define(kind: type) -> absl_flags.FlagValues:
     values.set_gnu_getopt()
     common = {"flag_values": values, "module_name": _MODULE}
     for field in dataclasses.fields(kind):
-        declared = (field.name, field.default, field.metadata["text"])
+        declared = (field.name, field.default, with_flags(field.metadata["text"], kind))
         types = typing.get_args(field.type) or (field.type,)
         if field.metadata["choices"]:
             choices = field.metadata["choices"]

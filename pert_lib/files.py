@@ -1,4 +1,4 @@
-"""Reading and writing through `tf.io.gfile`, so that any path may be local, `gs://` or `ram://`."""
+"""Reading and writing files, wherever they are: on a disk, at `gs://` or at `ram://`."""
 
 import bz2
 import contextlib
@@ -10,17 +10,17 @@ import os
 import pathlib
 import posixpath
 import re
+import sys
 import uuid
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import tensorflow as tf
-
-from pert_lib.cli import comma_list
+from pert_lib import storage
+from pert_lib.compatibility import formerly
+from pert_lib.fields import comma_list
 from pert_lib.messages import UserError
 
-gfile = tf.io.gfile
 join = posixpath.join
 MAX_LINE_CHARACTERS = 10_000_000
 HEAD_BYTES = 1 << 16
@@ -48,14 +48,17 @@ class StorageError(UserError):
 
 
 def detail(error: Exception) -> str:
-    return str(error).split("} ")[-1].split(" [Op:")[0]
+    return (getattr(error, "strerror", None) or str(error)).split("} ")[-1].split(" [Op:")[0]
 
 
 @contextlib.contextmanager
 def _explained(problem: str, advice: str) -> Iterator[None]:
     try:
         yield
-    except (tf.errors.OpError, OSError) as error:
+    except Exception as error:
+        tf = sys.modules.get("tensorflow")  # Checkpoints and records go through its own readers.
+        if not isinstance(error, OSError) and not (tf and isinstance(error, tf.errors.OpError)):
+            raise
         # TensorFlow has one error for a full disk and for full memory.
         if re.search(r"\bOOM when|[Oo]ut of memory|allocate memory", str(error)):
             raise MemoryError(detail(error)) from None
@@ -72,15 +75,16 @@ def writing(path: str) -> contextlib.AbstractContextManager[None]:
     return _explained(f"Cannot write {path}", "Check the path, its permissions and the free space.")
 
 
-def stat(path: str) -> Any:
-    """Gives `length`, `mtime_nsec` and `is_directory`, or None where there is certainly nothing.
+def open_binary(path: str, mode: str = "rb") -> Any:
+    return storage.of(path).open(path, mode)
 
-    `gfile.isdir`, and `gfile.exists` on a disk, answer False for a failure too.
-    """
+
+def stat(path: str) -> storage.Stat | None:
+    """None only where there is certainly nothing, and not where the storage failed to say."""
     with reading(path):
         try:
-            return gfile.stat(path)
-        except (tf.errors.NotFoundError, tf.errors.FailedPreconditionError):
+            return storage.of(path).stat(path)
+        except (FileNotFoundError, NotADirectoryError):
             return None
 
 
@@ -132,7 +136,7 @@ def names_in(folder: str) -> list[str]:
     if not is_folder(folder := folder or "."):
         return []
     with reading(folder):
-        return sorted(name.strip("/") for name in gfile.listdir(folder))
+        return sorted(storage.of(folder).listdir(folder))
 
 
 def hidden(path: str, suffix: str) -> str:
@@ -141,26 +145,24 @@ def hidden(path: str, suffix: str) -> str:
     return join(folder, f".{name}{suffix}")
 
 
-def expand(patterns: str, flag: str) -> list[str]:
+@formerly(flag="setting")
+def expand(patterns: str, setting: str) -> list[str]:
     """The files that comma-separated paths and patterns name. Each pattern must match one."""
     paths: list[str] = []
     for pattern in comma_list(patterns):
         matches = [pattern] if is_file(pattern) else _matching_files(pattern)
         if not matches:
             hint = f" For all the files in it, write '{join(pattern, '*')}'."
-            raise UserError(f"--{flag}: no file matches {pattern}.{hint * is_folder(pattern)}")
+            raise UserError(f"`{setting}`: no file matches {pattern}.{hint * is_folder(pattern)}")
         paths += matches
     if not paths:
-        raise UserError(f"--{flag} names no file.")
+        raise UserError(f"`{setting}` names no file.")
     return paths
 
 
 def _matching_files(pattern: str) -> list[str]:
     with reading(pattern):
-        try:
-            matches = sorted(gfile.glob(pattern))
-        except tf.errors.NotFoundError:
-            return []
+        matches = sorted(storage.of(pattern).glob(pattern))
     return [x for x in matches if not posixpath.basename(x).startswith(".") and not is_folder(x)]
 
 
@@ -171,20 +173,20 @@ def fingerprint(path: str, whole: bool = True) -> str:
     """
     if is_stream(path):
         raise UserError(f"{path} is a pipe, but is needed more than once. Save it to a file.")
-    with reading(path), gfile.GFile(path, "rb") as file:
+    with reading(path), open_binary(path) as file:
         digest = hashlib.sha256(file.read(HEAD_BYTES))
         while whole and (block := file.read(1 << 22)):
             digest.update(block)
-        return f"{file.size()}-{digest.hexdigest()[:16]}"
+        return f"{storage.of(path).stat(path).length}-{digest.hexdigest()[:16]}"
 
 
 class _RawFile(io.RawIOBase):
-    """A GFile as the standard library's readers need it."""
+    """A file of any storage, as the standard library's readers need it."""
 
     def __init__(self, path: str, on_read: Callable[[int], object] | None) -> None:
         self._path, self._on_read = path, on_read
-        with reading(path):  # A GFile seeks, which a pipe cannot.
-            self._file = (open if is_stream(path) else gfile.GFile)(path, "rb")
+        with reading(path):
+            self._file = open_binary(path)
 
     def readable(self) -> bool:
         return True
@@ -278,12 +280,12 @@ def make_folder(folder: str) -> None:
     if is_file(folder):
         raise UserError(f"{folder} is a file, where a folder is needed.")
     with writing(folder):
-        gfile.makedirs(folder or ".")
+        storage.of(folder).makedirs(folder or ".")
 
 
 def remove(path: str) -> None:
-    with writing(path), contextlib.suppress(tf.errors.NotFoundError):
-        gfile.remove(path)
+    with writing(path), contextlib.suppress(FileNotFoundError):
+        storage.of(path).remove(path)
 
 
 @contextlib.contextmanager
@@ -298,11 +300,11 @@ def staged(path: str, is_claimed: bool = False) -> Iterator[str]:
     make_folder(posixpath.dirname(path))
     partial = hidden(path, ".partial" if is_claimed else f".{uuid.uuid4().hex[:12]}.partial")
     try:
-        with writing(path), gfile.GFile(partial, "wb") as file:
+        with writing(path), open_binary(partial, "wb") as file:
             file.write(b"")  # An unwritable place fails before the work.
         yield partial
         with writing(path):
-            gfile.rename(partial, path, overwrite=True)
+            storage.of(path).rename(partial, path)
     except BaseException:
         with contextlib.suppress(StorageError):  # The first error is the one to report.
             remove(partial)
@@ -313,13 +315,19 @@ def staged(path: str, is_claimed: bool = False) -> Iterator[str]:
 def writer(path: str) -> Iterator[Callable[[str | bytes], None]]:
     """Yields a function that adds a piece to the file, which appears only if the block succeeds."""
     with staged(path) as partial:
-        file = gfile.GFile(partial, "wb")
+        with writing(path):
+            file = open_binary(partial, "wb")
 
         def add(piece: str | bytes) -> None:
             with writing(path):
                 file.write(piece.encode(errors="replace") if isinstance(piece, str) else piece)
 
-        yield add  # Outside `writing`: a failure to make a piece is not the disk's.
+        try:
+            yield add  # Outside `writing`: a failure to make a piece is not the disk's.
+        except BaseException:
+            with contextlib.suppress(OSError):
+                file.close()
+            raise
         with writing(path):
             file.close()
 
@@ -334,10 +342,19 @@ def check_writable(folder: str) -> None:
     """Makes the folder if need be, and fails now rather than at the first result."""
     make_folder(folder)
     probe = join(folder, f".probe-{uuid.uuid4().hex[:12]}")
-    with writing(folder), gfile.GFile(probe, "wb") as file:
+    with writing(folder), open_binary(probe, "wb") as file:
         file.write(b"")
     remove(probe)
 
 
 def write_json(path: str, value: Any) -> None:
     write(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def __getattr__(name: str) -> Any:
+    """Release 0.1 had `files.gfile`."""
+    if name != "gfile":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import tensorflow as tf
+
+    return tf.io.gfile

@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Mapping
 
-from pert_lib import cli
+from pert_lib import cli, files
 from pert_lib.messages import UserError
 
 
@@ -40,14 +40,12 @@ def run(script: str, flags: Mapping[str, object], log_file: str | None = None) -
         if status := subprocess.run(command, check=False).returncode:
             raise UserError(f"{script} failed. {_if_killed(status) or 'See the message above.'}")
         return
-    from pert_lib import files
-
     files.make_folder(posixpath.dirname(log_file))
     line, flushed_at = b"", time.monotonic()
     with (
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process,
         files.writing(log_file),
-        files.gfile.GFile(log_file, "ab") as file,  # A resumed run adds to its log.
+        files.open_binary(log_file, "ab") as file,  # A resumed run adds to its log.
     ):
         for line in process.stdout or ():
             file.write(line)
@@ -65,7 +63,5 @@ def _if_killed(status: int) -> str:
 
 
 def read_results(path: str) -> dict[str, float]:
-    from pert_lib import files
-
     pairs = (line.split(" = ") for line in files.read_lines(path) if line)
     return {name: float(value) for name, value in pairs}

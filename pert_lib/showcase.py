@@ -11,7 +11,9 @@ from matplotlib import figure, ticker
 from pert_lib import files
 from pert_lib.checkpoints import sources
 from pert_lib.data import permutation, records, stream
-from pert_lib.training import objectives, run_folder
+from pert_lib.models.perlm import PerLM
+from pert_lib.settings import ModelSettings
+from pert_lib.training import run_folder
 
 
 def python_prose() -> str:
@@ -32,8 +34,8 @@ def python_prose() -> str:
 def repairs(model_dir: str, eval_file: str, count: int = 3) -> Iterator[str]:
     """The first held-out rows, shuffled and then put in order by the model."""
     source = sources.open_source(model_dir)
-    config, vocabulary = sources.resolve_with_vocabulary(sources.ModelFlags(), source)
-    model = objectives.PerLM(config)
+    config, vocabulary = sources.resolve_with_vocabulary(ModelSettings(), source)
+    model = PerLM(config)
     source.load_into(model)
     batch = next(iter(stream.evaluation_batches(records.inspect(eval_file, "eval_file", {}), 32)))
     states = model.encoder.encode(batch)[-1]

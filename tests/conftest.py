@@ -4,13 +4,13 @@ import tempfile
 
 from pert_lib import cli
 
-# Keras has one back end to a process, so `make test` runs tests/on_jax in a second session.
+# Keras has one back end to a process, so the JAX tests have a session of their own.
 ON_JAX = os.environ.get("KERAS_BACKEND") == "jax"
-collect_ignore = [] if ON_JAX else ["on_jax"]
+collect_ignore = [] if ON_JAX else ["training/on_jax"]
 cli.prepare_process()
 os.environ["JAX_PLATFORMS"] = "cpu"
 if ON_JAX:
-    cli.choose_backend("jax")
+    os.environ["KERAS_BACKEND"] = "jax"
     os.environ["JAX_NUM_CPU_DEVICES"] = "4"
     # Most of these tests' time would go to compiling the same steps, in process after process.
     _COMPILED = tempfile.TemporaryDirectory()

@@ -2,7 +2,10 @@
 
 import numpy as np
 
-from pert_lib.training import objectives, prediction, task_model
+from pert_lib.models import task_model
+from pert_lib.models.masked_lm import MaskedLM
+from pert_lib.models.perlm import PerLM
+from pert_lib.training import prediction
 
 KINDS = ["perlm", "perlm_variants", "mlm", "classification", "span", "tagging"]
 
@@ -29,11 +32,11 @@ def batch_of(kind, rows, length):
 
 def model_of(kind, config, dtype="mixed_bfloat16"):
     if kind == "perlm":
-        return objectives.PerLM(config, 0, dtype)
+        return PerLM(config, 0, dtype)
     if kind == "perlm_variants":
-        return objectives.PerLM(config, 0, dtype, "both", full_prediction=True)
+        return PerLM(config, 0, dtype, "both", full_prediction=True)
     if kind == "mlm":
-        return objectives.MaskedLM(config, 0, dtype)
+        return MaskedLM(config, 0, dtype)
     return task_model.TaskModel(config, kind, 3, 0, dtype)
 
 

@@ -5,13 +5,10 @@ import contextlib
 from unittest import mock
 
 import tensorflow as tf
-from tensorflow.python.lib.io import _pywrap_file_io as native
 
-# Beneath `tf.io.gfile`, which makes "no" of some failures.
-_CALLS = (
-    "FileExists", "IsDirectory", "Stat", "GetChildren", "GetMatchingFiles", "RecursivelyCreateDir",
-    "RenameFile", "DeleteFile", "BufferedInputStream", "WritableFile",
-)  # fmt: skip
+from pert_lib import storage
+
+_CALLS = ("stat", "open", "listdir", "glob", "makedirs", "rename", "remove")
 
 
 class Storage(contextlib.ExitStack):
@@ -21,7 +18,7 @@ class Storage(contextlib.ExitStack):
         super().__init__()
         self.root, self.fails, self.calls = str(root), fails, []
         for name in _CALLS:
-            self._watch(native, name, tf.errors.UnavailableError)
+            self._watch(storage.Disk, name, lambda *details: OSError(details[-1]))
         self._watch(tf.raw_ops, "SaveV2", tf.errors.UnavailableError)
         self._watch(tf.raw_ops, "RestoreV2", tf.errors.UnavailableError)
         self._watch(tf.compat.v1.train, "NewCheckpointReader", tf.errors.UnknownError)
@@ -31,7 +28,7 @@ class Storage(contextlib.ExitStack):
         real = getattr(owner, name)
 
         def call(*args, **kwargs):
-            path = args[0] if args else kwargs["prefix"]
+            path = args[owner is storage.Disk] if args else kwargs["prefix"]
             if isinstance(path, str | bytes) and self.root in (path := tf.compat.as_str(path)):
                 self.calls.append((name, path))
                 if self.fails(len(self.calls)):
@@ -42,5 +39,5 @@ class Storage(contextlib.ExitStack):
 
     @property
     def opened(self):
-        reads = ("BufferedInputStream", "TFRecordDataset")
+        reads = ("open", "TFRecordDataset")
         return collections.Counter(path for name, path in self.calls if name in reads)

@@ -10,8 +10,8 @@ import zipfile
 import pytest
 
 from pert_lib import files
-from pert_lib.data.vocabulary import Vocabulary
 from pert_lib.messages import UserError
+from pert_lib.text.vocabulary import Vocabulary
 from tests import support
 from tests.storage import Storage
 

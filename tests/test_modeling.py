@@ -7,7 +7,9 @@ import tensorflow as tf
 import modeling
 import optimization
 from pert_lib.checkpoints import bundle, sources
-from pert_lib.training import devices, objectives
+from pert_lib.models.masked_lm import MaskedLM
+from pert_lib.models.perlm import PerLM
+from pert_lib.training import devices
 from pert_lib.training.trainer import Schedule, Trainer
 from tests import support
 
@@ -33,14 +35,14 @@ def test_encoder_outputs_match_the_original():
 
 
 def test_losses_match_the_original():
-    model = loaded(objectives.MaskedLM(SOURCE.config))
+    model = loaded(MaskedLM(SOURCE.config))
     metrics = model.means(model.measure(BATCH, None, ()).numpy(), ())
     for name in ("masked_lm_loss", "next_sentence_loss"):
         assert metrics[name] == pytest.approx(EXPECTED[name], abs=1e-5)
 
 
 def test_ten_updates_match_the_original():
-    model = loaded(objectives.MaskedLM(SOURCE.config))
+    model = loaded(MaskedLM(SOURCE.config))
     schedule = Schedule(4, 1, 1e-2, 10, 3, 0.01, 0)
     trainer = Trainer(
         model, schedule, devices.single(), lambda _: tf.data.Dataset.from_tensors(BATCH)
@@ -54,7 +56,7 @@ def test_ten_updates_match_the_original():
 
 
 def test_the_optimizer_follows_the_same_path_through_the_keras_interface():
-    model = loaded(objectives.MaskedLM(SOURCE.config))
+    model = loaded(MaskedLM(SOURCE.config))
     optimizer, losses = optimization.create_optimizer(1e-2, 10, 3), []
     for _ in range(5):
         with tf.GradientTape() as tape:
@@ -91,7 +93,7 @@ def test_perlm_head_is_the_papers_formula():
 
 
 def test_a_fresh_perlm_head_starts_near_a_uniform_guess():
-    model = objectives.PerLM(modeling.BertConfig(96, 256, 1, 4, 64))
+    model = PerLM(modeling.BertConfig(96, 256, 1, 4, 64))
     logits = model.position_head(
         model.encoder.encode(INPUTS)[-1], BATCH["masked_lm_positions"], INPUTS
     )
@@ -129,7 +131,7 @@ def test_a_seed_draws_the_masks_of_the_first_release():
 
 @pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])
 def test_mixed_precision_keeps_weights_softmax_and_loss_in_float32(policy):
-    model = loaded(objectives.MaskedLM(SOURCE.config, dtype=policy))
+    model = loaded(MaskedLM(SOURCE.config, dtype=policy))
     measure = tf.function(lambda: model.measure(BATCH, None, ()), autograph=False)
     operations = measure.get_concrete_function().graph.get_operations()
     types = {

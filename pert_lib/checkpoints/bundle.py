@@ -11,9 +11,10 @@ import numpy as np
 import tensorflow as tf
 
 from pert_lib import files
+from pert_lib.checkpoints.manifest import FORMAT_VERSION
+from pert_lib.checkpoints.model_files import prefix_of as prefix_of
 from pert_lib.messages import UserError, log
 
-FORMAT_VERSION = 1
 VERSION_KEY = "pert/format_version"
 Arrays = dict[str, np.ndarray]
 _NUMBERED = re.compile(r"model\.ckpt-(\d+)\.index")
@@ -25,11 +26,6 @@ class DamagedError(UserError):
 
 def prefix_for(folder: str, step: int) -> str:
     return files.join(folder, f"model.ckpt-{step}")
-
-
-def prefix_of(path: str) -> str:
-    """The prefix of the checkpoint that a file belongs to."""
-    return re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", path)
 
 
 def step_of(prefix: str) -> int:

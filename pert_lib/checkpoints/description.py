@@ -1,15 +1,13 @@
 """What lies beside checkpoints, so that a later command needs only their folder."""
 
 import dataclasses
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Collection
 
-import modeling
+from pert_config import BertConfig
 from pert_lib import files
-from pert_lib.checkpoints import bundle
-from pert_lib.data.vocabulary import Vocabulary
+from pert_lib.checkpoints.manifest import FORMAT_VERSION, RUN_FILE, Manifest
+from pert_lib.text.vocabulary import Vocabulary
 
-RUN_FILE = "pert_run.json"
 CONFIG_FILE = "bert_config.json"
 VOCAB_FILE = "vocab.txt"
 BEST_FOLDER = "best"
@@ -17,14 +15,14 @@ BEST_FOLDER = "best"
 
 @dataclasses.dataclass(frozen=True)
 class Description:
-    config: modeling.BertConfig
+    config: BertConfig
     vocabulary: Vocabulary | None
-    run: Mapping[str, Any]
+    run: Manifest
 
     def write(self, folder: str, spare: Collection[str] = ()) -> None:
         """`spare` names the files that are already there, and are the user's own."""
         contents = {CONFIG_FILE: self.config.to_json_string()}
-        run = {"format_version": bundle.FORMAT_VERSION, **self.run}
+        run = {"format_version": FORMAT_VERSION, **self.run}
         if self.vocabulary:
             contents[VOCAB_FILE] = self.vocabulary.text
             run |= self.vocabulary.settings

@@ -9,46 +9,53 @@ import ml_dtypes  # noqa: F401  (It teaches NumPy bfloat16, which some weights a
 import numpy as np
 import safetensors
 
+from modeling import LinearHead
 from pert_lib import files
 from pert_lib.checkpoints.bundle import Arrays
+from pert_lib.checkpoints.model_files import WEIGHT_FILES as WEIGHT_FILES
 from pert_lib.messages import UserError
+from pert_lib.models import objectives
+from pert_lib.models.heads import HEADS, Tagger, weight_names
 
-WEIGHT_FILES = ("model.safetensors", "tf_model.h5")
-ARCHITECTURES = {
-    "classification": "BertForSequenceClassification",
-    "tagging": "BertForTokenClassification",
-    "span": "BertForQuestionAnswering",
-}
+ARCHITECTURES = {name: head.architecture for name, head in HEADS.items()}
 _DTYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
+_NEXT_SENTENCE = LinearHead.NEXT_SENTENCE
 _ENCODER_PARTS = ("embeddings", "encoder", "pooler")
 
 
-def _linear_heads(is_tagger: bool) -> dict[str, str]:
-    """BERT's scope for each of Hugging Face's. Both store these weights as [classes, hidden]."""
-    return {
-        "cls/seq_relationship": "cls/seq_relationship/",
-        "qa_outputs": "cls/squad/",
-        "classifier": "cls/tagging/" if is_tagger else "",
-    }
+def _linear_layers(preferred: str | None) -> list[tuple[str, str]]:
+    """Hugging Face's scope and BERT's. Both store these weights as [classes, hidden].
+
+    Several heads have one name there. The first is that of the `preferred` architecture.
+    """
+    heads = sorted(HEADS.values(), key=lambda head: head.architecture != preferred)
+    return [*((x.huggingface_scope, x.scope) for x in heads), (_NEXT_SENTENCE, _NEXT_SENTENCE)]
 
 
-def read(path: str, is_tagger: bool) -> Arrays:
-    with files.reading(path), files.gfile.GFile(path, "rb") as file:
+def architecture_among(names: object) -> str | None:
+    """That of one of our heads, where a config names it or its like for another model."""
+    ours = ARCHITECTURES.values()
+    return next((name for name in ours if name.removeprefix("BertFor") in str(names)), None)
+
+
+def read(path: str, is_tagger: bool = False, architecture: str | None = None) -> Arrays:
+    """`architecture` says which head a `classifier` is. Release 0.1 said it with `is_tagger`."""
+    with files.reading(path), files.open_binary(path) as file:
         content = file.read()
     try:
         stored = _read_h5(content) if path.endswith(".h5") else _read_safetensors(content)
     except (OSError, safetensors.SafetensorError) as error:
         raise UserError(f"{path} is truncated or damaged: {error}") from None
 
-    heads = _linear_heads(is_tagger)
+    heads = dict(reversed(_linear_layers(Tagger.architecture if is_tagger else architecture)))
     arrays = {}
     for name, array in stored.items():
         name = name.replace("layer/", "layer_")
         name = f"bert/{name}" if name.startswith(_ENCODER_PARTS) else name
         scope, _, leaf = name.rpartition("/")
         if scope in heads:
-            name = heads[scope] + ("output_bias" if leaf == "bias" else "output_weights")
-        elif scope in ("cls/predictions", "cls/perlm"):
+            name = weight_names(heads[scope])[leaf == "bias"]
+        elif scope in objectives.SCOPES:
             name = f"{scope}/output_bias"
         elif scope.endswith("LayerNorm"):
             name = f"{scope}/{'gamma' if leaf in ('weight', 'gamma') else 'beta'}"
@@ -67,10 +74,9 @@ def read(path: str, is_tagger: bool) -> Arrays:
 def to_pytorch(arrays: Mapping[str, np.ndarray]) -> Arrays:
     """The inverse of `read`."""
     heads = {
-        f"{ours}output_{our_leaf}": f"{theirs}/{their_leaf}"
-        for is_tagger in (False, True)
-        for theirs, ours in _linear_heads(is_tagger).items()
-        for our_leaf, their_leaf in (("weights", "weight"), ("bias", "bias"))
+        name: f"{theirs}/{leaf}"
+        for theirs, ours in _linear_layers(None)
+        for name, leaf in zip(weight_names(ours), ("weight", "bias"), strict=True)
     }
     leaves = {"kernel": "weight", "gamma": "weight", "beta": "bias", "output_bias": "bias"}
     converted = {}

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import modeling
+from pert_config import BertConfig
 from pert_lib import configs, files
 from pert_lib.messages import UserError, listing, log
 
@@ -19,7 +19,7 @@ _NEUTRAL: Mapping[str, Sequence[object]] = {
     "quantization_config": (),
 }
 _SHAPE = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
-_KNOWN = {field.name for field in dataclasses.fields(modeling.BertConfig)} | set(_NEUTRAL)
+_KNOWN = {field.name for field in dataclasses.fields(BertConfig)} | set(_NEUTRAL)
 # Google's configs carry the first two, and its code never reads them.
 _IDLE = ("directionality", "pooler_", "model_type", "architectures", "_")
 
@@ -37,7 +37,7 @@ def require_neutral(
             )
 
 
-def read(path: str) -> modeling.BertConfig:
+def read(path: str) -> BertConfig:
     values = files.read_json_object(configs.model_file(path))
     if (kind := values.get("model_type", "bert")) != "bert":
         raise UserError(f"{path} has the model_type {kind}, which is not shaped like BERT.")
@@ -49,7 +49,7 @@ def read(path: str) -> modeling.BertConfig:
     absent = [key for key in _SHAPE if key not in values]
     # transformers saves dozens of keys that no BERT reads, but never leaves out the shape.
     if unknown and (absent or not is_huggingface):
-        defaults = listing(f"{key} is {getattr(modeling.BertConfig, key)}" for key in absent)
+        defaults = listing(f"{key} is {getattr(BertConfig, key)}" for key in absent)
         log.warning(
             "%s: ignoring %s, which BERT's config does not have.%s",
             path, listing(map(repr, unknown)), f" By default, {defaults}." * bool(absent),
@@ -57,7 +57,7 @@ def read(path: str) -> modeling.BertConfig:
     if not isinstance(values.get("gelu_approximate", True), bool):
         raise UserError(f"{path}: gelu_approximate must be true or false, without quotes.")
     try:
-        config = modeling.BertConfig.from_dict(values)
+        config = BertConfig.from_dict(values)
     except ValueError as error:
         raise UserError(f"{path}: {error}.") from None
     if values.get("classifier_dropout") not in (None, config.hidden_dropout_prob):

@@ -1,39 +1,42 @@
-"""Everything that `--init_checkpoint` may name, read into one form."""
+"""Everything that `init_checkpoint` may name, read into one form."""
 
+import collections
 import dataclasses
+import functools
 import posixpath
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import cast
 
 import keras
 import numpy as np
 
 import modeling
 import tokenization
-from pert_lib import cli, configs, files, hub
-from pert_lib.checkpoints import bundle, huggingface, model_config, tokenizer_files
-from pert_lib.checkpoints.description import BEST_FOLDER, RUN_FILE
-from pert_lib.checkpoints.tokenizer_files import Locate, read_optional
-from pert_lib.data.vocabulary import Vocabulary
-from pert_lib.messages import UserError, listing, log
-from pert_lib.training.flags import ModelFlags
-
-START_OVER = "Choose a new --output_dir. To go on from these weights, pass it as --init_checkpoint."
-HEAD_WEIGHTS = {
-    "classification": "output_weights",
-    "tagging": "cls/tagging/output_weights",
-    "span": "cls/squad/output_weights",
-}
-_LAYER = re.compile(r"bert/encoder/layer_\d+/")
-_CONFIG_FILES = ("bert_config.json", "pert_config.json", "config.json")
-_MODEL_FILES = (
-    RUN_FILE, "checkpoint", *_CONFIG_FILES, *huggingface.WEIGHT_FILES, *tokenizer_files.NAMES,
-)  # fmt: skip
-_KNOWN_WEIGHT = re.compile(
-    r"bert/(embeddings|encoder)/.*|bert/pooler/dense/\w+|cls/(predictions|perlm)/.*"
-    r"|(cls/(seq_relationship|squad|tagging)/)?output_(weights|bias)"
+from pert_lib import configs, fields, files, hub
+from pert_lib.checkpoints import (
+    bundle,
+    huggingface,
+    manifest,
+    model_config,
+    model_files,
 )
+from pert_lib.checkpoints.description import BEST_FOLDER
+from pert_lib.checkpoints.manifest import RUN_FILE, Manifest
+from pert_lib.checkpoints.model_files import load_vocabulary
+from pert_lib.checkpoints.tokenizer_files import Locate, read_optional
+from pert_lib.compatibility import formerly
+from pert_lib.messages import UserError, listing, log
+from pert_lib.models import heads, objectives
+from pert_lib.models.heads import HEADS
+from pert_lib.settings import ModelSettings
+from pert_lib.text.vocabulary import Vocabulary
+
+START_OVER = "Choose a new `output_dir`. To go on from these weights, pass it as `init_checkpoint`."
+HEAD_WEIGHTS = {name: head.kernel for name, head in HEADS.items()}
+_LAYER = re.compile(r"bert/encoder/layer_\d+/")
+_KNOWN_SCOPES = ("bert/embeddings", "bert/encoder", "bert/pooler/dense", *objectives.SCOPES)
+_OF_HEADS = {name for head in HEADS.values() for name in heads.weight_names(head.scope)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +48,7 @@ class Source:
     fingerprint: str
     config: modeling.BertConfig | None
     vocabulary: Vocabulary | None
-    run: Mapping[str, Any]  # May hold "job", "labels" and "max_seq_length".
+    run: Manifest
     earlier_fingerprints: Sequence[str] = ()  # What the first release knew this source by.
     is_resumed: bool = False  # Then it must hold the whole model.
 
@@ -55,15 +58,20 @@ class Source:
 
     @property
     def head(self) -> str | None:
-        return next((kind for kind, name in HEAD_WEIGHTS.items() if name in self.arrays), None)
+        found = heads.among(self.arrays, self.run.get("problem_type"))
+        return found.name if found else None
 
     def classes_in(self, head: str) -> int:
         return len(self.arrays[HEAD_WEIGHTS[head]])
 
     def without(self, head: str) -> "Source":
-        dropped = HEAD_WEIGHTS[head], HEAD_WEIGHTS[head].replace("weights", "bias")
+        dropped = heads.weight_names(HEADS[head].scope)
         arrays = {name: array for name, array in self.arrays.items() if name not in dropped}
         return dataclasses.replace(self, arrays=arrays)
+
+    def left_on_disk(self) -> "Source":
+        """The same source, whose arrays are read again only if they are asked for."""
+        return dataclasses.replace(self, arrays=cast(bundle.Arrays, _ReadOnDemand(self.name)))
 
     @property
     def weight_names(self) -> list[str]:
@@ -79,7 +87,8 @@ class Source:
     @property
     def foreign_weights(self) -> list[str]:
         """Those of layers that PERT does not have, such as a CRF."""
-        return sorted(name for name in self.weight_names if not _KNOWN_WEIGHT.fullmatch(name))
+        known = tuple(f"{scope}/" for scope in _KNOWN_SCOPES)
+        return sorted(x for x in self.weight_names if not (x.startswith(known) or x in _OF_HEADS))
 
     def require_tied_decoder(self) -> None:
         decoder = self.arrays.get("cls/predictions/decoder/kernel")
@@ -104,12 +113,12 @@ class Source:
             if self.arrays[name].shape != tuple(variable.shape):
                 raise UserError(
                     f"{name} has shape {self.arrays[name].shape} in {self.name}, but "
-                    f"{tuple(variable.shape)} is needed. Check --bert_config_file."
+                    f"{tuple(variable.shape)} is needed. Check `bert_config_file`."
                 )
             if not np.isfinite(self.arrays[name]).all():
                 raise UserError(
                     f"{name} is not finite in {self.name}: its training diverged. Use an earlier "
-                    "checkpoint, or train in a new --output_dir with a lower --learning_rate."
+                    "checkpoint, or train in a new `output_dir` with a lower `learning_rate`."
                 )
             variable.assign(self.arrays[name])
         if fresh:
@@ -120,7 +129,7 @@ class Source:
         if missing := [name for name in fresh if _is_encoder(name)]:
             raise UserError(
                 f"{self.name} lacks encoder weights: {listing(missing, 3)}. Is it a BERT, and does "
-                "--bert_config_file belong to it?"
+                "`bert_config_file` belong to it?"
             )
         if fresh and self.is_resumed:
             raise UserError(
@@ -147,6 +156,15 @@ class Source:
             log.warning("Leaving out layers that are no part of BERT: %s.", listing(foreign, 3))
 
 
+class _ReadOnDemand(collections.UserDict):
+    def __init__(self, source: str) -> None:
+        self._source = source
+
+    @functools.cached_property
+    def data(self) -> bundle.Arrays:  # type: ignore[override]
+        return open_source(self._source).arrays
+
+
 def _is_encoder(name: str) -> bool:
     return name.startswith(("bert/embeddings/", "bert/encoder/"))
 
@@ -160,13 +178,13 @@ def open_source(source: str) -> Source:
     if files.is_file(f"{prefix}.index"):
         return _from_bundle(prefix, bundle.read(prefix))
     if files.is_file(source) and source.endswith((".safetensors", ".h5")):
-        return _from_huggingface(source, source, _in_folder(posixpath.dirname(source)))
+        return _from_huggingface(source, source, model_files.in_folder(posixpath.dirname(source)))
     if not files.is_folder(source) and not hub.is_name(source):
-        raise UserError(f"--init_checkpoint: there is no {source}.index, and no such folder.")
+        raise UserError(f"`init_checkpoint`: there is no {source}.index, and no such folder.")
     if found := open_latest(source):
         return prefer_best(source, found)
-    locate = _locator(source)
-    for name in huggingface.WEIGHT_FILES:
+    locate = model_files.locator(source)
+    for name in model_files.WEIGHT_FILES:
         if weights := locate(name):
             return _from_huggingface(source, weights, locate)
     if locate("saved_model.pb"):
@@ -176,16 +194,16 @@ def open_source(source: str) -> Source:
         return open_source(files.join(source, indexes[0]))
     if locate("model.safetensors.index.json"):
         raise UserError(
-            f"--init_checkpoint: {source} is in shards (model.safetensors.index.json). "
+            f"`init_checkpoint`: {source} is in shards (model.safetensors.index.json). "
             'Save them as one file, with save_pretrained(max_shard_size="50GB").'
         )
     raise UserError(
-        f"--init_checkpoint: {source} must hold one checkpoint (*.index), a model.safetensors or a "
+        f"`init_checkpoint`: {source} must hold one checkpoint (*.index), a model.safetensors or a "
         "tf_model.h5. Name one prefix of several; save a pytorch_model.bin again as safetensors."
     )
 
 
-def open_best(folder: str, run: Mapping[str, Any]) -> Source | None:
+def open_best(folder: str, run: Manifest) -> Source | None:
     """The best checkpoint of the `run` in an `output_dir`, if that kept one."""
     best = open_latest(files.join(folder, BEST_FOLDER)) if run.get("keeps_best", True) else None
     is_its_own = best and all(best.run.get(key) == run.get(key) for key in ("data", "labels"))
@@ -208,68 +226,50 @@ def open_latest(folder: str, with_slots: bool = False) -> Source | None:
     return _from_bundle(*latest) if latest else None
 
 
-def load_vocabulary(source: str, do_lower_case: bool | None) -> Vocabulary:
-    """Reads a `vocab.txt`, or that of a model's folder or hub name."""
-    if files.is_folder(source) or (not files.is_file(source) and hub.is_name(source)):
-        locate = _locator(source)
-        vocabulary = _vocabulary_beside(locate, read_optional(locate(RUN_FILE)))
-        if not vocabulary:
-            raise UserError(f"--vocab_file: {source} has no vocab.txt.")
-        return _with_casing(vocabulary, do_lower_case)
-    return Vocabulary.read(source, do_lower_case is not False)
-
-
-def refuse_overwriting(outputs: Sequence[str], *models: str | None) -> None:
-    """Refuses an output that is a file of one of `models`: each a file, a prefix or a folder."""
-    inputs = []
-    for model in filter(None, models):
-        folder = model if files.is_folder(model) else posixpath.dirname(model)
-        names = files.names_in(folder)
-        wanted = set(_MODEL_FILES) | {bundle.prefix_of(x) for x in names if x.endswith(".index")}
-        inputs += [model, *(files.join(folder, x) for x in names if bundle.prefix_of(x) in wanted)]
-    files.refuse_overwriting(outputs, inputs)
-
-
 def read_config(path: str) -> modeling.BertConfig:
     return model_config.read(path)
 
 
+@formerly(flags="settings")
 def resolve(
-    flags: ModelFlags, *found: Source | None
+    settings: ModelSettings, *found: Source | None
 ) -> tuple[modeling.BertConfig, Vocabulary | None]:
-    """The config and vocabulary: those that flags name, or else those of the first source."""
+    """The config and vocabulary: those that settings name, or else those of the first source."""
     config = next((source.config for source in found if source and source.config), None)
-    if flags.bert_config_file:
-        config = read_config(flags.bert_config_file)
+    if settings.bert_config_file:
+        config = read_config(settings.bert_config_file)
     if not config:
         raise UserError(
-            "The model's shape is unknown. Give --bert_config_file (a JSON file, or one of "
-            f"{listing(configs.names('.json'))}), or an --init_checkpoint with a config beside it."
+            "The model's shape is unknown. Give `bert_config_file` (a JSON file, or one of "
+            f"{listing(configs.names('.json'))}), or an `init_checkpoint` with a config beside it."
         )
     vocabulary = next((source.vocabulary for source in found if source and source.vocabulary), None)
-    casing = flags.do_lower_case
+    casing = settings.do_lower_case
     if vocabulary and casing not in (None, vocabulary.do_lower_case):
-        log.warning("--do_lower_case is %s, but the model came with %s.", casing, not casing)
-    if flags.vocab_file:
+        log.warning("`do_lower_case` is %s, but the model came with %s.", casing, not casing)
+    if settings.vocab_file:
         if casing is None and vocabulary:
             casing = vocabulary.do_lower_case
-        own, vocabulary = vocabulary, load_vocabulary(flags.vocab_file, casing)
+        own, vocabulary = vocabulary, load_vocabulary(settings.vocab_file, casing)
         if own and vocabulary.rules == tokenization.BERT_RULES and own.extends(vocabulary):
             vocabulary = own  # The model's own vocab.txt says nothing of its added tokens.
         elif own and own.digest != vocabulary.digest:
-            log.warning("--vocab_file is not the vocabulary that came with the model.")
+            log.warning("`vocab_file` is not the vocabulary that came with the model.")
     if not vocabulary:
         return config, None
     check_vocab_size(len(vocabulary.tokens), config, "The vocabulary has")
-    return config, _with_casing(vocabulary, casing).keeping(cli.comma_list(flags.keep_tokens))
+    return config, model_files.with_casing(vocabulary, casing).keeping(
+        fields.comma_list(settings.keep_tokens)
+    )
 
 
+@formerly(flags="settings")
 def resolve_with_vocabulary(
-    flags: ModelFlags, *found: Source | None
+    settings: ModelSettings, *found: Source | None
 ) -> tuple[modeling.BertConfig, Vocabulary]:
-    config, vocabulary = resolve(flags, *found)
+    config, vocabulary = resolve(settings, *found)
     if not vocabulary:
-        raise UserError("The model comes with no vocabulary. Give --vocab_file.")
+        raise UserError("The model comes with no vocabulary. Give `vocab_file`.")
     return config, vocabulary
 
 
@@ -277,57 +277,39 @@ def check_vocab_size(size: int, config: modeling.BertConfig, subject: str) -> No
     if size > config.vocab_size:
         raise UserError(
             f"{subject} {size} tokens, but the model's vocab_size is {config.vocab_size}. "
-            "Check --vocab_file and --bert_config_file."
+            "Check `vocab_file` and `bert_config_file`."
         )
 
 
-def settle_length(length: int | None, default: int, config: modeling.BertConfig) -> int:
+def usable_length(length: int | None, default: int, config: modeling.BertConfig) -> int:
     """The length asked for, if the model allows it, or else as much of the default as it does."""
     if length is None:
         return min(default, config.max_position_embeddings)
     if length > config.max_position_embeddings:
         raise UserError(
-            f"--max_seq_length is {length}, but the model's max_position_embeddings is only "
+            f"`max_seq_length` is {length}, but the model's max_position_embeddings is only "
             f"{config.max_position_embeddings}."
         )
     return length
 
 
-def _with_casing(vocabulary: Vocabulary, do_lower_case: bool | None) -> Vocabulary:
-    if do_lower_case in (None, vocabulary.do_lower_case):
-        return vocabulary
-    return dataclasses.replace(vocabulary, do_lower_case=bool(do_lower_case))
-
-
-def _locator(source: str) -> Locate:
-    if files.is_folder(source):
-        return _in_folder(source)
-    return lambda name: hub.download(source, name)
-
-
-def _in_folder(folder: str) -> Locate:
-    return lambda name: path if files.is_file(path := files.join(folder, name)) else None
-
-
-def _vocabulary_beside(locate: Locate, run: Mapping[str, Any]) -> Vocabulary | None:
-    vocabulary = tokenizer_files.read(locate)
-    return vocabulary and vocabulary.with_settings(run)
+settle_length = usable_length  # Its name in release 0.1.
 
 
 def _from_bundle(prefix: str, arrays: bundle.Arrays) -> Source:
     folder = posixpath.dirname(prefix)
-    locate = _in_folder(folder)
+    locate = model_files.in_folder(folder)
     if posixpath.basename(prefix) == "variables":  # One of our SavedModels.
-        locate = _in_folder(files.join(posixpath.dirname(folder), "assets.extra"))
+        locate = model_files.in_folder(files.join(posixpath.dirname(folder), "assets.extra"))
         arrays = {_name_in_saved_model(key): array for key, array in arrays.items()}
-    config = next(filter(None, map(locate, _CONFIG_FILES)), None)
-    run = read_optional(locate(RUN_FILE))
+    config = next(filter(None, map(locate, model_files.CONFIG_FILES)), None)
+    run = manifest.read(locate(RUN_FILE))
     return Source(
         prefix,
         arrays,
         files.fingerprint(f"{prefix}.index"),  # The index holds a checksum of every tensor.
         read_config(config) if config else None,
-        _vocabulary_beside(locate, run),
+        model_files.vocabulary_beside(locate, run),
         run,
         [files.fingerprint(f"{prefix}.index", whole=False)],
     )
@@ -346,12 +328,14 @@ def _from_huggingface(name: str, weights: str, locate: Locate) -> Source:
             "it into the weights, and save them in a folder of their own."
         )
     described = read_optional(config)
-    is_tagger = "TokenClassification" in str(described.get("architectures"))
-    run = dict(described.get("pert_run", {}))
+    architecture = huggingface.architecture_among(described.get("architectures"))
+    run = manifest.checked(described.get("pert_run", {}), f"pert_run in {config}")
     if names := described.get("id2label"):
         run["labels"] = [str(names[index]) for index in sorted(names, key=int)]
     if problem := described.get("problem_type"):
         run["problem_type"] = problem
-    arrays = huggingface.read(weights, is_tagger)
+    arrays = huggingface.read(weights, architecture=architecture)
     whole, head = files.fingerprint(weights), files.fingerprint(weights, whole=False)
-    return Source(name, arrays, whole, shape, _vocabulary_beside(locate, {}), run, [head])
+    return Source(
+        name, arrays, whole, shape, model_files.vocabulary_beside(locate, {}), run, [head]
+    )

@@ -7,8 +7,8 @@ from typing import Any
 import tokenization
 from pert_lib import files
 from pert_lib.checkpoints.model_config import require_neutral
-from pert_lib.data.vocabulary import Vocabulary
 from pert_lib.messages import UserError
+from pert_lib.text.vocabulary import Vocabulary
 
 Locate = Callable[[str], str | None]  # From a file's name to its path, if the model has it.
 _Json = dict[str, Any]

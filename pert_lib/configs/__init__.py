@@ -13,7 +13,7 @@ def names(suffix: str) -> list[str]:
 
 def flag_file(name: str) -> str:
     if name not in names(".flags"):
-        raise UserError(f"--preset={name} is unknown. Use one of: {', '.join(names('.flags'))}.")
+        raise UserError(f"`preset={name}` is unknown. Use one of: {', '.join(names('.flags'))}.")
     return str(_FOLDER / f"{name}.flags")
 
 

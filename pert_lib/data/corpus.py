@@ -134,7 +134,7 @@ def _choose_format(path: str, head: Sequence[str], input_format: str) -> str:
         return kind
     raise UserError(
         f"{path} is {found}, which is not read as a corpus. Save its text alone, as plain text "
-        f"or JSON Lines. If it is plain text already, pass --input_format={kind}."
+        f"or JSON Lines. If it is plain text already, pass `input_format={kind}`."
     )
 
 
@@ -179,7 +179,7 @@ def _json_documents(
         if not isinstance(text, str):
             raise UserError(
                 f"{path}, line {number}: no text under {field!r}. Each record must be a string, "
-                f"or an object with one under --text_field. Its keys: {listing(keys) or 'none'}."
+                f"or an object with one under `text_field`. Its keys: {listing(keys) or 'none'}."
             )
         yield map(str.strip, json_records.without_surrogates(text).split("\n"))
 
@@ -200,4 +200,4 @@ def _wiki_documents(lines: _Lines, path: str) -> Iterator[Iterable[str]]:
         if line.startswith("<doc "):
             yield body(number)
         elif line:
-            raise UserError(f"{path}, line {number}: text outside <doc>. Check --input_format.")
+            raise UserError(f"{path}, line {number}: text outside <doc>. Check `input_format`.")

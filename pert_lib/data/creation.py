@@ -17,8 +17,8 @@ from pert_lib.data.corpus import Document
 from pert_lib.data.disk_shuffle import DiskShuffle
 from pert_lib.data.examples import Chunk, ExampleMaker, Recipe
 from pert_lib.data.segmentation import Segmenter
-from pert_lib.data.vocabulary import Vocabulary
 from pert_lib.messages import UserError, listing, log
+from pert_lib.text.vocabulary import Vocabulary
 
 _CHUNK_CHARACTERS = 2_500_000  # Over all copies. It bounds a worker's memory.
 _MIN_CHUNK_CHARACTERS = 50_000
@@ -26,7 +26,7 @@ _MIN_CHUNK_CHARACTERS = 50_000
 
 @dataclasses.dataclass(frozen=True)
 class Reading:
-    """The flags of `create_pretraining_data.py` that say how to read the text."""
+    """How to read the text."""
 
     input_file: str
     input_format: str
@@ -47,8 +47,8 @@ def create_records(
     """Writes every shard or none. Returns the counts that `report` describes."""
     inputs = files.expand(reading.input_file, "input_file")
     shards.check_destinations([*train_paths, *eval_paths], inputs)
-    if recipe.objective != "perlm" and "[MASK]" not in vocabulary.tokenizer.vocab:
-        raise UserError(f"--objective={recipe.objective} needs [MASK] in --vocab_file.")
+    if not recipe.described.permutes and "[MASK]" not in vocabulary.tokenizer.vocab:
+        raise UserError(f"`objective={recipe.objective}` needs [MASK] in `vocab_file`.")
     destinations = {False: train_paths, True: eval_paths}
     counts: collections.Counter[str] = collections.Counter()
     examples: list[np.ndarray] = []
@@ -60,30 +60,30 @@ def create_records(
             for held_out, paths in destinations.items()
             if paths
         }
-        size = sum(files.gfile.stat(path).length for path in inputs)  # A pipe has none.
+        size = sum(found.length for found in map(files.stat, inputs) if found)  # A pipe has none.
         with _progress("Reading", size or None, "B") as bar:
             documents = corpus.read_documents(
                 inputs, reading.input_format, reading.text_field, bar.update
             )
             chunks = _chunks(documents, recipe, reading.eval_fraction if eval_paths else 0)
-            if recipe.objective == "mlm":
+            if recipe.described.next_sentence:
                 chunks = strangers.supply(chunks)
             head = list(itertools.islice(chunks, 3))
             sample = [line for chunk in head for part in chunk.documents for line in part.lines]
             segmenter = Segmenter.choose(reading.segmenter, reading.ltp_model, sample[:2000])
             maker = ExampleMaker(recipe, vocabulary, segmenter)
             processes = reading.num_workers if len(head) > 2 else 1
-            for made in workers.ordered_map(maker, itertools.chain(head, chunks), processes):
-                if len(made.records):
-                    examples = examples or list(made.records[:3].copy())
-                    piles[made.held_out].add(made.records)
-                    counts += made.counts
+            for done in workers.ordered_map(maker, itertools.chain(head, chunks), processes):
+                if len(done.records):
+                    examples = examples or list(done.records[:3].copy())
+                    piles[done.held_out].add(done.records)
+                    counts += done.counts
 
         if not counts["tokens"]:
-            raise UserError(f"--input_file holds no text: {listing(inputs)}.")
+            raise UserError(f"`input_file` holds no text: {listing(inputs)}.")
         if not all(pile.count for pile in piles.values()):
             raise UserError(
-                "--eval_output_file needs at least two documents, one to train on and one to set "
+                "`eval_output_file` needs at least two documents, one to train on and one to set "
                 "aside. In plain text, a blank line ends a document."
             )
         with _progress("Writing", sum(pile.count for pile in piles.values()), " records") as bar:

@@ -13,12 +13,13 @@ import tensorflow as tf
 from pert_lib.data import masking, permutation, sequences, serialization
 from pert_lib.data.corpus import Document
 from pert_lib.data.segmentation import Segmenter
-from pert_lib.data.vocabulary import Vocabulary
+from pert_lib.models import objectives
+from pert_lib.text.vocabulary import Vocabulary
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """The flags of `create_pretraining_data.py` that decide what a record holds."""
+    """What decides what a record holds."""
 
     objective: str
     max_seq_length: int
@@ -30,6 +31,10 @@ class Recipe:
     pack_sequences: bool
     dupe_factor: int
     random_seed: int
+
+    @property
+    def described(self) -> objectives.PretrainingObjective:
+        return objectives.OBJECTIVES[self.objective]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,10 +48,13 @@ class Chunk:
 
 
 @dataclasses.dataclass(frozen=True)
-class Made:
+class ChunkRecords:
     held_out: bool
     records: np.ndarray  # [records, bytes]
     counts: collections.Counter[str]
+
+
+Made = ChunkRecords  # Its name in release 0.1.
 
 
 @dataclasses.dataclass
@@ -55,7 +63,7 @@ class ExampleMaker:
     vocabulary: Vocabulary
     segmenter: Segmenter
 
-    def __call__(self, chunk: Chunk) -> Made:
+    def __call__(self, chunk: Chunk) -> ChunkRecords:
         recipe = self.recipe
         text = self._tokenize(chunk.documents, chunk.strangers)
         splits = text.document_splits[: len(text.document_splits) - text.strangers]
@@ -68,10 +76,10 @@ class ExampleMaker:
             one_sentence_documents=int((sentences == 1).sum()),
         )
         if not len(ids):
-            return Made(chunk.held_out, np.zeros((0, 0), np.uint8), counts)
+            return ChunkRecords(chunk.held_out, np.zeros((0, 0), np.uint8), counts)
         rng = random.Random(f"{recipe.random_seed} {chunk.index}")
         copies = [self._make_copy(text, rng, counts) for _ in range(recipe.dupe_factor)]
-        return Made(chunk.held_out, np.concatenate(copies), counts)
+        return ChunkRecords(chunk.held_out, np.concatenate(copies), counts)
 
     def _tokenize(self, own: Sequence[Document], strangers: Sequence[Document]) -> sequences.Text:
         documents = [*own, *strangers]
@@ -101,7 +109,7 @@ class ExampleMaker:
         self, text: sequences.Text, rng: random.Random, counts: collections.Counter[str]
     ) -> np.ndarray:
         recipe, length = self.recipe, self.recipe.max_seq_length
-        with_nsp = recipe.objective == "mlm"
+        with_nsp = recipe.described.next_sentence
         cut = sequences.next_sentence_spans if with_nsp else sequences.consecutive_spans
         spans = cut(text, length - sequences.SPECIAL_TOKENS, recipe.short_seq_prob, rng)
         cls, sep = map(self.vocabulary.id_of, ("[CLS]", "[SEP]"))
@@ -133,9 +141,9 @@ class ExampleMaker:
         sizes = recipe.max_predictions_per_seq, recipe.masked_lm_prob
 
         def corrupt(rows: permutation.Rows, seed: tf.Tensor) -> Any:
-            if recipe.objective == "perlm":
+            if recipe.described.permutes:
                 return permutation.permute(rows, *sizes, recipe.permutation_granularity, seed)
             vocabulary = self.vocabulary.id_of("[MASK]"), len(self.vocabulary.tokens)
-            return masking.mask(rows, *sizes, recipe.objective == "mlm_no_nsp", *vocabulary, seed)
+            return masking.mask(rows, *sizes, recipe.described.selects_ngrams, *vocabulary, seed)
 
         return tf.function(corrupt, reduce_retracing=True, autograph=False)

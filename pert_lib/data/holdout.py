@@ -38,7 +38,7 @@ class Share:
     def check(self) -> None:
         said = f"The documents set aside hold {self.actual:.1%} of the text"
         cause = (
-            f"{said}, though --eval_fraction is {self.wanted:g}: there are too few documents, or "
+            f"{said}, though `eval_fraction` is {self.wanted:g}: there are too few documents, or "
             "their sizes differ too much. Divide the long ones with blank lines, or keep the "
             "held-out text in a file of its own."
         )

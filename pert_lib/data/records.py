@@ -12,15 +12,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from pert_lib import cli, files
+from pert_lib import fields, files
+from pert_lib.compatibility import formerly
 from pert_lib.data import shards
-from pert_lib.data.vocabulary import Vocabulary
 from pert_lib.messages import UserError, log
+from pert_lib.models import objectives
+from pert_lib.text.vocabulary import Vocabulary
 
-_INPUTS = {"input_ids", "input_mask", "segment_ids"}
-_PERLM = {"perlm_positions", "perlm_labels", "perlm_weights"}
-_MLM = {"masked_lm_positions", "masked_lm_ids", "masked_lm_weights"}
-_OPTIONAL = {"word_starts", "sentence_starts", "document_ids", "next_sentence_labels"}
 _FRAME_BYTES = 16  # Around each record: its length, and two checksums.
 
 
@@ -35,21 +33,16 @@ class Layout:
         """What a file was found to hold, or what its recipe makes."""
         if "lengths" in note:
             return cls(note["lengths"])
-        is_perlm = note["objective"] == "perlm"
-        by_position = _INPUTS | ({"word_starts", "sentence_starts"} if is_perlm else set())
-        lengths = dict.fromkeys(by_position, note["max_seq_length"])
-        lengths |= dict.fromkeys(_PERLM if is_perlm else _MLM, note["max_predictions_per_seq"])
-        if note["pack_sequences"]:
-            lengths["document_ids"] = note["max_seq_length"]
-        if note["objective"] == "mlm":
-            lengths["next_sentence_labels"] = 1
-        return cls(dict(sorted(lengths.items())))
+        sizes = note["max_seq_length"], note["max_predictions_per_seq"], note["pack_sequences"]
+        return cls(objectives.OBJECTIVES[note["objective"]].record_lengths(*sizes))
+
+    @property
+    def described(self) -> objectives.PretrainingObjective:
+        return objectives.of_features(self.lengths) or objectives.DEFAULT
 
     @property
     def objective(self) -> str:
-        if "perlm_labels" in self.lengths:
-            return "perlm"
-        return "mlm" if "next_sentence_labels" in self.lengths else "mlm_no_nsp"
+        return self.described.name
 
     @property
     def max_seq_length(self) -> int:
@@ -57,7 +50,7 @@ class Layout:
 
     @property
     def max_predictions_per_seq(self) -> int:
-        return self.lengths.get("perlm_labels") or self.lengths["masked_lm_ids"]
+        return self.lengths[self.described.labels]
 
     def __str__(self) -> str:
         kind = "packed " * ("document_ids" in self.lengths) + self.objective
@@ -120,7 +113,9 @@ class RecordSet:
     def ordered_as_patterns(self, patterns: str) -> "RecordSet":
         """The same files in the order that other `patterns` gave them, if those name them all."""
         paths = sorted(self.notes)
-        order = [x for pattern in cli.comma_list(patterns) for x in fnmatch.filter(paths, pattern)]
+        order = [
+            x for pattern in fields.comma_list(patterns) for x in fnmatch.filter(paths, pattern)
+        ]
         if set(order) != set(paths):
             return self
         return RecordSet(self.layout, {path: self.notes[path] for path in order})
@@ -140,21 +135,21 @@ class RecordSet:
                 return Vocabulary.read(path).with_settings(self.settings)
         return None
 
-    def settle_vocabulary(
+    def vocabulary_to_use(
         self, given: Vocabulary | None, do_lower_case: bool | None
     ) -> Vocabulary | None:
         """The model's vocabulary, or else the records', in any case with the records' casing."""
         if do_lower_case not in (None, self.settings.get("do_lower_case", do_lower_case)):
             raise UserError(
-                f"--do_lower_case is {do_lower_case}, but the records were made with "
-                f"{not do_lower_case}. Leave the flag out, or make the records again."
+                f"`do_lower_case` is {do_lower_case}, but the records were made with "
+                f"{not do_lower_case}. Leave it out, or make the records again."
             )
         if not given:
             return self.vocabulary()
-        settled = given.with_settings(self.settings).keeping(given.rules.special_tokens)
-        if settled != given:
-            log.info("The model takes the records' way of tokenizing: %s.", settled.settings)
-        return settled
+        fitted = given.with_settings(self.settings).keeping(given.rules.special_tokens)
+        if fitted != given:
+            log.info("The model takes the records' way of tokenizing: %s.", fitted.settings)
+        return fitted
 
     @contextlib.contextmanager
     def naming_damage(self) -> Iterator[None]:
@@ -183,29 +178,30 @@ def _threads() -> Iterator[concurrent.futures.Executor]:
         pool.shutdown(cancel_futures=True)
 
 
-def inspect(patterns: str, flag: str, known: Mapping[str, Any]) -> RecordSet:
+@formerly(flag="setting")
+def inspect(patterns: str, setting: str, known: Mapping[str, Any]) -> RecordSet:
     """Describes the files. Only one that has no note, beside it or `known`, is opened."""
-    paths = files.expand(patterns, flag)
+    paths = files.expand(patterns, setting)
     with _threads() as pool:
         results = zip(paths, pool.map(lambda path: _inspect_file(path, known), paths), strict=True)
         found = {path: result for path, result in results if result}
     if not found:
-        raise UserError(f"--{flag}={patterns} holds no records.")
+        raise UserError(f"`{setting}={patterns}` holds no records.")
     first_path, (layout, _) = next(iter(found.items()))
     for path, (other, _) in found.items():
         if other != layout:
-            raise UserError(f"--{flag} mixes {first_path} ({layout}) with {path} ({other}).")
+            raise UserError(f"`{setting}` mixes {first_path} ({layout}) with {path} ({other}).")
     notes = {path: note for path, (_, note) in found.items()}
     if len({note.get("vocab_digest") for note in notes.values()} - {None}) > 1:
-        raise UserError(f"--{flag} mixes records made with different vocabularies.")
+        raise UserError(f"`{setting}` mixes records made with different vocabularies.")
     by_settings = {json.dumps(_settings(note)): path for path, note in notes.items()}
     if len(ways := [f"{path} ({way})" for way, path in by_settings.items() if way != "{}"]) > 1:
-        raise UserError(f"--{flag} mixes two ways of tokenizing: {ways[0]} and {ways[1]}.")
+        raise UserError(f"`{setting}` mixes two ways of tokenizing: {ways[0]} and {ways[1]}.")
     numbered = [match.groups() for match in map(shards.NUMBERED.fullmatch, paths) if match]
     for stem, count in sorted(set(numbered)):
         if (present := numbered.count((stem, count))) < int(count):
             log.warning(
-                "--%s holds only %d of the %d shards of %s.", flag, present, int(count), stem
+                "`%s` holds only %d of the %d shards of %s.", setting, present, int(count), stem
             )
     return RecordSet(layout, notes)
 
@@ -250,9 +246,10 @@ def _read_through(path: str) -> None:
 def _layout_of(serialized: bytes, path: str) -> Layout:
     features = tf.train.Example.FromString(serialized).features.feature
     names = set(features)
-    if not (names >= _INPUTS and (names >= _PERLM or names >= _MLM)):
+    if not objectives.of_features(names):
         raise UserError(f"{path} holds no pre-training records: its features are {sorted(names)}.")
-    wanted = sorted(names & (_INPUTS | _PERLM | _MLM | _OPTIONAL))
+    targets = (name for x in objectives.OBJECTIVES.values() for name in x.targets)
+    wanted = sorted(names & {*objectives.INPUTS, *targets, *objectives.OPTIONAL_FEATURES})
     return Layout(
         {n: len(features[n].int64_list.value or features[n].float_list.value) for n in wanted}
     )

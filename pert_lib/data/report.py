@@ -7,8 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from pert_lib.data.examples import Recipe
-from pert_lib.data.vocabulary import Vocabulary
 from pert_lib.messages import log
+from pert_lib.models import objectives
+from pert_lib.text.vocabulary import Vocabulary
 
 _TOKENS_SHOWN = 64
 _MOSTLY_RANDOM = 0.8  # BERT's rule gives somewhat over half on ordinary text.
@@ -21,13 +22,11 @@ def log_examples(records: Iterable[np.ndarray], vocabulary: Vocabulary) -> None:
             name: list(f.int64_list.value or f.float_list.value) for name, f in features.items()
         }
         shown = values["input_ids"][: sum(values["input_mask"])]
-        if "perlm_labels" in values:
-            prefix, answers = "perlm", [shown[label] for label in values["perlm_labels"]]
-        else:
-            prefix, answers = "masked_lm", values["masked_lm_ids"]
-        slots = zip(
-            values[f"{prefix}_positions"], answers, values[f"{prefix}_weights"], strict=True
-        )
+        objective = objectives.of_features(values) or objectives.DEFAULT
+        positions, answers, weights = (values[name] for name in objective.targets)
+        if objective.permutes:
+            answers = [shown[label] for label in answers]
+        slots = zip(positions, answers, weights, strict=True)
         originals = {position: answer for position, answer, weight in slots if weight}
         for title, swaps in (("Original", originals), ("   Input", {})):
             tokens = [vocabulary.tokens[swaps.get(i, token)] for i, token in enumerate(shown)]
@@ -46,8 +45,8 @@ def log_shares(counts: collections.Counter[str], recipe: Recipe) -> None:
     )
     shares = " / ".join(f"{count / max(sum(ngrams), 1):.1%}" for count in ngrams)
     log.info("N-grams of 1 / 2 / 3 / 4 words: %s.", shares)
-    can_pack = padding > 0.2 and recipe.objective != "mlm" and not recipe.pack_sequences
-    log.info("Padding: %.1f%%.%s", 100 * padding, " --pack_sequences would fill it." * can_pack)
+    can_pack = padding > 0.2 and not recipe.described.next_sentence and not recipe.pack_sequences
+    log.info("Padding: %.1f%%.%s", 100 * padding, " `pack_sequences` would fill it." * can_pack)
     if counts["pairs"]:
         _log_next_sentences(counts)
 
@@ -60,12 +59,12 @@ def _log_next_sentences(counts: collections.Counter[str]) -> None:
     elif counts["one_sentence_documents"] > counts["documents"] / 2:
         log.warning(
             "%s, because most documents are one sentence, which has no true next one. A blank "
-            "line ends a document: put one only there, or use --objective=mlm_no_nsp.",
+            "line ends a document: put one only there, or use `objective=mlm_no_nsp`.",
             said,
         )
     else:
         log.warning(
             "%s, because few rows have room for two sentences of one document. Put one sentence "
-            "on each line, raise --max_seq_length, or use --objective=mlm_no_nsp.",
+            "on each line, raise `max_seq_length`, or use `objective=mlm_no_nsp`.",
             said,
         )

@@ -65,12 +65,12 @@ class Segmenter:
 
 
 def _read_ltp(model: str) -> bytes:
-    path: str | None = files.join(model, _LTP_FILE) if files.gfile.isdir(model) else model
-    if not files.gfile.exists(model) and hub.is_name(model):
+    path: str | None = files.join(model, _LTP_FILE) if files.is_folder(model) else model
+    if not files.stat(model) and hub.is_name(model):
         path = hub.download(model, _LTP_FILE)
     if not path or not files.is_file(path):
-        raise UserError(f"--ltp_model={model}: no {_LTP_FILE} there. Give the file or its folder.")
-    with files.gfile.GFile(path, "rb") as file:
+        raise UserError(f"`ltp_model={model}`: no {_LTP_FILE} there. Give the file or its folder.")
+    with files.reading(path), files.open_binary(path) as file:
         return file.read()
 
 
@@ -86,11 +86,11 @@ def _cutter(segmenter: Segmenter) -> Callable[[str], Sequence[str]]:
         # The `ltp` package wraps this one, and would bring PyTorch with it.
         from ltp_extension.perceptron import CWSModel
     except ImportError:
-        raise UserError("--segmenter=ltp needs LTP: pip install ltp_extension") from None
+        raise UserError("`segmenter=ltp` needs LTP: pip install ltp_extension") from None
     with tempfile.NamedTemporaryFile(suffix=".bin") as file:
         file.write(segmenter.ltp_weights)
         file.flush()
         try:
             return CWSModel.load(file.name).predict
         except Exception as error:
-            raise UserError(f"--ltp_model is not an LTP {_LTP_FILE}: {error}") from None
+            raise UserError(f"`ltp_model` is not an LTP {_LTP_FILE}: {error}") from None

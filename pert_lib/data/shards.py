@@ -14,10 +14,10 @@ from typing import Any
 import tensorflow as tf
 
 from pert_lib import claims, files
-from pert_lib.cli import comma_list
 from pert_lib.data.examples import Recipe
-from pert_lib.data.vocabulary import Vocabulary
+from pert_lib.fields import comma_list
 from pert_lib.messages import UserError, listing, log
+from pert_lib.text.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
 NUMBERED = re.compile(r"(.*)-\d{5}-of-(\d{5})")
@@ -29,7 +29,7 @@ def paths_for(output_file: str | None, num_shards: int = 1) -> list[str]:
     if num_shards == 1:
         return paths
     if len(paths) != 1:
-        raise UserError("--num_shards needs a single --output_file, which it numbers.")
+        raise UserError("`num_shards` needs a single `output_file`, which it numbers.")
     return [f"{paths[0]}-{index:05}-of-{num_shards:05}" for index in range(num_shards)]
 
 
@@ -47,7 +47,7 @@ def check_destinations(paths: Sequence[str], inputs: Sequence[str]) -> None:
     if stale := [other[0] for other in others if other[1] == stem and other[2] != count]:
         raise UserError(
             f"Shards of an earlier run would be mixed with the new ones: {listing(stale, 3)}. "
-            "Remove them, or choose another --output_file."
+            "Remove them, or choose another `output_file`."
         )
 
 
@@ -148,5 +148,5 @@ class Writer(contextlib.ExitStack):
                 self._stage(beside, vocabulary.text)
 
     def _stage(self, path: str, content: str) -> None:
-        with files.writing(path), files.gfile.GFile(self._partial[path], "wb") as file:
-            file.write(content)
+        with files.writing(path), files.open_binary(self._partial[path], "wb") as file:
+            file.write(content.encode())

@@ -25,7 +25,7 @@ def supply(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
             if lender.waiting:
                 log.warning(
                     "The %s text is one document, so NSP's random sentences come from it too. "
-                    "Divide it with blank lines, or use --objective=mlm_no_nsp.",
+                    "Divide it with blank lines, or use `objective=mlm_no_nsp`.",
                     "held-out" if held_out else "training",
                 )
                 yield from lender.release(())

@@ -44,7 +44,7 @@ def ordered_map(
         while pending:
             yield pending.popleft().result()
     except concurrent.futures.BrokenExecutor:
-        raise UserError("A worker was killed, perhaps for memory. Lower --num_workers.") from None
+        raise UserError("A worker was killed, perhaps for memory. Lower `num_workers`.") from None
     finally:
         pool.shutdown(cancel_futures=True)
 

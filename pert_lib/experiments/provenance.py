@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from absl import flags as absl_flags
 
-from pert_lib import cli, configs, files
+from pert_lib import cli, configs, fields, files
 from pert_lib.checkpoints import sources
 from pert_lib.messages import UserError, log
 
@@ -48,7 +48,7 @@ def _resolved(flags: Mapping[str, object]) -> dict[str, str]:
         arguments = absl_flags.FlagValues().read_flags_from_files(arguments)
     except absl_flags.Error as error:
         raise UserError(str(error)) from None
-    return dict(argument.lstrip("-").partition("=")[::2] for argument in arguments)
+    return fields.from_arguments(arguments)
 
 
 def _contents(flag: str, value: str) -> object:

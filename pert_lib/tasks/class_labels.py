@@ -13,7 +13,7 @@ _MISSING_OR_CLASS = re.compile(r"n/?a|n\.a\.|none|nil|missing|[-–—?.]+", re.
 _MOST_GRADES = 11
 _MOST_PHRASES = 2  # Such as "Science Fiction", beside "Science" and "Fiction".
 _ROWS_PER_CLASS = 10
-_IF_CLASSES = "If they are classes, list them with --labels."
+_IF_CLASSES = "If they are classes, list them with `labels`."
 
 
 def check(examples: Sequence[InputExample]) -> None:
@@ -36,7 +36,7 @@ def _check_missing(places: Mapping[str, str]) -> None:
         if _MISSING.fullmatch(label) or (may_be_missing and are_numbers):
             raise UserError(
                 f"{place}: the label {label!r} marks a missing value. Fill it in, or remove the "
-                "row. If it is a class, list the labels with --labels."
+                "row. If it is a class, list the labels with `labels`."
             )
         if may_be_missing:
             log.warning("%s: the label %r is taken for a class, not a missing value.", place, label)
@@ -85,5 +85,5 @@ def _check_scores(places: Mapping[str, str], rows: int) -> None:
     if fractions or (len(places) > _MOST_GRADES and seldom_repeat):
         log.warning(
             "The %d labels (%s) are taken for classes: regression is not supported. Check "
-            "--label_column.", len(places), listing(map(repr, places), 4),
+            "`label_column`.", len(places), listing(map(repr, places), 4),
         )  # fmt: skip

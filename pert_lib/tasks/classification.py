@@ -105,10 +105,10 @@ class Classification(Task):
         spellings: dict[str, str] = {}
         for label, _ in collections.Counter(example.label for example in examples).most_common():
             if (usual := spellings.setdefault(_folded(label), label)) != label:
-                log.warning("The label %r is read as %r. --labels keeps them apart.", label, usual)
+                log.warning("The label %r is read as %r. `labels` keeps them apart.", label, usual)
         if len(spellings) < 2:
             raise UserError(
-                f"Every example has the label {examples[0].label!r}. Check --label_column."
+                f"Every example has the label {examples[0].label!r}. Check `label_column`."
             )
         numeric = all(re.fullmatch(r"-?\d+", label) for label in spellings)
         return sorted(spellings.values(), key=int if numeric else str.casefold)  # type: ignore[arg-type]
@@ -133,7 +133,7 @@ class Classification(Task):
             if target is None:
                 raise UserError(
                     f"{example.guid}: the label {label!r} is not one of {listing(setup.labels)}. "
-                    "Correct the row, or list the labels with --labels."
+                    "Correct the row, or list the labels with `labels`."
                 )
             targets.append(target)
         return targets
@@ -156,7 +156,7 @@ class Classification(Task):
         self, examples: Sequence[InputExample], predictions: Sequence[np.ndarray], setup: Setup
     ) -> dict[str, float]:
         if len(setup.labels) == 1:
-            raise UserError("This head gives one score, and so has no accuracy. Use --do_predict.")
+            raise UserError("This head gives one score, and so has no accuracy. Use `do_predict`.")
         gold, chosen = self._targets(examples, setup), np.argmax(predictions, axis=1)
         scores = {"accuracy": sklearn.metrics.accuracy_score(gold, chosen)}
         if self._dataset.metric == "mcc":
@@ -199,7 +199,7 @@ class ProcessedClassification(Classification):
         method = f"get_{split.name}_examples"
         owner = type(self._processor).__name__
         if split.path:
-            raise UserError(f"{owner} reads --data_dir, so it cannot be given {split.path}.")
+            raise UserError(f"{owner} reads `data_dir`, so it cannot be given {split.path}.")
         get_examples = getattr(type(self._processor), method, None)
         if not get_examples or get_examples is getattr(DataProcessor, method, None):
             raise UserError(f"{owner} has no {method}.")

@@ -75,7 +75,7 @@ class Entities(tagging.Tagging):
         if layout == "columns":
             return (Sentence.from_tagged(x, path) for x in tagged_text.stream(path, lines, None))
         if layout == "table":
-            texts = plain_texts.from_table(path, lines, "text", "--predict_format=text or columns")
+            texts = plain_texts.from_table(path, lines, "text", "`predict_format=text` or columns")
         else:
             texts = plain_texts.from_lines(path, lines)
         return (
@@ -110,7 +110,7 @@ class Entities(tagging.Tagging):
                 line = sentence.line + offset * sentence.lines_per_word
                 raise UserError(
                     f"{sentence.path}, line {line}: the tag {tag} is not one of "
-                    f"{listing(labels)}. Correct it, or train with it among --labels."
+                    f"{listing(labels)}. Correct it, or train with it among `labels`."
                 )
             found.append(index)
         return found
@@ -185,7 +185,7 @@ def _layout_of(path: str, head: Sequence[Line]) -> str:
     runs = "".join("w" if row else " " for row in rows).split()
     layout = "columns" if 1 < len(runs) < single else "text"
     log.warning(
-        "%s has one word on each line, and is read as --predict_format=%s. With `text` each line "
-        "is a sentence, and with `columns` a blank line ends one.", path, layout,
+        "%s has one word on each line, and is read as `predict_format=%s`. With text, each line "
+        "is a sentence, and with columns, a blank line ends one.", path, layout,
     )  # fmt: skip
     return layout

@@ -8,7 +8,9 @@ import runpy
 import sys
 from typing import Any
 
+from pert_lib import files
 from pert_lib.messages import UserError
+from pert_lib.text import delimited
 
 
 @dataclasses.dataclass
@@ -34,10 +36,9 @@ class DataProcessor:
 
     @classmethod
     def _read_tsv(cls, input_file: str, quotechar: str | None = None) -> list[list[str]]:
-        from pert_lib import files
-
         lines = (line + "\n" for line in files.read_lines(input_file))
-        return [row for row in csv.reader(lines, delimiter="\t", quotechar=quotechar) if row]
+        with delimited.long_cells():
+            return [row for row in csv.reader(lines, delimiter="\t", quotechar=quotechar) if row]
 
 
 def load(reference: str) -> type[DataProcessor]:
@@ -49,4 +50,4 @@ def load(reference: str) -> type[DataProcessor]:
             return runpy.run_path(place)[name]
         return vars(importlib.import_module(place))[name]
     except (ImportError, OSError, KeyError, ValueError) as error:
-        raise UserError(f"--processor={reference} must name a file.py:Class ({error!r}).") from None
+        raise UserError(f"`processor={reference}` must name a file.py:Class ({error!r}).") from None

@@ -106,11 +106,11 @@ class ReadingComprehension(Task):
         for question in found:
             if question.answers == [] and not self._options.version_2_with_negative:
                 raise UserError(
-                    f"{path} has unanswerable questions. Pass --version_2_with_negative."
+                    f"{path} has unanswerable questions. Pass `version_2_with_negative`."
                 )
             yield question
 
-    def settled_for(self, examples: Callable[[], Iterable[Question]]) -> Task:
+    def for_whole_file(self, examples: Callable[[], Iterable[Question]]) -> Task:
         if not self.block_size:
             return self
         rule = self._options.scoring_rule
@@ -118,11 +118,11 @@ class ReadingComprehension(Task):
             rule = "cmrc"
         elif rule != "cmrc":
             rule = "squad" if all(question.answers for question in examples()) else "squad2"
-        settled = copy.copy(self)
-        settled._options = dataclasses.replace(
+        fixed = copy.copy(self)
+        fixed._options = dataclasses.replace(
             self._options, max_answer_length=self._answer_length(examples()), scoring_rule=rule
         )
-        return settled
+        return fixed
 
     def _answer_length(self, examples: Iterable[Question]) -> int:
         usual = _CHINESE_ANSWER_LENGTH if questions.is_chinese(examples) else _ENGLISH_ANSWER_LENGTH
@@ -134,8 +134,8 @@ class ReadingComprehension(Task):
         options, tokenizer = self._options, setup.vocabulary.tokenizer
         if setup.max_seq_length <= options.max_query_length + 3:
             raise UserError(
-                f"--max_seq_length={setup.max_seq_length} leaves no room for a context beside "
-                f"--max_query_length={options.max_query_length}."
+                f"`max_seq_length={setup.max_seq_length}` leaves no room for a context beside "
+                f"`max_query_length={options.max_query_length}`."
             )
         contexts = list(dict.fromkeys(question.context for question in examples))
         encoding = tokenizer.encode_batch(contexts, offsets=True)
@@ -161,10 +161,13 @@ class ReadingComprehension(Task):
         features.too_long = 0 if training else too_long
         return features
 
+    def with_targets(self, examples: Sequence[Question], features: Features) -> Features:
+        return self.encode(examples, features.setup, training=True)
+
     def log_too_long(self, count: int, examples: int, setup: Setup) -> None:
         if count > examples / 100:
             log.warning(
-                "%d gold answers are longer than --max_answer_length (%s).",
+                "%d gold answers are longer than `max_answer_length` (%s).",
                 count, self._options.max_answer_length or "30, or 100 for Chinese",
             )  # fmt: skip
 

@@ -25,7 +25,7 @@ class Columns:
     required: Sequence[str]
     positions: Mapping[str, int] | None = None  # Where the roles are in a file with no header.
     literal_quotes: bool = False
-    advice: str = "Add a header, or give the column's name or number with --{role}_column."
+    advice: str = "Add a header, or give the column's name or number with `{role}_column`."
 
     def match(self, headers: Sequence[str]) -> dict[str, int]:
         keys = [key(header) for header in headers]

@@ -196,7 +196,7 @@ class _Reading:
         texts = [name for name, header in self._ignored.items() if formats.names_text(header)]
         if texts and "text_b" not in self._chosen and "label" in self.columns.names:
             log.warning(
-                "%s: the column %s is ignored. For pairs of texts, name it with --text_b_column.",
+                "%s: the column %s is ignored. For pairs of texts, name it with `text_b_column`.",
                 self.path, texts[0],
             )  # fmt: skip
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from pert_lib import files
 from pert_lib.data import sequences
-from pert_lib.data.vocabulary import Vocabulary
 from pert_lib.messages import UserError, listing, log
+from pert_lib.text.vocabulary import Vocabulary
 
 NO_TARGET = -1
 _SPLIT_WORDS = {
@@ -82,7 +82,7 @@ class Split:
 
 class Task(abc.ABC):
     job: str  # Saved with the model.
-    head: str  # classification, tagging or span.
+    head: str  # Its name in `models/heads.py`.
     best_metric = "f1"
     default_length = 128
     fixed_labels: Sequence[str] = ()
@@ -106,9 +106,9 @@ class Task(abc.ABC):
         if not split.data_dir:
             flag = {"train": "train_file", "dev": "eval_file"}.get(split.name, "predict_file")
             need = (
-                "--data_dir"
+                "`data_dir`"
                 if split.labelled and flag == "predict_file"
-                else f"--{flag} or --data_dir"
+                else f"`{flag}` or `data_dir`"
             )
             raise UserError(f"The {split.name} split needs {need}.")
         return find_split(split.data_dir, split.name, self.preferred_files(split.name))
@@ -120,7 +120,7 @@ class Task(abc.ABC):
         """What `read` gives, one example at a time where the task can."""
         return self.read(split)
 
-    def settled_for(self, examples: Callable[[], Iterable[Any]]) -> "Task":
+    def for_whole_file(self, examples: Callable[[], Iterable[Any]]) -> "Task":
         """The task for each block of a file, with any choice that depends on all of it made."""
         return self
 
@@ -138,6 +138,10 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def encode(self, examples: Sequence[Any], setup: Setup, training: bool = False) -> Features: ...
+
+    def with_targets(self, examples: Sequence[Any], features: Features) -> Features:
+        """The `features` of examples to score, if they hold the right answers, or else such."""
+        return features
 
     def log_too_long(self, count: int, examples: int, setup: Setup) -> None:
         """Says once for a file what `encode` counted in `Features.too_long`."""
@@ -172,14 +176,14 @@ class Task(abc.ABC):
         return {}
 
     def scores_predictions(self, examples: Sequence[Any]) -> bool:
-        """Whether `--do_predict` should also score these examples."""
+        """Whether `do_predict` should also score these examples."""
         return False
 
 
 def find_split(folder: str, split: str, preferred: Sequence[str] = ()) -> str:
     """The one file in `folder` that is named after `split`, like dev.tsv or eng.testa."""
     if not files.is_folder(folder):
-        raise UserError(f"--data_dir: {folder} is not a folder.")
+        raise UserError(f"`data_dir`: {folder} is not a folder.")
     for name in preferred:
         if files.is_file(files.join(folder, name)):
             return files.join(folder, name)
@@ -194,7 +198,7 @@ def find_split(folder: str, split: str, preferred: Sequence[str] = ()) -> str:
         found = [name for name in names if re.search(pattern.format(re.escape(word)), name, re.I)]
         if len(found) > 1:
             raise UserError(
-                f"{folder} has several {split} files: {listing(found)}. Name one by flag."
+                f"{folder} has several {split} files: {listing(found)}. Name the one that is meant."
             )
         if found:
             return files.join(folder, found[0])

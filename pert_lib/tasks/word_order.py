@@ -28,7 +28,7 @@ _WORDS_PER_ERROR = 15
 
 @dataclasses.dataclass(frozen=True)
 class Errors:
-    """The flags of `run_wor.py` that say how examples are made."""
+    """How examples are made."""
 
     input_format: str = "auto"
     text_field: str = "text"
@@ -146,7 +146,7 @@ class WordOrder(tagging.Tagging):
         if is_plain or not plain_texts.is_table(path, head):
             return plain_texts.from_lines(path, lines)
         field = self._errors.text_field
-        texts = plain_texts.from_table(path, lines, field, "--input_format=sentences")
+        texts = plain_texts.from_table(path, lines, field, "`input_format=sentences`")
         return (text.replace("\n", " ") for text in texts)  # Each result takes one line.
 
     def _documents(self, path: str) -> list[corpus.Document]:
@@ -163,10 +163,10 @@ class WordOrder(tagging.Tagging):
         held_out = list(filter(share.takes, documents))
         if not is_training:
             if not held_out:
-                raise UserError(f"{path} has no second document to set aside. Give --eval_file.")
+                raise UserError(f"{path} has no second document to set aside. Give `eval_file`.")
             share.check()
             return held_out
-        # A fair share stays aside even with no --do_eval, for a later one. An unfair one cannot
+        # A fair share stays aside even with no `do_eval`, for a later one. An unfair one cannot
         # be scored, so it is trained on.
         if share.is_far_off:
             log.warning(
@@ -175,7 +175,7 @@ class WordOrder(tagging.Tagging):
             )  # fmt: skip
         if share.is_far_off or not held_out:
             return documents
-        log.info("%.1f%% of the text is set aside (--eval_fraction).", 100 * share.actual)
+        log.info("%.1f%% of the text is set aside (`eval_fraction`).", 100 * share.actual)
         return [document for document in documents if not document.is_held_out(share.wanted)]
 
     def can_keep(self, head_labels: Sequence[str], data_labels: Sequence[str]) -> bool:

@@ -13,7 +13,16 @@ from pert_lib.messages import UserError
 from pert_lib.text.lines import Line
 
 QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
-csv.field_size_limit(max(csv.field_size_limit(), files.MAX_LINE_CHARACTERS))
+
+
+class long_cells(contextlib.AbstractContextManager):
+    """The limit on a cell's length is the whole process's, so it is raised only for the block."""
+
+    def __enter__(self) -> None:
+        self._before = csv.field_size_limit(files.MAX_LINE_CHARACTERS)
+
+    def __exit__(self, *_: object) -> None:
+        csv.field_size_limit(self._before)
 
 
 class Record(NamedTuple):
@@ -68,7 +77,8 @@ class Dialect:
 
         reader = csv.reader(texts(), delimiter=self.separator, strict=True, skipinitialspace=True)
         try:
-            return Record(taken[0][0], next(reader), [text for _, text in taken])
+            with long_cells():
+                return Record(taken[0][0], next(reader), [text for _, text in taken])
         except csv.Error as error:
             if self.separator == "\t":
                 return None
@@ -108,6 +118,7 @@ def widths(texts: Sequence[str], separator: str) -> list[int]:
     """How many cells each row has, judged leniently."""
     rows = csv.reader(texts, delimiter=separator, quotechar=None if separator == "\t" else '"')
     found: list[int] = []
-    with contextlib.suppress(csv.Error):  # Reading the rows for real will name the line.
+    # Reading the rows for real will name the line of an error.
+    with long_cells(), contextlib.suppress(csv.Error):
         found.extend(len(row) for row in rows if any(map(str.strip, row)))
     return found

@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Sequence
 
+CORPUS_FORMATS = ("auto", "sentences", "paragraphs", "jsonl", "wikiextractor")
 SEPARATORS = "\t,;|"
 _TABLE_FORMATS = {"\t": "TSV", ",": "CSV"}
 _TEXT_HEADER = re.compile(

@@ -6,23 +6,27 @@ import keras
 from keras import ops
 
 import modeling
-from pert_lib import cli
-from pert_lib.training.flags import DeviceFlags
+from pert_lib.messages import UserError
+from pert_lib.settings import DeviceSettings
 from pert_lib.training.seam import Devices
 
 
-def connect(flags: DeviceFlags) -> Devices:
+def connect(settings: DeviceSettings) -> Devices:
     """Call this before any computation: a cluster can only be joined then."""
-    cli.choose_backend(flags.backend)
-    if flags.backend == "tensorflow":
+    if (running := keras.backend.backend()) != settings.backend:
+        raise UserError(
+            f"`backend` is {settings.backend}, but this process has already imported Keras on "
+            f"{running}. Start a new one, or set KERAS_BACKEND={settings.backend} beforehand."
+        )
+    if settings.backend == "tensorflow":
         from pert_lib.training import devices
 
-        return devices.connect(flags)
+        return devices.connect(settings)
     from pert_lib.training.on_jax import devices as jax_devices
 
     if tf := sys.modules.get("tensorflow"):  # It reads the data, and must not claim a GPU.
         tf.config.set_visible_devices(tf.config.list_physical_devices("CPU"))
-    return jax_devices.connect(flags)
+    return jax_devices.connect(settings)
 
 
 def single() -> Devices:

@@ -1,11 +1,11 @@
-"""Where a run is to take place, as the flags and `TF_CONFIG` say it for either back end."""
+"""Where a run is to take place, as the settings and `TF_CONFIG` say it for either back end."""
 
 import dataclasses
 import json
 import os
 
 from pert_lib.messages import UserError, log
-from pert_lib.training.flags import DeviceFlags
+from pert_lib.settings import DeviceSettings
 
 _TRAINING_JOBS = ("chief", "worker")
 
@@ -31,24 +31,24 @@ def from_environment() -> Cluster:
         ) from None
 
 
-def strategy_for(flags: DeviceFlags) -> str:
-    """The `--distribution_strategy` that is meant. It stays auto for the devices of this host."""
-    kind = flags.distribution_strategy
-    if flags.use_tpu and kind not in ("auto", "tpu"):
-        raise UserError(f"--use_tpu contradicts --distribution_strategy={kind}.")
-    if flags.use_tpu or kind == "tpu":
-        check_for_tpu(flags)
+def strategy_for(settings: DeviceSettings) -> str:
+    """The `distribution_strategy` that is meant. It stays auto for the devices of this host."""
+    kind = settings.distribution_strategy
+    if settings.use_tpu and kind not in ("auto", "tpu"):
+        raise UserError(f"`use_tpu` contradicts `distribution_strategy={kind}`.")
+    if settings.use_tpu or kind == "tpu":
+        check_for_tpu(settings)
         return "tpu"
-    if flags.tpu_name or flags.master:
-        log.warning("--tpu_name and --master do nothing without --use_tpu.")
+    if settings.tpu_name or settings.master:
+        log.warning("`tpu_name` and `master` do nothing without `use_tpu`.")
     return "multi_worker" if kind == "auto" and len(from_environment().addresses) > 1 else kind
 
 
-def check_backend(flags: DeviceFlags) -> None:
-    if flags.fused_attention and flags.backend != "jax":
-        raise UserError("--fused_attention needs --backend=jax.")
+def check_backend(settings: DeviceSettings) -> None:
+    if settings.fused_attention and settings.backend != "jax":
+        raise UserError("`fused_attention` needs `backend=jax`.")
 
 
-def check_for_tpu(flags: DeviceFlags) -> None:
-    if flags.precision == "float16":
-        raise UserError("A TPU does not compute in float16. Use --precision=bfloat16.")
+def check_for_tpu(settings: DeviceSettings) -> None:
+    if settings.precision == "float16":
+        raise UserError("A TPU does not compute in float16. Use `precision=bfloat16`.")

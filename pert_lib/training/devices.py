@@ -1,11 +1,9 @@
 """Chooses a `tf.distribute` strategy, and moves batches to its replicas and results back."""
 
 import contextlib
-import ctypes
 import dataclasses
 import functools
 import os
-import platform
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -14,11 +12,13 @@ import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
 import modeling
+from pert_lib import hardware
+from pert_lib.compatibility import formerly
 from pert_lib.data import hosts
 from pert_lib.messages import UserError, log
-from pert_lib.training import cluster, hardware, lean
-from pert_lib.training.flags import DeviceFlags
-from pert_lib.training.objectives import Objective
+from pert_lib.models.objective import Objective
+from pert_lib.settings import DeviceSettings
+from pert_lib.training import cluster, lean
 from pert_lib.training.seam import MakeBatches
 from pert_lib.training.trainer import Schedule, Trainer
 
@@ -141,23 +141,23 @@ def single() -> Devices:
     return Devices(tf.distribute.get_strategy())
 
 
-def connect(flags: DeviceFlags) -> Devices:
+@formerly(flags="settings")
+def connect(settings: DeviceSettings) -> Devices:
     """Call this before any TensorFlow operation: a cluster can only be joined then."""
-    cluster.check_backend(flags)
-    _reuse_freed_memory()
-    if flags.deterministic_ops:
+    cluster.check_backend(settings)
+    if settings.deterministic_ops:
         tf.config.experimental.enable_op_determinism()
     gpus = tf.config.get_visible_devices("GPU")
-    kind = cluster.strategy_for(flags)
+    kind = cluster.strategy_for(settings)
     if kind == "auto":
         kind = "mirrored" if len(gpus) > 1 else "one_device"
 
     is_chief = True
     if kind == "tpu":
-        strategy = _connect_to_tpu(flags)
+        strategy = _connect_to_tpu(settings)
     elif kind == "multi_worker":
         if not cluster.from_environment().addresses:
-            raise UserError("--distribution_strategy=multi_worker needs a cluster in TF_CONFIG.")
+            raise UserError("`distribution_strategy=multi_worker` needs a cluster in TF_CONFIG.")
         log.info("Waiting for the other workers.")
         strategy = tf.distribute.MultiWorkerMirroredStrategy()
         is_chief = strategy.extended.should_checkpoint
@@ -168,17 +168,17 @@ def connect(flags: DeviceFlags) -> Devices:
 
     processor = "TPU" if kind == "tpu" else "GPU" if gpus else "CPU"
     replicas = strategy.num_replicas_in_sync
-    log.info("Devices: %d %s (%s), in %s.", replicas, processor, kind, flags.precision)
-    use_xla = processor != "CPU" if flags.use_xla is None else flags.use_xla
+    log.info("Devices: %d %s (%s), in %s.", replicas, processor, kind, settings.precision)
+    use_xla = processor != "CPU" if settings.use_xla is None else settings.use_xla
     name = tf.config.experimental.get_device_details(gpus[0]).get("device_name", "") if gpus else ""
     memory = hardware.ASSUMED_BY_TENSORFLOW.memory if kind == "tpu" else None
     peak = hardware.peak_flops(name)
     return Devices(
         strategy,
-        flags.dtype_policy,
+        settings.dtype_policy,
         use_xla,
         is_chief,
-        flags.recompute,
+        settings.recompute,
         peak,
         memory,
         processor.lower(),
@@ -191,11 +191,11 @@ def _mirrored(device_type: str) -> tf.distribute.Strategy:
     return tf.distribute.MirroredStrategy(tf.config.list_logical_devices(device_type))
 
 
-def _connect_to_tpu(flags: DeviceFlags) -> tf.distribute.Strategy:
-    name = flags.tpu_name or flags.master or os.environ.get("TPU_NAME") or "local"
+def _connect_to_tpu(settings: DeviceSettings) -> tf.distribute.Strategy:
+    name = settings.tpu_name or settings.master or os.environ.get("TPU_NAME") or "local"
     try:
         resolver = tf.distribute.cluster_resolver.TPUClusterResolver(
-            tpu=name, zone=flags.tpu_zone, project=flags.gcp_project
+            tpu=name, zone=settings.tpu_zone, project=settings.gcp_project
         )
         if name != "local":
             tf.config.experimental_connect_to_cluster(resolver)
@@ -204,20 +204,12 @@ def _connect_to_tpu(flags: DeviceFlags) -> tf.distribute.Strategy:
     except (ValueError, RuntimeError, ImportError, OSError, tf.errors.OpError) as error:
         raise UserError(
             f"Cannot use the TPU {name!r}: {str(error).strip().splitlines()[0]} "
-            "On a TPU VM, install tensorflow-tpu (make install-tpu) and pass --tpu_name=local."
+            "On a TPU VM, install tensorflow-tpu (make install-tpu) and pass `tpu_name=local`."
         ) from None
-    if strategy.num_replicas_in_sync != flags.num_tpu_cores:
+    if strategy.num_replicas_in_sync != settings.num_tpu_cores:
         log.warning(
-            "--num_tpu_cores is %d, but the TPU has %d. Using them all, with the same batch size.",
-            flags.num_tpu_cores,
+            "`num_tpu_cores` is %d, but the TPU has %d. Using them all, with the same batch size.",
+            settings.num_tpu_cores,
             strategy.num_replicas_in_sync,
         )
     return strategy
-
-
-def _reuse_freed_memory() -> None:
-    """Stops glibc from returning each large tensor to the kernel, only to fault it in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, arena_max = -1, -4, -8  # From malloc.h.
-        for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
-            ctypes.CDLL(None).mallopt(option, value)

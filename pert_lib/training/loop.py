@@ -1,15 +1,16 @@
 """The host's side of training: progress, checkpoints, evaluation and stopping."""
 
 import contextlib
-import dataclasses
 import datetime
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 
+from pert_lib.compatibility import former_attribute, formerly
 from pert_lib.messages import UserError, log
-from pert_lib.training.flags import TrainingFlags
+from pert_lib.models.objective import Objective
+from pert_lib.settings import TrainingSettings
 from pert_lib.training.run_folder import RunFolder
 from pert_lib.training.update import Totals, Trainer
 
@@ -19,19 +20,27 @@ _SECONDS_PER_CALL = 4
 _SECONDS_PER_REPORT = 10
 
 
-@dataclasses.dataclass
 class Loop:
-    trainer: Trainer
-    folder: RunFolder
-    flags: TrainingFlags
-    evaluate: Callable[[], Metrics] | None = None
-    best_metric: str | None = None
-    on_report: Callable[[int, Metrics], None] | None = None
+    @formerly(flags="settings")
+    def __init__(
+        self,
+        trainer: Trainer,
+        folder: RunFolder,
+        settings: TrainingSettings,
+        evaluate: Callable[[], Metrics] | None = None,
+        best_metric: str | None = None,
+        on_report: Callable[[int, Metrics], None] | None = None,
+    ) -> None:
+        self.trainer, self.folder, self.settings = trainer, folder, settings
+        self.evaluate, self.best_metric, self.on_report = evaluate, best_metric, on_report
+
+    flags = former_attribute("settings")
 
     def run(self) -> None:
         trainer, last_step = self.trainer, self.trainer.schedule.num_train_steps
         if self.folder.latest:
             trainer.restore(self.folder.latest.arrays)
+        self.folder.release_weights()
         step = trainer.step
         if trainer.devices.share(step).std():
             raise UserError(
@@ -39,7 +48,7 @@ class Loop:
             )
         if step >= last_step:
             log.warning(
-                "%s has finished: it is at step %d of %d. A new run needs another --output_dir.",
+                "%s has finished: it is at step %d of %d. A new run needs another `output_dir`.",
                 self.folder.path, step, last_step,
             )  # fmt: skip
         elif step:
@@ -56,7 +65,7 @@ class Loop:
                     seconds, stop = self._advance(count, progress, received)
                     step += count
                     fitting = int(count * _SECONDS_PER_CALL / seconds)
-                    pace = max(1, min(fitting, 8 * pace, self.flags.iterations_per_loop))
+                    pace = max(1, min(fitting, 8 * pace, self.settings.iterations_per_loop))
                     if stop or step == last_step or any(step % n == 0 for n in self._intervals()):
                         break
                 if stop or step == last_step or self._is_evaluated_at(step):
@@ -70,11 +79,11 @@ class Loop:
 
     def _intervals(self) -> list[int]:
         """Steps between saves. An evaluation follows a save, so that it may be cut short."""
-        flags = self.flags
+        settings = self.settings
         wanted = (
-            flags.save_checkpoints_steps,
-            flags.keep_checkpoint_every_steps,
-            flags.eval_every_steps,
+            settings.save_checkpoints_steps,
+            settings.keep_checkpoint_every_steps,
+            settings.eval_every_steps,
         )
         return list(filter(None, wanted))
 
@@ -92,17 +101,22 @@ class Loop:
             step = self.trainer.step
             raise UserError(
                 f"The loss or its gradient is not finite between steps {step - count} and {step}. "
-                f"{self.folder.remedy(step - count)}"
+                f"{self.folder.saver.remedy(step - count)}"
             )
         progress.add(totals, count, seconds)
         seconds, stop = self.trainer.devices.share(seconds, max(received, default=0)).max(0)
         return seconds, int(stop)
 
     def _is_evaluated_at(self, step: int) -> bool:
-        every, is_last = self.flags.eval_every_steps, step == self.trainer.schedule.num_train_steps
+        every, is_last = (
+            self.settings.eval_every_steps,
+            step == self.trainer.schedule.num_train_steps,
+        )
         if every:
             return step % every == 0 or is_last
-        return bool(self.best_metric) and (step % self.flags.save_checkpoints_steps == 0 or is_last)
+        return bool(self.best_metric) and (
+            step % self.settings.save_checkpoints_steps == 0 or is_last
+        )
 
     def _evaluate_if_due(self, step: int) -> None:
         history = self.folder.history
@@ -110,7 +124,7 @@ class Loop:
         if not self.evaluate or not step or is_done or not self._is_evaluated_at(step):
             return
         metrics = self.evaluate()
-        log.info("Step %d, evaluation: %s", step, _headline(metrics))
+        log.info("Step %d, evaluation: %s", step, _headline(self.trainer.objective, metrics))
         name = self.best_metric
         if name and all(metrics[name] > entry.get(name, -1) for entry in history):
             self.folder.save_best(self.trainer.snapshot(with_slots=False))
@@ -143,8 +157,9 @@ class _Progress:
         loop, trainer = self._loop, self._loop.trainer
         step, last_step = trainer.step, trainer.schedule.num_train_steps
         metrics = trainer.objective.means(self._totals.sums, self._losses)
-        line = f"Step {step}/{last_step}: {_headline(metrics)}"
+        line = f"Step {step}/{last_step}: {_headline(trainer.objective, metrics)}"
         extras = {"learning_rate": trainer.learning_rate}
+        line += f", learning rate {extras['learning_rate']:.2e}"
         if self._steps:
             extras["tokens_per_second"] = self._totals.tokens / self._seconds
             left = datetime.timedelta(
@@ -163,11 +178,11 @@ class _Progress:
         self._totals, self._steps, self._seconds = Totals(), 0, 0.0
 
 
-def _headline(metrics: Metrics) -> str:
-    telling = ("perlm_moved_accuracy", "masked_lm_accuracy", "eval_accuracy", "eval_f1", "eval_mcc")
-    return ", ".join(
-        f"{name} {metrics[name]:.4f}" for name in ("loss", *telling) if name in metrics
-    )
+def _headline(objective: Objective, metrics: Metrics) -> str:
+    telling = [name for name in ("eval_accuracy", "eval_f1", "eval_mcc") if name in metrics]
+    loss = [f"loss {metrics['loss']:.4f}"] if "loss" in metrics else []
+    scores = (f"{name} {metrics[name]:.4f}" for name in telling)
+    return ", ".join([*loss, *objective.headline(metrics), *scores])
 
 
 @contextlib.contextmanager

@@ -12,11 +12,11 @@ from keras import ops
 
 import modeling
 from modeling import Tensor
+from pert_lib.models.task_model import TaskModel
 from pert_lib.tasks.task import Features
 from pert_lib.training import batching
-from pert_lib.training.results import require_finite
+from pert_lib.training.run_folder.results import require_finite
 from pert_lib.training.seam import Batch, Devices
-from pert_lib.training.task_model import TaskModel
 
 
 @dataclasses.dataclass

@@ -9,7 +9,7 @@ import numpy as np
 import modeling
 
 if TYPE_CHECKING:
-    from pert_lib.training.objectives import Objective
+    from pert_lib.models.objective import Objective
     from pert_lib.training.update import Schedule, Trainer
 
 Batch = dict[str, modeling.Tensor]
@@ -37,7 +37,7 @@ class Devices(Protocol):
 
     @property
     def recompute(self) -> bool | None:
-        """`--recompute`. None leaves it to the memory that a step would need."""
+        """`recompute`. None leaves it to the memory that a step would need."""
 
     @property
     def fused_attention(self) -> bool: ...

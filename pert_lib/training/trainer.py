@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import orbit
 import tensorflow as tf
 
+from pert_lib.models.objective import Objective
 from pert_lib.training import update
-from pert_lib.training.objectives import Objective
 from pert_lib.training.seam import Batch, MakeBatches
 from pert_lib.training.update import Schedule, Totals, dropout_seed
 

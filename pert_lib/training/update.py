@@ -15,13 +15,15 @@ from keras import ops
 import modeling
 import optimization
 from modeling import Tensor
+from pert_lib import hardware
+from pert_lib.compatibility import formerly
 from pert_lib.messages import UserError, log
-from pert_lib.training import hardware
-from pert_lib.training.objectives import Objective
+from pert_lib.models.objective import Objective
 from pert_lib.training.seam import Batch, Devices, MakeBatches
 
 _FIRST_LOSS_SCALE = 2.0**15
 _STEPS_TO_DOUBLE_SCALE = 2000
+_GOLDEN_RATIO_OF_2_TO_32 = 2654435761  # Its multiples lie as far apart as any.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,9 +45,9 @@ class Schedule:
         parts = replicas * self.gradient_accumulation_steps
         if self.train_batch_size % parts:
             raise UserError(
-                f"--train_batch_size={self.train_batch_size} must be a multiple of {parts}: "
+                f"`train_batch_size={self.train_batch_size}` must be a multiple of {parts}: "
                 f"{replicas} device(s) times "
-                f"--gradient_accumulation_steps={self.gradient_accumulation_steps}."
+                f"`gradient_accumulation_steps={self.gradient_accumulation_steps}`."
             )
         return self.train_batch_size // parts
 
@@ -83,6 +85,7 @@ class Trainer(abc.ABC):
                 schedule.num_train_steps,
                 schedule.num_warmup_steps,
                 schedule.weight_decay_rate,
+                schedule.adam_bias_correction,
             )
             self.optimizer.build(list(self._weights.values()))
             self._step = _variable(0, self._counter_dtype)
@@ -90,12 +93,6 @@ class Trainer(abc.ABC):
             self._finite_steps = _variable(0, self._counter_dtype)
             # The metrics' sums, then a row for tokens and failures.
             self._totals = _variable(np.zeros([len(objective.metric_names) + 1, 2]))
-        self._rate = optimization.WarmupLinearDecay(
-            schedule.learning_rate,
-            schedule.num_train_steps,
-            schedule.num_warmup_steps,
-            schedule.adam_bias_correction,
-        )
 
     @property
     def step(self) -> int:
@@ -103,7 +100,7 @@ class Trainer(abc.ABC):
 
     @property
     def learning_rate(self) -> float:
-        return float(self._rate(self.step))
+        return float(self.optimizer.schedule(self.step))
 
     def snapshot(self, with_slots: bool = True) -> dict[str, np.ndarray]:
         state = self._state() if with_slots else {"global_step": self._step}
@@ -153,7 +150,7 @@ class Trainer(abc.ABC):
             if recompute and not encoder.kernels.recompute:
                 log.info(
                     "A step would take about %.1f GiB of %.1f, so each layer is computed twice "
-                    "instead of kept. The result is the same. --norecompute turns that off.",
+                    "instead of kept. The result is the same. `norecompute` turns that off.",
                     needed.estimate(False) / hardware.GIB, devices.memory / hardware.GIB,
                 )  # fmt: skip
         encoder.kernels = devices.kernels(bool(recompute))
@@ -164,10 +161,10 @@ class Trainer(abc.ABC):
         return ops.stack([ops.sum(weights[name]) for name in losses])
 
     def _loss(
-        self, losses: Sequence[str], part: Batch, counts: Tensor, lane: Tensor
+        self, losses: Sequence[str], part: Batch, counts: Tensor, part_number: Tensor
     ) -> tuple[Tensor, Tensor]:
         """One part's share of the global batch's mean loss, scaled, and the part's metrics."""
-        seed = dropout_seed(self.schedule.random_seed, self._step.value, lane)
+        seed = dropout_seed(self.schedule.random_seed, self._step.value, part_number)
         sums = self.objective.measure(part, seed, losses)
         totals = ops.stack([sums[self.objective.metric_names.index(name), 0] for name in losses])
         return ops.sum(totals / ops.maximum(counts, 1.0)) * self._loss_scale.value, sums
@@ -180,9 +177,8 @@ class Trainer(abc.ABC):
         is_finite = ops.isfinite(norm)
 
         def update() -> None:
-            rate, clip = self._rate(self._step.value), 1 / ops.maximum(norm, 1.0)
-            for name, gradient in gradients.items():
-                self.optimizer.update_step(gradient * clip, self._weights[name], rate)
+            pairs = ((gradient, self._weights[name]) for name, gradient in gradients.items())
+            self.optimizer.apply_summed(pairs, norm, self._step.value)
 
         if self._scales_loss:
             # An overflow skips the update and halves the scale.
@@ -205,11 +201,12 @@ def footprint(objective: Objective, rows: int, length: int, fused: bool) -> hard
     return hardware.Footprint(config, parameters, rows, length, element_bytes, fused)
 
 
-def dropout_seed(seed: int, step: Tensor, lane: Tensor) -> Tensor:
-    """A seed for one step and one `lane`, which numbers the parts of a batch over all replicas."""
-    # Spread out, or the next lane of one seed would be the first lane of the next seed.
-    spread = seed * 2654435761 % 2**30
-    return ops.stack([spread + ops.cast(lane, "int32"), ops.cast(step, "int32")])
+@formerly(lane="part_number")
+def dropout_seed(seed: int, step: Tensor, part_number: Tensor) -> Tensor:
+    """A seed for one step and one part of its batch. Parts are numbered over all replicas."""
+    # Spread out, or the second part of one seed would be the first part of the next seed.
+    spread = seed * _GOLDEN_RATIO_OF_2_TO_32 % 2**30
+    return ops.stack([spread + ops.cast(part_number, "int32"), ops.cast(step, "int32")])
 
 
 def _variable(value: Any, dtype: str = "float32") -> keras.Variable:

@@ -21,9 +21,9 @@ def check_for_fusing(device: jax.Device) -> None:
     capability = str(getattr(device, "compute_capability", ""))  # AMD's is a name.
     is_able = capability[:1].isdigit() and float(capability) >= _FIRST_GPU_WITH_KERNELS
     if device.platform == "gpu" and not is_able:
-        raise UserError("--fused_attention needs an NVIDIA GPU from Ampere on. Leave it out.")
+        raise UserError("`fused_attention` needs an NVIDIA GPU from Ampere on. Leave it out.")
     if device.platform == "cpu":
-        log.warning("On a CPU, --fused_attention is interpreted: fit for checks, and slow.")
+        log.warning("On a CPU, `fused_attention` is interpreted: fit for checks, and slow.")
 
 
 def for_platform(platform: str, fused: bool) -> Callable[..., jax.Array]:

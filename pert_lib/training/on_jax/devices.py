@@ -15,11 +15,12 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import modeling
+from pert_lib import hardware
 from pert_lib.data import hosts
 from pert_lib.messages import UserError, log
-from pert_lib.training import cluster, hardware
-from pert_lib.training.flags import DeviceFlags
-from pert_lib.training.objectives import Objective
+from pert_lib.models.objective import Objective
+from pert_lib.settings import DeviceSettings
+from pert_lib.training import cluster
 from pert_lib.training.on_jax import attention, recomputation
 from pert_lib.training.on_jax.trainer import AXIS, Trainer
 from pert_lib.training.seam import Batch, MakeBatches
@@ -124,34 +125,34 @@ class Devices:
         return multihost_utils.process_allgather(row.view(np.int32), tiled=True).view(np.float64)
 
 
-def on(found: Sequence[jax.Device], flags: DeviceFlags) -> Devices:
+def on(found: Sequence[jax.Device], settings: DeviceSettings) -> Devices:
     """Describes devices that are attached, or that exist only for a compiler."""
-    if flags.fused_attention:
+    if settings.fused_attention:
         attention.check_for_fusing(found[0])
     return Devices(
         Mesh(np.array(found), (AXIS,)),
-        flags.dtype_policy,
+        settings.dtype_policy,
         found[0].platform,
-        flags.fused_attention,
-        flags.recompute,
+        settings.fused_attention,
+        settings.recompute,
         hardware.peak_flops(found[0].device_kind),
     )
 
 
 def single() -> Devices:
-    return on(jax.local_devices()[:1], DeviceFlags())
+    return on(jax.local_devices()[:1], DeviceSettings())
 
 
-def connect(flags: DeviceFlags) -> Devices:
+def connect(settings: DeviceSettings) -> Devices:
     """Call this before any JAX operation: a cluster can only be joined then."""
-    kind = cluster.strategy_for(flags)
-    if kind == "tpu" and (flags.master or flags.tpu_name not in (None, "local")):
+    kind = cluster.strategy_for(settings)
+    if kind == "tpu" and (settings.master or settings.tpu_name not in (None, "local")):
         raise UserError(
             "JAX cannot drive a remote TPU. Run this command on every host of the TPU itself, "
-            "with --use_tpu and without --tpu_name or --master."
+            "with `use_tpu` and without `tpu_name` or `master`."
         )
-    if flags.deterministic_ops:
-        os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_deterministic_ops"
+    if settings.deterministic_ops:
+        os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} `xla_gpu_deterministic_ops`"
     workers = cluster.from_environment()
     try:
         if kind == "multi_worker":
@@ -167,11 +168,11 @@ def connect(flags: DeviceFlags) -> Devices:
     found = sorted(found, key=lambda device: (device.process_index, device.id))
     found = found[: 1 if kind == "one_device" else None]
     limits = jax.local_devices()[0].memory_stats() or {}
-    devices = dataclasses.replace(on(found, flags), memory=limits.get("bytes_limit"))
+    devices = dataclasses.replace(on(found, settings), memory=limits.get("bytes_limit"))
     log.info(
         "Devices: %d %s (JAX, %d host(s)), in %s, with %s attention.",
         len(found), found[0].device_kind.replace("cpu", "CPU"), jax.process_count(),
-        flags.precision, "fused" if devices.fused_attention else "plain",
+        settings.precision, "fused" if devices.fused_attention else "plain",
     )  # fmt: skip
     return devices
 

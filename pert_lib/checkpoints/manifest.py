@@ -1,0 +1,64 @@
+"""`pert_run.json`: what a run was made from, and what a later command needs to use its model."""
+
+from typing import Any
+
+import pydantic
+from typing_extensions import TypedDict
+
+from pert_lib import files
+from pert_lib.messages import UserError
+
+RUN_FILE = "pert_run.json"
+FORMAT_VERSION = 1
+
+
+class SavedRetention(TypedDict):
+    recent: int
+    every: int
+    for_good: list[int]
+
+
+class Manifest(TypedDict, total=False):
+    """Any entry may be absent: older releases wrote fewer, and other programs write none."""
+
+    format_version: int
+    # The model.
+    job: str  # The objective, or the task.
+    labels: list[str]
+    problem_type: str
+    max_seq_length: int
+    do_lower_case: bool
+    tokenizer: dict[str, Any]
+    span_options: dict[str, Any]
+    # The run that trained it. Each string is a digest.
+    init: str | None
+    data: str
+    shards: list[str]
+    dev: str
+    schedule: dict[str, Any]
+    retention: SavedRetention
+    keeps_best: bool
+
+
+_OF_THE_RUN = ("format_version", "data", "shards", "init", "schedule", "retention", "keeps_best")
+_SHAPE = pydantic.TypeAdapter(Manifest)
+
+
+def checked(values: Any, origin: str) -> Manifest:
+    """Entries that a task of the user's own has added pass as they are."""
+    try:
+        _SHAPE.validate_python(values, strict=True)
+    except pydantic.ValidationError as error:
+        fault = error.errors()[0]
+        entry = ".".join(map(str, fault["loc"])) or "its content"
+        raise UserError(f"{origin}: {entry} is not as PERT wrote it. {fault['msg']}.") from None
+    return values
+
+
+def read(path: str | None) -> Manifest:
+    return checked(files.read_json(path), path) if path else Manifest()
+
+
+def of_model_alone(run: Manifest) -> Manifest:
+    """What an export keeps."""
+    return checked({key: x for key, x in run.items() if key not in _OF_THE_RUN}, RUN_FILE)

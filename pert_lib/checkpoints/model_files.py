@@ -1,0 +1,64 @@
+"""The files that lie beside a model's weights, in a folder or on the hub. None needs TensorFlow."""
+
+import dataclasses
+import posixpath
+import re
+from collections.abc import Sequence
+
+from pert_lib import files, hub
+from pert_lib.checkpoints import manifest, tokenizer_files
+from pert_lib.checkpoints.tokenizer_files import Locate
+from pert_lib.messages import UserError
+from pert_lib.text.vocabulary import Vocabulary
+
+CONFIG_FILES = ("bert_config.json", "pert_config.json", "config.json")
+WEIGHT_FILES = ("model.safetensors", "tf_model.h5")
+_NAMES = (manifest.RUN_FILE, "checkpoint", *CONFIG_FILES, *WEIGHT_FILES, *tokenizer_files.NAMES)
+
+
+def prefix_of(path: str) -> str:
+    """The prefix of the checkpoint that a file belongs to."""
+    return re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", path)
+
+
+def locator(source: str) -> Locate:
+    if files.is_folder(source):
+        return in_folder(source)
+    return lambda name: hub.download(source, name)
+
+
+def in_folder(folder: str) -> Locate:
+    return lambda name: path if files.is_file(path := files.join(folder, name)) else None
+
+
+def vocabulary_beside(locate: Locate, run: manifest.Manifest) -> Vocabulary | None:
+    vocabulary = tokenizer_files.read(locate)
+    return vocabulary and vocabulary.with_settings(run)
+
+
+def load_vocabulary(source: str, do_lower_case: bool | None) -> Vocabulary:
+    """Reads a `vocab.txt`, or that of a model's folder or hub name."""
+    if files.is_folder(source) or (not files.is_file(source) and hub.is_name(source)):
+        locate = locator(source)
+        vocabulary = vocabulary_beside(locate, manifest.read(locate(manifest.RUN_FILE)))
+        if not vocabulary:
+            raise UserError(f"`vocab_file`: {source} has no vocab.txt.")
+        return with_casing(vocabulary, do_lower_case)
+    return Vocabulary.read(source, do_lower_case is not False)
+
+
+def with_casing(vocabulary: Vocabulary, do_lower_case: bool | None) -> Vocabulary:
+    if do_lower_case in (None, vocabulary.do_lower_case):
+        return vocabulary
+    return dataclasses.replace(vocabulary, do_lower_case=bool(do_lower_case))
+
+
+def refuse_overwriting(outputs: Sequence[str], *models: str | None) -> None:
+    """Refuses an output that is a file of one of `models`: each a file, a prefix or a folder."""
+    inputs = []
+    for model in filter(None, models):
+        folder = model if files.is_folder(model) else posixpath.dirname(model)
+        names = files.names_in(folder)
+        wanted = set(_NAMES) | {prefix_of(x) for x in names if x.endswith(".index")}
+        inputs += [model, *(files.join(folder, x) for x in names if prefix_of(x) in wanted)]
+    files.refuse_overwriting(outputs, inputs)

@@ -1,0 +1,100 @@
+"""What accelerators can do at best, as their makers publish it, and what a step asks of them."""
+
+import dataclasses
+import re
+
+from pert_config import BertConfig
+
+GIB = 2**30
+
+
+@dataclasses.dataclass(frozen=True)
+class Chip:
+    """One device as a program sees it: a core of a TPU v2 or v3, and otherwise a whole chip."""
+
+    pattern: str  # Matches the name that JAX or TensorFlow reports.
+    flops: float  # Per second, in dense bfloat16.
+    bandwidth: float  # Bytes per second.
+    memory: float = 0  # What a TPU's runtime leaves to a program. A GPU reports its own.
+
+
+CHIPS = {
+    "v3": Chip("TPU v3", 123e12 / 2, 900e9 / 2, 15.5 * GIB),
+    "v4": Chip("TPU v4$", 275e12, 1200e9, 30.75 * GIB),
+    "v5e": Chip("TPU v5( lite|e)", 197e12, 819e9, 15.75 * GIB),
+    "v5p": Chip("TPU v5p?$", 459e12, 2765e9, 95 * GIB),
+    "v6e": Chip("TPU v6( lite|e)", 918e12, 1640e9, 31.25 * GIB),
+    "A100": Chip(r"\bA100\b", 312e12, 1555e9),
+    "H100": Chip("H100.*HBM3", 989e12, 3350e9),  # The SXM form. The others are slower.
+    "H200": Chip("H200$", 989e12, 4800e9),
+}
+# TensorFlow tells neither a TPU's generation nor its memory.
+ASSUMED_BY_TENSORFLOW = CHIPS["v3"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Machine:
+    chip: Chip
+    devices: int
+    topology: str  # As libtpu names it.
+    accelerator_type: str
+
+
+# The 8 of v4-8 and v5p-8 counts cores, which a program sees joined in pairs.
+MACHINES = {
+    "v3-8": Machine(CHIPS["v3"], 8, "v3:2x2", "v3-8"),
+    "v4-8": Machine(CHIPS["v4"], 4, "v4:2x2x1", "v4-8"),
+    "v5e-8": Machine(CHIPS["v5e"], 8, "v5e:2x4", "v5litepod-8"),
+    "v5p-8": Machine(CHIPS["v5p"], 4, "v5p:2x2x1", "v5p-8"),
+    "v6e-8": Machine(CHIPS["v6e"], 8, "v6e:2x4", "v6e-8"),
+}
+
+
+def peak_flops(device_name: str) -> float | None:
+    found = (chip.flops for chip in CHIPS.values() if re.search(chip.pattern, device_name))
+    return next(found, None)
+
+
+def flops_per_token(config: BertConfig, length: int) -> int:
+    """Of the encoder's matrix products, forwards and backwards, with nothing recomputed."""
+    width = config.hidden_size
+    return 12 * config.num_hidden_layers * width * (2 * width + config.intermediate_size + length)
+
+
+@dataclasses.dataclass(frozen=True)
+class Footprint:
+    """A rough count of the memory that a training step takes on one device."""
+
+    config: BertConfig
+    parameters: int
+    rows: int
+    length: int
+    element_bytes: int
+    fused_attention: bool = False
+
+    @property
+    def state(self) -> int:
+        """Weights and two moments, in float32."""
+        return 12 * self.parameters
+
+    @property
+    def least(self) -> int:
+        """What even recomputation keeps: the state, and each layer's input."""
+        config = self.config
+        return self.state + config.num_hidden_layers * self._bytes(config.hidden_size)
+
+    def estimate(self, recompute: bool) -> int:
+        """Fitted to the TPU compiler's figures for a v3, which docs/planning.md lists."""
+        config = self.config
+        scores = 0 if self.fused_attention else config.num_attention_heads * self.length
+        layer = self._bytes(7 * config.hidden_size + config.intermediate_size + scores)
+        kept = self.least + layer if recompute else self.state + config.num_hidden_layers * layer
+        # The gradients, and the layer that is being differentiated.
+        return kept + 4 * self.parameters + 2 * layer
+
+    def calls_for_recompute(self, memory: float) -> bool:
+        """Errs towards yes: a needless recomputation costs a third more work, a missed one all."""
+        return self.estimate(recompute=False) > 0.9 * memory
+
+    def _bytes(self, per_token: int) -> int:
+        return self.rows * self.length * per_token * self.element_bytes

@@ -1,0 +1,86 @@
+"""A training step that is described by shapes alone, for a compiler to look at."""
+
+import dataclasses
+from typing import Any
+
+import keras
+import numpy as np
+
+import modeling
+from pert_lib import fields, hardware
+from pert_lib.models import objectives
+from pert_lib.settings import PretrainingSettings
+from pert_lib.training import update
+from pert_lib.training.seam import Devices
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    settings: PretrainingSettings  # With the objective, the lengths and the weight decay filled in.
+    config: modeling.BertConfig
+    machine: hardware.Machine
+
+    def changed(self, **settings: Any) -> "Step":
+        return dataclasses.replace(self, settings=dataclasses.replace(self.settings, **settings))
+
+    @property
+    def objective(self) -> objectives.PretrainingObjective:
+        return objectives.OBJECTIVES[self.settings.objective or ""]
+
+    @property
+    def schedule(self) -> update.Schedule:
+        return fields.subset(self.settings, update.Schedule)
+
+    @property
+    def rows(self) -> int:
+        """Those of one device, over all the steps of accumulation."""
+        return self.settings.train_batch_size // self.machine.devices
+
+    def batch(self, rows: int) -> dict[str, np.ndarray]:
+        settings = self.settings
+        sizes = settings.max_seq_length or 0, settings.max_predictions_per_seq or 0
+        lengths = self.objective.record_lengths(*sizes, packed=False)
+        return {
+            name: np.zeros((rows, length), "float32" if "weights" in name else "int32")
+            for name, length in lengths.items()
+            if not name.endswith("_starts")
+        }
+
+    def trainer(self, devices: Devices) -> Any:
+        objective = self.objective.build(self.settings, self.config, devices.dtype_policy)
+        return devices.trainer(objective, self.schedule, list)
+
+    def footprint(self) -> hardware.Footprint:
+        settings, rows = self.settings, self.schedule.part_size_among(self.machine.devices)
+        # Counted from a model whose weights are never made, however large they would be.
+        with keras.StatelessScope(initialize_variables=False):
+            objective = self.objective.build(settings, self.config, settings.dtype_policy)
+        keras.backend.clear_session(free_memory=False)  # Or the next scope would make them.
+        return update.footprint(
+            objective, rows, settings.max_seq_length or 0, settings.fused_attention
+        )
+
+    @property
+    def flops(self) -> int:
+        """Of one device's products in the encoder, with nothing recomputed."""
+        config, length = self.config, self.settings.max_seq_length or 0
+        flops = length * hardware.flops_per_token(config, length)
+        if not self.objective.permutes:  # The last layer ends only where there are targets.
+            skipped = max(length - 1 - (self.settings.max_predictions_per_seq or 0), 0)
+            width = config.hidden_size
+            flops -= 6 * skipped * width * (width + 2 * config.intermediate_size)
+        return self.rows * flops
+
+
+@dataclasses.dataclass(frozen=True)
+class Figures:
+    """What a compiler says of one device's step."""
+
+    arguments: int = 0
+    temporaries: int = 0
+    flops: float = 0
+    bytes_moved: float = 0
+    overflow: str = ""  # Its words, if it gave up for want of memory.
+
+    def fits(self, memory: float) -> bool:
+        return not self.overflow and self.arguments + self.temporaries <= memory

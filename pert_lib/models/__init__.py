@@ -1,0 +1,1 @@
+"""Each fine-tuning head and each pre-training objective, described once."""

@@ -1,0 +1,72 @@
+"""What is minimised: the interface that the trainer needs of any model.
+
+Shapes are as in `modeling.py`, and like it this file uses only `keras.ops`.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+import modeling
+from modeling import Tensor
+
+Batch = Mapping[str, Tensor]
+
+
+class Objective(keras.Layer):
+    """An encoder with its heads.
+
+    Every metric is a weighted mean, and the loss is the sum of some of them. Values and weights
+    are kept apart so that the mean can be taken over all replicas and all parts of a batch.
+    """
+
+    metric_names: Sequence[str] = ()
+    progress_only: Sequence[str] = ()  # Metrics that are shown in training, and are no results.
+    switch_step = 0  # The step at which `losses_at` changes its answer.
+
+    def __init__(self, config: modeling.BertConfig, seed: int, dtype: str) -> None:
+        super().__init__(dtype=dtype, autocast=False)
+        self.head_options: dict[str, Any] = {"seed": seed, "dtype": dtype}
+        self.encoder = modeling.BertModel(config, seed, dtype=dtype)
+        self.built = True
+
+    def losses_at(self, step: int) -> tuple[str, ...]:
+        """The metrics whose sum is the loss of `step`."""
+        raise NotImplementedError
+
+    def weights_of(self, batch: Batch) -> dict[str, Tensor]:
+        """The weights of every metric, found without running the model."""
+        raise NotImplementedError
+
+    def values_of(self, batch: Batch, seed: Tensor, losses: Sequence[str]) -> dict[str, Tensor]:
+        """The values of the metrics that go with `losses`. A `seed` turns dropout on."""
+        raise NotImplementedError
+
+    def headline(self, metrics: Mapping[str, float]) -> list[str]:
+        """What a line of progress says after the loss."""
+        return []
+
+    def measure(self, batch: Batch, seed: Tensor, losses: Sequence[str]) -> Tensor:
+        """Returns [metrics, 2]: weighted sums and total weights, or zeros for one not computed."""
+        weights, values = self.weights_of(batch), self.values_of(batch, seed, losses)
+        return ops.stack(
+            [
+                ops.stack([ops.sum(values[name] * weights[name]), ops.sum(weights[name])])
+                if name in values
+                else ops.zeros(2)
+                for name in self.metric_names
+            ]
+        )
+
+    def means(self, sums: Any, losses: Sequence[str]) -> dict[str, float]:
+        """Turns the total of several results of `measure` into metrics."""
+        pairs = zip(self.metric_names, sums, strict=True)
+        means = {name: float(total / weight) for name, (total, weight) in pairs if weight}
+        return {"loss": sum(means.get(name, 0.0) for name in losses), **means}
+
+
+def loss_and_accuracy(prefix: str, logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
+    hits = ops.cast(ops.equal(ops.argmax(logits, axis=-1), labels), "float32")
+    return {f"{prefix}_loss": modeling.cross_entropy(logits, labels), f"{prefix}_accuracy": hits}

@@ -1,0 +1,107 @@
+"""The pre-training objectives, a row each. No other file asks for one by name.
+
+No framework is imported here, since making records needs these rows and no model.
+"""
+
+import dataclasses
+import pkgutil
+from collections.abc import Collection, Mapping
+from typing import Any
+
+INPUTS = ("input_ids", "input_mask", "segment_ids")
+SELECTION_RATE = 0.15  # The paper's, and BERT's.
+NEXT_SENTENCE_LABELS = "next_sentence_labels"
+_BOUNDARIES = ("word_starts", "sentence_starts")  # They let a record be permuted afresh.
+OPTIONAL_FEATURES = (*_BOUNDARIES, "document_ids", NEXT_SENTENCE_LABELS)
+
+
+@dataclasses.dataclass(frozen=True)
+class PretrainingObjective:
+    name: str
+    # The `Objective` that holds its weights and its loss, as module:Class.
+    network: str
+    scopes: tuple[str, ...]  # Of its heads' weights, here and in every export.
+    # The features of a record that say where to predict, what, and which slots are used.
+    positions: str
+    labels: str
+    weights: str
+    permutes: bool = False  # Tokens change places, and a label is a place. Or they are masked.
+    selects_ngrams: bool = True  # Of whole words. Or single pieces, as in the original BERT.
+    next_sentence: bool = False
+    usual_predictions: int | None = None  # Without it, as many as a full record needs.
+    weight_decay_rate: float = 0.01
+    adam_bias_correction: bool = False
+    # The settings that only this objective has, and the value at which each is off.
+    model_variants: Mapping[str, object] = dataclasses.field(default_factory=dict)
+    data_variants: Mapping[str, object] = dataclasses.field(default_factory=dict)
+
+    @property
+    def targets(self) -> tuple[str, str, str]:
+        return self.positions, self.labels, self.weights
+
+    def predictions_for(self, length: int, rate: float = SELECTION_RATE) -> int:
+        return self.usual_predictions or max(1, int(length * rate))
+
+    def record_lengths(self, length: int, predictions: int, packed: bool) -> dict[str, int]:
+        """The length of each feature of a record."""
+        by_position = (*INPUTS, *_BOUNDARIES * self.permutes, *["document_ids"] * packed)
+        lengths = dict.fromkeys(by_position, length) | dict.fromkeys(self.targets, predictions)
+        return dict(
+            sorted((lengths | {NEXT_SENTENCE_LABELS: 1} if self.next_sentence else lengths).items())
+        )
+
+    def build(self, settings: Any, config: Any, dtype: str) -> Any:
+        options = {name: getattr(settings, name) for name in self.model_variants}
+        if not self.permutes:
+            options["next_sentence"] = self.next_sentence
+        return pkgutil.resolve_name(self.network)(config, settings.random_seed, dtype, **options)
+
+
+_PERLM = PretrainingObjective(
+    "perlm",
+    "pert_lib.models.perlm:PerLM",
+    scopes=("cls/perlm", "cls/predictions"),
+    positions="perlm_positions",
+    labels="perlm_labels",
+    weights="perlm_weights",
+    permutes=True,
+    weight_decay_rate=0.1,
+    adam_bias_correction=True,
+    model_variants={"prediction_space": "local", "full_prediction": False, "vocab_warmup_steps": 0},
+    data_variants={"dynamic_permutation": False, "permutation_granularity": None},
+)
+# The paper's baseline, which selects as PerLM does.
+_MLM_ALONE = PretrainingObjective(
+    "mlm_no_nsp",
+    "pert_lib.models.masked_lm:MaskedLM",
+    scopes=("cls/predictions",),
+    positions="masked_lm_positions",
+    labels="masked_lm_ids",
+    weights="masked_lm_weights",
+)
+_BERT = dataclasses.replace(
+    _MLM_ALONE,
+    name="mlm",
+    scopes=("cls/predictions", "cls/seq_relationship"),
+    selects_ngrams=False,
+    next_sentence=True,
+    usual_predictions=20,
+)
+
+OBJECTIVES = {objective.name: objective for objective in (_PERLM, _BERT, _MLM_ALONE)}
+DEFAULT = _PERLM
+SCOPES = tuple(dict.fromkeys(scope for x in OBJECTIVES.values() for scope in x.scopes))
+VARIANTS = {
+    name: off
+    for x in OBJECTIVES.values()
+    for name, off in {**x.model_variants, **x.data_variants}.items()
+}
+
+
+def of_features(names: Collection[str]) -> PretrainingObjective | None:
+    """The first objective that records with these features can serve."""
+    for objective in OBJECTIVES.values():
+        needed = (*INPUTS, *objective.targets, *[NEXT_SENTENCE_LABELS] * objective.next_sentence)
+        if all(name in names for name in needed):
+            return objective
+    return None

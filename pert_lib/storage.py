@@ -1,0 +1,113 @@
+"""The two kinds of place that a path can name. Both fail with `OSError`.
+
+TensorFlow takes seconds to import, so only a path with a scheme, such as `gs://`, goes through it.
+"""
+
+import contextlib
+import glob
+import os
+import stat
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+
+class Stat(NamedTuple):
+    length: int
+    mtime_nsec: int
+    is_directory: bool
+
+
+class Disk:
+    def stat(self, path: str) -> Stat:
+        found = os.stat(path)
+        return Stat(found.st_size, found.st_mtime_ns, stat.S_ISDIR(found.st_mode))
+
+    def open(self, path: str, mode: str) -> Any:
+        return open(path, mode)
+
+    def listdir(self, folder: str) -> list[str]:
+        return os.listdir(folder)
+
+    def glob(self, pattern: str) -> list[str]:
+        return glob.glob(pattern, include_hidden=True)
+
+    def makedirs(self, folder: str) -> None:
+        os.makedirs(folder, exist_ok=True)
+
+    def rename(self, path: str, new_path: str) -> None:
+        os.replace(path, new_path)
+
+    def remove(self, path: str) -> None:
+        os.remove(path)
+
+
+class Bucket(Disk):
+    """Whatever `tf.io.gfile` reaches, so that Python and TensorFlow's own readers agree."""
+
+    def stat(self, path: str) -> Stat:
+        with _gfile() as gfile:
+            found = gfile.stat(path)
+        return Stat(found.length, found.mtime_nsec, found.is_directory)
+
+    def open(self, path: str, mode: str) -> Any:
+        with _gfile() as gfile:
+            return _BucketFile(gfile.GFile(path, mode))
+
+    def listdir(self, folder: str) -> list[str]:
+        with _gfile() as gfile:
+            return [name.strip("/") for name in gfile.listdir(folder)]
+
+    def glob(self, pattern: str) -> list[str]:
+        with contextlib.suppress(FileNotFoundError), _gfile() as gfile:
+            return gfile.glob(pattern)
+        return []
+
+    def makedirs(self, folder: str) -> None:
+        with _gfile() as gfile:
+            gfile.makedirs(folder)
+
+    def rename(self, path: str, new_path: str) -> None:
+        with _gfile() as gfile:
+            gfile.rename(path, new_path, overwrite=True)
+
+    def remove(self, path: str) -> None:
+        with _gfile() as gfile:
+            gfile.remove(path)
+
+
+class _BucketFile(contextlib.AbstractContextManager):
+    """A GFile opens at its first use, so any call may fail."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+
+    def __getattr__(self, name: str) -> Any:
+        if not callable(member := getattr(self._file, name)):
+            return member
+
+        def call(*arguments: Any) -> Any:
+            with _gfile():
+                return member(*arguments)
+
+        return call
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+@contextlib.contextmanager
+def _gfile() -> Iterator[Any]:
+    import tensorflow as tf
+
+    try:
+        yield tf.io.gfile
+    except tf.errors.NotFoundError as error:
+        raise FileNotFoundError(error.message) from None
+    except tf.errors.FailedPreconditionError as error:
+        raise NotADirectoryError(error.message) from None
+    except tf.errors.OpError as error:
+        raise OSError(error.message) from None
+
+
+def of(path: str) -> Disk:
+    return Bucket() if "://" in path else Disk()

@@ -1,0 +1,130 @@
+"""A vocabulary with its casing, and the checks that both fit the text."""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tokenization
+from pert_lib import files
+from pert_lib.messages import UserError, listing, log
+
+_MANY_UNKNOWN = 0.05
+
+
+@dataclasses.dataclass(frozen=True)
+class Vocabulary:
+    tokens: tuple[str, ...]
+    do_lower_case: bool = True
+    rules: tokenization.Rules = tokenization.BERT_RULES
+
+    @classmethod
+    def read(cls, path: str, do_lower_case: bool | None = True) -> "Vocabulary":
+        """Reads a `vocab.txt`. With `do_lower_case=None` the tokens' own case decides."""
+        tokens = _read_tokens(path)
+        if do_lower_case is None:
+            do_lower_case = not cls(tokens).is_cased
+        return cls(tokens, do_lower_case).checked(path)
+
+    def checked(self, origin: str) -> "Vocabulary":
+        for token in ("[UNK]", "[CLS]", "[SEP]"):
+            if token not in self.tokenizer.vocab:
+                raise UserError(f"{origin} has no {token}. Give a BERT vocab.txt, a token a line.")
+        kept = (*self.rules.special_tokens, *self.rules.added_tokens)
+        if absent := [token for token in kept if token not in self.tokenizer.vocab]:
+            raise UserError(
+                f"{origin} has no {listing(absent, 3)} to keep whole. Name tokens that it holds, "
+                "such as [unused1], or write yours in their place."
+            )
+        return self
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """All but the tokens, as JSON."""
+        rules = {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in vars(self.rules).items()
+            if value != getattr(tokenization.BERT_RULES, name)
+        }
+        return {"do_lower_case": self.do_lower_case, "tokenizer": rules}
+
+    def with_settings(self, settings: Mapping[str, Any]) -> "Vocabulary":
+        """The inverse of `settings`. What they leave out stays as it is."""
+        rules = self.rules
+        if "tokenizer" in settings:
+            saved = settings["tokenizer"].items()
+            values: Any = {name: tuple(x) if isinstance(x, list) else x for name, x in saved}
+            rules = tokenization.Rules(**values)
+        return Vocabulary(self.tokens, settings.get("do_lower_case", self.do_lower_case), rules)
+
+    def extends(self, other: "Vocabulary") -> bool:
+        """Whether this has the tokens of `other` and, after them, only some to keep whole."""
+        size, kept = len(other.tokens), {*self.rules.special_tokens, *self.rules.added_tokens}
+        is_prefix = Vocabulary(self.tokens[:size]).digest == other.digest
+        return is_prefix and kept.issuperset(self.tokens[size:])
+
+    def keeping(self, tokens: Sequence[str]) -> "Vocabulary":
+        """This vocabulary, with `tokens` kept whole wherever a text holds them."""
+        if not tokens:
+            return self
+        special = tuple(sorted({*self.rules.special_tokens, *tokens}))
+        rules = dataclasses.replace(self.rules, special_tokens=special)
+        return dataclasses.replace(self, rules=rules).checked("`keep_tokens`: the vocabulary")
+
+    @property
+    def text(self) -> str:
+        return "".join(f"{token}\n" for token in self.tokens)
+
+    @property
+    def digest(self) -> str:
+        stripped = "\n".join(token.strip() for token in self.tokens).rstrip()
+        return hashlib.sha256(stripped.encode()).hexdigest()[:16]
+
+    @functools.cached_property
+    def tokenizer(self) -> tokenization.FullTokenizer:
+        ids = tokenization.parse_vocab(self.tokens)
+        return tokenization.FullTokenizer(ids, self.do_lower_case, self.rules)
+
+    def id_of(self, token: str) -> int:
+        return self.tokenizer.vocab[token]
+
+    @property
+    def is_cased(self) -> bool:
+        return sum(token[:1].isupper() for token in self.tokens) > len(self.tokens) / 100
+
+    def warn_if_unsuited(self, unknown: int, total: int) -> None:
+        """Warns of the wrong casing, or of text in which `unknown` of `total` tokens are [UNK]."""
+        share = unknown / max(total, 1)
+        found = f"{share:.2%} of the tokens are [UNK]"
+        if self.is_cased and self.do_lower_case:
+            log.warning(
+                "The vocabulary is cased, but the text is lower-cased (%s). "
+                "Pass `do_lower_case=False`.", found,
+            )  # fmt: skip
+        elif not self.is_cased and not self.do_lower_case:
+            log.warning(
+                "The vocabulary has no capitals, but the text keeps its case (%s). "
+                "`do_lower_case=True` makes capitalised words readable.", found,
+            )  # fmt: skip
+        elif share > _MANY_UNKNOWN:
+            log.warning("%s. Is the vocabulary meant for this language?", found)
+
+
+def _read_tokens(path: str) -> tuple[str, ...]:
+    """A token's id is its line, so a stray line end would shift every id after it."""
+    text = "\n".join(files.read_lines(path, newline="\n")).rstrip(" \t\r\n")
+    tokens = tuple(line.removesuffix("\r") for line in text.split("\n" if "\n" in text else "\r"))
+    for number, token in enumerate(tokens, 1):
+        if "\r" in token:
+            raise UserError(
+                f"{path}, line {number}: a stray carriage return (\\r) makes the tokens' ids "
+                "ambiguous. Save the file with plain line ends, a token a line."
+            )
+    # Published vocabularies do have the odd empty line, where a white-space token once stood.
+    if text and (empty := [number for number, token in enumerate(tokens, 1) if not token]):
+        problem = f"{path}, line {empty[0]}: {len(empty)} empty line(s) shift the later tokens' ids"
+        if empty[0] == 1 or len(empty) > len(tokens) / 20:
+            raise UserError(f"{problem}. Remove them.")
+        log.warning("%s. Remove them, unless the model was trained with them.", problem)
+    return tokens

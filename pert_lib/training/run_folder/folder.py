@@ -1,0 +1,127 @@
+"""Opens an `output_dir`, and begins or resumes the run in it."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+
+from pert_lib import fields, files
+from pert_lib.checkpoints import bundle, sources
+from pert_lib.checkpoints.description import Description
+from pert_lib.checkpoints.manifest import Manifest
+from pert_lib.compatibility import formerly
+from pert_lib.data import records
+from pert_lib.messages import UserError
+from pert_lib.settings import TrainingSettings
+from pert_lib.training.run_folder import identity, retention
+from pert_lib.training.run_folder.journal import Journal
+from pert_lib.training.run_folder.layout import COUNTS_FILE, SETTINGS_FILE, Layout
+from pert_lib.training.run_folder.retention import Retention
+from pert_lib.training.run_folder.saver import Saver
+
+
+class RunFolder:
+    """Every worker reads the folder. Only the chief writes to it, and only one job trains in it."""
+
+    @formerly(flags="settings")
+    def __init__(self, settings: TrainingSettings, is_chief: bool) -> None:
+        self.path, self._settings, self._is_chief = settings.output_dir, settings, is_chief
+        if is_chief:
+            files.check_writable(self.path)
+        self.layout = layout = Layout(settings)
+        self.journal = journal = Journal(layout, is_chief)
+        self.saver = saver = Saver(layout, is_chief, Retention.asked_for(settings))
+        if settings.do_train:
+            with saver.claimed():  # A second job is refused now, and not after reading its data.
+                pass
+        self._steps = bundle.steps_in(self.path)
+        latest = sources.open_latest(self.path, with_slots=settings.do_train)
+        self.latest = latest and dataclasses.replace(latest, is_resumed=settings.do_train)
+        named = settings.init_checkpoint
+        self.initial = sources.open_source(named) if named else None
+
+        self.file, self.save, self.save_best = layout.file, saver.save, saver.save_best
+        self.history, self.record_evaluation = journal.history, journal.record_evaluation
+        self.write, self.deliver = journal.write, journal.deliver
+        self.summarize, self.report = journal.summarize, journal.report
+
+    def open_records(self, patterns: str, setting: str) -> records.RecordSet:
+        """Records in the order in which the run began. Those without a note are counted once."""
+        path = self.file(COUNTS_FILE)
+        known = files.read_json_object(path) if files.is_file(path) else {}
+        found = records.inspect(patterns, setting, known)
+        if found.counted.keys() - known.keys() and self._is_chief:
+            files.write_json(path, known | found.counted)
+        if not self.latest:
+            return found
+        if "shards" in self.latest.run:
+            return found.ordered_as(self.latest.run["shards"])
+        return found.ordered_as_patterns(self.layout.earlier_settings().get(setting, ""))
+
+    def source_to_use(self) -> sources.Source | None:
+        """As in BERT, the folder's own checkpoint comes before `init_checkpoint`.
+
+        But without training, one that the folder did not start from is meant to be used.
+        """
+        latest, initial = self.latest, self.initial
+        if not latest or self._settings.do_train:
+            return latest or initial
+        if initial:
+            is_other = not identity.began_from(latest, initial)
+            if self.layout.holds(initial.name) or (is_other and initial.head == latest.head):
+                return initial
+        return sources.prefer_best(self.path, latest)
+
+    def open_best(self) -> sources.Source | None:
+        """After training: the checkpoint to report from, if that is the best and not the last."""
+        description = self.saver.description
+        return sources.open_best(self.path, description.run if description else Manifest())
+
+    def release_weights(self) -> None:
+        """Once the trainer has them, a second copy would only fill memory."""
+        self.latest, self.initial = (x and x.left_on_disk() for x in (self.latest, self.initial))
+
+    @property
+    def _origin(self) -> sources.Source | None:
+        """`init_checkpoint`, unless it is the run's own."""
+        return None if not self.initial or self.layout.holds(self.initial.name) else self.initial
+
+    def check_same_run(self, new: Description) -> None:
+        """Refuses to mix two runs in one folder."""
+        if self.latest:
+            identity.check(self.path, self.latest, new, self._origin)
+            keeps_best = getattr(self._settings, "keep_best_checkpoint", False)
+            identity.check_dev_set(self.path, self.latest, new, keeps_best)
+
+    @contextlib.contextmanager
+    def training(self, description: Description, settings: TrainingSettings) -> Iterator[None]:
+        """Keeps other jobs from training here for the block, in which the run begins or resumes."""
+        with self.saver.claimed(), contextlib.closing(self.journal):
+            if self._is_chief and bundle.steps_in(self.path) != self._steps:
+                raise UserError(
+                    f"Another job trained in {self.path} while this one was starting. Choose "
+                    "another `output_dir`."
+                )
+            self.begin_training(description, settings)
+            yield
+        self._steps = bundle.steps_in(self.path)
+
+    @formerly(settled_flags="settings")
+    def begin_training(self, description: Description, settings: TrainingSettings) -> None:
+        """Records the run that is about to begin or resume. `settings` have no gaps left."""
+        latest, keeping = self.latest, Retention.asked_for(self._settings)
+        if latest:
+            earlier = self.layout.earlier_settings()
+            keeping = Retention.resumed(latest.run, earlier, self._settings, self._steps)
+            self.journal.resume_at(latest.step)
+        run = latest.run.copy() if latest else Manifest(init=None)
+        run |= identity.identify(description, self._origin)
+        run["retention"] = keeping.as_saved()
+        run["keeps_best"] = getattr(settings, "keep_best_checkpoint", False)
+        if latest and latest.step == run.get("schedule", {}).get("num_train_steps"):
+            # A finished run is not changed by a command that leaves the setting out.
+            run["keeps_best"] |= latest.run.get("keeps_best", True)
+        spare = self.layout.users_own(description, None if latest else self.initial)
+        self.saver.begin(dataclasses.replace(description, run=run), keeping, spare)
+        self.write(SETTINGS_FILE, "\n".join(fields.as_arguments(vars(settings))) + "\n")
+        if latest and self._is_chief:  # The job before may have ended between saving and tidying.
+            retention.tidy(self.path, bundle.step_of(latest.name), keeping)

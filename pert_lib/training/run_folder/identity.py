@@ -1,0 +1,83 @@
+"""Tells whether a command goes on with the run that its folder holds, or with another."""
+
+import dataclasses
+from typing import Any
+
+from pert_config import BertConfig
+from pert_lib.checkpoints.description import Description
+from pert_lib.checkpoints.manifest import Manifest
+from pert_lib.checkpoints.sources import START_OVER, Source
+from pert_lib.messages import UserError, log
+
+# What a resumed run may not change, as its refusal words it.
+_IDENTITY = {
+    "job": "objective or task",
+    "labels": "set of labels",
+    "do_lower_case": "`do_lower_case`",
+    "tokenizer": "`keep_tokens`, or other settings of the tokenizer",
+    "max_seq_length": "`max_seq_length`",
+    "data": "set of training data",
+    "shards": "set of training data",
+    "init": "`init_checkpoint`",
+}
+
+
+def identify(description: Description, initial: Source | None) -> Manifest:
+    """The entries of `pert_run.json` that say what a run is made from."""
+    run = Manifest(**description.run)
+    if initial:
+        run["init"] = initial.fingerprint
+    if vocabulary := description.vocabulary:
+        run |= Manifest(
+            do_lower_case=vocabulary.do_lower_case, tokenizer=vocabulary.settings["tokenizer"]
+        )
+    return run
+
+
+def began_from(latest: Source, initial: Source) -> bool:
+    """True too where the run does not say."""
+    recorded = latest.run.get("init", initial.fingerprint)
+    return recorded in (initial.fingerprint, *initial.earlier_fingerprints)
+
+
+def check(folder: str, latest: Source, new: Description, initial: Source | None) -> None:
+    """Refuses to mix two runs in one folder."""
+    run = identify(new, None if initial and began_from(latest, initial) else initial)
+    # Records fix their own casing, which the first release did not always save.
+    exempt = ("do_lower_case", "tokenizer") if "shards" in run else ()
+    changed = [
+        words
+        for key, words in _IDENTITY.items()
+        if key in run and key not in exempt and latest.run.get(key, run.get(key)) != run.get(key)
+    ]
+    if latest.config and _shape(latest.config) != _shape(new.config):
+        changed.insert(0, "model config")
+    if latest.vocabulary and new.vocabulary and latest.vocabulary.digest != new.vocabulary.digest:
+        changed.insert(0, "vocabulary")
+    if changed:
+        raise UserError(f"{folder} holds a run with a different {changed[0]}. {START_OVER}")
+    before = _settings(latest.run, latest.config)
+    for name, value in _settings(run, new.config).items():
+        if before.get(name, value) != value:
+            log.warning("This run began with %s=%s, and now has %s.", name, before[name], value)
+
+
+def check_dev_set(folder: str, latest: Source, new: Description, keeps_best: bool) -> None:
+    before, now = latest.run.get("dev"), new.run.get("dev")
+    if before and now and before != now:
+        problem = f"{folder} holds a run that was evaluated on a different dev set"
+        if keeps_best:
+            raise UserError(
+                f"{problem}, so `keep_best_checkpoint` cannot compare the scores. Use the same dev "
+                "set and `max_eval_examples`, or a new `output_dir`. Without `do_train`, any set "
+                "can be scored."
+            )
+        log.warning("%s. Its earlier scores do not compare with the new ones.", problem)
+
+
+def _shape(config: BertConfig) -> BertConfig:
+    return dataclasses.replace(config, hidden_dropout_prob=0, attention_probs_dropout_prob=0)
+
+
+def _settings(run: Manifest, config: BertConfig | None) -> dict[str, Any]:
+    return {**run.get("schedule", {}), **(config.to_dict() if config else {})}

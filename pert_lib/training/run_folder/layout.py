@@ -1,0 +1,77 @@
+"""The names in an `output_dir`, and the job's inputs, which no output may replace."""
+
+import posixpath
+
+from pert_lib import fields, files
+from pert_lib.checkpoints import model_config, sources
+from pert_lib.checkpoints.description import CONFIG_FILE, VOCAB_FILE, Description
+from pert_lib.checkpoints.manifest import RUN_FILE
+from pert_lib.settings import TrainingSettings
+from pert_lib.tasks.task import find_split, optional_split
+from pert_lib.text.vocabulary import Vocabulary
+from pert_lib.training.run_folder.results import HISTORY_FILE
+
+SETTINGS_FILE = "flags.txt"
+COUNTS_FILE = "record_counts.json"
+_RUN_OUTPUTS = (RUN_FILE, SETTINGS_FILE, HISTORY_FILE, "checkpoint", "eval_results.txt")
+# The tasks' usual files, so that a clash is found before training. Any other is found on writing.
+_PREDICTIONS = (
+    "predict_results.txt", "test_results.tsv", "test_labels.txt", "labels.txt", "predictions.json",
+    "nbest_predictions.json", "null_odds.json", "test_entities.jsonl", "test_predictions.txt",
+    "corrected.txt",
+)  # fmt: skip
+
+
+class Layout:
+    def __init__(self, settings: TrainingSettings) -> None:
+        self.path, self._inputs = settings.output_dir, _input_files(settings)
+        self.check_outputs(*_RUN_OUTPUTS, *_PREDICTIONS * getattr(settings, "do_predict", False))
+
+    def file(self, name: str) -> str:
+        return files.join(self.path, name)
+
+    def holds(self, path: str) -> bool:
+        return files.canonical(path).startswith(files.canonical(self.path) + "/")
+
+    def check_outputs(self, *names: str) -> None:
+        """Refuses names under which the folder holds one of the job's inputs."""
+        files.refuse_overwriting(map(self.file, names), self._inputs)
+
+    def earlier_settings(self) -> dict[str, str]:
+        path = self.file(SETTINGS_FILE)
+        return fields.from_arguments(list(files.read_lines(path)) if files.is_file(path) else ())
+
+    def users_own(self, description: Description, start: sources.Source | None) -> list[str]:
+        """The config and vocabulary, where they lie here and are inputs or belong to `start`."""
+        inputs = list(self._inputs)
+        if start:
+            home = start.name if files.is_folder(start.name) else posixpath.dirname(start.name)
+            inputs += [files.join(home, name) for name in (CONFIG_FILE, VOCAB_FILE)]
+        places = {files.canonical(path) for path in inputs}
+        own = [
+            name
+            for name in (CONFIG_FILE, VOCAB_FILE)
+            if files.canonical(self.file(name)) in places and files.is_file(self.file(name))
+        ]
+        for name in own:
+            if not _says_the_same(self.file(name), description):
+                files.refuse_overwriting([self.file(name)], inputs)
+        return own
+
+
+def _input_files(settings: TrainingSettings) -> list[str]:
+    """The files that the settings name, or that `data_dir` may stand for."""
+    values = vars(settings)
+    lists = [value for name, value in values.items() if name.endswith(("_file", "_splits"))]
+    paths = [*lists, *(x.rpartition("=")[2] for value in lists for x in fields.comma_list(value))]
+    if values.get("data_dir") and values["do_predict"] and not values["predict_file"]:
+        with optional_split():
+            paths.append(find_split(values["data_dir"], "test"))
+    return list(filter(None, paths))
+
+
+def _says_the_same(path: str, description: Description) -> bool:
+    if path.endswith(CONFIG_FILE):
+        return model_config.read(path) == description.config
+    vocabulary = description.vocabulary
+    return not vocabulary or Vocabulary.read(path).digest == vocabulary.digest

@@ -1,0 +1,81 @@
+"""Which of a run's checkpoints stay. Nothing else deletes one, and this only on a sound listing."""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+
+from pert_lib import files
+from pert_lib.checkpoints import bundle
+from pert_lib.checkpoints.manifest import Manifest, SavedRetention
+from pert_lib.messages import log
+from pert_lib.settings import TrainingSettings
+
+_PIECE = re.compile(r"model\.ckpt-(\d+)\.(data-|index)")
+
+
+@dataclasses.dataclass(frozen=True)
+class Retention:
+    """It is saved with the run, so that a resumed run honours what the earlier ones kept."""
+
+    recent: int
+    every: int = 0
+    for_good: Sequence[int] = ()
+
+    @classmethod
+    def asked_for(cls, settings: TrainingSettings) -> "Retention":
+        return cls(settings.keep_checkpoint_max, settings.keep_checkpoint_every_steps)
+
+    @classmethod
+    def resumed(
+        cls, run: Manifest, earlier: Mapping[str, str], settings: TrainingSettings, steps: list[int]
+    ) -> "Retention":
+        """The rule from now on, in a folder that has the checkpoints of `steps`."""
+        before, now = cls._of_earlier_run(run, earlier, steps), cls.asked_for(settings)
+        recent = now.recent
+        if recent == TrainingSettings.keep_checkpoint_max and before.recent > recent:
+            log.info("Keeping the last %d checkpoints, as the run began.", recent := before.recent)
+        named = files.canonical(bundle.prefix_of(settings.init_checkpoint or ""))
+        prefixes = {s: files.canonical(bundle.prefix_for(settings.output_dir, s)) for s in steps}
+        inputs = [step for step in steps if prefixes[step] == named]
+        kept = sorted({*before.for_good, *inputs, *filter(before._is_for_good, steps)})
+        return cls(recent, now.every, kept)
+
+    @classmethod
+    def _of_earlier_run(
+        cls, run: Manifest, settings: Mapping[str, str], steps: Sequence[int]
+    ) -> "Retention":
+        """From a folder's `pert_run.json` or, for the first release, its `flags.txt`."""
+        if "retention" in run:
+            return cls(**run["retention"])
+        names = "keep_checkpoint_max", "keep_checkpoint_every_steps"
+        if all(settings.get(name, "").isdecimal() for name in names):
+            return cls(int(settings[names[0]]), int(settings[names[1]]))
+        return cls(0, 0, steps)  # Another program's checkpoints, kept for reasons unknown.
+
+    def as_saved(self) -> SavedRetention:
+        return SavedRetention(recent=self.recent, every=self.every, for_good=list(self.for_good))
+
+    def _is_for_good(self, step: int) -> bool:
+        return step in self.for_good or bool(self.every and step % self.every == 0)
+
+    def unwanted(self, steps: Sequence[int], latest: int) -> list[int]:
+        return [s for s in steps if s <= latest and not self._is_for_good(s)][: -self.recent]
+
+
+def tidy(folder: str, latest: int, retention: Retention | None) -> None:
+    """Removes what is no longer wanted, and points at `latest`. With no rule, only that stays."""
+    steps = bundle.steps_in(folder)
+    if latest not in steps:
+        raise files.StorageError(
+            f"The listing of {folder} lacks the checkpoint of step {latest}, so nothing was "
+            "tidied. Check the storage, and try again."
+        )
+    unwanted = retention.unwanted(steps, latest) if retention else set(steps) - {latest}
+    staying = [step for step in steps if step <= latest and step not in unwanted]
+    bundle.write_pointer(folder, [bundle.prefix_for(folder, step) for step in staying])
+    for step in unwanted:
+        bundle.remove(bundle.prefix_for(folder, step))
+    pieces = {int(match[1]) for match in map(_PIECE.match, files.names_in(folder)) if match}
+    for step in pieces - set(steps):  # Of checkpoints that a kill cut short.
+        if not files.is_file(f"{bundle.prefix_for(folder, step)}.index"):
+            bundle.remove(bundle.prefix_for(folder, step))

@@ -1,0 +1,80 @@
+"""Writes a run's checkpoints. Only the chief does, and only while it holds the folder's claim."""
+
+import contextlib
+from collections.abc import Callable, Collection, Iterator
+
+import numpy as np
+
+from pert_lib import claims
+from pert_lib.checkpoints import bundle
+from pert_lib.checkpoints.description import BEST_FOLDER, Description
+from pert_lib.messages import UserError
+from pert_lib.training.run_folder import retention
+from pert_lib.training.run_folder.layout import Layout
+from pert_lib.training.run_folder.retention import Retention
+
+_START_AFRESH = "in a new `output_dir`, with a lower `learning_rate` or a longer warm-up"
+
+
+class Saver:
+    def __init__(self, layout: Layout, is_chief: bool, keeping: Retention) -> None:
+        self._layout, self._is_chief, self._keeping = layout, is_chief, keeping
+        self._confirm_claim: Callable[[], None] = lambda: None
+        self.description: Description | None = None
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keeps other jobs from training in the folder for the block."""
+        refusal = (
+            f"Another job is training in {self._layout.path}. Wait for it to end, or choose "
+            "another `output_dir`."
+        )
+        with contextlib.ExitStack() as stack:
+            if self._is_chief:
+                claim = claims.hold(self._layout.file(".claim"), refusal)
+                self._confirm_claim = stack.enter_context(claim)
+            yield
+
+    def begin(self, description: Description, keeping: Retention, spare: Collection[str]) -> None:
+        """`spare` names the files of the description that are the user's own."""
+        self.description, self._keeping = description, keeping
+        if self._is_chief:
+            self._confirm_claim()
+            description.write(self._layout.path, spare)
+
+    def save(self, arrays: bundle.Arrays) -> None:
+        """Writes a checkpoint, and only then removes those that are no longer wanted."""
+        if not all(np.isfinite(array).all() for array in arrays.values()):
+            step = int(arrays["global_step"])
+            raise UserError(f"The weights of step {step} are not finite. {self.remedy(step - 1)}")
+        if self._is_chief:
+            self._confirm_claim()
+            _write(self._layout.path, arrays, self._keeping)
+
+    def save_best(self, arrays: bundle.Arrays) -> None:
+        if self._is_chief and self.description:
+            self._confirm_claim()
+            self.description.write(self._layout.file(BEST_FOLDER))
+            _write(self._layout.file(BEST_FOLDER), arrays, None)
+
+    def remedy(self, sound_step: int) -> str:
+        """What to do about a run that diverged, some time after the update to `sound_step`."""
+        if not (saved := bundle.steps_in(self._layout.path)):
+            return "Nothing was saved. Try a lower `learning_rate` or a longer warm-up."
+        if saved[-1] >= sound_step:
+            return (
+                f"The checkpoint of step {saved[-1]} may be the cause, and this folder would "
+                f"resume from it. Start again {_START_AFRESH}."
+            )
+        return (
+            f"The checkpoint of step {saved[-1]} is intact, but may already be diverging. It is "
+            f"safest to start again {_START_AFRESH}."
+        )
+
+
+def _write(folder: str, arrays: bundle.Arrays, keeping: Retention | None) -> None:
+    step = int(arrays["global_step"])
+    prefix = bundle.prefix_for(folder, step)
+    bundle.remove(prefix)  # What a kill cut short, or what was found damaged.
+    bundle.write(prefix, {**arrays, bundle.VERSION_KEY: np.array(bundle.FORMAT_VERSION)})
+    retention.tidy(folder, step, keeping)

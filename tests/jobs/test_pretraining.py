@@ -1,0 +1,281 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import create_pretraining_data
+import modeling
+import run_pretraining
+from pert_lib import cli, configs
+from pert_lib.checkpoints import bundle
+from pert_lib.data import records as record_sets
+from pert_lib.data import stream
+from pert_lib.jobs import pretraining
+from pert_lib.models.perlm import PerLM
+from pert_lib.settings import PretrainingSettings
+from pert_lib.training import trainer
+from tests import support
+from tests.support import pretraining_flags, refusal, run
+
+CONFIG = modeling.BertConfig.from_json_file(support.REFERENCE / "bert_config.json")
+
+
+def take(records, count, **options):
+    batches = stream.training_batches(record_sets.inspect(records, "", {}), **options)
+    return list(batches.take(count).as_numpy_iterator())
+
+
+@pytest.fixture(scope="module")
+def finished(records, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("finished")
+    flags = pretraining_flags(records, folder, do_eval=True, eval_every_steps=2)
+    run(run_pretraining, **flags, keep_checkpoint_max=2, keep_checkpoint_every_steps=4)
+    return folder
+
+
+@pytest.fixture
+def used(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "used")
+
+
+def test_a_run_leaves_results_summaries_and_the_checkpoints_asked_for(finished):
+    assert support.results(finished).keys() == {
+        "global_step", "loss", "perlm_loss", "perlm_accuracy", "perlm_moved_accuracy",
+        "perlm_identity_baseline",
+    }  # fmt: skip
+    assert bundle.steps_in(str(finished)) == [4, 6, 8, 10]
+    assert tf.train.latest_checkpoint(finished) == str(finished / "model.ckpt-10")
+    history = map(json.loads, (finished / "eval_history.jsonl").read_text().splitlines())
+    assert [entry["global_step"] for entry in history] == [2, 4, 6, 8, 10]
+    (events,) = (finished / "train").iterdir()
+    tags = {
+        v.tag for e in tf.compat.v1.train.summary_iterator(str(events)) for v in e.summary.value
+    }
+    assert tags >= {"loss", "learning_rate", "perlm_moved_accuracy", "tokens_per_second"}
+
+
+def test_the_identity_baseline_is_counted_over_every_record(records, finished):
+    rows = support.read_records(*tf.io.gfile.glob(records))
+    stays = (rows["perlm_labels"] == rows["perlm_positions"])[rows["perlm_weights"] > 0]
+    assert support.results(finished)["perlm_identity_baseline"] == pytest.approx(stays.mean())
+
+
+def test_the_script_follows_the_originals_ten_updates_on_its_records(original_records, tmp_path):
+    flags = pretraining_flags(original_records, tmp_path, train_batch_size=4, learning_rate=1e-2)
+    run(run_pretraining, **flags | {"num_warmup_steps": 3, "do_eval": True})
+    theirs = bundle.read(str(support.REFERENCE / "model.ckpt-10"), with_slots=True)
+    ours = support.state(tmp_path)
+    assert ours.keys() - theirs.keys() == {bundle.VERSION_KEY}
+    for name in theirs:
+        np.testing.assert_allclose(ours[name], theirs[name], rtol=0, atol=1e-4, err_msg=name)
+    assert support.results(tmp_path).keys() >= {"masked_lm_accuracy", "next_sentence_loss"}
+
+
+def test_an_output_dir_of_the_original_resumes_with_its_moments(original_records, tmp_path, capsys):
+    for path in support.REFERENCE.glob("model.ckpt-10.*"):
+        shutil.copy(path, tmp_path)
+    before = support.state(tmp_path)
+    run(run_pretraining, **pretraining_flags(original_records, tmp_path, num_train_steps=11))
+    assert "at step 10 of 11" in capsys.readouterr().err
+    after, name = support.state(tmp_path), "bert/pooler/dense/kernel"
+    gradient = (after[f"{name}/adam_m"] - 0.9 * before[f"{name}/adam_m"]) / 0.1
+    wanted = 0.999 * before[f"{name}/adam_v"] + 0.001 * gradient**2
+    np.testing.assert_allclose(after[f"{name}/adam_v"], wanted, rtol=1e-3, atol=1e-12)
+    assert after["global_step"] == 11
+
+
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(records, finished, used, capsys):
+    (data,) = used.glob("model.ckpt-10.data-*")
+    data.write_bytes(data.read_bytes()[:1000])
+    run(run_pretraining, **pretraining_flags(records, used))
+    output = capsys.readouterr().err
+    assert "model.ckpt-10 is damaged" in output
+    assert "at step 8 of 10" in output
+    support.assert_same_state(used, finished)
+
+
+def test_a_finished_run_says_so(records, used, capsys):
+    run(run_pretraining, **pretraining_flags(records, used))
+    assert "has finished" in capsys.readouterr().err
+
+
+def test_a_folder_refuses_another_model_or_other_data(records, used, tmp_path, capsys):
+    flags = pretraining_flags(records, used)
+    config = support.config_with(tmp_path, num_hidden_layers=1)
+    assert "different model" in refusal(capsys, run_pretraining, **flags, bert_config_file=config)
+    flags["input_file"] = records.replace("*", "00000*")
+    assert "different set of training data" in refusal(capsys, run_pretraining, **flags)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"max_seq_length": 64}, "--max_seq_length is 64, but the records were made with 48"),
+        ({"objective": "mlm"}, "--objective is mlm, but the records were made with perlm"),
+        ({"input_file": "nothing-*"}, "no file matches nothing-*"),
+        ({"input_file": support.VOCAB}, "not a TFRecord file"),
+        ({"init_checkpoint": "./absent.ckpt"}, "there is no ./absent.ckpt.index"),
+        ({"config": {"vocab_size": 50}}, "96 tokens, but the model's vocab_size is 50"),
+        ({"config": {"num_hidden_layers": 3}}, "lacks encoder weights"),
+        ({"gradient_accumulation_steps": 3}, "must be a multiple of 3"),
+        ({"lerning_rate": 1}, "Did you mean: learning_rate"),
+    ],
+)
+def test_bad_input_is_refused_before_training(changes, message, records, tmp_path, capsys):
+    if "config" in changes:
+        changes = {"bert_config_file": support.config_with(tmp_path, **changes["config"])}
+    flags = pretraining_flags(records, tmp_path / "out", **changes)
+    assert message in refusal(capsys, run_pretraining, **flags)
+    assert not bundle.steps_in(str(tmp_path / "out"))
+
+
+def test_truncated_records_are_refused(original_records, tmp_path, capsys):
+    (cut := tmp_path / "cut").write_bytes(original_records.read_bytes()[:-20])
+    assert "cut is truncated" in refusal(
+        capsys, run_pretraining, **pretraining_flags(cut, tmp_path)
+    )
+
+
+def test_a_loss_that_is_not_finite_leaves_the_last_checkpoint(records, finished, used, capsys):
+    flags = pretraining_flags(records, used, num_train_steps=20, learning_rate=1e30)
+    assert "checkpoint of step 10 is intact" in refusal(capsys, run_pretraining, **flags)
+    support.assert_same_state(used, finished)
+
+
+def test_each_epoch_holds_every_record_once_in_a_new_order(records):
+    stored = support.read_records(*tf.io.gfile.glob(records))["input_ids"].tolist()
+    rows = np.concatenate([b["input_ids"] for b in take(records, 200, batch_size=8, seed=1)])
+    first, second = (rows[n * len(stored) :][: len(stored)].tolist() for n in (0, 1))
+    assert sorted(first) == sorted(second) == sorted(stored)
+    assert first != second
+
+
+@pytest.mark.parametrize("step", [1, 13, 10**6])
+def test_a_batch_depends_on_the_step_and_not_on_where_reading_began(step, records, monkeypatch):
+    monkeypatch.setattr(stream, "_BLOCK", 20)
+    monkeypatch.setattr(stream, "_READERS", 2)
+    options = {"batch_size": 7, "seed": 3, "repermutation": stream.Repermutation(0.15, "none")}
+    lead = min(step, 90)
+    earlier = take(records, lead + 70, first_step=step - lead, **options)
+    np.testing.assert_equal(take(records, 70, first_step=step, **options), earlier[lead:])
+
+
+def test_dynamic_permutation_shuffles_the_same_text_afresh(records):
+    fresh = stream.Repermutation(0.15, "none")
+    (stored,), (again,) = (
+        take(records, 1, batch_size=64, seed=1, repermutation=r) for r in (None, fresh)
+    )
+    np.testing.assert_array_equal(support.unpermuted(again), support.unpermuted(stored))
+    assert (again["perlm_positions"] != stored["perlm_positions"]).any(1).mean() > 0.7
+
+
+def test_a_packed_loss_equals_that_of_its_documents_apart(corpus, tmp_path):
+    flags = {"input_file": corpus, "output_file": tmp_path / "packed", "vocab_file": support.VOCAB}
+    run(create_pretraining_data, **flags, max_seq_length=64, dupe_factor=1, pack_sequences=True)
+    (packed,) = take(str(tmp_path / "packed"), 1, batch_size=64, seed=0)
+    apart = []
+    for row, documents in enumerate(packed["document_ids"]):
+        for document in range(1, documents.max() + 1):
+            (inside,) = np.nonzero(documents == document)
+            own = np.isin(packed["perlm_positions"][row], inside) * packed["perlm_weights"][row]
+            apart.append(
+                {
+                    name: np.pad(packed[name][row, inside], (0, 64 - len(inside)))
+                    for name in ("input_ids", "input_mask", "segment_ids")
+                }
+                | {
+                    name: np.where(own, packed[name][row] - inside[0], 0)
+                    for name in ("perlm_positions", "perlm_labels")
+                }
+                | {"perlm_weights": own}
+            )
+    assert len(apart) > 80
+    model = support.with_large_weights(PerLM(CONFIG))
+    apart = {
+        name: np.stack([x[name] for x in apart]).astype(packed[name].dtype) for name in apart[0]
+    }
+    together, alone = (model.measure(b, None, ("perlm_loss",))[0] for b in (packed, apart))
+    np.testing.assert_allclose(together, alone, rtol=1e-5)
+
+
+# The original order is [CLS] 5 6 7 8 [SEP]. Positions 1, 2 and 3 form a cycle.
+CYCLE = {
+    "input_ids": np.array([[2, 7, 5, 6, 8, 3, 0]], np.int32),
+    "input_mask": np.array([[1, 1, 1, 1, 1, 1, 0]], np.int32),
+    "perlm_positions": np.array([[1, 2, 3, 0]], np.int32),
+    "perlm_labels": np.array([[2, 3, 1, 0]], np.int32),
+    "perlm_weights": np.array([[1, 1, 1, 0]], np.float32),
+}
+
+
+def test_full_prediction_makes_every_other_real_position_point_at_itself():
+    positions, labels, weights = PerLM(CONFIG, full_prediction=True).targets(CYCLE)
+    np.testing.assert_array_equal(positions, [range(7)])
+    np.testing.assert_array_equal(labels, [[0, 2, 3, 1, 4, 5, 6]])
+    np.testing.assert_array_equal(weights, CYCLE["input_mask"])
+
+
+def test_the_global_space_predicts_the_original_tokens_and_both_adds_the_losses():
+    losses = {}
+    for space in ("local", "both", "global"):
+        model = support.with_large_weights(PerLM(CONFIG, prediction_space=space))
+        names = model.losses_at(0)
+        losses[space] = model.means(model.measure(CYCLE, None, names).numpy(), names)["loss"]
+    states = model.encoder.encode(CYCLE)[-1][0, 1:4]
+    logits = model.vocabulary_head(states, model.encoder.get_embedding_table())
+    wanted = -tf.nn.log_softmax(logits).numpy()[[0, 1, 2], [5, 6, 7]].mean()
+    assert losses["global"] == pytest.approx(wanted, abs=1e-5)
+    assert losses["both"] == pytest.approx(losses["local"] + losses["global"], abs=1e-5)
+
+
+def test_the_vocabulary_head_learns_during_its_warm_up_only(records, tmp_path):
+    flags = pretraining_flags(records, tmp_path, init_checkpoint=None, save_checkpoints_steps=2)
+    config = support.REFERENCE / "bert_config.json"
+    run(
+        run_pretraining,
+        **flags,
+        preset="small_budget",
+        vocab_warmup_steps=5,
+        bert_config_file=config,
+    )
+    at = {step: bundle.read(bundle.prefix_for(str(tmp_path), step)) for step in (4, 6, 10)}
+    vocabulary, position = "cls/predictions/output_bias", "cls/perlm/output_bias"
+    assert (at[4][vocabulary] != at[6][vocabulary]).any()
+    assert (at[6][vocabulary] == at[10][vocabulary]).all()
+    assert (at[6][position] != at[10][position]).any()
+
+
+def test_a_stall_is_warned_of_long_after_warm_up_with_the_remedy(caplog):
+    watch = pretraining.StallWatch(PretrainingSettings(num_warmup_steps=100, max_seq_length=64))
+    watch(500, {"perlm_moved_accuracy": 0.0})
+    watch(2000, {"perlm_moved_accuracy": 0.1})
+    assert not caplog.text
+    watch(3000, {"perlm_moved_accuracy": 0.01})
+    assert "--preset=small_budget" in caplog.text
+
+
+def test_steps_and_replicas_have_their_own_dropout_seeds():
+    seeds = [trainer.dropout_seed(s, t, lane) for s in (1, 2) for t in (0, 1) for lane in (0, 1)]
+    assert len({tuple(seed.numpy()) for seed in seeds}) == 8
+
+
+@pytest.mark.parametrize(("name", "millions"), [("base_zh", 102), ("large_en", 335)])
+def test_presets_have_the_papers_sizes(name, millions):
+    flags = cli.parse(
+        PretrainingSettings, [f"--preset=pert_{name}", "--input_file=x", "--output_dir=y"]
+    )
+    config = modeling.BertConfig.from_json_file(configs.model_file(flags.bert_config_file))
+    width = config.hidden_size
+    weights = config.num_hidden_layers * (4 * width + 2 * config.intermediate_size) * width
+    weights += (config.vocab_size + config.max_position_embeddings + width) * width
+    assert round(weights / 1e6) == millions
+    assert (flags.num_train_steps, flags.learning_rate) == (2_000_000, 1e-4)
+
+
+def test_a_head_that_was_never_trained_is_not_scored(records, tmp_path, capsys):
+    flags = support.pretraining_flags(records, tmp_path, do_train=False, do_eval=True)
+    message = support.refusal(capsys, run_pretraining, **flags)
+    assert "no trained head for perlm" in message and "cls/perlm/" in message
+    assert not (tmp_path / "eval_results.txt").exists()
