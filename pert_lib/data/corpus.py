@@ -75,11 +75,18 @@ class _Tally:
 def read_documents(
     paths: Sequence[str],
     input_format: str = "auto",
-    text_field: str = "text",
+    text_field: str | None = "text",
     on_read: Callable[[int], object] | None = None,
     needs_documents: bool = True,
+    *,
+    counts: collections.Counter[str] | None = None,
 ) -> Iterator[Document]:
-    """Reads each file once. Unless `needs_documents`, where they end is of no concern."""
+    """Reads each file once. Unless `needs_documents`, where they end is of no concern.
+
+    `counts` gains the "documents" that were read, and the "empty_documents" that were left out.
+    """
+    text_field = text_field or "text"
+    counts = collections.Counter() if counts is None else counts
     numbers = itertools.count()
     tallies: dict[str, _Tally] = collections.defaultdict(_Tally)
     undivided = []
@@ -107,6 +114,7 @@ def read_documents(
             tally.documents += size > 0
             tally.empty += size == 0
             tally.lines += size
+            counts["documents" if size else "empty_documents"] += 1
         is_one_document = tally.documents - documents_before == 1 < tally.lines - lines_before
         if is_one_document and kind in _PLAIN_LAYOUTS:
             undivided.append(path)
