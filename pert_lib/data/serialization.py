@@ -2,13 +2,29 @@
 
 Protocol buffers allow an integer to be padded to a fixed number of bytes. Every record then has
 one length and one layout, and a batch is a matrix of bytes that NumPy fills column by column.
+The protobuf library never pads, so it only reads them.
 """
 
+import functools
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 _INT64_LIST, _FLOAT_LIST = 3, 2  # Field numbers in tf.train.Feature.
+# What we use of tf.train.Example, whose own class comes only with all of TensorFlow.
+_SCHEMA = """
+name: "example" syntax: "proto3"
+message_type {name: "Example" field {name: "features" number: 1 type_name: "Features"}}
+message_type {name: "Features"
+              field {name: "entries" number: 1 type_name: "Entry" label: LABEL_REPEATED}}
+message_type {name: "Entry" field {name: "name" number: 1 type: TYPE_STRING}
+                            field {name: "feature" number: 2 type_name: "Feature"}}
+message_type {name: "Feature" field {name: "floats" number: 2 type_name: "Floats"}
+                              field {name: "ints" number: 3 type_name: "Ints"}}
+message_type {name: "Floats" field {name: "value" number: 1 type: TYPE_FLOAT label: LABEL_REPEATED}}
+message_type {name: "Ints" field {name: "value" number: 1 type: TYPE_INT64 label: LABEL_REPEATED}}
+"""
 
 
 def serialize(features: Mapping[str, np.ndarray], limits: Mapping[str, int]) -> np.ndarray:
@@ -39,3 +55,17 @@ def _varints(values: np.ndarray, limit: int) -> np.ndarray:
     for place in range(width):
         encoded[..., place] = (values >> 7 * place) & 0x7F | (0x80 if place < width - 1 else 0)
     return encoded.reshape(len(values), -1)
+
+
+def parse(record: bytes) -> dict[str, list]:
+    """The numbers of each feature of one record."""
+    entries = _example_class().FromString(record).features.entries
+    return {x.name: list(x.feature.ints.value or x.feature.floats.value) for x in entries}
+
+
+@functools.cache
+def _example_class() -> Any:
+    from google.protobuf import descriptor_pb2, message_factory, text_format
+
+    schema = text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto())
+    return message_factory.GetMessages([schema])["Example"]
