@@ -36,13 +36,15 @@ def vocabulary_beside(locate: Locate, run: manifest.Manifest) -> Vocabulary | No
     return vocabulary and vocabulary.with_settings(run)
 
 
-def load_vocabulary(source: str, do_lower_case: bool | None) -> Vocabulary:
+def load_vocabulary(
+    source: str, do_lower_case: bool | None, setting: str = "vocab_file"
+) -> Vocabulary:
     """Reads a `vocab.txt`, or that of a model's folder or hub name."""
     if files.is_folder(source) or (not files.is_file(source) and hub.is_name(source)):
         locate = locator(source)
         vocabulary = vocabulary_beside(locate, manifest.read(locate(manifest.RUN_FILE)))
         if not vocabulary:
-            raise UserError(f"`vocab_file`: {source} has no vocab.txt.")
+            raise UserError(f"`{setting}`: {source} has no vocab.txt or tokenizer.json.")
         return with_casing(vocabulary, do_lower_case)
     return Vocabulary.read(source, do_lower_case is not False)
 

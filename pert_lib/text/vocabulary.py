@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from pert_lib import files
 from pert_lib.messages import UserError, listing, log
 
 _MANY_UNKNOWN = 0.05
+_UNUSED = re.compile(r"\[unused\d+\]")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +65,29 @@ class Vocabulary:
         size, kept = len(other.tokens), {*self.rules.special_tokens, *self.rules.added_tokens}
         is_prefix = Vocabulary(self.tokens[:size]).digest == other.digest
         return is_prefix and kept.issuperset(self.tokens[size:])
+
+    @property
+    def unused_ids(self) -> list[int]:
+        """The slots that BERT's vocabularies hold in reserve, but for those used as markers."""
+        kept = {*self.rules.special_tokens, *self.rules.added_tokens}
+        return [n for n, x in enumerate(self.tokens) if _UNUSED.fullmatch(x) and x not in kept]
+
+    def with_tokens(self, new: Sequence[str], slots: Sequence[int]) -> "Vocabulary":
+        """This vocabulary with the `new` tokens in its `slots`, and the rest of them at its end."""
+        placed = dict(zip(slots, new, strict=False))
+        tokens = (placed.get(index, token) for index, token in enumerate(self.tokens))
+        return dataclasses.replace(self, tokens=(*tokens, *new[len(slots) :]))
+
+    def ids_added_to(self, old: "Vocabulary") -> list[int]:
+        """The ids of the tokens that this has in `old`'s unused slots and after its end.
+
+        Empty unless every other token of `old` has kept its id.
+        """
+        pairs = enumerate(zip(self.tokens, old.tokens, strict=False))
+        changed = [index for index, (now, before) in pairs if now.strip() != before.strip()]
+        if len(self.tokens) < len(old.tokens) or not set(changed).issubset(old.unused_ids):
+            return []
+        return [*changed, *range(len(old.tokens), len(self.tokens))]
 
     def keeping(self, tokens: Sequence[str]) -> "Vocabulary":
         """This vocabulary, with `tokens` kept whole wherever a text holds them."""

@@ -1,0 +1,131 @@
+"""From a corpus to a `vocab.txt`. Nothing here needs TensorFlow."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import tqdm
+
+from pert_lib import fields, files
+from pert_lib.checkpoints import model_files
+from pert_lib.data import corpus
+from pert_lib.messages import UserError, listing, log
+from pert_lib.text import word_pieces
+from pert_lib.text.vocabulary import Vocabulary
+
+__all__ = ["Request", "create"]
+
+_USUAL_SIZE = 30522  # BERT's.
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    input_file: str
+    output_file: str
+    vocab_size: int | None = None
+    do_lower_case: bool | None = None
+    input_format: str = "auto"
+    text_column: str = "text"
+    extend: str | None = None
+    keep_tokens: str | None = None
+
+
+def create(request: Request) -> Vocabulary:
+    inputs = files.expand(request.input_file, "input_file")
+    files.refuse_overwriting([request.output_file], inputs)
+    model_files.refuse_overwriting([request.output_file], request.extend)
+    base = _starting_point(request)
+    size = request.vocab_size or (len(base.tokens) if request.extend else _USUAL_SIZE)
+    kept = list(dict.fromkeys(fields.comma_list(request.keep_tokens)))
+    if odd := [token for token in kept if token.startswith("##") or len(token.split()) > 1]:
+        raise UserError(f"`keep_tokens`: {odd[0]!r} is a piece of a word or has white space.")
+    required = [token for token in kept if token not in base.tokenizer.vocab]
+    slots = [index for index in base.unused_ids if base.tokens[index] not in kept]
+    room = _room(request, size, len(base.tokens), len(slots), len(required))
+
+    with files.writer(request.output_file) as write:
+        counts = _count_words(request, inputs, base)
+        if request.extend:
+            found = word_pieces.worth_adding(counts, base, room, required)
+        else:
+            found = word_pieces.learn(counts, room, required)
+        vocabulary = base.with_tokens([*required, *found], slots)
+        write(vocabulary.text)
+
+    if len(found) < room:
+        log.warning("The text has only %s of the %s tokens to add.", f"{len(found):,}", f"{room:,}")
+    log.info("Wrote %s tokens to %s.", f"{len(vocabulary.tokens):,}", request.output_file)
+    if request.extend:
+        added = len(required) + len(found)
+        log.info(
+            "%s are new, %s of them in [unused] slots: %s.",
+            f"{added:,}", f"{min(added, len(slots)):,}", listing([*required, *found]) or "none",
+        )  # fmt: skip
+        _log_fit("Before", counts, base)
+    unknown, pieces = _log_fit("Now", counts, vocabulary)
+    _advise(request, vocabulary, kept, unknown / pieces)
+    return vocabulary
+
+
+def _starting_point(request: Request) -> Vocabulary:
+    if not request.extend:
+        return Vocabulary(word_pieces.CONTROL_TOKENS, request.do_lower_case is not False)
+    if files.is_file(request.extend):
+        return Vocabulary.read(request.extend, request.do_lower_case)
+    return model_files.load_vocabulary(request.extend, request.do_lower_case, "extend")
+
+
+def _room(request: Request, size: int, existing: int, slots: int, required: int) -> int:
+    """How many tokens the text may add."""
+    if size < existing:
+        raise UserError(
+            f"`vocab_size` is {size}, but {request.extend} already has {existing} tokens. It is "
+            "the size of the result: raise it, or leave it out to fill only the [unused] slots."
+        )
+    room = size - existing + slots - required
+    if room < 1:
+        raise UserError(
+            f"A vocabulary of {size} tokens has no [unused] slot or other room left for the "
+            f"text's words. Raise `vocab_size` above {size - room}."
+        )
+    return room
+
+
+def _count_words(request: Request, inputs: Sequence[str], base: Vocabulary) -> word_pieces.Counts:
+    size = sum(found.length for found in map(files.stat, inputs) if found)  # A pipe has none.
+    with tqdm.tqdm(
+        desc="Reading", total=size or None, unit="B", unit_scale=True, delay=10, mininterval=2
+    ) as bar:
+        documents = corpus.read_documents(
+            inputs, request.input_format, request.text_column, bar.update, needs_documents=False
+        )
+        counts = word_pieces.count_words((" ".join(x.lines) for x in documents), base)
+    if not counts:
+        raise UserError(f"`input_file` holds no text: {listing(inputs)}.")
+    log.info("Read %s words, %s distinct.", f"{counts.total():,}", f"{len(counts):,}")
+    return counts
+
+
+def _log_fit(when: str, counts: word_pieces.Counts, vocabulary: Vocabulary) -> tuple[int, int]:
+    unknown, pieces = word_pieces.unknown_and_total(counts, vocabulary)
+    log.info(
+        "%s the text takes %.3f pieces a word, and %.2f%% of them are [UNK].",
+        when, pieces / counts.total(), 100 * unknown / pieces,
+    )  # fmt: skip
+    return unknown, pieces
+
+
+def _advise(request: Request, vocabulary: Vocabulary, kept: Sequence[str], unknown: float) -> None:
+    """A `vocab.txt` holds only tokens, so later commands have to be told the rest."""
+    if request.extend:
+        vocabulary.warn_if_unsuited(0, 1)
+    if unknown > 0.01:
+        log.warning("Rare characters were left out. A larger `vocab_size` has room for more.")
+    wanted = ["`do_lower_case=False`"] * (not vocabulary.do_lower_case)
+    wanted += [f"`keep_tokens={','.join(kept)}`"] * bool(kept)
+    if wanted:
+        log.info("Pass %s along with this vocabulary.", " and ".join(wanted))
+    if rules := vocabulary.settings["tokenizer"]:
+        log.warning(
+            "%s also sets %s, which a vocab.txt cannot say. Fine-tuning from that model follows "
+            "it, but records made from this file do not.", request.extend, listing(rules),
+        )  # fmt: skip
