@@ -20,7 +20,7 @@ class Flags(settings.FinetuningSettings):
         "The layout of the clean text. `tagged` reads real errors: a word and its tag per line.",
         choices=(*settings.CORPUS_FORMATS, "tagged"),
     )
-    text_field: str = flag("text", "The key that holds the text in JSON.")
+    text_field: str = flag("text", "Another name for --text_column.")
     segmenter: str = flag("auto", "What finds Chinese words.", choices=settings.SEGMENTERS)
     ltp_model: str | None = flag(None, "LTP's cws_model.bin, its folder or its hub name.")
     error_rate: float = flag(0.8, "The share of sentences that get errors.", low=0.01, high=1)
@@ -31,6 +31,9 @@ class Flags(settings.FinetuningSettings):
     eval_fraction: float = flag(
         0.02, "With no --eval_file or --data_dir, documents to set aside.", low=0, high=0.5
     )
+    text_column: str | None = flag(
+        None, "The text's key in JSON, or its column in a table: a name, or a number from 1."
+    )
 
 
 def recover(flags: Flags) -> None:
@@ -38,9 +41,10 @@ def recover(flags: Flags) -> None:
     from pert_lib.tasks import word_order
 
     has_dev = flags.eval_file or flags.data_dir or flags.input_format == "tagged"
-    task = word_order.WordOrder(
-        fields.subset(flags, word_order.Errors), None if has_dev else flags.train_file
+    errors = fields.subset(
+        flags, word_order.Errors, text_field=flags.text_column or flags.text_field
     )
+    task = word_order.WordOrder(errors, None if has_dev else flags.train_file)
     finetuning.run(task, flags)
 
 

@@ -6,6 +6,7 @@ import gzip
 import hashlib
 import io
 import json
+import lzma
 import os
 import pathlib
 import posixpath
@@ -24,15 +25,12 @@ from pert_lib.messages import UserError
 join = posixpath.join
 MAX_LINE_CHARACTERS = 10_000_000
 HEAD_BYTES = 1 << 16
-_DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".tgz": gzip.open, ".bz2": bz2.open}
+PARQUET_SIGNATURE = b"PAR1\x15"
 _UNPACK = "Unpack it, and name the text files inside."
 # By first bytes, since a pipe has no suffix.
 _NOT_TEXT = {
-    rb"PAR1\x15": "a Parquet file. Save its rows as JSON Lines or CSV.",
-    rb"\x28\xb5\x2f\xfd": "compressed with Zstandard (zst). Unpack it with unzstd.",
-    rb"\xfd7zXZ": "compressed with xz. Unpack it with unxz.",
-    rb"\x1f\x8b": "compressed with gzip. Unpack it, or end its name with .gz.",
-    rb"BZh\d1AY&SY": "compressed with bzip2. Unpack it, or end its name with .bz2.",
+    PARQUET_SIGNATURE: "Parquet, which is read only as data, and not piped or compressed again.",
+    rb"ARROW1|\xff{4}": "an Arrow file. Save its rows as Parquet.",
     rb"PK\x03\x04.*xl/(work|theme|_rels)": "an Excel workbook (xlsx). Save the sheet as CSV.",
     rb"PK\x03\x04": f"a zip archive. {_UNPACK}",
     rb".{257}ustar(\x00|  \x00)": f"a tar archive. {_UNPACK}",
@@ -98,6 +96,8 @@ def is_folder(path: str) -> bool:
 
 def is_stream(path: str) -> bool:
     """Whether `path` is a pipe or a terminal, which has no size and can be read only once."""
+    if path == storage.STANDARD_INPUT:
+        return True
     return pathlib.Path(path).is_fifo() or pathlib.Path(path).is_char_device()
 
 
@@ -107,6 +107,7 @@ def is_remote(path: str) -> bool:
 
 def canonical(path: str) -> str:
     """One spelling for all the paths to a file."""
+    path = "/dev/stdin" if path == storage.STANDARD_INPUT else path
     return path.rstrip("/") if is_remote(path) else os.path.realpath(path.removeprefix("file://"))
 
 
@@ -180,10 +181,10 @@ def fingerprint(path: str, whole: bool = True) -> str:
         return f"{storage.of(path).stat(path).length}-{digest.hexdigest()[:16]}"
 
 
-class _RawFile(io.RawIOBase):
-    """A file of any storage, as the standard library's readers need it."""
+class RawFile(io.RawIOBase):
+    """A file of any storage, as the standard library's readers and pyarrow's need it."""
 
-    def __init__(self, path: str, on_read: Callable[[int], object] | None) -> None:
+    def __init__(self, path: str, on_read: Callable[[int], object] | None = None) -> None:
         self._path, self._on_read = path, on_read
         with reading(path):
             self._file = open_binary(path)
@@ -199,10 +200,35 @@ class _RawFile(io.RawIOBase):
             self._on_read(len(data))
         return len(data)
 
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        with reading(self._path):
+            self._file.seek(offset, whence)
+            return self._file.tell()
+
     def close(self) -> None:
         if hasattr(self, "_file"):
             self._file.close()
         super().close()
+
+
+def _open_zstandard(stream: Any) -> Any:
+    import pyarrow
+
+    return io.BufferedReader(pyarrow.CompressedInputStream(stream, "zstd"), 1 << 18)
+
+
+_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh\d(1AY&SY|\x17rE8P)": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
+    rb"\x28\xb5\x2f\xfd|[P-_]\*M\x18": _open_zstandard,  # pzstd opens with a skippable frame.
+}
+
+
+def _unpacked(stream: Any) -> Any:
+    head = stream.peek(16)
+    found = (unpack for signature, unpack in _DECOMPRESSORS.items() if re.match(signature, head))
+    return unpack(stream) if (unpack := next(found, None)) else stream
 
 
 def read_lines(
@@ -213,7 +239,7 @@ def read_lines(
 ) -> Iterator[str]:
     """Streams the lines of a UTF-8 file or pipe, without their endings.
 
-    `.gz` and `.bz2` are unpacked. `newline` is that of `open`.
+    gzip, bzip2, xz and Zstandard are unpacked. `newline` is that of `open`.
     """
     for number, piece in enumerate(read_pieces(path, limit + 1, on_read, newline), 1):
         if len(line := piece.removesuffix("\n")) > limit:
@@ -226,9 +252,7 @@ def read_pieces(
 ) -> Iterator[str]:
     """As `read_lines`, but a line keeps its ending, and comes in pieces of at most `size`."""
     require_file(path)
-    stream: Any = io.BufferedReader(_RawFile(path, on_read), 1 << 18)
-    if decompress := _DECOMPRESSORS.get(posixpath.splitext(path)[1].lower()):
-        stream = decompress(stream)
+    stream = _unpacked(io.BufferedReader(RawFile(path, on_read), 1 << 18))
     # Escaping bad bytes, then encoding each line, finds the line that they are on.
     text = io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape", newline)
     number = 0
@@ -245,7 +269,12 @@ def read_pieces(
         raise UserError(
             f"{path}, line {number + 1}: this is not UTF-8 text. Save the file as UTF-8."
         ) from None
-    except (EOFError, OSError, zlib.error) as error:
+    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        if "requires too much memory" in str(error):
+            raise UserError(
+                f"{path} was compressed with zstd --long. Unpack it with zstd -dc --long=31, and "
+                "read the result from a file, or from standard input as -."
+            ) from None
         raise UserError(f"{path} is truncated or damaged after line {number}: {error}") from None
 
 
@@ -297,6 +326,8 @@ def staged(path: str, is_claimed: bool = False) -> Iterator[str]:
     """
     if is_folder(path):
         raise UserError(f"{path} is a folder, where a file is to be written.")
+    if path == storage.STANDARD_INPUT:
+        raise UserError(f"{path} stands for standard input. Name a file to write.")
     make_folder(posixpath.dirname(path))
     partial = hidden(path, ".partial" if is_claimed else f".{uuid.uuid4().hex[:12]}.partial")
     try:

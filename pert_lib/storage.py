@@ -1,4 +1,4 @@
-"""The two kinds of place that a path can name. Both fail with `OSError`.
+"""The kinds of place that a path can name. All fail with `OSError`.
 
 TensorFlow takes seconds to import, so only a path with a scheme, such as `gs://`, goes through it.
 """
@@ -9,6 +9,8 @@ import os
 import stat
 from collections.abc import Iterator
 from typing import Any, NamedTuple
+
+STANDARD_INPUT = "-"
 
 
 class Stat(NamedTuple):
@@ -39,6 +41,17 @@ class Disk:
 
     def remove(self, path: str) -> None:
         os.remove(path)
+
+
+class StandardInput(Disk):
+    """By its descriptor, since /dev/stdin cannot be opened where it is a socket."""
+
+    def stat(self, path: str) -> Stat:
+        found = os.fstat(0)
+        return Stat(found.st_size, found.st_mtime_ns, is_directory=False)
+
+    def open(self, path: str, mode: str) -> Any:
+        return open(0, mode, closefd=False)
 
 
 class Bucket(Disk):
@@ -110,4 +123,6 @@ def _gfile() -> Iterator[Any]:
 
 
 def of(path: str) -> Disk:
+    if path == STANDARD_INPUT:
+        return StandardInput()
     return Bucket() if "://" in path else Disk()

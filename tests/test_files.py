@@ -1,7 +1,4 @@
-import bz2
-import gzip
 import io
-import lzma
 import os
 import tarfile
 import threading
@@ -31,16 +28,14 @@ def tarred(mode):
 
 NOT_TEXT = [
     ("a", b"PAR1\x15\x04\x15", "Parquet"),
-    ("a", b"\x28\xb5\x2f\xfd\x04", "Zstandard"),
-    ("a", lzma.compress(b"a"), "with xz"),
-    ("a", gzip.compress(b"a"), "with gzip"),
-    ("a", bz2.compress(b"a"), "with bzip2"),
+    ("a", b"ARROW1\0\0", "Arrow"),
     ("a", zipped("a.txt"), "zip archive"),
     ("a", zipped("[Content_Types].xml", "xl/workbook.xml"), "Excel"),
     ("a", tarred("w"), "tar archive"),
     ("a.tar.gz", tarred("w:gz"), "tar archive"),
     ("a.tgz", tarred("w:gz"), "tar archive"),
     ("a.tar.bz2", tarred("w:bz2"), "tar archive"),
+    ("a.tar.xz", tarred("w:xz"), "tar archive"),
     ("a", "研究".encode("utf-16"), "UTF-16"),
     ("a", "some text".encode("utf-16-be"), "UTF-16"),
     ("a", "some text".encode("utf-32"), "UTF-32"),

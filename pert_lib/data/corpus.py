@@ -1,4 +1,4 @@
-"""Streams documents from text files, and splits running text into sentences."""
+"""Streams documents from text, JSON and tables, and splits running text into sentences."""
 
 import collections
 import dataclasses
@@ -8,13 +8,14 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from pert_lib.messages import UserError, listing, log
-from pert_lib.text import formats, json_records, summary
-from pert_lib.text.lines import numbered, peek
+from pert_lib.text import formats, parquet, summary
+from pert_lib.text.lines import numbered, numbered_or_pieces, peek
+from pert_lib.text.text_column import TextColumn
 from tokenization import HAN
 
 _Lines = Iterable[tuple[int, str]]
 _PART_CHARACTERS = 250_000
-_KEYS_NAMED = 30
+_FORMAT_NAMES = {"jsonl": "JSON", "csv": "CSV", "tsv": "TSV", "parquet": "Parquet"}  # With columns.
 _PLAIN_LAYOUTS = {"sentences": "sentences", "paragraphs": "wrapped"}  # By format.
 _SENTENCE_END = re.compile(
     r"[。！？]+[”’」』）》\"]*"
@@ -56,20 +57,23 @@ def split_sentences(text: str) -> list[str]:
 class _Tally:
     """What the files of one format held."""
 
+    column: TextColumn
     paths: list[str] = dataclasses.field(default_factory=list)
     documents: int = 0
     lines: int = 0
     empty: int = 0
-    other_keys: dict[str, None] = dataclasses.field(default_factory=dict)
 
-    def log(self, kind: str, text_field: str) -> None:
+    def log(self, kind: str) -> None:
         amounts = {"document(s)": self.documents, "line(s) of text": self.lines}
         amounts |= {"empty document(s) left out": self.empty} if self.empty else {}
-        chosen = {"text": repr(text_field)} if kind == "jsonl" else {}
-        name = "JSON" if kind == "jsonl" else kind
-        summary.log_reading(
-            listing(self.paths, 3), name, amounts, chosen, map(repr, self.other_keys)
-        )
+        chosen = {"text": listing(self.column.chosen, 3)} if self.column.chosen else {}
+        name = _FORMAT_NAMES.get(kind, kind)
+        summary.log_reading(listing(self.paths, 3), name, amounts, chosen, self.column.ignored)
+        if kind not in _FORMAT_NAMES and not self.column.is_default:
+            log.warning(
+                "%s: `text_column` is ignored in plain text. For a table, pass `input_format=csv` "
+                "or tsv.", listing(self.paths, 3),
+            )  # fmt: skip
 
 
 def read_documents(
@@ -83,30 +87,26 @@ def read_documents(
 ) -> Iterator[Document]:
     """Reads each file once. Unless `needs_documents`, where they end is of no concern.
 
-    `counts` gains the "documents" that were read, and the "empty_documents" that were left out.
+    `text_field` is a key of JSON or a column of a table, by name or by number from 1. `counts`
+    gains the "documents" that were read, and the "empty_documents" that were left out.
     """
-    text_field = text_field or "text"
+    wanted = text_field or "text"
     counts = collections.Counter() if counts is None else counts
     numbers = itertools.count()
-    tallies: dict[str, _Tally] = collections.defaultdict(_Tally)
+    tallies: dict[str, _Tally] = collections.defaultdict(lambda: _Tally(TextColumn(wanted)))
     undivided = []
     for path in paths:
-        head, lines = peek(((n, text.strip()) for n, text in numbered(path, on_read)), 200)
-        if not head:
+        if not (source := _open(path, input_format, wanted, on_read)):
             log.warning("%s is empty.", path)
             continue
-        kind = _choose_format(path, [text for _, text in head], input_format)
+        kind, read = source
         if kind not in tallies:
             log.info("Reading %s as %s.", path, kind)
         tally = tallies[kind]
         tally.paths.append(path)
-        if kind == "jsonl":
-            documents = _json_documents(lines, path, text_field, tally.other_keys)
-        else:
-            documents = _wiki_documents(lines, path) if kind == "wikiextractor" else _blocks(lines)
         layout = _PLAIN_LAYOUTS.get(kind, "paragraphs")
         documents_before, lines_before = tally.documents, tally.lines
-        for document in documents:
+        for document in read(tally.column):
             number, size = next(numbers), 0
             for part in _parts(document):
                 size += len(part)
@@ -119,31 +119,65 @@ def read_documents(
         if is_one_document and kind in _PLAIN_LAYOUTS:
             undivided.append(path)
     for kind, tally in tallies.items():
-        tally.log(kind, text_field)
+        tally.log(kind)
     if undivided and needs_documents:
         log.warning(
             "%s: no blank line divides the text, so the whole file is one document. If each "
-            "line is a document, put a blank line after it.",
+            "line is a document, pass `input_format=lines`.",
             listing(undivided, 3),
         )
 
 
-def _choose_format(path: str, head: Sequence[str], input_format: str) -> str:
+def _open(
+    path: str, input_format: str, wanted: str, on_read: Callable[[int], object] | None
+) -> tuple[str, Callable[[TextColumn], Iterator[Iterable[str]]]] | None:
+    """A file's format, and what gives the lines of each document. None for an empty file."""
+    if parquet.is_parquet(path):
+        return "parquet", lambda column: map(_lines_in, column.from_parquet(path, on_read))
+    may_be_json = input_format in ("auto", "jsonl")
+    head, lines = peek((numbered_or_pieces if may_be_json else numbered)(path, on_read), 200)
+    if not head:
+        return None
+    texts = [text.strip() for _, text in head]
+    kind, separator = _choose_format(path, texts, input_format, wanted)
+    stripped = (text.strip() for _, text in lines)
+
+    def read(column: TextColumn) -> Iterator[Iterable[str]]:
+        if kind == "jsonl":
+            return map(_lines_in, column.from_json(lines, path))
+        if separator:
+            return map(_lines_in, column.from_delimited(lines, path, head, separator))
+        if kind == "wikiextractor":
+            return _wiki_documents(((number, text.strip()) for number, text in lines), path)
+        if kind == "lines":
+            return ([text] for text in stripped if text)
+        return (group for has_text, group in itertools.groupby(stripped, bool) if has_text)
+
+    return kind, read
+
+
+def _choose_format(
+    path: str, head: Sequence[str], input_format: str, wanted: str
+) -> tuple[str, str | None]:
+    """The format of a file that is not Parquet and, for a table, its likeliest separator."""
+    if input_format == "parquet":
+        raise UserError(f"{path} is no Parquet file. Leave out `input_format`.")
+    if input_format == "wikiextractor" and head[0][0] == "{":
+        return "jsonl", None
     if input_format != "auto":
-        return "jsonl" if input_format == "wikiextractor" and head[0][0] == "{" else input_format
+        return input_format, {"csv": ",", "tsv": "\t"}.get(input_format)
     kind = detect_format(head)
     if kind not in _PLAIN_LAYOUTS:
-        return kind
-    if separator := formats.table_separator(path, head):
-        found = f"a table ({formats.table_format(separator)})"
-    elif formats.is_markup(head):
-        found = "HTML or XML"
-    else:
-        return kind
-    raise UserError(
-        f"{path} is {found}, which is not read as a corpus. Save its text alone, as plain text "
-        f"or JSON Lines. If it is plain text already, pass `input_format={kind}`."
-    )
+        return kind, None
+    separator = TextColumn(wanted).heading_separator(head[0])
+    if separator := separator or formats.table_separator(path, head):
+        return "tsv" if separator == "\t" else "csv", separator
+    if formats.is_markup(head):
+        raise UserError(
+            f"{path} is HTML or XML, which is not read as a corpus. Save its text alone, as plain "
+            f"text or JSON Lines. If it is plain text already, pass `input_format={kind}`."
+        )
+    return kind, None
 
 
 def detect_format(head: Sequence[str]) -> str:
@@ -168,28 +202,8 @@ def _parts(lines: Iterable[str]) -> Iterator[list[str]]:
         yield part
 
 
-def _blocks(lines: _Lines) -> Iterator[Iterable[str]]:
-    groups = itertools.groupby((line for _, line in lines), bool)
-    return (group for has_text, group in groups if has_text)
-
-
-def _json_documents(
-    lines: _Lines, path: str, field: str, other_keys: dict[str, None]
-) -> Iterator[Iterable[str]]:
-    for number, record in json_records.read(lines, path):
-        text, keys = record, []
-        if isinstance(record, dict):
-            keys = list(record)
-            key = next((key for key in keys if key.lower() == field.lower()), None)
-            text = record.get(key)
-            if len(other_keys) < _KEYS_NAMED:
-                other_keys.update((other, None) for other in keys if other != key)
-        if not isinstance(text, str):
-            raise UserError(
-                f"{path}, line {number}: no text under {field!r}. Each record must be a string, "
-                f"or an object with one under `text_field`. Its keys: {listing(keys) or 'none'}."
-            )
-        yield map(str.strip, json_records.without_surrogates(text).split("\n"))
+def _lines_in(text: str) -> Iterable[str]:
+    return map(str.strip, text.split("\n"))
 
 
 def _wiki_documents(lines: _Lines, path: str) -> Iterator[Iterable[str]]:

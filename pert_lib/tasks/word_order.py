@@ -18,6 +18,7 @@ from pert_lib.messages import UserError, log
 from pert_lib.tasks import plain_texts, tagging
 from pert_lib.tasks.tagging import Sentence
 from pert_lib.tasks.task import Features, Setup, Split
+from pert_lib.text import parquet
 from pert_lib.text.lines import numbered, peek
 
 LABELS = ("O", "B", "I", "E")
@@ -142,8 +143,9 @@ class WordOrder(tagging.Tagging):
 
     def _texts_to_mend(self, path: str) -> Iterator[str]:
         head, lines = peek(numbered(path), 200)
-        is_plain = self._errors.input_format in ("sentences", "paragraphs")
-        if is_plain or not plain_texts.is_table(path, head):
+        is_plain = self._errors.input_format in ("sentences", "paragraphs", "lines")
+        is_table = self._errors.input_format in ("csv", "tsv") or plain_texts.is_table(path, head)
+        if not parquet.is_parquet(path) and (is_plain or not is_table):
             return plain_texts.from_lines(path, lines)
         field = self._errors.text_field
         texts = plain_texts.from_table(path, lines, field, "`input_format=sentences`")

@@ -5,6 +5,7 @@ import csv
 import dataclasses
 import itertools
 import re
+import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -66,6 +67,19 @@ class Dialect:
                 yield self._literally(*line)
             line = next(lines, None)
 
+    def sample(self, head: Iterable[Line]) -> list[Record]:
+        """The records that are not empty among a file's first lines, which may end in a quote."""
+        records: list[Record] = []
+        with contextlib.suppress(UserError):
+            records.extend(record for record in self.split(head, "") if not record.is_empty)
+        return records
+
+    def fitted(self, first_line: str, sample: Sequence[Record]) -> "Dialect":
+        """With `quotes_freely` if the file shows it."""
+        is_quoted = all(map(QUOTED.fullmatch, first_line.split("\t")))
+        needs_quotes = any(re.search("[\t\n]", cell) for row in sample for cell in row.cells)
+        return dataclasses.replace(self, quotes_freely=is_quoted or needs_quotes)
+
     def _by_csv_rules(self, taken: list[Line], later: Iterator[Line], path: str) -> Record | None:
         """Reads the record that opens on the line in `taken`, and adds its other lines there."""
 
@@ -122,3 +136,10 @@ def widths(texts: Sequence[str], separator: str) -> list[int]:
     with long_cells(), contextlib.suppress(csv.Error):
         found.extend(len(row) for row in rows if any(map(str.strip, row)))
     return found
+
+
+def evenness(texts: Sequence[str], separator: str) -> float:
+    """The share of rows that have the usual number of cells, or 0 if that is one."""
+    found = widths(texts, separator) or [1]
+    usual = statistics.mode(found)
+    return found.count(usual) / len(found) if usual > 1 else 0

@@ -1,10 +1,13 @@
 """Tells JSON, tables and markup from running text, by a file's first lines."""
 
 import csv
+import json
 import re
 from collections.abc import Sequence
 
-CORPUS_FORMATS = ("auto", "sentences", "paragraphs", "jsonl", "wikiextractor")
+CORPUS_FORMATS = (
+    "auto", "sentences", "paragraphs", "lines", "jsonl", "wikiextractor", "csv", "tsv", "parquet",
+)  # fmt: skip
 SEPARATORS = "\t,;|"
 _TABLE_FORMATS = {"\t": "TSV", ",": "CSV"}
 _TEXT_HEADER = re.compile(
@@ -35,7 +38,7 @@ def names_label(cell: str) -> bool:
 
 def has_suffix(path: str, suffix: str) -> bool:
     """Also under compression, as in train.csv.gz."""
-    return path.lower().removesuffix(".gz").removesuffix(".bz2").endswith(f".{suffix}")
+    return re.sub(r"\.(gz|bz2|xz|zstd?)$", "", path.lower()).endswith(f".{suffix}")
 
 
 def table_format(separator: str) -> str:
@@ -48,7 +51,16 @@ def is_json(texts: Sequence[str]) -> bool:
     if starts and re.match(r'\["[^"\\]*"\]?\s+\w', starts[0]):  # A sentence: ["Hello" is a song.]
         return False
     opens = re.match(r"""\{\s*["']|\[[\s\[]*(\{\s*["']|")|\[\s*\]$""", " ".join(starts[:4]))
-    return bool(opens) or 2 * sum(start.startswith('{"') for start in starts) >= len(starts) > 0
+    records = sum(start.startswith('{"') for start in starts) + sum(map(_is_json_row, texts))
+    return bool(opens) or 2 * records >= len(starts) > 0
+
+
+def _is_json_row(text: str) -> bool:
+    """Such as [7, "a text"], but not a reference such as [7]."""
+    try:
+        return text.lstrip().startswith("[") and len(json.loads(text)) > 1
+    except (ValueError, RecursionError):
+        return False
 
 
 def is_markup(texts: Sequence[str]) -> bool:

@@ -21,8 +21,15 @@ def read(lines: Iterable[Line], path: str, nested: Sequence[str] = ()) -> Iterat
     key comes in parts: once with each item as its only one, and at last with none.
     """
     cursor = _Cursor(iter(lines), path)
+    arrays = 0
     while cursor.next_character():
-        for _ in cursor.items("]") if cursor.take("[") else [None]:
+        arrays += (is_array := cursor.take("["))
+        for _ in cursor.items("]") if is_array else [None]:
+            if is_array and arrays > 1 and cursor.next_character() not in "{":
+                raise UserError(
+                    f"{path}, line {cursor.number}: this is JSON with an array on each line, whose "
+                    'values have no names. Write each record as an object: {"text": "…"}.'
+                )
             yield from _parts(cursor, nested)
 
 

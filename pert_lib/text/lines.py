@@ -1,11 +1,17 @@
-"""Numbered lines, read once, with a look at the first of them."""
+"""Numbered lines, read once, with a look at the first of them.
+
+A Parquet file has a line for each row, which holds it as a JSON object.
+"""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 
 from pert_lib import files
+from pert_lib.messages import UserError
+from pert_lib.text import formats, parquet
 
 Line = tuple[int, str]
+_PIECE_CHARACTERS = 1 << 16
 
 
 def numbered(
@@ -13,14 +19,39 @@ def numbered(
     on_read: Callable[[int], object] | None = None,
     limit: int = files.MAX_LINE_CHARACTERS,
 ) -> Iterator[Line]:
-    for number, text in enumerate(files.read_lines(path, on_read, limit), 1):
-        yield number, text.removeprefix("\ufeff")  # Files that were joined each brought a BOM.
+    if parquet.is_parquet(path):
+        yield from enumerate(parquet.json_lines(path, on_read), 1)
+    else:
+        yield from _whole(files.read_pieces(path, _PIECE_CHARACTERS, on_read), path, limit)
 
 
-def numbered_pieces(path: str, size: int = 1 << 16) -> Iterator[Line]:
+def numbered_pieces(path: str, size: int = _PIECE_CHARACTERS) -> Iterator[Line]:
     """For JSON, whose one line may be a whole data set. A long line is cut after commas."""
+    if parquet.is_parquet(path):
+        yield from numbered(path)
+    else:
+        yield from _cut_after_commas(files.read_pieces(path, size), size)
+
+
+def _whole(
+    pieces: Iterable[str], path: str, limit: int = files.MAX_LINE_CHARACTERS
+) -> Iterator[Line]:
+    """The lines that the pieces from `files.read_pieces` make up."""
+    number, held = 1, ""
+    for piece in pieces:
+        held += piece.removesuffix("\n")
+        if len(held) > limit:
+            raise UserError(f"{path}, line {number}: over {limit:,} characters. Split it.")
+        if piece[-1] == "\n":
+            yield number, held.removeprefix("\ufeff")  # Files that were joined each brought a BOM.
+            number, held = number + 1, ""
+    if held:
+        yield number, held.removeprefix("\ufeff")
+
+
+def _cut_after_commas(pieces: Iterable[str], size: int) -> Iterator[Line]:
     number, held, is_begun = 1, "", False
-    for piece in files.read_pieces(path, size):
+    for piece in pieces:
         held += piece if is_begun else piece.removeprefix("\ufeff")
         if is_begun := not piece.endswith("\n"):
             if "," in piece and len(piece) == size:
@@ -31,6 +62,17 @@ def numbered_pieces(path: str, size: int = 1 << 16) -> Iterator[Line]:
             number, held = number + 1, ""
     if held:
         yield number, held
+
+
+def numbered_or_pieces(path: str, on_read: Callable[[int], object] | None = None) -> Iterator[Line]:
+    """`numbered_pieces` for a JSON array, which may be one endless line, and else `numbered`."""
+    if parquet.is_parquet(path):
+        return numbered(path, on_read)
+    size = _PIECE_CHARACTERS // 4  # The caller looks at hundreds of them.
+    pieces, ahead = itertools.tee(files.read_pieces(path, size, on_read))
+    head = list(itertools.islice(filter(str.strip, ahead), 4))
+    is_array = bool(head) and head[0].lstrip().startswith("[") and formats.is_json(head)
+    return _cut_after_commas(pieces, size) if is_array else _whole(pieces, path)
 
 
 def peek(lines: Iterable[Line], count: int = 1000) -> tuple[list[Line], Iterator[Line]]:

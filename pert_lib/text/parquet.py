@@ -1,0 +1,123 @@
+"""Streams the rows of a Parquet file. pyarrow is imported only on meeting one."""
+
+import base64
+import contextlib
+import datetime
+import json
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from pert_lib import files
+from pert_lib.messages import UserError
+
+_BATCH_BYTES = 1 << 22
+_BATCH_ROWS = 1024
+
+
+def is_parquet(path: str) -> bool:
+    """By its first bytes. A pipe never is, since Parquet is read from its end."""
+    if files.is_stream(path) or not files.is_file(path):
+        return False
+    with files.RawFile(path) as file:
+        return file.read(len(files.PARQUET_SIGNATURE)) == files.PARQUET_SIGNATURE
+
+
+@contextlib.contextmanager
+def opened(path: str) -> Iterator[Any]:
+    """Yields a `pyarrow.parquet.ParquetFile`, and turns its failures into a message."""
+    import pyarrow.parquet
+
+    with files.RawFile(path) as raw:
+        try:
+            # Otherwise a row group is held whole, and a file may be just one.
+            yield pyarrow.parquet.ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False)
+        except MemoryError:
+            raise
+        except (OSError, UnicodeDecodeError, pyarrow.ArrowException) as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise UserError(f"{path} is a truncated or damaged Parquet file: {cause}") from None
+
+
+def batches(
+    file: Any, columns: Sequence[str] | None, on_read: Callable[[int], object] | None, path: str
+) -> Iterator[Any]:
+    """A few megabytes at a time. `on_read` hears of the rows' share of the file's size."""
+    size, done = found.length if (found := files.stat(path)) else 0, 0
+    total = file.metadata.num_rows
+    for index in range(file.num_row_groups):
+        group = file.metadata.row_group(index)
+        rows = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
+        rows = min(max(rows, 1), _BATCH_ROWS)
+        for batch in file.iter_batches(rows, [index], columns, use_threads=False):
+            before, done = done, done + len(batch)
+            if on_read:
+                on_read(size * done // total - size * before // total)
+            yield batch
+
+
+def json_lines(path: str, on_read: Callable[[int], object] | None = None) -> Iterator[str]:
+    """Each row as a JSON object, with names for the numbers of Hugging Face's `ClassLabel`."""
+    with opened(path) as file:
+        features = _features(file)
+        for batch in batches(file, None, on_read, path):
+            for values in zip(*map(_values, batch.columns), strict=True):
+                row = dict(zip(batch.schema.names, values, strict=True))
+                yield json.dumps(_plain(row, features), ensure_ascii=False)
+
+
+def class_names(path: str, column: str) -> list[str]:
+    """The names of a column's `ClassLabel`, in the order of their numbers, if it has one."""
+    with opened(path) as file:
+        return _names(_inner(_features(file).get(column)))
+
+
+def _features(file: Any) -> dict[str, Any]:
+    try:
+        return dict(json.loads(file.schema_arrow.metadata[b"huggingface"])["info"]["features"])
+    except (KeyError, TypeError, ValueError):  # Another program wrote the file.
+        return {}
+
+
+def _inner(feature: Any) -> dict[str, Any]:
+    """What describes each item of a list, in any of the ways that `datasets` has written it."""
+    if isinstance(feature, list) and feature:
+        return _inner(feature[0])
+    if not isinstance(feature, dict):
+        return {}
+    return _inner(feature["feature"]) if {"feature", "_type"} <= feature.keys() else feature
+
+
+def _names(feature: dict[str, Any]) -> list[str]:
+    return feature.get("names") or [] if feature.get("_type") == "ClassLabel" else []
+
+
+def _values(column: Any) -> list[Any]:
+    if str(column.type) == "float":  # Widened directly, 3.8 would become 3.799999952316284.
+        column = column.cast("string").cast("double")
+    return column.to_pylist()
+
+
+def _plain(value: Any, feature: dict[str, Any]) -> Any:
+    """As JSON can hold it."""
+    match value:
+        case None | str() | bool():
+            return value
+        case int() if names := _names(feature):
+            return None if value < 0 else names[value] if value < len(names) else value
+        case int():
+            return value
+        case float():
+            return value if math.isfinite(value) else None if math.isnan(value) else str(value)
+        case list() | tuple():
+            return [_plain(item, feature) for item in value]
+        case dict():
+            return {key: _plain(item, _inner(feature.get(key))) for key, item in value.items()}
+        case bytes():
+            try:
+                return value.decode()
+            except UnicodeDecodeError:  # No reader takes an object for a text.
+                return {"base64": base64.b64encode(value).decode()}
+        case datetime.date() | datetime.time():
+            return value.isoformat()
+    return str(value)  # A decimal keeps all its digits.
