@@ -18,6 +18,8 @@ __all__ = [
 OBJECTIVES = tuple(objectives.OBJECTIVES)
 GRANULARITIES = ("none", "word", "ngram", "sentence")
 SEGMENTERS = ("auto", "ltp", "jieba", "whitespace", "none")
+PROBLEM_TYPES = ("single_label", "multi_label", "regression")
+LONG_TEXTS = ("head", "head_tail", "windows")
 BACKENDS = ("tensorflow", "jax")
 _STRATEGIES = ("auto", "one_device", "mirrored", "multi_worker", "tpu")
 

@@ -18,6 +18,13 @@ class SavedRetention(TypedDict):
     for_good: list[int]
 
 
+class HeldOut(TypedDict):
+    """The dev set that was taken from the training file."""
+
+    share: float
+    rows: str  # A digest of the whole file's.
+
+
 class Manifest(TypedDict, total=False):
     """Any entry may be absent: older releases wrote fewer, and other programs write none."""
 
@@ -30,6 +37,8 @@ class Manifest(TypedDict, total=False):
     do_lower_case: bool
     tokenizer: dict[str, Any]
     span_options: dict[str, Any]
+    long_texts: str
+    columns: dict[str, str]  # By role, as `text_column` and the like would name them.
     # The run that trained it. Each string is a digest.
     init: str | None
     data: str
@@ -38,9 +47,15 @@ class Manifest(TypedDict, total=False):
     schedule: dict[str, Any]
     retention: SavedRetention
     keeps_best: bool
+    best_metric: str | None  # None for the task's own.
+    class_weights: str
+    held_out: HeldOut
 
 
-_OF_THE_RUN = ("format_version", "data", "shards", "init", "schedule", "retention", "keeps_best")
+_OF_THE_RUN = (
+    "format_version", "data", "shards", "init", "schedule", "retention", "keeps_best",
+    "best_metric",
+)  # fmt: skip
 _SHAPE = pydantic.TypeAdapter(Manifest)
 
 

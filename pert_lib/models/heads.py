@@ -5,7 +5,7 @@ No other file asks for one by name. Shapes: E examples, which lie in rows of N p
 """
 
 import abc
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sized
 
 from keras import ops
 
@@ -26,6 +26,7 @@ class Head(abc.ABC):
     borrowed_scope: str | None = None  # Where other programs leave its weights, with no labels.
     reads_pooler = False
     fixed_size: int | None = None  # With one, its outputs have no labels.
+    fewest_outputs = 1
     sorts_labels = False  # Then the data gives the order of a head's unnamed labels.
 
     @property
@@ -63,6 +64,35 @@ class Classifier(Head):
         return linear(encoder.pool(firsts), seed=seed)  # [E, C]
 
 
+class MultiLabelClassifier(Classifier):
+    """Targets are [E, C]: 1 or 0 for each label."""
+
+    name = "multi_label"
+    problem_type = "multi_label_classification"
+    fewest_outputs = 2  # One output is a reranker's score, whatever loss it was trained with.
+
+    def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return ops.softplus(ops.where(targets > 0, -logits, logits))  # Binary cross-entropy.
+
+    def outputs(self, logits: Tensor) -> dict[str, Tensor]:
+        return {"logits": logits, "probabilities": ops.sigmoid(logits)}
+
+
+class Regressor(Classifier):
+    """Targets are [E, C], and floats. Only their own weights tell which are missing."""
+
+    name = problem_type = "regression"
+
+    def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return ops.square(logits - targets)
+
+    def weights(self, targets: Tensor) -> Tensor:
+        return ops.ones_like(targets, "float32")
+
+    def outputs(self, logits: Tensor) -> dict[str, Tensor]:
+        return {"logits": logits}
+
+
 class Tagger(Head):
     name = "tagging"
     scope = LinearHead.TAGGING
@@ -91,7 +121,11 @@ class SpanFinder(Head):
         return {"start_logits": logits[..., 0], "end_logits": logits[..., 1]}
 
 
-HEADS: dict[str, Head] = {head.name: head for head in (Classifier(), Tagger(), SpanFinder())}
+# Of heads with one scope, the first is that of a model that states no `problem_type`.
+HEADS: dict[str, Head] = {
+    head.name: head
+    for head in (Classifier(), MultiLabelClassifier(), Regressor(), Tagger(), SpanFinder())
+}
 
 
 def weight_names(scope: str) -> tuple[str, str]:
@@ -99,10 +133,16 @@ def weight_names(scope: str) -> tuple[str, str]:
     return f"{scope}/output_weights".lstrip("/"), f"{scope}/output_bias".lstrip("/")
 
 
-def among(names: Collection[str], problem_type: str | None) -> Head | None:
-    """The head whose weights are among `names`."""
-    present = [head for head in HEADS.values() if head.kernel in names]
-    stated = [head for head in present if problem_type and head.problem_type == problem_type]
+def among(arrays: Mapping[str, Sized], problem_type: str | None) -> Head | None:
+    """The head whose weights are among `arrays`."""
+    present = [head for head in HEADS.values() if head.kernel in arrays]
+    stated = [
+        head
+        for head in present
+        if problem_type
+        and head.problem_type == problem_type
+        and len(arrays[head.kernel]) >= head.fewest_outputs
+    ]
     return next(iter(stated + present), None)
 
 

@@ -35,7 +35,8 @@ class TaskModel(Objective):
         return ("loss",)
 
     def weights_of(self, batch: Batch) -> dict[str, Tensor]:
-        return {"loss": HEADS[self.kind].weights(batch["targets"])}
+        weights = HEADS[self.kind].weights(batch["targets"])
+        return {"loss": weights * batch["target_weights"] if "target_weights" in batch else weights}
 
     def values_of(self, batch: Batch, seed: Tensor, losses: Sequence[str]) -> dict[str, Tensor]:
         return {"loss": self.losses_of(self.logits(batch, seed), batch)}

@@ -2,7 +2,8 @@
 
 import collections
 import re
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
 
 from pert_lib.messages import UserError, listing, log
 from pert_lib.tasks.processors import InputExample
@@ -16,11 +17,52 @@ _ROWS_PER_CLASS = 10
 _IF_CLASSES = "If they are classes, list them with `labels`."
 
 
+def plain(label: object) -> str:
+    """A label as text. Spreadsheets and data frames turn 1 into 1.0."""
+    return re.sub(r"^(-?\d+)([.,]0+)?([eE]\+0+)?$", r"\1", str(label).strip())
+
+
+def folded(label: str) -> str:
+    """What two typed spellings of one label have in common."""
+    return unicodedata.normalize("NFKC", label).casefold().rstrip(".。")
+
+
+def distinct(labels: Iterable[str]) -> list[str]:
+    """In order, and each in its commonest spelling."""
+    spellings: dict[str, str] = {}
+    for label, _ in collections.Counter(labels).most_common():
+        if (usual := spellings.setdefault(folded(label), label)) != label:
+            log.warning("The label %r is read as %r. `labels` keeps them apart.", label, usual)
+    if len(spellings) < 2:
+        only = next(iter(spellings.values()), "")
+        raise UserError(f"Every example has the label {only!r}. Check `label_column`.")
+    numeric = all(re.fullmatch(r"-?\d+", label) for label in spellings)
+    return sorted(spellings.values(), key=int if numeric else str.casefold)  # type: ignore[arg-type]
+
+
+def ids_of(labels: Sequence[str]) -> dict[str, int]:
+    ids = {folded(label): index for index, label in enumerate(labels)}
+    return ids | {label: index for index, label in enumerate(labels)}
+
+
+def find(label: str, ids: Mapping[str, int], labels: Sequence[str], place: str) -> int:
+    if (index := ids.get(label, ids.get(folded(label)))) is None:
+        raise UserError(
+            f"{place}: the label {label!r} is not one of {listing(labels)}. Correct the row, or "
+            "list the labels with `labels`."
+        )
+    return index
+
+
+def refusal_as_empty(example: InputExample) -> UserError:
+    return UserError(f"{example.guid}: the label is empty. Fill it in, or remove the row.")
+
+
 def check(examples: Sequence[InputExample]) -> None:
     places: dict[str, str] = {}  # Where each label first stands.
     for example in examples:
         places.setdefault(example.label, example.guid)
-    _check_missing(places)
+    check_missing(places)
     _check_sets(places)
     _check_scores(places, len(examples))
     counts = collections.Counter(example.label for example in examples)
@@ -29,7 +71,7 @@ def check(examples: Sequence[InputExample]) -> None:
         log.warning("%s: no other row has the label %r.", places[lone[0]], lone[0])
 
 
-def _check_missing(places: Mapping[str, str]) -> None:
+def check_missing(places: Mapping[str, str]) -> None:
     are_numbers = all(NUMBER.fullmatch(x) or _MISSING_OR_CLASS.fullmatch(x) for x in places)
     for label, place in places.items():
         may_be_missing = _MISSING_OR_CLASS.fullmatch(label)

@@ -1,32 +1,25 @@
 """Classification of texts and pairs of texts."""
 
 import collections
-import re
-import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
-import scipy.special
-import sklearn.metrics
 
-from pert_lib.messages import UserError, listing, log
+from pert_lib.checkpoints.manifest import Manifest
+from pert_lib.messages import UserError, log
 from pert_lib.tasks import class_labels, datasets, table_layout, tables
+from pert_lib.tasks.multi_label import MultiLabel
+from pert_lib.tasks.problem import Problem
 from pert_lib.tasks.processors import DataProcessor, InputExample
-from pert_lib.tasks.task import NO_TARGET, Features, Setup, Split, Task
+from pert_lib.tasks.regression import Regression
+from pert_lib.tasks.single_label import SingleLabel
+from pert_lib.tasks.task import Features, Setup, Split, Task
 from pert_lib.text import summary
 from pert_lib.text.lines import numbered
 
+PROBLEMS: dict[str, type[Problem]] = {x.name: x for x in (SingleLabel, MultiLabel, Regression)}
 _NO_GOLD_LABEL = "-"
-
-
-def _plain(label: object) -> str:
-    """A label as text. Spreadsheets and data frames turn 1 into 1.0."""
-    return re.sub(r"^(-?\d+)([.,]0+)?([eE]\+0+)?$", r"\1", str(label).strip())
-
-
-def _folded(label: str) -> str:
-    """What two typed spellings of one label have in common."""
-    return unicodedata.normalize("NFKC", label).casefold().rstrip(".。")
 
 
 class Classification(Task):
@@ -44,6 +37,14 @@ class Classification(Task):
         self.fixed_labels = self._dataset.labels
         self.extra_splits = self._dataset.extra_splits
         self.best_metric = self._dataset.metric
+        self._problem: Problem = SingleLabel(self._dataset.labels, self._dataset.metric)
+        self._long_texts, self._is_foreign = "head", False
+
+    def continue_from(self, head: str, run: Manifest) -> None:
+        if head != self.head:
+            self._problem = next(x for x in PROBLEMS.values() if x.head == head)()
+        self.head, self._is_foreign = head, "job" not in run
+        self._long_texts = run.get("long_texts", "head")
 
     def preferred_files(self, split: str) -> Sequence[str]:
         return self._dataset.preferred_files(split)
@@ -79,7 +80,7 @@ class Classification(Task):
         for index, (number, row) in enumerate(rows):
             if not index:
                 self._is_pair = "text_b" in row  # Every later file must agree.
-            place, label = f"{path}, line {number}", _plain(row.get("label", ""))
+            place, label = f"{path}, line {number}", class_labels.plain(row.get("label", ""))
             if (language := self._dataset.language) and row.get("language", language) != language:
                 left_out["in other languages"] += 1
             elif split.labelled and label == _NO_GOLD_LABEL and self.fixed_labels:
@@ -102,82 +103,48 @@ class Classification(Task):
         if self.fixed_labels:
             return self.fixed_labels
         class_labels.check(examples)
-        spellings: dict[str, str] = {}
-        for label, _ in collections.Counter(example.label for example in examples).most_common():
-            if (usual := spellings.setdefault(_folded(label), label)) != label:
-                log.warning("The label %r is read as %r. `labels` keeps them apart.", label, usual)
-        if len(spellings) < 2:
-            raise UserError(
-                f"Every example has the label {examples[0].label!r}. Check `label_column`."
-            )
-        numeric = all(re.fullmatch(r"-?\d+", label) for label in spellings)
-        return sorted(spellings.values(), key=int if numeric else str.casefold)  # type: ignore[arg-type]
+        return self._problem.labels_in(examples)
 
     def can_keep(self, head_labels: Sequence[str], data_labels: Sequence[str]) -> bool:
-        known = self._label_ids(head_labels)
-        return len(head_labels) == len(data_labels) and all(
-            _folded(x) in known for x in data_labels
-        )
-
-    def _label_ids(self, labels: Sequence[str]) -> dict[str, int]:
-        ids = {_folded(label): index for index, label in enumerate(labels)}
-        if tuple(self.fixed_labels) == ("0", "1") and len(labels) == 2:
-            ids = {"0": 0, "1": 1} | ids  # A published head may call them negative and positive.
-        return ids | {label: index for index, label in enumerate(labels)}
-
-    def _targets(self, examples: Sequence[InputExample], setup: Setup) -> list[int]:
-        ids, targets = self._label_ids(setup.labels), []
-        for example in examples:
-            label = example.label
-            target = NO_TARGET if label is None else ids.get(label, ids.get(_folded(label)))
-            if target is None:
-                raise UserError(
-                    f"{example.guid}: the label {label!r} is not one of {listing(setup.labels)}. "
-                    "Correct the row, or list the labels with `labels`."
-                )
-            targets.append(target)
-        return targets
+        return self._problem.can_keep(head_labels, data_labels)
 
     def encode(
         self, examples: Sequence[InputExample], setup: Setup, training: bool = False
     ) -> Features:
-        features = Features(setup)
+        features = Features(setup, per_token=False)
         pairs = [(example.text_a, example.text_b) for example in examples]
-        features.too_long = features.add_texts(pairs, self._targets(examples, setup))
+        targets = self._problem.targets(examples, setup.labels)
+        features.too_long = features.add_texts(pairs, targets, self._long_texts)
+        if (weights := self._problem.weights(targets, examples)) is not None:
+            features.weights = list(weights[features.notes])
         return features
 
     def decode(
         self, examples: Sequence[InputExample], features: Features, logits: Sequence[np.ndarray]
     ) -> list[np.ndarray]:
-        # One output is a score, such as a reranker's. Its softmax would always be 1.
-        return [scipy.special.softmax(row) if len(row) > 1 else row for row in logits]
+        if len(logits) > len(examples):  # A text that was read in windows gets their mean.
+            firsts = np.flatnonzero(np.diff(features.notes)) + 1
+            logits = [windows.mean(0) for windows in np.split(np.array(logits), firsts)]
+        return list(map(self._problem.predict, logits))
+
+    def describe(self, prediction: np.ndarray, labels: Sequence[str]) -> dict[str, Any]:
+        """The answer for one text, in the Python API."""
+        is_reranker = self._is_foreign and len(prediction) == 1  # It has a label, as in a pipeline.
+        return (SingleLabel() if is_reranker else self._problem).describe(prediction, labels)
 
     def score(
         self, examples: Sequence[InputExample], predictions: Sequence[np.ndarray], setup: Setup
     ) -> dict[str, float]:
         if len(setup.labels) == 1:
             raise UserError("This head gives one score, and so has no accuracy. Use `do_predict`.")
-        gold, chosen = self._targets(examples, setup), np.argmax(predictions, axis=1)
-        scores = {"accuracy": sklearn.metrics.accuracy_score(gold, chosen)}
-        if self._dataset.metric == "mcc":
-            scores["mcc"] = sklearn.metrics.matthews_corrcoef(gold, chosen)
-        if self._dataset.metric == "f1":
-            positive = self._label_ids(setup.labels)["1"]
-            scores["f1"] = sklearn.metrics.f1_score(
-                np.equal(gold, positive), chosen == positive, zero_division=0
-            )
-        return scores
+        targets = self._problem.targets(examples, setup.labels)
+        return self._problem.score(targets, np.array(predictions), setup.labels)
 
     def outputs(
         self, examples: Sequence[InputExample], predictions: Sequence[np.ndarray], setup: Setup
     ) -> Mapping[str, str]:
-        return {
-            "test_results.tsv": "".join("\t".join(map(str, row)) + "\n" for row in predictions),
-            "test_labels.txt": "".join(
-                f"{setup.labels[int(row.argmax())]}\n" for row in predictions
-            ),
-            "labels.txt": "".join(f"{label}\n" for label in setup.labels),
-        }
+        results = "".join("\t".join(map(str, row)) + "\n" for row in predictions)
+        return {"test_results.tsv": results, **self._problem.label_files(predictions, setup.labels)}
 
     def as_part(self, name: str, content: str, is_first: bool, is_last: bool) -> str:
         return content if is_first or name != "labels.txt" else ""

@@ -19,6 +19,11 @@ class InputExample:
     text_a: str
     text_b: str | None = None
     label: Any = None
+    _: dataclasses.KW_ONLY
+    # From a table: the label as it stood there (a text, a list, or a cell for each label's column).
+    label_cell: Any = dataclasses.field(default=None, compare=False, repr=False)
+    # From a table to predict: the row's number, and all its cells.
+    row: Any = dataclasses.field(default=None, compare=False, repr=False)
 
 
 class DataProcessor:

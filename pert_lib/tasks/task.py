@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from pert_lib import files
-from pert_lib.data import sequences
+from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.messages import UserError, listing, log
+from pert_lib.tasks import long_texts
 from pert_lib.text.vocabulary import Vocabulary
 
 NO_TARGET = -1
@@ -41,6 +42,19 @@ class Features:
     targets: list[Any] = dataclasses.field(default_factory=list)
     notes: list[Any] = dataclasses.field(default_factory=list)  # Whatever `decode` needs.
     too_long: int = 0  # How many examples to tell `Task.log_too_long` of.
+    # How much each target counts in the loss, in its shape. If empty, all count alike.
+    weights: list[Any] = dataclasses.field(default_factory=list)
+    # Whether a target has a value for each token. If it is not said, an array does.
+    per_token: bool | None = None
+
+    @property
+    def has_token_targets(self) -> bool:
+        return isinstance(self.targets[0], np.ndarray) if self.per_token is None else self.per_token
+
+    def joined(self, values: Sequence[Any]) -> np.ndarray:
+        """`targets` or `weights` as one array, by token or by feature, of int32 or float32."""
+        array = np.concatenate(values) if self.has_token_targets else np.array(values)
+        return array.astype(np.float32 if array.dtype.kind == "f" else np.int32)
 
     def add(self, a: np.ndarray, b: np.ndarray | None, target: Any, note: Any = None) -> None:
         cls, sep = ([self.setup.vocabulary.id_of(token)] for token in ("[CLS]", "[SEP]"))
@@ -52,18 +66,25 @@ class Features:
 
     def extend(self, other: "Features", first: int = 0) -> None:
         """Adds those of `other`, from its `first`."""
-        for name in ("ids", "first_lengths", "targets", "notes"):
+        self.per_token = other.per_token
+        for name in ("ids", "first_lengths", "targets", "notes", "weights"):
             getattr(self, name).extend(getattr(other, name)[first:])
 
-    def add_texts(self, pairs: Sequence[tuple[str, str | None]], targets: Sequence[int]) -> int:
-        """Adds texts or pairs, cut to fit as in BERT. Returns how many were cut."""
+    def add_texts(
+        self, pairs: Sequence[tuple[str, str | None]], targets: Iterable[Any], way: str = "head"
+    ) -> int:
+        """Adds texts or pairs, each noted by its place among `pairs`. Returns how many were cut.
+
+        `way` is a value of `long_texts`. The default cuts as BERT does.
+        """
         tokenizer, length = self.setup.vocabulary.tokenizer, self.setup.max_seq_length
         rows = tokenizer.encode_batch([text or "" for pair in pairs for text in pair]).rows()
         cut = 0
-        for a, b, target in zip(rows[::2], rows[1::2], targets, strict=True):
-            keep_a, keep_b = sequences.truncated_lengths(len(a), len(b), length - 2 - bool(len(b)))
-            self.add(a[:keep_a], b[:keep_b] if len(b) else None, target)
-            cut += keep_a + keep_b < len(a) + len(b)
+        for index, (a, b, target) in enumerate(zip(rows[::2], rows[1::2], targets, strict=True)):
+            pieces, is_cut = long_texts.pieces(a, b, length, way)
+            for first, second in pieces:
+                self.add(first, second if len(second) else None, target, index)
+            cut += is_cut
         return cut
 
 
@@ -95,6 +116,10 @@ class Task(abc.ABC):
         super().__init_subclass__(**options)
         # Not inherited: a subclass may have a `read` of its own, or need the whole file at once.
         cls.block_size = vars(cls).get("block_size")
+
+    def continue_from(self, head: str, run: Manifest) -> None:
+        """Takes up what was saved with a model that is used or resumed, before anything is read."""
+        return None
 
     def preferred_files(self, split: str) -> Sequence[str]:
         return ()

@@ -109,11 +109,11 @@ def batches(
     features: Features, plan: Plan, first_step: int = 0, host: Host = ONLY_HOST
 ) -> tf.data.Dataset:
     """A host's parts: the encoder's inputs [P * R, N], and starts, lengths and targets [P * E]."""
-    per_token = isinstance(features.targets[0], np.ndarray)
     sizes = np.array([len(ids) for ids in features.ids], np.int32)
     all_ids = tf.constant(np.concatenate(features.ids))
-    all_targets = tf.constant(
-        (np.concatenate if per_token else np.array)(features.targets), tf.int32
+    all_targets = tf.constant(features.joined(features.targets))
+    all_weights = (
+        tf.constant(features.joined(features.weights), tf.float32) if features.weights else None
     )
     table = tf.constant(
         np.stack([np.cumsum(sizes) - sizes, sizes, features.first_lengths], 1), tf.int32
@@ -134,20 +134,22 @@ def batches(
             flat = tf.math.unsorted_segment_sum(tf.where(real, values, 0), destination, size)
             return tf.reshape(flat, [parts * plan.rows, plan.length])
 
-        if per_token:
-            targets = tf.where(real, tf.gather(all_targets, source), NO_TARGET)
-        else:
-            targets = tf.gather(all_targets, known)
-            is_empty = tf.reshape(members == _EMPTY, [-1] + [1] * (targets.shape.rank - 1))
-            targets = tf.where(is_empty, NO_TARGET, targets)
+        def of_members(values: tf.Tensor, filler: int) -> tf.Tensor:
+            if features.has_token_targets:
+                return tf.where(real, tf.gather(values, source), tf.cast(filler, values.dtype))
+            is_empty = tf.reshape(members == _EMPTY, [-1] + [1] * (values.shape.rank - 1))
+            return tf.where(is_empty, tf.cast(filler, values.dtype), tf.gather(values, known))
+
         batch = {
             "input_ids": spread(tf.gather(all_ids, source)),
             "input_mask": spread(1),
             "segment_ids": spread(tf.cast(index >= first_lengths[:, None], tf.int32)),
             "starts": starts,
             "lengths": lengths,
-            "targets": targets,
+            "targets": of_members(all_targets, NO_TARGET),
         }
+        if all_weights is not None:
+            batch["target_weights"] = of_members(all_weights, 0)
         if plan.packed:
             batch["document_ids"] = spread(tf.range(1, parts * slots + 1)[:, None])
         return batch

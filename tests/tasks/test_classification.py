@@ -89,7 +89,7 @@ def predict(model, path, folder, **flags):
 
 def test_a_file_sorted_by_label_is_learned_and_the_best_step_is_kept(classifier):
     results = support.results(classifier)
-    assert results.keys() == {"eval_accuracy", "eval_loss", "global_step", "loss"}
+    assert results.keys() == {"eval_accuracy", "eval_macro_f1", "eval_loss", "global_step", "loss"}
     assert results["eval_accuracy"] > 0.95
     history = map(json.loads, (classifier / "eval_history.jsonl").read_text().splitlines())
     best = max(history, key=lambda entry: entry["eval_accuracy"])
@@ -130,7 +130,8 @@ def test_cola_and_mrpc_have_their_own_metric(name, metric, function):
     gold, chosen = [1, 1, 1, 0, 0, 1], [1, 0, 1, 0, 1, 1]
     examples = [run_classifier.InputExample(0, "", None, str(label)) for label in gold]
     scores = Classification(name).score(examples, np.eye(2)[chosen], Setup(None, 8, ("0", "1")))
-    assert scores == pytest.approx({"accuracy": 4 / 6, metric: function(gold, chosen)})
+    usual = {"accuracy": 4 / 6, "macro_f1": sklearn.metrics.f1_score(gold, chosen, average="macro")}
+    assert scores == pytest.approx(usual | {metric: function(gold, chosen)})
 
 
 def test_a_head_from_the_original_keeps_its_weights_and_label_order(tmp_path):

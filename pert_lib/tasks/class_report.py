@@ -1,0 +1,75 @@
+"""What an evaluation says beyond its headline: how each class fares, and the worst mistakes."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from pert_lib.messages import listing, log
+from pert_lib.tasks.problem import Mistake
+from pert_lib.text import spreadsheet
+
+CLASSES_FILE = "eval_classes.csv"
+CONFUSION_FILE = "eval_confusion.svg"
+ERRORS_FILE = "eval_errors.csv"
+_MOST_LOGGED = 30
+
+
+@dataclasses.dataclass(frozen=True)
+class Tally:
+    """For each class, the rows that have it, that are given it, and both."""
+
+    actual: np.ndarray
+    predicted: np.ndarray
+    found: np.ndarray
+
+    @property
+    def f1(self) -> np.ndarray:
+        return 2 * self.found / np.maximum(self.actual + self.predicted, 1)
+
+    @property
+    def micro_f1(self) -> float:
+        return 2 * self.found.sum() / max(self.actual.sum() + self.predicted.sum(), 1)
+
+    @property
+    def macro_f1(self) -> float:
+        """A class that no row has or is given has no score, and so does not lower the mean."""
+        return self.f1.sum() / max(np.count_nonzero(self.actual + self.predicted), 1)
+
+    def report(self, labels: Sequence[str]) -> str:
+        """Logs the weakest classes, and returns a table of all."""
+        precision, recall = (self.found / np.maximum(x, 1) for x in (self.predicted, self.actual))
+        scores = np.stack([precision, recall, self.f1], 1)
+        present = np.flatnonzero(self.actual + self.predicted)
+        weakest = sorted(present, key=self.f1.__getitem__)[:_MOST_LOGGED]
+        lines = (
+            "{:9.3f} {:7.3f} {:6.3f} {:7,}  {}".format(*scores[i], self.actual[i], labels[i][:60])
+            for i in weakest
+        )
+        log.info(
+            "Classes, weakest first:\nprecision  recall     F1    rows  label\n%s", "\n".join(lines)
+        )
+        if missed := [repr(labels[i]) for i in present if self.actual[i] and not self.found[i]]:
+            log.warning(
+                "The model never finds %s. More examples, or `class_weights=balanced`, may help.",
+                listing(missed),
+            )
+        rows = zip(labels, *scores.T.round(4), self.actual, self.predicted, strict=True)
+        return spreadsheet.table(["label", "precision", "recall", "f1", "rows", "predicted"], rows)
+
+
+def errors_table(mistakes: Sequence[Mistake], size_name: str) -> str:
+    """The largest come first: they are the likeliest to be wrong labels."""
+    width = 2 if any(x.example.text_b is not None for x in mistakes) else 1
+    rows = (
+        [
+            x.right,
+            x.predicted,
+            x.size,
+            *(x.example.text_a, x.example.text_b)[:width],
+            x.example.guid,
+        ]
+        for x in sorted(mistakes, key=lambda mistake: -mistake.size)
+    )
+    header = ["label", "predicted", size_name, *("text", "text_b")[:width], "place"]
+    return spreadsheet.table(header, rows)

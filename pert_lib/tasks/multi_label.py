@@ -1,0 +1,128 @@
+"""Any number of labels for each text, each a decision of its own."""
+
+import collections
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from pert_lib.messages import UserError, log
+from pert_lib.tasks import class_labels, class_report, label_sets
+from pert_lib.tasks.problem import Examples, Mistake, Problem, as_float
+from pert_lib.tasks.task import NO_TARGET
+
+THRESHOLD = 0.5
+
+
+class MultiLabel(Problem):
+    name = head = "multi_label"
+    metric = "micro_f1"
+
+    def check(self, examples: Examples) -> None:
+        sets = label_sets.read(examples)
+        if bare := [x.guid for x, found in zip(examples, sets, strict=True) if not found]:
+            log.info("%d row(s) have none of the labels, first at %s.", len(bare), bare[0])
+
+    def labels_in(self, examples: Examples) -> Sequence[str]:
+        if columns := label_sets.columns_of(examples):
+            return columns
+        sets = label_sets.read(examples)
+        pairs = zip(reversed(examples), reversed(sets), strict=True)
+        class_labels.check_missing({x: example.guid for example, found in pairs for x in found})
+        if max(map(len, sets)) < 2:
+            log.warning("No row has more than one label. Divide a row's labels with commas.")
+        return class_labels.distinct(label for found in sets for label in found)
+
+    def can_keep(self, head_labels: Sequence[str], data_labels: Sequence[str]) -> bool:
+        head, data = (sorted(map(class_labels.folded, x)) for x in (head_labels, data_labels))
+        return head == data
+
+    def targets(self, examples: Examples, labels: Sequence[str]) -> np.ndarray:
+        if all(example.label is None for example in examples):
+            return np.full((len(examples), len(labels)), NO_TARGET, np.int32)
+        if len(labels) < 2:
+            raise UserError("`problem_type=multi_label` needs at least two `labels`.")
+        ids = class_labels.ids_of(labels)
+        if not any(map(str.isdecimal, labels)):  # Then a number is a place among them.
+            ids |= {str(index): index for index in range(len(labels))}
+        targets = np.zeros((len(examples), len(labels)), np.int32)
+        for row, example, found in zip(targets, examples, label_sets.read(examples), strict=True):
+            row[[class_labels.find(label, ids, labels, example.guid) for label in found]] = 1
+        return targets
+
+    def balanced(self, targets: np.ndarray) -> np.ndarray:
+        """For each label, the rows that have it count as much as those that do not."""
+        having = targets.sum(0)
+        return len(targets) / (2 * np.where(targets, having, len(targets) - having))
+
+    def strata(self, examples: Examples) -> Sequence[Hashable]:
+        """By each row's rarest label, which is the one that a sample would miss."""
+        sets = [sorted(map(class_labels.folded, found)) for found in label_sets.read(examples)]
+        counts = collections.Counter(label for found in sets for label in found)
+        return [min(found, key=counts.__getitem__, default="") for found in sets]
+
+    def predict(self, logits: np.ndarray) -> np.ndarray:
+        return scipy.special.expit(logits)
+
+    def describe(self, prediction: np.ndarray, labels: Sequence[str]) -> dict[str, Any]:
+        return {
+            "labels": _named(prediction > THRESHOLD, labels),
+            "probabilities": dict(zip(labels, prediction.tolist(), strict=True)),
+        }
+
+    def columns(self, prediction: np.ndarray, labels: Sequence[str]) -> dict[str, Any]:
+        return {"predicted_labels": _named(prediction > THRESHOLD, labels)} | {
+            f"probability_{label}": as_float(x) for label, x in zip(labels, prediction, strict=True)
+        }
+
+    def label_files(
+        self, predictions: Sequence[np.ndarray], labels: Sequence[str]
+    ) -> Mapping[str, str]:
+        chosen = (",".join(_named(row > THRESHOLD, labels)) for row in predictions)
+        return {
+            "test_labels.txt": "".join(f"{line}\n" for line in chosen),
+            "labels.txt": "".join(f"{label}\n" for label in labels),
+        }
+
+    def score(
+        self, targets: np.ndarray, predictions: np.ndarray, labels: Sequence[str]
+    ) -> dict[str, float]:
+        tally = _tally(targets, predictions)
+        return {
+            "accuracy": ((predictions > THRESHOLD) == targets).all(1).mean(),
+            "micro_f1": tally.micro_f1,
+            "macro_f1": tally.macro_f1,
+        }
+
+    def mistakes(
+        self,
+        examples: Examples,
+        targets: np.ndarray,
+        predictions: np.ndarray,
+        labels: Sequence[str],
+    ) -> list[Mistake]:
+        """A row's size is the probability of its surest wrong decision."""
+        sizes = np.where(targets, 1 - predictions, predictions).max(1)
+        rows = zip(examples, targets, predictions > THRESHOLD, sizes, strict=True)
+        return [
+            Mistake(
+                x, ",".join(_named(right, labels)), ",".join(_named(chosen, labels)), as_float(size)
+            )
+            for x, right, chosen, size in rows
+            if (right != chosen).any()
+        ]
+
+    def class_reports(
+        self, targets: np.ndarray, predictions: np.ndarray, labels: Sequence[str]
+    ) -> dict[str, str]:
+        return {class_report.CLASSES_FILE: _tally(targets, predictions).report(labels)}
+
+
+def _named(marks: np.ndarray, labels: Sequence[str]) -> list[str]:
+    return [labels[index] for index in np.flatnonzero(marks)]
+
+
+def _tally(targets: np.ndarray, predictions: np.ndarray) -> class_report.Tally:
+    chosen = predictions > THRESHOLD
+    return class_report.Tally(targets.sum(0), chosen.sum(0), (targets * chosen).sum(0))
