@@ -1,8 +1,9 @@
 """Translates weights between Hugging Face's names and layout and BERT's."""
 
 import io
+import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import h5py
 import ml_dtypes  # noqa: F401  (It teaches NumPy bfloat16, which some weights are stored in.)
@@ -11,13 +12,17 @@ import safetensors
 
 from modeling import LinearHead
 from pert_lib import files
+from pert_lib.checkpoints import pytorch_files
 from pert_lib.checkpoints.bundle import Arrays
 from pert_lib.checkpoints.model_files import WEIGHT_FILES as WEIGHT_FILES
+from pert_lib.checkpoints.tokenizer_files import Locate
 from pert_lib.messages import UserError
 from pert_lib.models import objectives
 from pert_lib.models.heads import HEADS, Tagger, weight_names
 
 ARCHITECTURES = {name: head.architecture for name, head in HEADS.items()}
+_PYTORCH, _INDEX = (".bin", ".pt", ".pth"), ".index.json"
+SUFFIXES = (".safetensors", ".h5", *_PYTORCH, _INDEX)
 _DTYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 _NEXT_SENTENCE = LinearHead.NEXT_SENTENCE
 _ENCODER_PARTS = ("embeddings", "encoder", "pooler")
@@ -38,16 +43,29 @@ def architecture_among(names: object) -> str | None:
     return next((name for name in ours if name.removeprefix("BertFor") in str(names)), None)
 
 
+def shards_of(path: str, locate: Locate) -> list[str]:
+    """The files that an index names. Any other file of weights is its own only shard."""
+    if not path.endswith(_INDEX):
+        return [path]
+    places = files.read_json_object(path).get("weight_map")
+    if not places or not isinstance(places, dict):
+        raise UserError(f"{path} has no weight_map, so it is no index of a model's shards.")
+    shards = []
+    for name in sorted(set(map(str, places.values()))):
+        if posixpath.basename(name) != name or not (shard := locate(name)):
+            raise UserError(f"{path} names the shard {name}, which does not lie beside it.")
+        shards.append(shard)
+    return shards
+
+
 def read(path: str, is_tagger: bool = False, architecture: str | None = None) -> Arrays:
     """`architecture` says which head a `classifier` is. Release 0.1 said it with `is_tagger`."""
-    with files.reading(path), files.open_binary(path) as file:
-        content = file.read()
-    try:
-        stored = _read_h5(content) if path.endswith(".h5") else _read_safetensors(content)
-    except (OSError, safetensors.SafetensorError) as error:
-        raise UserError(f"{path} is truncated or damaged: {error}") from None
+    return read_shards([path], Tagger.architecture if is_tagger else architecture)
 
-    heads = dict(reversed(_linear_layers(Tagger.architecture if is_tagger else architecture)))
+
+def read_shards(paths: Sequence[str], architecture: str | None) -> Arrays:
+    stored = {name: array for path in paths for name, array in _read_file(path).items()}
+    heads = dict(reversed(_linear_layers(architecture)))
     arrays = {}
     for name, array in stored.items():
         name = name.replace("layer/", "layer_")
@@ -92,13 +110,40 @@ def to_pytorch(arrays: Mapping[str, np.ndarray]) -> Arrays:
     return converted
 
 
+def _read_file(path: str) -> Arrays:
+    with files.reading(path), files.open_binary(path) as file:
+        content = file.read()
+    if content.startswith(b"version https://git-lfs"):
+        raise UserError(f"{path} is a Git LFS pointer, not the file itself. Run git lfs pull.")
+    if path.endswith(_PYTORCH):
+        return _read_pytorch(content, path)
+    try:
+        return _read_h5(content) if path.endswith(".h5") else _read_safetensors(content)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise UserError(f"{path} is truncated or damaged: {error}") from None
+
+
+def _require_float(name: str, dtype: str) -> None:
+    """Tables of indices are whole numbers too, but they are not weights."""
+    if name.endswith(".weight") and dtype not in (*_DTYPES, *_DTYPES.values()):
+        raise UserError(f"{name} is quantized ({dtype}). Use the model's float weights.")
+
+
+def _read_pytorch(content: bytes, path: str) -> Arrays:
+    tensors = pytorch_files.read(content, path)
+    for name, tensor in tensors.items():
+        _require_float(name, tensor.dtype.name)
+    return {
+        name.replace(".", "/"): np.require(tensor, np.float32, ["ALIGNED", "C_CONTIGUOUS"])
+        for name, tensor in tensors.items()
+        if tensor.dtype.name in _DTYPES.values()
+    }
+
+
 def _read_safetensors(content: bytes) -> Arrays:
     entries = safetensors.deserialize(content)
     for name, entry in entries:
-        if name.endswith(".weight") and entry["dtype"] not in _DTYPES:
-            raise UserError(
-                f"{name} is quantized ({entry['dtype']}). Use the model's float weights."
-            )
+        _require_float(name, entry["dtype"])
     return {
         name.replace(".", "/"): np.frombuffer(entry["data"], _DTYPES[entry["dtype"]])
         .reshape(entry["shape"])

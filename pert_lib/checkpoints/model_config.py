@@ -37,8 +37,13 @@ def require_neutral(
             )
 
 
-def read(path: str) -> BertConfig:
+def read(path: str, vocab_size: int | None = None, is_huggingface: bool = False) -> BertConfig:
+    """`vocab_size` is for a file that has none. Early configs on the hub have no model_type."""
     values = files.read_json_object(configs.model_file(path))
+    if vocab_size:
+        values.setdefault("vocab_size", vocab_size)
+    if is_huggingface and "gelu_approximate" not in values:
+        values.setdefault("model_type", "bert")
     if (kind := values.get("model_type", "bert")) != "bert":
         raise UserError(f"{path} has the model_type {kind}, which is not shaped like BERT.")
     require_neutral(values, _NEUTRAL, path)

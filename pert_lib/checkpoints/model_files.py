@@ -13,7 +13,12 @@ from pert_lib.text.vocabulary import Vocabulary
 
 CONFIG_FILES = ("bert_config.json", "pert_config.json", "config.json")
 WEIGHT_FILES = ("model.safetensors", "tf_model.h5")
-_NAMES = (manifest.RUN_FILE, "checkpoint", *CONFIG_FILES, *WEIGHT_FILES, *tokenizer_files.NAMES)
+# Looked for last: a run that began from another file of the folder must find that one again.
+OTHER_WEIGHT_FILES = (
+    "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json",
+)  # fmt: skip
+_NAMES = (manifest.RUN_FILE, "checkpoint", *CONFIG_FILES, *tokenizer_files.NAMES)
+_WEIGHTS = re.compile(r"(tf_|pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin|h5)(\.index\.json)?")
 
 
 def prefix_of(path: str) -> str:
@@ -62,5 +67,6 @@ def refuse_overwriting(outputs: Sequence[str], *models: str | None) -> None:
         folder = model if files.is_folder(model) else posixpath.dirname(model)
         names = files.names_in(folder)
         wanted = set(_NAMES) | {prefix_of(x) for x in names if x.endswith(".index")}
+        wanted.update(filter(_WEIGHTS.fullmatch, names))
         inputs += [model, *(files.join(folder, x) for x in names if prefix_of(x) in wanted)]
     files.refuse_overwriting(outputs, inputs)

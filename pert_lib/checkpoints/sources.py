@@ -4,37 +4,30 @@ import collections
 import dataclasses
 import functools
 import posixpath
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import cast
 
 import keras
 import numpy as np
 
 import modeling
-import tokenization
-from pert_lib import configs, fields, files, hub
-from pert_lib.checkpoints import (
-    bundle,
-    huggingface,
-    manifest,
-    model_config,
-    model_files,
-)
+from pert_lib import files, hub
+from pert_lib.checkpoints import bundle, huggingface, loading, manifest, model_config, model_files
 from pert_lib.checkpoints.description import BEST_FOLDER
+from pert_lib.checkpoints.loading import START_OVER as START_OVER
 from pert_lib.checkpoints.manifest import RUN_FILE, Manifest
-from pert_lib.checkpoints.model_files import load_vocabulary
+from pert_lib.checkpoints.model_files import load_vocabulary as load_vocabulary
+from pert_lib.checkpoints.resolution import check_vocab_size as check_vocab_size
+from pert_lib.checkpoints.resolution import resolve as resolve
+from pert_lib.checkpoints.resolution import resolve_with_vocabulary as resolve_with_vocabulary
+from pert_lib.checkpoints.resolution import usable_length as usable_length
 from pert_lib.checkpoints.tokenizer_files import Locate, read_optional
-from pert_lib.compatibility import formerly
-from pert_lib.messages import UserError, listing, log
+from pert_lib.messages import UserError, log
 from pert_lib.models import heads, objectives
 from pert_lib.models.heads import HEADS
-from pert_lib.settings import ModelSettings
 from pert_lib.text.vocabulary import Vocabulary
 
-START_OVER = "Choose a new `output_dir`. To go on from these weights, pass it as `init_checkpoint`."
 HEAD_WEIGHTS = {name: head.kernel for name, head in HEADS.items()}
-_LAYER = re.compile(r"bert/encoder/layer_\d+/")
 _KNOWN_SCOPES = ("bert/embeddings", "bert/encoder", "bert/pooler/dense", *objectives.SCOPES)
 _OF_HEADS = {name for head in HEADS.values() for name in heads.weight_names(head.scope)}
 
@@ -101,59 +94,7 @@ class Source:
 
     def load_into(self, layer: keras.Layer) -> list[str]:
         """Sets the layer's weights. Returns the names of those, all in heads, left fresh."""
-        variables = modeling.named_variables(layer)
-        fresh = [name for name in variables if name not in self.arrays]
-        self._check_missing(fresh, variables)
-        self._check_unused(variables)
-        if "cls/predictions/output_bias" in variables:
-            self.require_tied_decoder()
-        for name, variable in variables.items():
-            if name in fresh:
-                continue
-            if self.arrays[name].shape != tuple(variable.shape):
-                raise UserError(
-                    f"{name} has shape {self.arrays[name].shape} in {self.name}, but "
-                    f"{tuple(variable.shape)} is needed. Check `bert_config_file`."
-                )
-            if not np.isfinite(self.arrays[name]).all():
-                raise UserError(
-                    f"{name} is not finite in {self.name}: its training diverged. Use an earlier "
-                    "checkpoint, or train in a new `output_dir` with a lower `learning_rate`."
-                )
-            variable.assign(self.arrays[name])
-        if fresh:
-            log.info("Starting fresh: %s.", listing(sorted(set(map(_head_of, fresh)))))
-        return fresh
-
-    def _check_missing(self, fresh: Sequence[str], wanted: Iterable[str]) -> None:
-        if missing := [name for name in fresh if _is_encoder(name)]:
-            raise UserError(
-                f"{self.name} lacks encoder weights: {listing(missing, 3)}. Is it a BERT, and does "
-                "`bert_config_file` belong to it?"
-            )
-        if fresh and self.is_resumed:
-            raise UserError(
-                f"{self.name} is from another kind of run: it has no trained "
-                f"{_head_of(fresh[-1])} head for this one to resume. {START_OVER}"
-            )
-        loaded = {_head_of(name) for name in wanted if name in self.arrays}
-        if halves := [name for name in fresh if _head_of(name) in loaded]:
-            raise UserError(
-                f"{self.name} holds only part of a head: it lacks {listing(halves, 3)}."
-            )
-
-    def _check_unused(self, wanted: Mapping[str, object]) -> None:
-        unused = sorted(x for x in self.weight_names if _is_encoder(x) and x not in wanted)
-        # A config may ask for the first layers only.
-        if strange := [x for x in unused if _LAYER.sub("bert/encoder/layer_0/", x) not in wanted]:
-            raise UserError(
-                f"{self.name} has encoder weights that BERT does not: {listing(strange, 3)}. "
-                "Without them its outputs would be wrong. Use a plain BERT."
-            )
-        if unused:
-            log.warning("The config leaves out encoder weights: %s.", listing(unused, 3))
-        if foreign := self.foreign_weights:
-            log.warning("Leaving out layers that are no part of BERT: %s.", listing(foreign, 3))
+        return loading.assign(self, layer)
 
 
 class _ReadOnDemand(collections.UserDict):
@@ -165,19 +106,11 @@ class _ReadOnDemand(collections.UserDict):
         return open_source(self._source).arrays
 
 
-def _is_encoder(name: str) -> bool:
-    return name.startswith(("bert/embeddings/", "bert/encoder/"))
-
-
-def _head_of(name: str) -> str:
-    return re.sub(r"/?(transform|dense|output_).*", "", name) or "classifier"
-
-
 def open_source(source: str) -> Source:
     prefix = bundle.prefix_of(source)
     if files.is_file(f"{prefix}.index"):
         return _from_bundle(prefix, bundle.read(prefix))
-    if files.is_file(source) and source.endswith((".safetensors", ".h5")):
+    if files.is_file(source) and source.endswith(huggingface.SUFFIXES):
         return _from_huggingface(source, source, model_files.in_folder(posixpath.dirname(source)))
     if not files.is_folder(source) and not hub.is_name(source):
         raise UserError(f"`init_checkpoint`: there is no {source}.index, and no such folder.")
@@ -192,14 +125,12 @@ def open_source(source: str) -> Source:
     indexes = [name for name in files.names_in(source) if name.endswith(".index")]
     if len(indexes) == 1:
         return open_source(files.join(source, indexes[0]))
-    if locate("model.safetensors.index.json"):
-        raise UserError(
-            f"`init_checkpoint`: {source} is in shards (model.safetensors.index.json). "
-            'Save them as one file, with save_pretrained(max_shard_size="50GB").'
-        )
+    for name in model_files.OTHER_WEIGHT_FILES:
+        if weights := locate(name):
+            return _from_huggingface(source, weights, locate)
     raise UserError(
-        f"`init_checkpoint`: {source} must hold one checkpoint (*.index), a model.safetensors or a "
-        "tf_model.h5. Name one prefix of several; save a pytorch_model.bin again as safetensors."
+        f"`init_checkpoint`: {source} must hold one checkpoint (*.index), a model.safetensors, a "
+        "pytorch_model.bin or a tf_model.h5. If it has several checkpoints, name one's prefix."
     )
 
 
@@ -230,69 +161,6 @@ def read_config(path: str) -> modeling.BertConfig:
     return model_config.read(path)
 
 
-@formerly(flags="settings")
-def resolve(
-    settings: ModelSettings, *found: Source | None
-) -> tuple[modeling.BertConfig, Vocabulary | None]:
-    """The config and vocabulary: those that settings name, or else those of the first source."""
-    config = next((source.config for source in found if source and source.config), None)
-    if settings.bert_config_file:
-        config = read_config(settings.bert_config_file)
-    if not config:
-        raise UserError(
-            "The model's shape is unknown. Give `bert_config_file` (a JSON file, or one of "
-            f"{listing(configs.names('.json'))}), or an `init_checkpoint` with a config beside it."
-        )
-    vocabulary = next((source.vocabulary for source in found if source and source.vocabulary), None)
-    casing = settings.do_lower_case
-    if vocabulary and casing not in (None, vocabulary.do_lower_case):
-        log.warning("`do_lower_case` is %s, but the model came with %s.", casing, not casing)
-    if settings.vocab_file:
-        if casing is None and vocabulary:
-            casing = vocabulary.do_lower_case
-        own, vocabulary = vocabulary, load_vocabulary(settings.vocab_file, casing)
-        if own and vocabulary.rules == tokenization.BERT_RULES and own.extends(vocabulary):
-            vocabulary = own  # The model's own vocab.txt says nothing of its added tokens.
-        elif own and own.digest != vocabulary.digest:
-            log.warning("`vocab_file` is not the vocabulary that came with the model.")
-    if not vocabulary:
-        return config, None
-    check_vocab_size(len(vocabulary.tokens), config, "The vocabulary has")
-    return config, model_files.with_casing(vocabulary, casing).keeping(
-        fields.comma_list(settings.keep_tokens)
-    )
-
-
-@formerly(flags="settings")
-def resolve_with_vocabulary(
-    settings: ModelSettings, *found: Source | None
-) -> tuple[modeling.BertConfig, Vocabulary]:
-    config, vocabulary = resolve(settings, *found)
-    if not vocabulary:
-        raise UserError("The model comes with no vocabulary. Give `vocab_file`.")
-    return config, vocabulary
-
-
-def check_vocab_size(size: int, config: modeling.BertConfig, subject: str) -> None:
-    if size > config.vocab_size:
-        raise UserError(
-            f"{subject} {size} tokens, but the model's vocab_size is {config.vocab_size}. "
-            "Check `vocab_file` and `bert_config_file`."
-        )
-
-
-def usable_length(length: int | None, default: int, config: modeling.BertConfig) -> int:
-    """The length asked for, if the model allows it, or else as much of the default as it does."""
-    if length is None:
-        return min(default, config.max_position_embeddings)
-    if length > config.max_position_embeddings:
-        raise UserError(
-            f"`max_seq_length` is {length}, but the model's max_position_embeddings is only "
-            f"{config.max_position_embeddings}."
-        )
-    return length
-
-
 settle_length = usable_length  # Its name in release 0.1.
 
 
@@ -320,8 +188,8 @@ def _name_in_saved_model(key: str) -> str:
 
 
 def _from_huggingface(name: str, weights: str, locate: Locate) -> Source:
-    config = locate("config.json")
-    shape = read_config(config) if config else None
+    config = locate("config.json") or locate("bert_config.json")  # Its name until 2019.
+    shape = model_config.read(config, is_huggingface=True) if config else None
     if locate("adapter_config.json"):
         raise UserError(
             f"{name} comes with an adapter (adapter_config.json), which PERT cannot apply. Merge "
@@ -334,8 +202,9 @@ def _from_huggingface(name: str, weights: str, locate: Locate) -> Source:
         run["labels"] = [str(names[index]) for index in sorted(names, key=int)]
     if problem := described.get("problem_type"):
         run["problem_type"] = problem
-    arrays = huggingface.read(weights, architecture=architecture)
-    whole, head = files.fingerprint(weights), files.fingerprint(weights, whole=False)
+    shards = huggingface.shards_of(weights, locate)
+    arrays = huggingface.read_shards(shards, architecture)
+    whole, head = ("+".join(files.fingerprint(x, whole) for x in shards) for whole in (True, False))
     return Source(
         name, arrays, whole, shape, model_files.vocabulary_beside(locate, {}), run, [head]
     )

@@ -41,7 +41,9 @@ class Pretraining:
         self.source = self.folder.source_to_use()
         if not self.source and not settings.do_train:
             raise UserError(f"Nothing to evaluate: {settings.output_dir} has no checkpoint.")
-        self.config, vocabulary = sources.resolve(settings, self.source, self.folder.initial)
+        self.config, vocabulary = sources.resolve(
+            settings, self.source, self.folder.initial, of_records=self.records.vocabulary()
+        )
         self.vocabulary = self.records.vocabulary_to_use(vocabulary, settings.do_lower_case)
         for data in filter(None, (self.records, self.held_out)):
             _check_records(data, self.records, self.config, self.vocabulary)

@@ -1,0 +1,53 @@
+"""Fits a checkpoint's weights to a vocabulary that adds tokens to its own."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from pert_lib.text.vocabulary import Vocabulary
+from tokenization import UNKNOWN, WordpieceTokenizer
+
+WORDS = "bert/embeddings/word_embeddings"
+# The weights with an entry for each token, and the axis that those lie along. transformers saves
+# the MLM head's copies of the first two, which must stay equal to them.
+_BY_TOKEN = {
+    WORDS: 0,
+    "cls/predictions/output_bias": 0,
+    "cls/predictions/decoder/kernel": 1,
+    "cls/predictions/decoder/bias": 0,
+}
+
+
+def grown(
+    arrays: Mapping[str, np.ndarray], old: Vocabulary, new: Vocabulary, size: int
+) -> dict[str, np.ndarray]:
+    """Those weights with `size` rows. An added token's row is the mean of its old pieces' rows."""
+    speller = _Speller(old)
+    pieces = {index: speller.ids_of(new.tokens[index]) for index in new.ids_added_to(old)}
+    result = {}
+    for name in _BY_TOKEN.keys() & arrays.keys():
+        before = np.moveaxis(arrays[name], _BY_TOKEN[name], 0)
+        after = np.zeros((size, *before.shape[1:]), before.dtype)
+        after[: len(before)] = before[:size]
+        for index, ids in pieces.items():
+            after[index] = before[ids].mean(0, dtype=np.float64)
+        result[name] = np.moveaxis(after, 0, _BY_TOKEN[name])
+    return result
+
+
+class _Speller:
+    """Spells a token in the pieces of a vocabulary that lacks it."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._tokenizer = vocabulary.tokenizer
+        inner = {x: n for x, n in self._tokenizer.vocab.items() if x.startswith("##")}
+        # Inside a word, the first piece has its ## too.
+        self._inside = WordpieceTokenizer({x[2:]: n for x, n in inner.items()} | inner)
+
+    def ids_of(self, token: str) -> list[int]:
+        text = token.strip().removeprefix("##")
+        if text != token.strip():
+            pieces = self._inside.tokenize(" ".join(self._tokenizer.basic_tokenizer.tokenize(text)))
+            if pieces and UNKNOWN not in pieces:
+                return [self._inside.vocab[piece] for piece in pieces]
+        return self._tokenizer.convert_tokens_to_ids(self._tokenizer.tokenize(text) or [UNKNOWN])

@@ -1,0 +1,82 @@
+"""Puts a source's weights into a model, unless that would give wrong outputs."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import keras
+import numpy as np
+
+import modeling
+from pert_lib.messages import UserError, listing, log
+
+if TYPE_CHECKING:
+    from pert_lib.checkpoints.sources import Source
+
+START_OVER = "Choose a new `output_dir`. To go on from these weights, pass it as `init_checkpoint`."
+_LAYER = re.compile(r"bert/encoder/layer_\d+/")
+
+
+def assign(source: "Source", layer: keras.Layer) -> list[str]:
+    """Returns the names of the weights, all in heads, that are left fresh."""
+    variables = modeling.named_variables(layer)
+    fresh = [name for name in variables if name not in source.arrays]
+    _check_missing(source, fresh, variables)
+    _check_unused(source, variables)
+    if "cls/predictions/output_bias" in variables:
+        source.require_tied_decoder()
+    for name, variable in variables.items():
+        if name in fresh:
+            continue
+        if source.arrays[name].shape != tuple(variable.shape):
+            raise UserError(
+                f"{name} has shape {source.arrays[name].shape} in {source.name}, but "
+                f"{tuple(variable.shape)} is needed. Check `bert_config_file`."
+            )
+        if not np.isfinite(source.arrays[name]).all():
+            raise UserError(
+                f"{name} is not finite in {source.name}: its training diverged. Use an earlier "
+                "checkpoint, or train in a new `output_dir` with a lower `learning_rate`."
+            )
+        variable.assign(source.arrays[name])
+    if fresh:
+        log.info("Starting fresh: %s.", listing(sorted(set(map(_head_of, fresh)))))
+    return fresh
+
+
+def _check_missing(source: "Source", fresh: Sequence[str], wanted: Iterable[str]) -> None:
+    if missing := [name for name in fresh if _is_encoder(name)]:
+        raise UserError(
+            f"{source.name} lacks encoder weights: {listing(missing, 3)}. Is it a BERT, and does "
+            "`bert_config_file` belong to it?"
+        )
+    if fresh and source.is_resumed:
+        raise UserError(
+            f"{source.name} is from another kind of run: it has no trained "
+            f"{_head_of(fresh[-1])} head for this one to resume. {START_OVER}"
+        )
+    loaded = {_head_of(name) for name in wanted if name in source.arrays}
+    if halves := [name for name in fresh if _head_of(name) in loaded]:
+        raise UserError(f"{source.name} holds only part of a head: it lacks {listing(halves, 3)}.")
+
+
+def _check_unused(source: "Source", wanted: Mapping[str, object]) -> None:
+    unused = sorted(x for x in source.weight_names if _is_encoder(x) and x not in wanted)
+    # A config may ask for the first layers only.
+    if strange := [x for x in unused if _LAYER.sub("bert/encoder/layer_0/", x) not in wanted]:
+        raise UserError(
+            f"{source.name} has encoder weights that BERT does not: {listing(strange, 3)}. "
+            "Without them its outputs would be wrong. Use a plain BERT."
+        )
+    if unused:
+        log.warning("The config leaves out encoder weights: %s.", listing(unused, 3))
+    if foreign := source.foreign_weights:
+        log.warning("Leaving out layers that are no part of BERT: %s.", listing(foreign, 3))
+
+
+def _is_encoder(name: str) -> bool:
+    return name.startswith(("bert/embeddings/", "bert/encoder/"))
+
+
+def _head_of(name: str) -> str:
+    return re.sub(r"/?(transform|dense|output_).*", "", name) or "classifier"

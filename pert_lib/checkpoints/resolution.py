@@ -1,0 +1,139 @@
+"""Settles which config and vocabulary a job uses, between its settings and its checkpoints."""
+
+import dataclasses
+from typing import TYPE_CHECKING
+
+import tokenization
+from pert_config import BertConfig
+from pert_lib import configs, fields
+from pert_lib.checkpoints import growth, model_config, model_files
+from pert_lib.compatibility import formerly
+from pert_lib.messages import UserError, listing, log
+from pert_lib.settings import ModelSettings, TrainingSettings
+from pert_lib.text.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from pert_lib.checkpoints.sources import Source
+
+
+@formerly(flags="settings")
+def resolve(
+    settings: ModelSettings, *found: "Source | None", of_records: Vocabulary | None = None
+) -> tuple[BertConfig, Vocabulary | None]:
+    """The config and vocabulary: those that settings name, or else those of the first source.
+
+    Where training begins with a vocabulary that adds tokens to that source's own, the source's
+    embeddings are grown to match, in place.
+    """
+    present = [source for source in found if source]
+    source = next(iter(present), None)
+    trains = isinstance(settings, TrainingSettings) and settings.do_train
+    growable = source.vocabulary if source and trains and not source.is_resumed else None
+    own = next((x.vocabulary for x in present if x.vocabulary), None)
+    vocabulary = _vocabulary(settings, own, of_records, may_grow=bool(growable))
+    config = _config(settings, present, len(vocabulary.tokens) if vocabulary else None)
+    if not vocabulary:
+        return config, None
+    if source and growable and (added := vocabulary.ids_added_to(growable)):
+        # A checkpoint whose own vocabulary does not fit it is at fault, and is not to be mended.
+        rows = dataclasses.replace(config, vocab_size=_rows(source) or config.vocab_size)
+        check_vocab_size(len(growable.tokens), rows, f"The vocabulary of {source.name} has")
+        size = max(len(vocabulary.tokens), rows.vocab_size, config.vocab_size)
+        config = dataclasses.replace(config, vocab_size=size)
+        source.arrays.update(growth.grown(source.arrays, growable, vocabulary, size))
+        log.info(
+            "The vocabulary adds %s tokens to the model's. Each starts at the mean of its old "
+            "pieces.", f"{len(added):,}",
+        )  # fmt: skip
+    check_vocab_size(len(vocabulary.tokens), config, "The vocabulary has")
+    return config, vocabulary
+
+
+@formerly(flags="settings")
+def resolve_with_vocabulary(
+    settings: ModelSettings, *found: "Source | None"
+) -> tuple[BertConfig, Vocabulary]:
+    config, vocabulary = resolve(settings, *found)
+    if not vocabulary:
+        raise UserError("The model comes with no vocabulary. Give `vocab_file`.")
+    return config, vocabulary
+
+
+def _vocabulary(
+    settings: ModelSettings, own: Vocabulary | None, of_records: Vocabulary | None, may_grow: bool
+) -> Vocabulary | None:
+    casing = settings.do_lower_case
+    if own and casing not in (None, own.do_lower_case):
+        log.warning("`do_lower_case` is %s, but the model came with %s.", casing, not casing)
+    chosen = own or of_records
+    if settings.vocab_file:
+        if casing is None and own:
+            casing = own.do_lower_case
+        chosen = model_files.load_vocabulary(settings.vocab_file, casing)
+        is_plain = chosen.rules == tokenization.BERT_RULES
+        # A vocab.txt says nothing of the model's added tokens and other rules.
+        if own and is_plain and own.extends(chosen):
+            chosen = own
+        elif own and may_grow and chosen.ids_added_to(own):
+            chosen = dataclasses.replace(chosen, rules=own.rules) if is_plain else chosen
+        elif own and own.digest != chosen.digest:
+            log.warning("`vocab_file` is not the vocabulary that came with the model.")
+    elif own and of_records and may_grow and of_records.ids_added_to(own):
+        chosen = dataclasses.replace(own, tokens=of_records.tokens)
+    return chosen and model_files.with_casing(chosen, casing).keeping(
+        fields.comma_list(settings.keep_tokens)
+    )
+
+
+def _config(settings: ModelSettings, present: "list[Source]", tokens: int | None) -> BertConfig:
+    """`tokens` is the size of the vocabulary, if there is one."""
+    named, source = settings.bert_config_file, next(iter(present), None)
+    if not named:
+        if config := next((x.config for x in present if x.config), None):
+            return config
+        raise UserError(
+            "The model's shape is unknown. Give `bert_config_file` (a JSON file, or one of "
+            f"{listing(configs.names('.json'))}), or an `init_checkpoint` with a config beside it."
+        )
+    needed = _rows(source) if source else tokens
+    config = model_config.read(named, vocab_size=needed)
+    if not needed or needed == config.vocab_size:
+        return config
+    # A preset is only a shape. A JSON file's spare rows stay, as in the original: the number of
+    # rows decides the random start. And a run of ours may have outgrown the file it began with.
+    is_outgrown = needed > config.vocab_size and (not source or "job" in source.run)
+    if named in configs.names(".json") or is_outgrown:
+        origin = "checkpoint" if source else "vocabulary"
+        log.info("The model's vocab_size is the %s's, %s.", origin, f"{needed:,}")
+        return dataclasses.replace(config, vocab_size=needed)
+    if not source:
+        log.warning(
+            "%s has a vocab_size of %d, but the vocabulary uses only %d rows. Remove vocab_size "
+            "from the file for a model without the spare ones.", named, config.vocab_size, needed,
+        )  # fmt: skip
+    return config
+
+
+def _rows(source: "Source") -> int:
+    return len(source.arrays.get(growth.WORDS, ()))
+
+
+def check_vocab_size(size: int, config: BertConfig, subject: str) -> None:
+    if size > config.vocab_size:
+        raise UserError(
+            f"{subject} {size} tokens, but the model's vocab_size is {config.vocab_size}. "
+            "Check `vocab_file` and `bert_config_file`. A model grows only in a new training run, "
+            "and only for a vocabulary that extends the vocab.txt beside its weights."
+        )
+
+
+def usable_length(length: int | None, default: int, config: BertConfig) -> int:
+    """The length asked for, if the model allows it, or else as much of the default as it does."""
+    if length is None:
+        return min(default, config.max_position_embeddings)
+    if length > config.max_position_embeddings:
+        raise UserError(
+            f"`max_seq_length` is {length}, but the model's max_position_embeddings is only "
+            f"{config.max_position_embeddings}."
+        )
+    return length
