@@ -253,7 +253,7 @@ def test_a_stall_is_warned_of_long_after_warm_up_with_the_remedy(caplog):
     watch(2000, {"perlm_moved_accuracy": 0.1})
     assert not caplog.text
     watch(3000, {"perlm_moved_accuracy": 0.01})
-    assert "--preset=small_budget" in caplog.text
+    assert "`preset=small_budget`" in caplog.text
 
 
 def test_steps_and_replicas_have_their_own_dropout_seeds():
