@@ -1,19 +1,22 @@
-"""Continues a small BERT with PerLM for a few minutes, and shows what it has learned.
+"""Continues a small BERT with PerLM for two minutes, and shows what it has learned.
 
 python demo.py [--input_file=your_text.txt]
 """
 
 import dataclasses
+import importlib
 import os
+import statistics
 from collections.abc import Sequence
 
-from pert_lib import cli, launch
+from pert_lib import cli, files, launch
 from pert_lib.cli import flag
 from pert_lib.messages import log
 
 __all__ = ["Flags", "main"]
 
 _EVAL_BATCH_SIZE, _EVAL_STEPS = 32, 30
+_SENTENCES_SHOWN = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,12 +30,13 @@ class Flags:
 
 
 def _run(script: str, **flags: object) -> None:
+    """In this process, so that TensorFlow is imported once."""
     log.info("\n$ %s", launch.as_text(script, flags))
-    launch.run(script, flags)
+    importlib.import_module(script).main(cli.as_arguments(flags))
 
 
 def demonstrate(flags: Flags) -> None:
-    from pert_lib import files, showcase
+    from pert_lib import showcase
     from pert_lib.checkpoints import sources
 
     sources.open_source(flags.init_checkpoint)  # With no hub, this says so at once.
@@ -52,7 +56,8 @@ def demonstrate(flags: Flags) -> None:
         eval_output_file=held_out,
         eval_fraction=0.1,
         vocab_file=flags.init_checkpoint,
-        max_seq_length=64,
+        max_seq_length=32,
+        short_seq_prob=0,
         dupe_factor=3,
         num_workers=None if flags.input_file else 1,
     )
@@ -70,14 +75,20 @@ def demonstrate(flags: Flags) -> None:
         learning_rate=1e-3,
         num_train_steps=flags.num_train_steps,
         num_warmup_steps=flags.num_train_steps // 10,
-        eval_every_steps=max(flags.num_train_steps // 8, 1),
+        eval_every_steps=max(flags.num_train_steps // 5, 1),
     )
 
     chance = showcase.chance(held_out, _EVAL_BATCH_SIZE * _EVAL_STEPS)
     points = showcase.moved_accuracy_by_step(model)
     showcase.plot(points, curve, chance)
-    print("\nHeld-out text. Told which «tokens» were selected, the model puts them in order:\n")
-    print("\n".join(showcase.repairs(model, held_out)))
+    repairs = showcase.held_out_repairs(model, held_out)
+    print("\nThe first plain sentences of the held-out text. Told which «words» may be out of")
+    print("place, the model puts them in order:\n")
+    print("\n".join(showcase.lines_for(repairs, _SENTENCES_SHOWN)))
+    if repairs:
+        right = statistics.mean(repair.is_right for repair in repairs)
+        guessed = statistics.mean(repair.odds_of_a_guess for repair in repairs)
+        print(f"Of {len(repairs)} shuffled texts it restores {right:.0%}; guessing, {guessed:.0%}.")
     print(f"Held-out moved accuracy: {chance:.1%} by chance, {points[-1][1]:.1%} after training.")
     print(f"The learning curve is in {curve}.\n\nNext, teach it to mend word order, and export it:")
     tuned = os.path.join(folder, "wor")
@@ -93,6 +104,8 @@ def demonstrate(flags: Flags) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    if argv is None:
+        cli.prepare_process()
     cli.run(Flags, demonstrate, argv)
 
 

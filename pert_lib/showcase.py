@@ -1,6 +1,10 @@
 """What the demo shows: its default text, a few repairs, and the learning curve."""
 
+import collections
+import dataclasses
 import io
+import math
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 
@@ -10,7 +14,7 @@ from matplotlib import figure, ticker
 
 from pert_lib import files
 from pert_lib.checkpoints import sources
-from pert_lib.data import permutation, records, stream
+from pert_lib.data import records, stream
 from pert_lib.models.perlm import PerLM
 from pert_lib.settings import ModelSettings
 from pert_lib.training import run_folder
@@ -31,41 +35,81 @@ def python_prose() -> str:
     return "\n\n".join(documents) + "\n"
 
 
-def repairs(model_dir: str, eval_file: str, count: int = 3) -> Iterator[str]:
-    """The first held-out rows, shuffled and then put in order by the model."""
+@dataclasses.dataclass(frozen=True)
+class Repair:
+    """A held-out text: as it was written, as the model got it, and as the model put it back."""
+
+    original: Sequence[str]
+    shuffled: Sequence[str]
+    restored: Sequence[str]
+    places: Sequence[int]  # Of the selected tokens.
+
+    @property
+    def is_right(self) -> bool:
+        return self.restored == self.original
+
+    @property
+    def odds_of_a_guess(self) -> float:
+        """That a random order of the selected tokens is the right one."""
+        repeats = collections.Counter(self.original[place] for place in self.places).values()
+        return math.prod(map(math.factorial, repeats)) / math.factorial(len(self.places))
+
+    @property
+    def is_easy_to_read(self) -> bool:
+        """Plain sentences in which only whole words moved. The model's answer plays no part."""
+        text = "".join(self.original).replace("[CLS]", "").replace("[SEP]", "").replace("##", "")
+        is_plain = re.fullmatch(r"[^\W\d_]+([,.，。、][^\W\d_]+)*[.。]", text)
+        moved = [self.original[place] for place in self.places]
+        return bool(is_plain) and len(moved) >= 3 and all(map(str.isalpha, moved))
+
+    def lines(self) -> Iterator[str]:
+        rows = [("Shuffled", self.shuffled, ""), ("Restored", self.restored, "  (right)")]
+        if not self.is_right:
+            rows[1:] = [("Restored", self.restored, "  (wrong)"), ("Original", self.original, "")]
+        for title, tokens, verdict in rows:
+            marked = (f"«{token}»" if i in self.places else token for i, token in enumerate(tokens))
+            text = " ".join(token for token in marked if token not in ("[CLS]", "[SEP]"))
+            text = re.sub(r" ##| (?=[,.])", "", text)
+            yield textwrap.fill(f"{title}: {text}{verdict}", 100, subsequent_indent=" " * 10)
+
+
+def held_out_repairs(model_dir: str, eval_file: str, rows: int = 1024) -> list[Repair]:
+    """Those of the first `rows` whose text the shuffle changed, in the order of the file."""
     source = sources.open_source(model_dir)
     config, vocabulary = sources.resolve_with_vocabulary(ModelSettings(), source)
     model = PerLM(config)
     source.load_into(model)
-    batch = next(iter(stream.evaluation_batches(records.inspect(eval_file, "eval_file", {}), 32)))
-    states = model.encoder.encode(batch)[-1]
-    logits = model.position_head(states, batch["perlm_positions"], batch).numpy()
-    originals = permutation.restore(batch).numpy()
-    for row in np.flatnonzero(np.sum(batch["perlm_weights"], 1) > 3)[:count]:
-        used = batch["perlm_weights"][row].numpy() > 0
-        places, shuffled = (
-            batch["perlm_positions"][row].numpy()[used],
-            batch["input_ids"][row].numpy(),
-        )
-        # Each marked token is used once, in the way that the model finds likeliest overall.
-        _, choice = scipy.optimize.linear_sum_assignment(
-            logits[row][used][:, places], maximize=True
-        )
-        repaired = shuffled.copy()
-        repaired[places] = shuffled[places[choice]]
-        length = int(np.sum(batch["input_mask"][row]))
-        for title, ids in (
-            ("Shuffled", shuffled),
-            ("Repaired", repaired),
-            ("Original", originals[row]),
-        ):
-            tokens = vocabulary.tokenizer.convert_ids_to_tokens(ids[:length].tolist())
-            marked = [f"«{token}»" if i in places else token for i, token in enumerate(tokens)]
-            text = " ".join(token for token in marked if token not in ("[CLS]", "[SEP]"))
-            yield textwrap.fill(
-                f"{title}: {text.replace(' ##', '')}", 100, subsequent_indent=" " * 10
-            )
+    batch = _first_rows(eval_file, rows)
+    logits = model.position_head(model.encoder.encode(batch)[-1], batch["perlm_positions"], batch)
+    words, repairs = vocabulary.tokenizer.convert_ids_to_tokens, []
+    for row, scores in enumerate(np.asarray(logits)):
+        used, ids = batch["perlm_weights"][row] > 0, batch["input_ids"][row]
+        places, shuffled = batch["perlm_positions"][row][used], ids[batch["input_mask"][row] > 0]
+        # Each selected token is used once, in the way that the model finds likeliest overall.
+        _, choice = scipy.optimize.linear_sum_assignment(scores[used][:, places], maximize=True)
+        original, restored = shuffled.copy(), shuffled.copy()
+        original[places] = shuffled[batch["perlm_labels"][row][used]]
+        restored[places] = shuffled[places[choice]]
+        if (original != shuffled).any():
+            repairs.append(Repair(words(original), words(shuffled), words(restored), list(places)))
+    return repairs
+
+
+def lines_for(found: Sequence[Repair], count: int) -> Iterator[str]:
+    """The first that are easy to read or, where the text has too few such, simply the first."""
+    for repair in sorted(found, key=lambda repair: not repair.is_easy_to_read)[:count]:
+        yield from repair.lines()
         yield ""
+
+
+def repairs(model_dir: str, eval_file: str, count: int = 3) -> Iterator[str]:
+    """The first held-out rows, shuffled and then put in order by the model."""
+    return lines_for(held_out_repairs(model_dir, eval_file), count)
+
+
+def _first_rows(eval_file: str, rows: int) -> dict[str, np.ndarray]:
+    found = records.inspect(eval_file, "eval_file", {})
+    return next(stream.evaluation_batches(found, min(rows, sum(found.counts))).as_numpy_iterator())
 
 
 def moved_accuracy_by_step(model_dir: str) -> list[tuple[int, float]]:
@@ -75,10 +119,10 @@ def moved_accuracy_by_step(model_dir: str) -> list[tuple[int, float]]:
 
 def chance(eval_file: str, rows: int) -> float:
     """The moved accuracy, on the first `rows`, of pointing at any token of the row at random."""
-    batch = next(iter(stream.evaluation_batches(records.inspect(eval_file, "eval_file", {}), rows)))
+    batch = _first_rows(eval_file, rows)
     is_moved = np.not_equal(batch["perlm_positions"], batch["perlm_labels"])
-    moved = np.sum(is_moved * batch["perlm_weights"].numpy(), 1)
-    lengths = np.maximum(np.sum(batch["input_mask"], 1), 1)  # Empty rows fill the batch.
+    moved = np.sum(is_moved * batch["perlm_weights"], 1)
+    lengths = np.sum(batch["input_mask"], 1)
     return float(np.sum(moved / lengths) / max(moved.sum(), 1))
 
 

@@ -7,13 +7,14 @@ import sys
 import tomllib
 
 import numpy as np
+import pytest
 
 import create_pretraining_data
 import demo
 import run_classifier
 import run_pretraining
 import run_squad
-from pert_lib import cli, launch, showcase
+from pert_lib import cli, showcase
 from tests import support
 
 PROJECT = tomllib.loads((support.ROOT / "pyproject.toml").read_text())
@@ -33,7 +34,7 @@ assert "tensorflow" not in sys.modules and "output_dir" not in flags.FLAGS
     done = subprocess.run(
         [sys.executable, "-c", program], cwd=support.ROOT, capture_output=True, check=True
     )
-    assert done.stdout.count(b"--preset:") == len(SCRIPTS) == 10
+    assert done.stdout.count(b"--preset:") == len(SCRIPTS) == 11
 
 
 def test_every_file_at_the_top_is_installed():
@@ -86,13 +87,26 @@ def test_the_demos_text_repeats_no_paragraph():
     assert len(set(paragraphs)) == len(paragraphs) > 500
 
 
+def test_the_demo_picks_its_sentences_by_their_text_and_never_by_the_outcome():
+    def repair(text, is_right):
+        original = text.split()
+        shuffled = [original[2], *original[:2], *original[3:]]
+        return showcase.Repair(original, shuffled, original if is_right else shuffled, [0, 1, 2])
+
+    found = [repair("a b c ( d )", True), repair("e e g h .", False), repair("i j k l .", True)]
+    assert list(showcase.lines_for(found, 1)) == [
+        "Shuffled: «g» «e» «e» h.",
+        "Restored: «g» «e» «e» h.  (wrong)",
+        "Original: «e» «e» «g» h.",
+        "",
+    ]
+    assert [x.odds_of_a_guess for x in found] == [1 / 6, 1 / 3, 1 / 6]
+
+
+@pytest.mark.slow
 def test_the_demo_reports_repairs_plots_and_suggests_commands_that_run(
     corpus, tmp_path, capsys, monkeypatch
 ):
-    def run(script, flags):
-        support.run(importlib.import_module(script), **flags)
-
-    monkeypatch.setattr(launch, "run", run)
     monkeypatch.setattr(sys, "argv", ["demo.py"])
     flags = {"input_file": corpus, "init_checkpoint": support.REFERENCE, "output_dir": tmp_path}
     support.run(demo, **flags, num_train_steps=2)
@@ -102,7 +116,8 @@ def test_the_demo_reports_repairs_plots_and_suggests_commands_that_run(
     row, _ = np.nonzero((rows["perlm_labels"] != rows["perlm_positions"]) * rows["perlm_weights"])
     chance = np.mean(1 / rows["input_mask"][row].sum(1))
     assert f"{chance:.1%} by chance, {after:.1%} after" in printed
-    assert printed.count("Repaired: ") == 3
+    assert printed.count("Restored: ") == printed.count("(right)") + printed.count("(wrong)") == 5
+    assert printed.count("Original: ") == printed.count("(wrong)") > 0
     assert (tmp_path / "1/curve.png").read_bytes().startswith(b"\x89PNG")
     for line in printed.splitlines()[-2:]:
         _, script, *arguments = shlex.split(line)
