@@ -19,7 +19,8 @@ REFERENCE = ROOT / "tests/fixtures/tf1_bert"
 VOCAB = REFERENCE / "vocab.txt"
 CHECKPOINT = REFERENCE / "bert_model.ckpt"
 WORDS = ("the", "of", "and", "to", "in", "is", "a", "b", "c", "ox", "cat", "sing", "bed", "42")
-_BACKEND = {"backend": "jax"} if keras.backend.backend() == "jax" else {}
+ON_JAX = keras.backend.backend() == "jax"
+_BACKEND = {"backend": "jax"} if ON_JAX else {}
 _SCRIPTS_THAT_COMPUTE = ("run_", "extract_")
 
 

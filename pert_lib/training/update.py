@@ -150,7 +150,7 @@ class Trainer(abc.ABC):
             if recompute and not encoder.kernels.recompute:
                 log.info(
                     "A step would take about %.1f GiB of %.1f, so each layer is computed twice "
-                    "instead of kept. The result is the same. `norecompute` turns that off.",
+                    "instead of kept. The result is the same. `recompute=false` turns that off.",
                     needed.estimate(False) / hardware.GIB, devices.memory / hardware.GIB,
                 )  # fmt: skip
         encoder.kernels = devices.kernels(bool(recompute))

@@ -171,6 +171,29 @@ def test_figure_2_is_a_plot_over_a_folders_checkpoints(data_dir, launched, tmp_p
     assert "Difference" not in (tmp_path / "figure2.md").read_text()
 
 
+@pytest.mark.slow
+def test_tables_10_to_12_run_from_text_to_scores_and_share_their_default_model(
+    corpus, launched, tmp_path
+):
+    (folder := tmp_path / "tnews").mkdir()
+    for name in ("train.json", "dev.json"):
+        rows = (
+            {"sentence": word, "label": str(100 + i % 2)} for i, word in enumerate(support.WORDS)
+        )
+        (folder / name).write_text("\n".join(map(json.dumps, rows)))
+    config = support.config_with(tmp_path, num_hidden_layers=1)
+    steps = "--max_seq_length=32 --train_batch_size=4 --num_train_steps=1"
+    flags = {"corpus": corpus, "data_dir": tmp_path, "output_dir": tmp_path / "out", "num_seeds": 1}
+    flags["data_flags"] = f"--vocab_file={support.VOCAB} --max_seq_length=32 --segmenter=none"
+    flags["pretraining_flags"] = f"{steps} --bert_config_file={config} --max_eval_steps=1"
+    for table in ("10", "11", "12"):
+        support.run(run_experiments, **flags, table=table, finetuning_flags=steps)
+        cells = csv.DictReader((tmp_path / f"out/table{table}.csv").open())
+        scored = [cell for cell in cells if cell["scores"] and "TNEWS" in cell["column"]]
+        assert len(scored) == len(TABLES[table].variants)
+    assert launched.count("run_pretraining") == launched.count("run_classifier") == 7
+
+
 @pytest.mark.parametrize(
     ("table", "variant"),
     [

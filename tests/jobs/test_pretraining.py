@@ -8,8 +8,8 @@ import tensorflow as tf
 import create_pretraining_data
 import modeling
 import run_pretraining
-from pert_lib import cli, configs
-from pert_lib.checkpoints import bundle
+from pert_lib import cli
+from pert_lib.checkpoints import bundle, model_config
 from pert_lib.data import records as record_sets
 from pert_lib.data import stream
 from pert_lib.jobs import pretraining
@@ -257,20 +257,22 @@ def test_a_stall_is_warned_of_long_after_warm_up_with_the_remedy(caplog):
 
 
 def test_steps_and_replicas_have_their_own_dropout_seeds():
-    seeds = [trainer.dropout_seed(s, t, lane) for s in (1, 2) for t in (0, 1) for lane in (0, 1)]
+    seeds = [trainer.dropout_seed(s, t, part) for s in (1, 2) for t in (0, 1) for part in (0, 1)]
     assert len({tuple(seed.numpy()) for seed in seeds}) == 8
 
 
-@pytest.mark.parametrize(("name", "millions"), [("base_zh", 102), ("large_en", 335)])
-def test_presets_have_the_papers_sizes(name, millions):
+@pytest.mark.parametrize(
+    ("name", "millions"), [("base_zh", 102), ("base_en", 109), ("large_zh", 326), ("large_en", 335)]
+)
+def test_each_preset_builds_a_model_of_berts_size(name, millions):
     flags = cli.parse(
         PretrainingSettings, [f"--preset=pert_{name}", "--input_file=x", "--output_dir=y"]
     )
-    config = modeling.BertConfig.from_json_file(configs.model_file(flags.bert_config_file))
-    width = config.hidden_size
-    weights = config.num_hidden_layers * (4 * width + 2 * config.intermediate_size) * width
-    weights += (config.vocab_size + config.max_position_embeddings + width) * width
-    assert round(weights / 1e6) == millions
+    with tf.Graph().as_default():  # Here the weights take no memory.
+        config = model_config.read(flags.bert_config_file)
+        model = pretraining.build_objective(flags, config, flags.dtype_policy)
+    assert round(model.encoder.count_params() / 1e6) == millions
+    assert model.position_head.bias.shape == (flags.max_seq_length,)
     assert (flags.num_train_steps, flags.learning_rate) == (2_000_000, 1e-4)
 
 

@@ -79,7 +79,7 @@ def test_a_step_that_would_not_fit_is_recomputed_unasked(memory, wanted, records
     with caplog.at_level("INFO", "pert"):
         training.train(1)
     assert bool(training.objective.encoder.kernels.recompute) == wanted
-    assert ("--norecompute" in caplog.text) == wanted
+    assert ("`recompute=false`" in caplog.text) == wanted
 
 
 def test_the_log_shows_utilisation_where_the_peak_is_known(records, tmp_path, capsys, monkeypatch):

@@ -20,7 +20,8 @@ from pert_lib.checkpoints import bundle
 from tests import support
 from tests.support import pretraining_flags
 
-KILLS = int(os.environ.get("PERT_TEST_KILLS", "2"))
+KILLS = int(os.environ.get("PERT_TEST_KILLS", "1"))
+pytestmark = pytest.mark.slow
 
 
 @contextlib.contextmanager
@@ -49,27 +50,38 @@ def is_saving(folder):
     return any("tempstate" in name for name in os.listdir(folder))
 
 
+def freeze_inside_a_save(process, folder):
+    """A stopped process writes nothing, so what is seen then is what a kill leaves."""
+    while True:
+        wait_until(lambda: is_saving(folder), process)
+        process.send_signal(signal.SIGSTOP)
+        os.waitpid(process.pid, os.WUNTRACED)
+        if is_saving(folder):
+            return
+        process.send_signal(signal.SIGCONT)
+
+
 def test_kills_and_signals_at_any_moment_change_no_bit(records, tmp_path):
-    config = support.config_with_dropout(tmp_path)
+    config = support.config_with(tmp_path, hidden_dropout_prob=0.1, num_hidden_layers=1)
     folder, log, rng = tmp_path / "interrupted", tmp_path / "log", random.Random(0)
     flags = pretraining_flags(records, folder, bert_config_file=config, dynamic_permutation=True)
-    flags |= {"num_train_steps": 70 * (KILLS + 2), "save_checkpoints_steps": 7}
-    torn_saves = 0
-    for turn, number in enumerate([signal.SIGKILL] * KILLS + [signal.SIGTERM, signal.SIGINT]):
+    flags |= {"num_train_steps": 150 * (KILLS + 1), "save_checkpoints_steps": 7}
+    # The loop that takes these is shared, so in the short form each back end gets one.
+    polite = [signal.SIGTERM, signal.SIGINT][:: 1 if support.ON_JAX else -1][: 1 + (KILLS > 1)]
+    for turn, number in enumerate([signal.SIGKILL] * KILLS + polite):
         before = newest(folder)
         with started(flags, log) as process:
             wait_until(lambda before=before: newest(folder) > before, process)
-            time.sleep(rng.uniform(0, 0.2))
-            if turn % 2:
-                wait_until(lambda: is_saving(folder), process)
+            if is_torn := number == signal.SIGKILL and turn % 2 == 0:
+                freeze_inside_a_save(process, folder)
+            else:
+                time.sleep(rng.uniform(0, 0.1))
             process.send_signal(number)
             code = process.wait(30)
-        if number == signal.SIGKILL:
-            torn_saves += is_saving(folder)
-        else:
+        assert is_saving(folder) or not is_torn
+        if number != signal.SIGKILL:
             assert code == 128 + number
             assert f"Stopped at step {newest(folder)}, and saved." in log.read_text()
-    print(f"{torn_saves} of {KILLS} kills left a checkpoint half written.")
     assert "Traceback" not in log.read_text()
     support.run(run_pretraining, **flags)
     support.run(run_pretraining, **flags | {"output_dir": tmp_path / "whole"})

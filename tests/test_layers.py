@@ -1,0 +1,108 @@
+"""What import-linter cannot see: the files at the top, messages, and the caller's process."""
+
+import ast
+import csv
+import gc
+import os
+import re
+import subprocess
+import sys
+from unittest import mock
+
+import pytest
+
+import run_classifier
+from pert_lib import cli, process
+from pert_lib.messages import UserError, log
+from pert_lib.models.heads import HEADS
+from pert_lib.models.objectives import OBJECTIVES
+from pert_lib.tasks.classification import Classification
+from pert_lib.tasks.task import Split
+from tests import support
+
+LIBRARY = support.ROOT / "pert_lib"
+KNOW_FLAGS = ("cli.py", "launch.py", "process.py", "experiments")
+
+
+def nodes(paths):
+    return ((path.name, node) for path in paths for node in ast.walk(ast.parse(path.read_text())))
+
+
+def test_no_message_below_the_scripts_names_a_flag():
+    paths = [x for x in LIBRARY.rglob("*.py") if x.relative_to(LIBRARY).parts[0] not in KNOW_FLAGS]
+    texts = [(name, x.value) for name, x in nodes(paths) if isinstance(x, ast.Constant)]
+    assert [x for x in texts if re.search(r"(?<![\w=`-])--[a-z]+_?[a-z]", str(x[1]))] == []
+
+
+def test_a_setting_is_a_flag_to_a_script_and_a_parameter_to_python(tmp_path):
+    with pytest.raises(UserError, match="needs `train_file` or `data_dir`") as raised:
+        Classification().read(Split("train", None, None, True))
+    shown = cli.with_flags(f"{raised.value} `labels=a,b`, `other`", run_classifier.Flags)
+    assert shown.endswith("needs --train_file or --data_dir. --labels=a,b, `other`")
+
+
+def test_no_file_compares_with_the_name_of_a_head_or_an_objective():
+    def is_asked(node):
+        return re.search(r"(head|kind|objective)$", ast.unparse(node.left))
+
+    found = [
+        (name, ast.unparse(node))
+        for name, node in nodes([*LIBRARY.rglob("*.py"), *support.ROOT.glob("*.py")])
+        if isinstance(node, ast.Compare) and is_asked(node)
+        if any(getattr(x, "value", None) in (*HEADS, *OBJECTIVES) for x in ast.walk(node))
+    ]
+    assert found == []
+
+
+def test_the_libraries_at_the_top_import_nothing_of_pert_lib():
+    names = ("modeling", "optimization", "pert_config", "tokenization")
+    paths = [support.ROOT / f"{name}.py" for name in names]
+    imports = [x for _, x in nodes(paths) if isinstance(x, ast.Import | ast.ImportFrom)]
+    assert not any("pert_lib" in ast.unparse(node) for node in imports)
+
+
+def test_no_private_part_of_keras_is_used():
+    text = "".join(x.read_text() for x in [*LIBRARY.rglob("*.py"), *support.ROOT.glob("*.py")])
+    assert not re.findall(r"keras\.src|_get_variable_index|\._trainable_variables", text)
+
+
+def test_reading_text_tables_and_configs_imports_no_framework(corpus, tmp_path):
+    support.write_table(tmp_path / "train.csv", 4)
+    program = f"""
+import sys
+from pert_lib.checkpoints import model_config, model_files
+from pert_lib.data import corpus
+from pert_lib.tasks import classification, entities, span, task, word_order
+assert len(list(corpus.read_documents(["{corpus}"]))) == 60
+assert classification.Classification().read(task.Split("train", None, "{tmp_path}", True))
+assert model_config.read("pert_base_zh").vocab_size == 21128
+assert model_files.load_vocabulary("{support.REFERENCE}", None).tokenizer.tokenize("a") == ["a"]
+assert not sys.modules.keys() & {{"tensorflow", "keras", "jax"}}
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=support.ROOT, check=True)
+
+
+def test_main_leaves_its_callers_process_as_it_was(tmp_path, capsys, monkeypatch):
+    def state():
+        return dict(os.environ), gc.get_threshold(), csv.field_size_limit(), log.level, log.handlers
+
+    monkeypatch.delenv("KERAS_BACKEND")
+    monkeypatch.setattr(process, "ctypes", native := mock.Mock())
+    monkeypatch.setattr(process, "gc", native)
+    (tmp_path / "train.csv").write_text(f'text,label\n"{"a " * 10**5}",x\n')
+    before = state()
+    flags = {"data_dir": tmp_path, "output_dir": tmp_path / "out", "do_train": True}
+    assert "shape is unknown" in support.refusal(capsys, run_classifier, **flags)
+    assert state() == before
+    assert csv.field_size_limit() < 2 * 10**5
+    assert not native.mock_calls
+
+
+def test_restarts_are_counted_and_end(monkeypatch, caplog):
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(os, "execve", execve := mock.Mock())
+    execve.side_effect = lambda program, arguments, environment: os.environ.update(environment)
+    for _ in range(5):
+        process.restart(3)
+    assert execve.call_count == 3
+    assert "--max_restarts=3" in caplog.text
