@@ -1,7 +1,7 @@
 """BERT's WordPiece tokenizer: its public classes, and a batch path that also gives offsets.
 
 The classes state the rules one word at a time. `FullTokenizer.encode_batch` applies the same
-rules to whole arrays of characters. TensorFlow is imported only by the functions that need it.
+rules to whole arrays of characters. TensorFlow is imported only to open a path such as gs://.
 """
 
 import dataclasses
@@ -44,6 +44,7 @@ HAN = (
 )
 _HAN_PATTERN = re.compile(f"[{HAN}]")
 _SPACE = ord(" ")
+_FEW_WORDS = 100  # Up to here, a loop over the words is quicker than a walk of the trie.
 
 
 def convert_to_unicode(text: str | bytes) -> str:
@@ -262,6 +263,87 @@ class _CharacterTable:
         self._sizes[points] = sizes  # Last: other threads read without the lock.
 
 
+def _find_words(text: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each word begins and ends, in code points or bytes that have a space at each end."""
+    is_space = text == _SPACE
+    edges = np.flatnonzero(is_space[1:] != is_space[:-1]) + 1
+    return edges[::2], edges[1::2]
+
+
+class _Trie:
+    """A vocabulary as a tree of UTF-8 bytes, in arrays, so that all words walk it at once.
+
+    Node 0 is the root of the pieces that open a word, and node 1 of those that continue one. A
+    byte leads from a node to `_bases[node] + byte`, if `_parents` there names that node.
+    """
+
+    def __init__(self, vocab: Mapping[str, int]) -> None:
+        self._unknown = vocab[UNKNOWN]
+        tokens = [token for token in vocab if token not in ("", "##") and " " not in token]
+        text = np.frombuffer(" ".join(["", *tokens, ""]).encode(errors="surrogatepass"), np.uint8)
+        nodes = np.array([token.startswith("##") for token in tokens], np.intp)
+        at, ends = _find_words(text)
+        at = at + 2 * nodes
+        # By piece. The last, -1, stands for none.
+        self._ids = np.array([*map(vocab.get, tokens), self._unknown], np.int32)
+        self._sizes = np.append(ends - at, 0)
+
+        # A level at a time. A node's children get the slots from their least byte to the greatest.
+        pieces, first = np.arange(len(tokens)), 0
+        bases, parents, longest = [], [np.full(2, -1)], [np.full(2, -1)]
+        while count := len(parents[-1]):
+            least, greatest = np.full(count, 255), np.full(count, -1)
+            np.minimum.at(least, nodes, letters := text[at].astype(np.intp))
+            np.maximum.at(greatest, nodes, letters)
+            widths = np.maximum(greatest - least + 1, 0)
+            offsets = np.cumsum(widths) - widths - least
+            children = offsets[nodes] + letters
+            bases.append(first + count + offsets)
+            parents.append(np.full(widths.sum(), -1))
+            parents[-1][children] = first + nodes
+            longest.append(longest[-1].repeat(widths))
+            goes_on = text[at + 1] != _SPACE
+            longest[-1][children[~goes_on]] = pieces[~goes_on]
+            nodes, at, pieces = children[goes_on], at[goes_on] + 1, pieces[goes_on]
+            first += count
+        self._bases = np.concatenate(bases)
+        self._parents = np.concatenate([*parents, [-1]])  # A step past either end finds -1.
+        self._longest = np.concatenate(longest)  # The last piece on the way to each node.
+
+    def split(self, words: str, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The piece ids of the words, and how many each has. One not `allowed` is [UNK]."""
+        text = np.frombuffer(words.encode(), np.uint8)
+        waiting, is_known = np.flatnonzero(allowed), allowed.copy()
+        at, counts = _find_words(text)[0].take(waiting), np.ones(len(allowed), np.intp)
+        rounds: list[tuple[np.ndarray, np.ndarray]] = []  # Each takes a piece from each word left.
+        while len(waiting):
+            pieces = self._match(text, at, root=1 if rounds else 0)
+            rounds.append((waiting, pieces))
+            is_known[waiting[pieces < 0]] = False
+            at += self._sizes.take(pieces)
+            unfinished = np.flatnonzero((text.take(at) != _SPACE) & (pieces >= 0))
+            waiting, at = waiting.take(unfinished), at.take(unfinished)
+            counts[waiting] += 1
+        counts[~is_known] = 1
+        firsts = np.cumsum(counts) - counts
+        ids = np.full(counts.sum(), self._unknown, np.int32)
+        for place, (owners, pieces) in enumerate(rounds):
+            known = is_known.take(owners)
+            ids[firsts.take(owners[known]) + place] = self._ids.take(pieces[known])
+        return ids, counts
+
+    def _match(self, text: np.ndarray, at: np.ndarray, root: int) -> np.ndarray:
+        """The longest piece that begins at each place, or -1."""
+        reached = np.full(len(at), root)
+        nodes, walkers = reached, np.arange(len(at))
+        while len(at):
+            children = self._bases.take(nodes) + text.take(at)
+            found = (self._parents.take(children, mode="clip") == nodes).nonzero()[0]
+            nodes, at, walkers = children.take(found), at.take(found) + 1, walkers.take(found)
+            reached[walkers] = nodes
+        return self._longest.take(reached)
+
+
 def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
     """Matches the longest of `texts`, or nothing at all if there are none."""
     return re.compile("|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)")
@@ -372,9 +454,7 @@ class FullTokenizer:
         text_starts = np.cumsum([1, *(len(text) + 1 for text in texts)])
         joined = " ".join(["", *(map(_settle_sigma, texts) if self.do_lower_case else texts), " "])
         points, sources = self._characters.normalize(joined)
-        is_space = points == _SPACE
-        edges = np.flatnonzero(is_space[1:] != is_space[:-1]) + 1
-        word_begins, word_ends = edges[::2], edges[1::2]
+        word_begins, word_ends = _find_words(points)
 
         ids, splits = self._split_words(_text_of(points), word_ends - word_begins)
         word_starts = np.zeros(len(ids), bool)
@@ -395,42 +475,24 @@ class FullTokenizer:
 
     def _split_words(self, text: str, word_sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the piece ids of the space-separated words, and where each word's begin."""
-        import tensorflow as tf
+        if len(word_sizes) > _FEW_WORDS:
+            ids, counts = self._trie.split(text, word_sizes <= MAX_WORD_CHARACTERS)
+        else:
+            by_word = list(map(self.wordpiece_tokenizer._split, text.split()))
+            ids = np.array([self.vocab[piece] for word in by_word for piece in word], np.int32)
+            counts = np.array(list(map(len, by_word)), np.intp)
+        return ids, np.append(0, np.cumsum(counts))
 
-        with tf.device(None):  # In this process: a remote TPU's host may lack TF Text.
-            ids, splits = (tensor.numpy() for tensor in self._wordpiece(text.encode()))
-        too_long = word_sizes > MAX_WORD_CHARACTERS  # TF Text's own limit counts bytes.
-        if too_long.any():
-            counts = np.diff(splits)
-            ids[splits[:-1][too_long]] = self.vocab[UNKNOWN]
-            keep = np.repeat(~too_long, counts)
-            keep[splits[:-1]] = True
-            ids, splits = ids[keep], np.append(0, np.cumsum(np.where(too_long, 1, counts)))
-        return ids.astype(np.int32), splits
+    @functools.cached_property
+    def _trie(self) -> _Trie:
+        return _Trie(self.vocab)
 
     @functools.cached_property
     def _pieces(self) -> list[str]:
-        """Tokens by id. TF Text refuses empty ones, so those become text that no word can match."""
+        """Tokens by id. Libraries refuse empty ones, so those become text that matches no word."""
         tokens = (self.inv_vocab.get(index, "") for index in range(max(self.inv_vocab) + 1))
         return [token if token not in ("", "##") else f"no {i}" for i, token in enumerate(tokens)]
 
     @functools.cached_property
     def _piece_sizes(self) -> np.ndarray:
         return np.array([len(piece.removeprefix("##")) for piece in self._pieces])
-
-    @functools.cached_property
-    def _wordpiece(self) -> Any:
-        # TF Text's BERT tokenizers normalise differently, so only its word splitting is used.
-        import tensorflow as tf
-        import tensorflow_text
-
-        splitter = tensorflow_text.FastWordpieceTokenizer(
-            self._pieces, max_bytes_per_word=4 * MAX_WORD_CHARACTERS, no_pretokenization=True
-        )
-
-        def split(text: Any) -> tuple[Any, Any]:
-            words = tf.raw_ops.StringSplit(input=[text], delimiter=" ", skip_empty=True).values
-            pieces = splitter.tokenize(words)
-            return pieces.values, pieces.row_splits
-
-        return tf.function(split, input_signature=[tf.TensorSpec([], tf.string)], autograph=False)

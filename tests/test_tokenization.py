@@ -56,12 +56,33 @@ def test_batch_path_equals_the_word_by_word_rules(do_lower_case, rules):
     tokenizer = pickle.loads(pickle.dumps(tokenizer))
     rng = random.Random(0)
     texts = ["".join(rng.choices(AWKWARD, k=rng.randint(0, 12))) for _ in range(4000)]
+    for text in texts[:200]:  # A few words take another path.
+        ids = tokenizer.encode_batch([text]).ids
+        assert tokenizer.convert_ids_to_tokens(ids) == tokenizer.tokenize(text), ascii(text)
     encoding = tokenizer.encode_batch(texts, offsets=True)
     columns = map(encoding.rows, (encoding.ids, encoding.starts, encoding.ends))
     for text, ids, starts, ends in zip(texts, *columns, strict=True):
         assert tokenizer.convert_ids_to_tokens(ids) == tokenizer.tokenize(text), ascii(text)
         assert all(0 <= start < end <= len(text) for start, end in zip(starts, ends, strict=True))
         assert list(starts) == sorted(starts)
+
+
+def test_many_words_at_once_split_as_each_does_alone():
+    """Random vocabularies, whose pieces share bytes and often lead to a dead end."""
+    rng = random.Random(0)
+
+    def word(longest):
+        return "".join(rng.choices("abzéè한함😀", k=rng.randint(1, longest)))
+
+    for size in (0, 5, 30, 300):
+        tokens = ["[UNK]", "", "##", "a b", "a", "##a", "a" * 201]
+        tokens += [rng.choice(["", "##"]) + word(4) for _ in range(size)]
+        tokenizer = tokenization.FullTokenizer(tokenization.parse_vocab(tokens), False)
+        text = " ".join([word(6) for _ in range(2000)] + ["a" * 200, "a" * 201, "\ud800"])
+        wanted = tokenizer.tokenize(text)
+        encoding = tokenizer.encode_batch([text])
+        assert tokenizer.convert_ids_to_tokens(encoding.ids) == wanted
+        assert encoding.word_starts.tolist() == [not x.startswith("##") for x in wanted]
 
 
 def test_offsets_point_into_the_source_text():

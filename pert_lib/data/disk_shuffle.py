@@ -32,7 +32,7 @@ class DiskShuffle(contextlib.AbstractContextManager):
         choices = self._rng.integers(_PILES, size=len(records))
         with files.writing(f"to {tempfile.gettempdir()} (TMPDIR names another place)"):
             for index, pile in enumerate(self._piles):
-                pile.write(records[choices == index].tobytes())
+                pile.write(records[choices == index].data)
                 pile.flush()
 
     def __exit__(self, *details: object) -> None:

@@ -2,13 +2,10 @@
 
 import collections
 import dataclasses
-import functools
 import random
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from pert_lib.data import masking, permutation, sequences, serialization
 from pert_lib.data.corpus import Document
@@ -88,8 +85,10 @@ class ExampleMaker:
         whole_words = self.recipe.do_whole_word_mask
         needs_offsets = whole_words and any(map(self.segmenter.applies_to, sentences))
         encoding = self.vocabulary.tokenizer.encode_batch(sentences, offsets=needs_offsets)
-        if whole_words:
+        if needs_offsets:
             word_starts = self.segmenter.word_starts(sentences, encoding)
+        elif whole_words:
+            word_starts = encoding.word_starts
         else:
             word_starts = np.ones(len(encoding.ids), bool)
         sentence_starts = np.zeros(len(encoding.ids) + 1, bool)
@@ -115,9 +114,7 @@ class ExampleMaker:
         cls, sep = map(self.vocabulary.id_of, ("[CLS]", "[SEP]"))
         rows = sequences.build_rows(text, spans, length, cls, sep, recipe.pack_sequences)
 
-        with tf.device("CPU"):
-            seed = tf.constant([rng.getrandbits(63), 0], tf.int64)
-            features, selection, kept = tf.nest.map_structure(np.asarray, self._corrupt(rows, seed))
+        features, selection, kept = self._corrupt(rows, np.array([rng.getrandbits(63), 0]))
         if with_nsp:
             features["next_sentence_labels"] = spans[:, 4:]
             counts.update(pairs=len(spans), random_pairs=int(spans[:, 4].sum()))
@@ -135,15 +132,12 @@ class ExampleMaker:
             limits[name] = length - 1
         return serialization.serialize(features, limits)
 
-    @functools.cached_property
-    def _corrupt(self) -> Any:
+    def _corrupt(
+        self, rows: permutation.Rows, seed: np.ndarray
+    ) -> tuple[dict[str, np.ndarray], permutation.Selection, np.ndarray]:
         recipe = self.recipe
         sizes = recipe.max_predictions_per_seq, recipe.masked_lm_prob
-
-        def corrupt(rows: permutation.Rows, seed: tf.Tensor) -> Any:
-            if recipe.described.permutes:
-                return permutation.permute(rows, *sizes, recipe.permutation_granularity, seed)
-            vocabulary = self.vocabulary.id_of("[MASK]"), len(self.vocabulary.tokens)
-            return masking.mask(rows, *sizes, recipe.described.selects_ngrams, *vocabulary, seed)
-
-        return tf.function(corrupt, reduce_retracing=True, autograph=False)
+        if recipe.described.permutes:
+            return permutation.permute(rows, *sizes, recipe.permutation_granularity, seed)
+        vocabulary = self.vocabulary.id_of("[MASK]"), len(self.vocabulary.tokens)
+        return masking.mask(rows, *sizes, recipe.described.selects_ngrams, *vocabulary, seed)

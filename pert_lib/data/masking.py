@@ -1,9 +1,12 @@
 """The masked language model's input: BERT's own, and the baseline that selects as PerLM does."""
 
-import tensorflow as tf
-
-from pert_lib.data import permutation
+from pert_lib.data import arrays, permutation
+from pert_lib.data.arrays import Array
 from pert_lib.data.permutation import Rows, Selection
+
+# BERT's shares, as cuts in one draw from 0 to 1: 80% of the selected tokens become [MASK], 10% a
+# random token, and 10% stay. Other text has no [MASK], so the model must attend to every token.
+_MASKED_BELOW, _REPLACED_BELOW = 0.8, 0.9
 
 
 def mask(
@@ -13,28 +16,30 @@ def mask(
     use_ngrams: bool,
     mask_id: int,
     vocab_size: int,
-    seed: tf.Tensor,
-) -> tuple[dict[str, tf.Tensor], Selection, tf.Tensor]:
+    seed: Array,
+) -> tuple[dict[str, Array], Selection, Array]:
     """Returns the masked rows, the selection, and the slots left unchanged on purpose."""
-    seeds = tf.random.split(seed, 4)
+    ops = arrays.of(rows["input_mask"], seed)
+    seeds = ops.split(seed, 4)
     if use_ngrams:
         budget = permutation.token_budget(rows, rate, seeds[0])
         selection = permutation.select(rows, budget, slots, seeds[1])
     else:
-        # BERT counts the special tokens too, and always predicts something.
-        lengths = tf.cast(tf.reduce_sum(rows["input_mask"], 1), tf.float64)
-        budget = tf.maximum(tf.cast(tf.round(lengths * rate), tf.int32), 1)
+        # BERT counts the special tokens too, rounds in float64, and always predicts something.
+        lengths = ops.cast(ops.count(rows["input_mask"] > 0), "float64")
+        budget = ops.maximum(ops.cast(ops.round(lengths * rate), "int32"), 1)
         selection = permutation.select(rows, budget, slots, seeds[1], shares=(1.0,))
 
     positions, used = selection.positions, selection.used
-    originals = permutation.pick(rows["input_ids"], positions)
-    draws = tf.random.stateless_uniform(tf.shape(positions), seeds[2])
-    strangers = tf.random.stateless_uniform(tf.shape(positions), seeds[3], 0, vocab_size, tf.int32)
-    shown = tf.where(draws < 0.8, mask_id, tf.where(draws < 0.9, strangers, originals))
+    originals = ops.pick(rows["input_ids"], positions)
+    draws = ops.uniform(ops.shape(positions), seeds[2], "float32")
+    strangers = ops.integers(ops.shape(positions), seeds[3], vocab_size)
+    stays = draws >= _REPLACED_BELOW
+    shown = ops.where(draws < _MASKED_BELOW, mask_id, ops.where(stays, originals, strangers))
     masked = {name: rows[name] for name in rows if not name.endswith("_starts")} | {
-        "input_ids": permutation.put(rows["input_ids"], positions, used, shown),
+        "input_ids": ops.put(rows["input_ids"], positions, used, shown),
         "masked_lm_positions": positions,
-        "masked_lm_ids": tf.where(used, originals, 0),
-        "masked_lm_weights": tf.cast(used, tf.float32),
+        "masked_lm_ids": ops.where(used, originals, 0),
+        "masked_lm_weights": ops.cast(used, "float32"),
     }
-    return masked, selection, used & (draws >= 0.9)
+    return masked, selection, used & stays

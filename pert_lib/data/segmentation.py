@@ -30,7 +30,8 @@ class Segmenter:
             is_segmented = spaced > len(re.findall(f"[{HAN}]", text)) / 5
             name = "ltp" if ltp_model else "whitespace" if is_segmented else "jieba"
         segmenter = cls(name, _read_ltp(ltp_model or _LTP_DEFAULT) if name == "ltp" else b"")
-        _cutter(segmenter)
+        if name == "ltp":
+            _cutter(segmenter)
         log.info("Word boundaries in Chinese text: %s.", name)
         return segmenter
 

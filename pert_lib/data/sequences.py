@@ -28,6 +28,11 @@ def _target_length(capacity: int, short_seq_prob: float, rng: random.Random) -> 
     return rng.randint(2, capacity) if rng.random() < short_seq_prob else capacity
 
 
+def _edges(starts: np.ndarray) -> Sequence[int]:
+    """Where each unit begins, and the last ends. A view, since a list is slow to make."""
+    return np.flatnonzero(np.append(starts, True)).data
+
+
 def consecutive_spans(
     text: Text, capacity: int, short_seq_prob: float, rng: random.Random
 ) -> np.ndarray:
@@ -35,15 +40,12 @@ def consecutive_spans(
 
     A row holds whole sentences. One that is longer than a row continues in the next.
     """
-    words, sentences = (
-        np.append(np.flatnonzero(starts), len(text.ids)).tolist()
-        for starts in (text.word_starts, text.sentence_starts)
-    )
+    words, sentences = _edges(text.word_starts), _edges(text.sentence_starts)
 
-    def between(places: list[int], start: int, end: int) -> range:
+    def between(places: Sequence[int], start: int, end: int) -> range:
         return range(bisect.bisect_right(places, start), bisect.bisect_left(places, end))
 
-    def last(places: list[int], end: int) -> int:
+    def last(places: Sequence[int], end: int) -> int:
         return places[bisect.bisect_right(places, end) - 1]
 
     spans = []
@@ -71,7 +73,7 @@ def next_sentence_spans(
     text: Text, capacity: int, short_seq_prob: float, rng: random.Random
 ) -> np.ndarray:
     """BERT's pairs: the four columns of `consecutive_spans`, and 1 where B is from elsewhere."""
-    edges = np.append(np.flatnonzero(text.sentence_starts), len(text.ids)).tolist()
+    edges = _edges(text.sentence_starts)
     documents = list(itertools.pairwise(np.searchsorted(edges, text.document_splits).tolist()))
     numbers = text.document_numbers or range(len(documents))
     parts, last_part = collections.Counter(numbers), {n: i for i, n in enumerate(numbers)}
@@ -124,34 +126,43 @@ def build_rows(
     text: Text, spans: np.ndarray, length: int, cls: int, sep: int, pack: bool
 ) -> dict[str, np.ndarray]:
     """Lays the spans out as features of shape [rows, length]: one span a row, unless packed."""
-    a_start, a_end, b_start, b_end = spans.T[:4]
-    a_sizes, b_sizes = a_end - a_start, b_end - b_start
-    sizes = a_sizes + b_sizes + 2 + (b_sizes > 0)
+    has_b = spans[:, 3] > spans[:, 2]
+    sizes = spans[:, 1] - spans[:, 0] + spans[:, 3] - spans[:, 2] + 2 + has_b
     places = _best_fit(sizes, length) if pack else np.arange(len(spans)) * length
+    order = np.argsort(places)
+    (a_start, a_end, b_start, b_end), places = spans[order, :4].T, places[order]
+    total = (places[-1] // length + 1) * length
+    padding = np.diff(places, append=total) - sizes[order]
 
-    owner = np.repeat(np.arange(len(spans)), sizes)
-    index = np.arange(len(owner)) - (np.cumsum(sizes) - sizes)[owner]
-    past_a = index - a_sizes[owner] - 2
-    is_sep = (past_a == -1) | (index == sizes[owner] - 1)
-    is_special = is_sep | (index == 0)
-    source = np.where(past_a < 0, a_start[owner] + index - 1, b_start[owner] + past_a)
-    source[is_special] = 0
-    destination = places[owner] + index
+    # A span is six runs, each copied from the text or from the tokens that are put after it here.
+    at_cls, at_sep, at_padding = len(text.ids) + np.arange(3)
+    run_starts, run_sizes = (
+        np.stack(np.broadcast_arrays(*runs), 1).ravel()
+        for runs in (
+            (at_cls, a_start, at_sep, b_start, at_sep, at_padding),
+            (1, a_end - a_start, 1, b_end - b_start, has_b[order], padding),
+        )
+    )
+    sources = (run_starts - (np.cumsum(run_sizes) - run_sizes)).repeat(run_sizes)
+    sources += np.arange(total)
+    sources = sources.reshape(-1, length)
 
-    def spread(values: np.ndarray | int) -> np.ndarray:
-        rows = np.zeros((places.max() // length + 1, length), np.int32)
-        rows.ravel()[destination] = values
-        return rows
+    def by_token(values: np.ndarray, for_cls: int, for_sep: int) -> np.ndarray:
+        extended = np.concatenate([values, [for_cls, for_sep, 0]], dtype=np.int32)
+        return extended.take(sources, mode="clip")
+
+    def by_run(*values: int) -> np.ndarray:
+        return np.tile(np.array(values, np.int32), len(spans)).repeat(run_sizes).reshape(-1, length)
 
     rows = {
-        "input_ids": spread(np.where(is_sep, sep, np.where(is_special, cls, text.ids[source]))),
-        "input_mask": spread(1),
-        "segment_ids": spread(past_a >= 0),
-        "word_starts": spread(text.word_starts[source] | is_special),
-        "sentence_starts": spread(text.sentence_starts[source] & ~is_special),
+        "input_ids": by_token(text.ids, cls, sep),
+        "input_mask": by_run(1, 1, 1, 1, 1, 0),
+        "segment_ids": by_run(0, 0, 0, 1, 1, 0),
+        "word_starts": by_token(text.word_starts, 1, 1),
+        "sentence_starts": by_token(text.sentence_starts, 0, 0),
     }
     if pack:
-        rows["document_ids"] = spread(index == 0).cumsum(1, dtype=np.int32) * rows["input_mask"]
+        rows["document_ids"] = by_run(1, 0, 0, 0, 0, 0).cumsum(1, np.int32) * rows["input_mask"]
     return rows
 
 

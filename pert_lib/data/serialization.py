@@ -33,8 +33,7 @@ def serialize(features: Mapping[str, np.ndarray], limits: Mapping[str, int]) -> 
 
     def field(number: int, *parts: np.ndarray) -> list[np.ndarray]:
         size = sum(part.shape[1] for part in parts)
-        header = np.append(np.uint8(number << 3 | 2), _varints(np.array([[size]]), size))
-        return [np.broadcast_to(header, (count, len(header))), *parts]
+        return [_header(number, size, count), *parts]
 
     entries = []
     for name, values in features.items():
@@ -47,13 +46,21 @@ def serialize(features: Mapping[str, np.ndarray], limits: Mapping[str, int]) -> 
     return np.concatenate(field(1, *entries), axis=1)
 
 
+@functools.lru_cache(256)
+def _header(number: int, size: int, rows: int) -> np.ndarray:
+    """What opens a field of `size` bytes, in each row."""
+    header = np.append(np.uint8(number << 3 | 2), _varints(np.array([[size]]), size))
+    return np.broadcast_to(header, (rows, len(header)))
+
+
 def _varints(values: np.ndarray, limit: int) -> np.ndarray:
     if values.min() < 0 or values.max() > limit:
         raise OverflowError(f"A value lies outside 0..{limit}.")
     width = max(1, -(-limit.bit_length() // 7))
     encoded = np.empty((*values.shape, width), np.uint8)
-    for place in range(width):
-        encoded[..., place] = (values >> 7 * place) & 0x7F | (0x80 if place < width - 1 else 0)
+    for place in range(width - 1):
+        encoded[..., place] = (values >> 7 * place).astype(np.uint8) | 0x80  # More follow.
+    encoded[..., -1] = values >> 7 * (width - 1)
     return encoded.reshape(len(values), -1)
 
 

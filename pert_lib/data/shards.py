@@ -8,10 +8,11 @@ import itertools
 import json
 import posixpath
 import re
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import tensorflow as tf
+import google_crc32c
 
 from pert_lib import claims, files
 from pert_lib.data.examples import Recipe
@@ -21,6 +22,7 @@ from pert_lib.text.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
 NUMBERED = re.compile(r"(.*)-\d{5}-of-(\d{5})")
+_RECORDS_A_WRITE = 64
 _NOTED = {"fingerprint", "records", "vocab_size", "objective", "max_seq_length"}
 
 
@@ -91,6 +93,23 @@ def vocabulary_path(shard: str, digest: str) -> str:
     return files.join(posixpath.dirname(shard), f".vocab-{digest}.txt")
 
 
+def frame(record: bytes) -> bytes:
+    """A record as a TFRecord file holds it: its length and itself, each with a checksum."""
+    return b"".join((_header(len(record)), record, _checksum(record)))
+
+
+@functools.lru_cache(1)  # The records of a job have one length.
+def _header(size: int) -> bytes:
+    length = struct.pack("<Q", size)
+    return length + _checksum(length)
+
+
+def _checksum(data: bytes) -> bytes:
+    """CRC32C, rotated and offset as the format asks."""
+    crc = google_crc32c.value(data)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
+
 def _remove_on_success(path: str, error_type: type | None, *_: object) -> None:
     if not error_type:
         files.remove(path)
@@ -127,11 +146,12 @@ class Writer(contextlib.ExitStack):
         vocabulary = self._vocabulary
         for index, path in enumerate(paths):
             share, digest = len(range(index, count, len(paths))), hashlib.sha256()
-            with files.writing(path), tf.io.TFRecordWriter(self._partial[path]) as writer:
-                for record in itertools.islice(records, share):
-                    writer.write(record)
-                    digest.update(record)
-                    on_write(1)
+            own = itertools.islice(records, share)
+            with files.writing(path), files.open_binary(self._partial[path], "wb") as file:
+                while batch := list(itertools.islice(own, _RECORDS_A_WRITE)):
+                    file.write(b"".join(map(frame, batch)))
+                    digest.update(b"".join(batch))
+                    on_write(len(batch))
             note = {
                 "format_version": FORMAT_VERSION,
                 "fingerprint": files.fingerprint(self._partial[path], whole=False),

@@ -22,8 +22,8 @@ def available_cores() -> int:
 
 
 def warm_up() -> None:
-    """Starts importing TensorFlow, once for all workers, while the caller imports its own."""
-    multiprocessing.set_forkserver_preload(["tensorflow_text"])
+    """Starts importing what workers need, once for all, while the caller does its own."""
+    multiprocessing.set_forkserver_preload(["pert_lib.data.examples"])
     multiprocessing.forkserver.ensure_running()
 
 
@@ -50,15 +50,10 @@ def ordered_map(
 
 
 def _start_worker(function: Callable[..., object]) -> None:
-    import tensorflow as tf
-
     global _function
     _function = function
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    tf.config.threading.set_intra_op_parallelism_threads(1)
-    tf.config.threading.set_inter_op_parallelism_threads(1)
-    tf.config.set_visible_devices([], "GPU")
 
 
 def _exit_with_parent() -> None:

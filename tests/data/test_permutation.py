@@ -25,9 +25,7 @@ def make_rows(pack=False):
 
 
 def permute(rows, granularity="none", seed=0):
-    tensors = {name: tf.constant(x) for name, x in rows.items()}
-    result = permutation.permute(tensors, SLOTS, 0.15, granularity, tf.constant([seed, 0]))
-    return tf.nest.map_structure(np.asarray, result)
+    return permutation.permute(rows, SLOTS, 0.15, granularity, np.array([seed, 0]))
 
 
 def selected(selection, shape):
