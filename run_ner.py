@@ -1,4 +1,4 @@
-"""Fine-tunes a named entity tagger on BIO, IOB1 or BIOES columns, and tags plain text.
+"""Fine-tunes a named entity tagger on tagged words or on spans of characters, and tags plain text.
 
 python run_ner.py --init_checkpoint=model --output_dir=out --do_train --do_eval \\
     --train_file=train.txt --eval_file=dev.txt
@@ -16,19 +16,23 @@ __all__ = ["Flags", "main"]
 
 @dataclasses.dataclass(frozen=True)
 class Flags(FinetuningSettings):
-    labels: str | None = flag(None, "The tags in order, with commas. Default: those in the data.")
+    labels: str | None = flag(
+        None, "The tags in order, with commas; they name a file's numbers. Default: the data's."
+    )
     predict_format: str = flag(
         "auto",
         "A word per line, or a sentence per line. auto also reads JSON and tables.",
         choices=("auto", "columns", "text"),
     )
+    text_column: str | None = flag(None, "The text's key in JSON, or its column in a table.")
 
 
 def tag(flags: Flags) -> None:
     from pert_lib.jobs import finetuning
     from pert_lib.tasks.entities import Entities
 
-    finetuning.run(Entities(flags.predict_format), flags, flags.labels)
+    task = Entities(flags.predict_format, cli.comma_list(flags.labels), flags.text_column)
+    finetuning.run(task, flags, flags.labels)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -1,5 +1,6 @@
 """Named entity recognition."""
 
+import dataclasses
 import functools
 import json
 import re
@@ -10,11 +11,13 @@ from typing import Any
 import numpy as np
 from seqeval.metrics import sequence_labeling
 
+from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.messages import UserError, listing, log
-from pert_lib.tasks import plain_texts, tagged_text, tagging
-from pert_lib.tasks.tagging import Sentence
-from pert_lib.tasks.task import Features, Setup, Split
-from pert_lib.text.lines import Line, numbered, peek
+from pert_lib.tasks import entity_records, entity_spans, plain_texts, tagged_text, tagging
+from pert_lib.tasks.tagging import Sentence, Span
+from pert_lib.tasks.task import NO_TARGET, Features, Setup, Split
+from pert_lib.text import formats, parquet
+from pert_lib.text.lines import Line, numbered, numbered_or_pieces, peek
 from tokenization import has_han
 
 _OTHER_SPELLINGS = {"M": "I", "L": "E", "U": "S"}
@@ -51,41 +54,80 @@ def retag(tags: Sequence[str], mark_ends: bool) -> list[str]:
     return result
 
 
+class Prediction(list[str]):
+    """A tag for each word, and what the model said of each word or piece that it tagged."""
+
+    probabilities: Sequence[float] = ()
+    pieces: Sentence | None = None  # With its tags, if the model tags pieces.
+
+
 class Entities(tagging.Tagging):
+    """Tags words by their first pieces, or every piece if spans to train on cut words apart."""
+
     job = "named_entities"
     block_size = 2048
+    _tags_pieces = False
 
-    def __init__(self, predict_format: str = "auto") -> None:
+    def __init__(
+        self,
+        predict_format: str = "auto",
+        tag_names: Sequence[str] = (),
+        text_column: str | None = None,
+    ) -> None:
+        """`tag_names` are those of tags that a file gives by number."""
         self._predict_format = predict_format
+        self._tag_names, self._text_column = tag_names, text_column
+
+    def continue_from(self, head: str, run: Manifest) -> None:
+        self._tags_pieces = bool(run.get("tags_pieces"))
+
+    def settings(self) -> Mapping[str, Any]:
+        return {"tags_pieces": True} if self._tags_pieces else {}
 
     def read(self, split: Split) -> list[Sentence]:
         path = self.locate(split)
-        if split.labelled:
-            return tagging.read_columns(path, parse_tag)
-        return list(self._unlabelled(path))
+        if not split.labelled:
+            return list(self._unlabelled(path))
+        head, lines = peek(numbered_or_pieces(path), 200)
+        if formats.is_json([text for _, text in head]):
+            found = tagging.with_types_unified(list(self._reader(path).labelled(lines)), path)
+        else:
+            found = tagging.read_columns(path, parse_tag, lines=lines)
+        if split.name == "train":
+            self._tags_pieces = any(map(entity_spans.cuts_a_word, found))
+            if self._tags_pieces:
+                log.info("Some spans begin or end inside a word, so every word piece is tagged.")
+        return found
 
     def stream(self, split: Split) -> Iterable[Sentence]:
         return self.read(split) if split.labelled else self._unlabelled(self.locate(split))
 
+    def _reader(self, path: str) -> entity_records.Reader:
+        return entity_records.Reader(path, parse_tag, self._text_column, self._tag_names)
+
     def _unlabelled(self, path: str) -> Iterator[Sentence]:
-        head, lines = peek(numbered(path), 500)
+        is_auto = self._predict_format == "auto" or parquet.is_parquet(path)
+        head, lines = peek(numbered_or_pieces(path) if is_auto else numbered(path), 500)
         if not head:
             return iter(())
-        layout = _layout_of(path, head) if self._predict_format == "auto" else self._predict_format
+        if is_auto and formats.is_json([text for _, text in head]):
+            return self._reader(path).unlabelled(lines)
+        layout = self._predict_format
+        if is_auto:
+            layout = "table" if self._text_column else _layout_of(path, head)
         if layout == "columns":
             return (Sentence.from_tagged(x, path) for x in tagged_text.stream(path, lines, None))
-        if layout == "table":
-            texts = plain_texts.from_table(path, lines, "text", "`predict_format=text` or columns")
-        else:
-            texts = plain_texts.from_lines(path, lines)
-        return (
-            Sentence.from_words(text.split("\x02")) if "\x02" in text else Sentence.from_text(text)
-            for text in texts
-        )
+        if layout == "text":
+            return map(Sentence.from_line, plain_texts.from_lines(path, lines))
+        column, plain = self._text_column or "text", "`predict_format=text` or columns"
+        rows = plain_texts.rows_of_table(path, lines, column, plain)
+        return (dataclasses.replace(Sentence.from_line(text), fields=row) for text, row in rows)
 
     def labels_in(self, examples: Sequence[Sentence]) -> Sequence[str]:
         tags = list({tag for sentence in examples for tag in sentence.tags or ()})
-        kinds = {tag[2:].casefold(): tag[2:] for tag in sorted(tags, reverse=True) if tag != "O"}
+        spanned = {f"B-{span.type}" for sentence in examples for span in sentence.spans or ()}
+        ordered = sorted({*tags, *spanned} - {"O"}, reverse=True)
+        kinds = {tag[2:].casefold(): tag[2:] for tag in ordered}
         if not kinds:
             raise UserError(f"{examples[0].path} has no entities: every tag is O.")
         prefixes = "BIES" if _marks_ends(tags) else "BI"
@@ -113,21 +155,58 @@ class Entities(tagging.Tagging):
                     f"{listing(labels)}. Correct it, or train with it among `labels`."
                 )
             found.append(index)
-        return found
+        pairs = zip(sentence.tags or (), found, strict=True)
+        return [NO_TARGET if tag == entity_spans.UNKNOWN else index for tag, index in pairs]
+
+    def encode(
+        self, examples: Sequence[Sentence], setup: Setup, training: bool = False
+    ) -> Features:
+        ids, splits = tagging.word_tokens(examples, setup.vocabulary)
+        if self._tags_pieces:
+            spanned = [dataclasses.replace(x, spans=_gold_spans(x)) for x in examples]
+            examples, splits = tagging.in_pieces(spanned, setup.vocabulary), np.arange(len(ids) + 1)
+        tagged = entity_spans.all_tagged(examples, "word piece" if self._tags_pieces else "word")
+        return self._in_windows(tagged, ids, splits, setup)
 
     def decode(
         self, examples: Sequence[Sentence], features: Features, logits: Sequence[np.ndarray]
     ) -> list[list[str]]:
-        labels = features.setup.labels
-        by_word = self.word_logits(examples, features, logits)
-        return [[labels[index] for index in scores.argmax(1)] for scores in by_word]
+        labels, vocabulary = features.setup.labels, features.setup.vocabulary
+        units = tagging.in_pieces(examples, vocabulary) if self._tags_pieces else examples
+        predictions: list[list[str]] = []
+        for sentence, unit, scores in zip(
+            examples, units, self.word_logits(units, features, logits), strict=True
+        ):
+            found = Prediction(labels[index] for index in scores.argmax(1))
+            found.probabilities = 1 / np.exp(scores - scores.max(1, keepdims=True)).sum(1)
+            if self._tags_pieces:
+                found.pieces = dataclasses.replace(unit, tags=list(found))
+                firsts = np.searchsorted(unit.starts, sentence.starts[: len(sentence.words)])
+                found[:] = [found[first] for first in firsts]
+            predictions.append(found)
+        return predictions
 
     def score(
         self, examples: Sequence[Sentence], predictions: Sequence[Sequence[str]], setup: Setup
     ) -> dict[str, float]:
+        """A span that could not be tagged counts as missed."""
         spelling = {tag.casefold()[2:]: tag[2:] for tag in map(parse_tag, setup.labels) if tag}
-        gold = [[tag[:2] + spelling[tag[2:].casefold()] for tag in s.tags or ()] for s in examples]
-        guessed = [[parse_tag(tag) or "O" for tag in row] for row in predictions]
+
+        def spelt(kind: str) -> str:
+            return spelling.get(kind.casefold(), kind)
+
+        gold, guessed = [], []
+        for sentence, tags in zip(examples, predictions, strict=True):
+            if sentence.spans is None and not self._tags_pieces:
+                right = [tag[:2] + spelt(tag[2:]) for tag in sentence.tags or ()]
+                found = [parse_tag(tag) or "O" for tag in tags]
+            else:
+                right, found = entity_spans.as_scored_tags(
+                    (x._replace(type=spelt(x.type)) for x in _gold_spans(sentence) or ()),
+                    (Span(x["type"], x["start"], x["end"]) for x in describe(sentence, tags)),
+                )
+            gold.append(right)
+            guessed.append(found)
         with warnings.catch_warnings(action="ignore"):  # NumPy's, for data with no entity at all.
             report = sequence_labeling.classification_report(
                 gold, guessed, output_dict=True, zero_division=0
@@ -143,7 +222,7 @@ class Entities(tagging.Tagging):
         self, examples: Sequence[Sentence], predictions: Sequence[Sequence[str]], setup: Setup
     ) -> Mapping[str, str]:
         described = (
-            {"text": sentence.text, "entities": describe(sentence, tags)}
+            _joined(sentence, describe(sentence, tags))
             for sentence, tags in zip(examples, predictions, strict=True)
         )
         return {
@@ -155,12 +234,43 @@ class Entities(tagging.Tagging):
 
 
 def describe(sentence: Sentence, tags: Sequence[str]) -> list[dict[str, Any]]:
-    """The entities, with character offsets."""
-    spans = ((kind, *sentence.characters(first, end)) for kind, first, end in entities_in(tags))
-    return [
-        {"type": kind, "text": sentence.text[start:end], "start": start, "end": end}
-        for kind, start, end in spans
-    ]
+    """The entities, with character offsets and, for tags from `Entities.decode`, a score.
+
+    That is the mean probability of the entity's tags.
+    """
+    probabilities: Sequence[float] = ()
+    if isinstance(tags, Prediction):
+        probabilities = tags.probabilities
+        if tags.pieces:
+            sentence, tags = tags.pieces, tags.pieces.tags or ()
+    described = []
+    for kind, first, after in entities_in(tags):
+        start, end = sentence.characters(first, after)
+        entity = {"type": kind, "text": sentence.text[start:end], "start": start, "end": end}
+        if len(probabilities):
+            entity["score"] = round(float(np.mean(probabilities[first:after])), 6)
+        described.append(entity)
+    return described
+
+
+def _joined(sentence: Sentence, entities: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The user's own fields come first. One that has a name of ours gets another."""
+    ours = {"text": sentence.text, "entities": entities}
+    theirs = dict(sentence.fields or {})
+    row = {}
+    for key, value in theirs.items():
+        is_taken = key == "entities" or (key == "text" and value != sentence.text)
+        while is_taken:
+            is_taken = (key := f"input_{key}") in theirs
+        row[key] = value
+    return row | ours
+
+
+def _gold_spans(sentence: Sentence) -> Sequence[Span] | None:
+    if sentence.spans is not None or sentence.tags is None:
+        return sentence.spans
+    found = entities_in(sentence.tags)
+    return [Span(kind, *sentence.characters(first, end)) for kind, first, end in found]
 
 
 @functools.cache

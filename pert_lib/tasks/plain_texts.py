@@ -19,6 +19,12 @@ def from_table(path: str, lines: Iterable[Line], field: str, plain_flag: str) ->
     return (row["text"] for _, row in tables.stream(path, lines, columns))
 
 
+def rows_of_table(
+    path: str, lines: Iterable[Line], field: str, plain_flag: str
+) -> Iterator[tuple[str, dict[str, str] | None]]:
+    return ((text, None) for text in from_table(path, lines, field, plain_flag))
+
+
 def from_lines(path: str, lines: Iterable[Line]) -> Iterator[str]:
     """A blank line is a text too, so that the results line up with the file."""
     amounts = {"line(s)": 0, "of them blank": 0}

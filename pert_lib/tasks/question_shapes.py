@@ -1,13 +1,13 @@
 """The shapes that a reading-comprehension file may have, and what to say of any other."""
 
 import dataclasses
-import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Self, TypeVar
 
 import pydantic
 
 from pert_lib.messages import UserError, listing
+from pert_lib.text.json_records import with_whole_characters
 
 EXPECTED = (
     'Expected SQuAD\'s {"data": [{"paragraphs": [{"context": …, "qas": [{"id": …, "question": …, '
@@ -21,12 +21,7 @@ def _as_text(value: object) -> object:
     return str(value) if type(value) in (int, float) else value
 
 
-def _whole_characters(text: str) -> str:
-    """A lone surrogate, which JSON can spell, is replaced: dropping it would move the offsets."""
-    return re.sub("[\ud800-\udfff]", "\ufffd", text)
-
-
-_Text = Annotated[str, pydantic.AfterValidator(_whole_characters)]
+_Text = Annotated[str, pydantic.AfterValidator(with_whole_characters)]
 _TextOrNumber = Annotated[_Text, pydantic.BeforeValidator(_as_text)]
 
 

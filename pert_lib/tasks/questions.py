@@ -4,7 +4,6 @@ import array
 import collections
 import dataclasses
 import itertools
-import re
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from pert_lib.messages import UserError, listing, log
 from pert_lib.spool import Spool, blocks_of
 from pert_lib.tasks import question_shapes as shapes
-from pert_lib.text import json_records, summary
+from pert_lib.text import json_records, places, summary
 from pert_lib.text.lines import numbered_pieces, peek
 from tokenization import has_han
 
@@ -79,7 +78,7 @@ def _entries(path: str, keys: shapes.Keys) -> Iterator[tuple[str, shapes.Entry]]
 
 def _question(context: str, entry: shapes.Entry) -> Question:
     answers = entry.given_answers
-    spans = (_nearest(context, a.text.strip(), a.answer_start) for a in answers)
+    spans = (places.nearest(context, a.text.strip(), a.answer_start) for a in answers)
     texts = [answer.text for answer in answers] if answers or entry.is_impossible else None
     return Question(entry.id, entry.question, context, texts, next(filter(None, spans), None))
 
@@ -87,14 +86,3 @@ def _question(context: str, entry: shapes.Entry) -> Question:
 def _is_misplaced(answer: shapes.Answer, context: str) -> bool:
     is_right = answer.answer_start >= 0 and context.startswith(answer.text, answer.answer_start)
     return "answer_start" in answer.model_fields_set and not is_right
-
-
-def _nearest(context: str, text: str, start: int) -> tuple[int, int] | None:
-    if not text:
-        return None
-    if start >= 0 and context.startswith(text, start):
-        return start, start + len(text)
-    for flags in (re.NOFLAG, re.IGNORECASE):
-        if spans := [match.span() for match in re.finditer(re.escape(text), context, flags)]:
-            return min(spans, key=lambda span: abs(span[0] - start))
-    return None

@@ -19,6 +19,7 @@ _INVISIBLE = re.compile("[\u200b-\u200f\u2060\ufeff]")
 _COUNT = re.compile(r"[A-Za-z_]*\d+([-.]\d+)?|")
 _WORD_HEADER = re.compile("(word|token|form)s?", re.IGNORECASE)
 _SURELY_A_TAG = re.compile(r"[Oo]|[BIbi][-_].+|[SEMLU][-_][A-Z].*")
+_ABBREVIATED = re.compile(r"[A-Z][-_].*[a-z.].*\.")  # B-Inc. or B-U.S., but not B-PER.
 
 
 class Tagged(NamedTuple):
@@ -46,7 +47,9 @@ def _tags_in(field: str) -> Sequence[str]:
     """Several tags, or one whose type may have spaces in it."""
     field = _INVISIBLE.sub("", field).strip()
     pieces = re.findall(r"[^\s\x02,;|]+", field)
-    are_tags = any(map(_SURELY_A_TAG.fullmatch, pieces[1:])) or all(len(x) == 1 for x in pieces)
+    is_one_name = bool(re.fullmatch(r"[A-Z]-[^\W\d]+ [A-Z]-\d+", field))  # B-Vitamin B-12
+    are_tags = any(map(_SURELY_A_TAG.fullmatch, pieces[1:])) and not is_one_name
+    are_tags = are_tags or all(len(x) == 1 for x in pieces)
     return pieces if are_tags and len(pieces) > 1 else [field]
 
 
@@ -121,7 +124,8 @@ class _Reader:
         if not self.parse_tag:
             return []
         first, *others = _tags_in(field)
-        if others or not (tag := self.parse_tag(first)) or first[-1] in ".,;\"'":
+        is_punctuated = first.endswith((*".,;\"'",)) and not _ABBREVIATED.fullmatch(first)
+        if others or not (tag := self.parse_tag(first)) or is_punctuated:
             raise self._refusal(line, f"{field[:30]!r} is no tag. A tag is {self.valid_tags}")
         return [tag]
 
@@ -173,10 +177,7 @@ class _Reader:
         has_tags = bool(self.parse_tag or any(_SURELY_A_TAG.fullmatch(row[-1]) for row in rows))
         candidates = range(self.width - has_tags) if len(rows) > 1 else range(1)
         named = [i for i in candidates if _WORD_HEADER.fullmatch("".join(header[i : i + 1]))]
-        # A column of numbers counts the words, or the sentences.
-        uncounted = [
-            i for i in candidates if not all(_COUNT.fullmatch("".join(r[i : i + 1])) for r in rows)
-        ]
+        uncounted = [i for i in candidates if not _counts(i, blocks)]
         self.word_column = [*named, *uncounted, 0][0]
         if self.parse_tag and self.width > 2:
             self._warn_of_other_tags([row for row in rows if len(row) == self.width])
@@ -191,6 +192,17 @@ class _Reader:
                 "%s: columns %d and %d both hold entity tags, and only the last is read. If the "
                 "other is meant, remove the last.", self.path, self.width - 1, self.width,
             )  # fmt: skip
+
+
+def _counts(column: int, blocks: Sequence[Sequence[Sequence[str]]]) -> bool:
+    """Whether a column numbers the words or the sentences, and is not of words that are numbers."""
+    cells = [["".join(row[column : column + 1]) for row in block] for block in blocks]
+    if not all(_COUNT.fullmatch(cell) for block in cells for cell in block):
+        return False
+    if {"".join(row[column + 1 : column + 2]) for x in blocks for row in x} <= {"CD", "NUM"}:
+        return False  # Their part of speech.
+    numbers = ([float(n[0]) for x in block if (n := re.search(r"\d+", x))] for block in cells)
+    return all(a <= b or b <= 1 for block in numbers for a, b in itertools.pairwise(block))
 
 
 def _words_in(text: str, tags: int) -> list[str]:
@@ -218,11 +230,13 @@ def _is_a_sentence(row: Sequence[str]) -> bool:
     return len(row) % 2 == 0 and (in_turns or at_the_end)
 
 
-def unify_types(sentences: Sequence[Tagged], path: str) -> None:
-    """B-PER and I-per are of one type."""
-    spellings: dict[str, str] = {}
-    for kind in sorted({tag[2:] for sentence in sentences for tag in sentence.tags}):
-        if (usual := spellings.setdefault(kind.casefold(), kind)) != kind:
-            log.warning("%s: the type %r is read as %r.", path, kind, usual)
-    for sentence in sentences:
-        sentence.tags[:] = [tag[:2] + spellings[tag[2:].casefold()] for tag in sentence.tags]
+def usual_spellings(kinds: Iterable[str], path: str) -> dict[str, str]:
+    """One spelling for types that differ only by letter case or a full stop."""
+    firsts: dict[str, str] = {}
+    usual = {
+        kind: firsts.setdefault(kind.casefold().rstrip(".") or kind, kind) for kind in sorted(kinds)
+    }
+    for kind, spelling in usual.items():
+        if kind != spelling:
+            log.warning("%s: the type %r is read as %r.", path, kind, spelling)
+    return usual

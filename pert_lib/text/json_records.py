@@ -57,6 +57,11 @@ def without_surrogates(text: str) -> str:
     return text.encode(errors="ignore").decode()
 
 
+def with_whole_characters(text: str) -> str:
+    """Replaces a lone surrogate, where dropping it would move the offsets."""
+    return re.sub("[\ud800-\udfff]", "\ufffd", text)
+
+
 class _Cursor:
     """A place in `lines`, among which a number repeats where a line was cut after a comma."""
 

@@ -39,6 +39,10 @@ def read(tmp_path, caplog):
         ("text_a\tlabel\n北\x02京\tB-LOC\x02I-LOC", BEIJING),
         ("北\x02京\tB-LOC\x02I-LOC", BEIJING),
         ("北京\tB-LOC I-LOC", BEIJING),
+        ("Acme B-Inc.\nran O", [(["Acme", "ran"], ["B-Inc.", "O"])]),
+        ("B12\tB-Vitamin B-12\nran\tO", [(["B12", "ran"], ["B-Vitamin B-12", "O"])]),
+        ("1984 CD B-DATE\n2001 CD B-DATE", [(["1984", "2001"], ["B-DATE", "B-DATE"])]),
+        ("1 1984 m B-DATE\n2 12 m O", [(["1984", "12"], ["B-DATE", "O"])]),
         ("New York\tB-Big City\n1\tO", [(["New York", "1"], ["B-Big City", "O"])]),
     ],
 )
@@ -61,7 +65,6 @@ def test_spellings_of_a_type_are_one_type(read, caplog):
         ("a O\nb O\nNew York B-LOC", "line 3: 3 columns, where other lines have 2"),
         ("a b\tO O\nJohn ran far\tB-PER O", r"line 2: 3 word\(s\) but 2 tag"),
         ("news John B-PER\nnews ran O\nnews far O", "the first column holds no words"),
-        ('{"tokens": ["a"], "tags": ["O"]}', "is JSON"),
         *((line, "line 1: .*B-PER") for line in ("John PERSON", "北 LOC-B", "ran 0", "a B-X.")),
     ],
 )
@@ -99,7 +102,7 @@ def test_words_without_tags_make_up_sentences_between_blank_lines(read):
 
 
 def test_a_table_without_texts_is_not_tagged_as_text(read):
-    with pytest.raises(UserError, match=r"no text column.*--predict_format=text"):
+    with pytest.raises(UserError, match=r"no text column.*`predict_format=text`"):
         read("1,John ran\n2,to Rome", False, "f.csv")
 
 
@@ -114,7 +117,7 @@ def test_one_line_says_what_was_understood(read, caplog, tmp_path):
 def test_word_order_never_sets_most_of_its_text_aside(read, tmp_path):
     task = WordOrder(Errors(eval_fraction=0.02), f"{tmp_path}/f.txt")
     assert len(read("a b\n\n" + "c d e\n" * 300, task=task, split="train")) == 301
-    with pytest.raises(UserError, match=r"hold 99.8% of the text, though --eval_fraction is 0.02"):
+    with pytest.raises(UserError, match=r"hold 99.8% of the text, though `eval_fraction` is 0.02"):
         task.read(Split("dev", None, None, True))
 
 

@@ -63,7 +63,9 @@ def test_a_tagger_learns_and_tags_plain_text(tagger, tmp_path):
         run_ner, init_checkpoint=tagger, predict_file=path, do_predict=True, output_dir=tmp_path
     )
     lines = (tmp_path / "test_entities.jsonl").read_text().splitlines()
-    assert [json.loads(line)["entities"] for line in lines] == [
+    found = [json.loads(line)["entities"] for line in lines]
+    assert all(0.5 < entity.pop("score") <= 1 for entities in found for entity in entities)
+    assert found == [
         [{"type": "ANIMAL", "text": "Cat", "start": 5, "end": 8}],
         [{"type": "NUMBER", "text": "42", "start": 8, "end": 10}],
     ]
