@@ -83,5 +83,7 @@ def table_separator(path: str, head: Sequence[str]) -> str | None:
         return "\t"
     if has_suffix(path, "csv"):
         return ","
-    is_tsv = has_suffix(path, "tsv") and ("\t" in texts[0] or names_text(texts[0]))
+    below_title = (cell for text in texts[:20] if "\t" in text for cell in text.split("\t"))
+    has_header = names_text(texts[0]) or any(map(names_text, below_title))
+    is_tsv = has_suffix(path, "tsv") and ("\t" in texts[0] or has_header)
     return "\t" if is_tsv else None

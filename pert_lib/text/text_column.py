@@ -122,11 +122,20 @@ class TextColumn:
     ) -> tuple[Dialect, Record | None]:
         top = [line for line in head if line[1].strip(' \t,;"')][:_HEADER_WITHIN] or head[:1]
         rows = [(line, *_cells(line[1], natural)) for line in top]
-        # A title has one cell, so the first row with more is the header, if any is.
-        wide = [row for row in rows if any(map(str.strip, row[2][1:]))]
-        exact = [row for row in rows if _named(row[2], self.wanted) is not None]
-        (number, text), separator, cells = [*exact, *wide, *rows][0]
-        could_head = bool(exact) or all(formats.is_name(cell) or not cell for cell in cells)
+        exact = [row for row in rows if _named(row[2], self.wanted) is not None][:1]
+        wide = [row for row in rows if any(map(str.strip, row[2][1:]))]  # A title is one cell.
+        # Below a full row of names, a cell that says "text" is a value.
+        above = [
+            row
+            for row in wide
+            if exact
+            and row < exact[0]
+            and len(row[2]) == len(exact[0][2])
+            and _are_names(row[2])
+            and all(row[2][1:])
+        ]
+        (number, text), separator, cells = [*above, *exact, *wide, *rows][0]
+        could_head = bool(exact) or (_are_names(cells) and any(map(formats.names_text, cells)))
         if not could_head or (index := self._among(cells)) is None:
             advice = (
                 " If the file is plain text, pass `input_format=sentences`, paragraphs or lines."
@@ -146,7 +155,7 @@ class TextColumn:
         dialect = Dialect(separator, width, needed)
         rows = dataclasses.replace(dialect, quotes_freely=True).sample(head)
         rows = [row for row in rows if len(row.cells) >= needed and row.cells[needed - 1]]
-        are_names = [all(formats.is_name(x) or not x for x in row.cells) for row in rows]
+        are_names = [_are_names(row.cells) for row in rows]
         if not rows or not are_names[0]:
             return dialect, None
         if any(are_names[1:]) and not formats.names_text(rows[0].cells[needed - 1]):
@@ -175,6 +184,10 @@ def _named(names: Sequence[str], wanted: str) -> int | None:
         return names.index(wanted)
     folded = [name.strip().casefold() for name in names]
     return folded.index(wanted.casefold()) if wanted.casefold() in folded else None
+
+
+def _are_names(cells: Sequence[str]) -> bool:
+    return all(formats.is_name(cell) or not cell for cell in cells)
 
 
 def _cells(line: str, natural: str) -> tuple[str, list[str]]:
