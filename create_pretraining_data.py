@@ -37,7 +37,7 @@ class Flags:
     dupe_factor: int = flag(10, "Copies of the text, each selected anew.", low=1, high=1000)
     random_seed: int = flag(12345, "The same seed gives the same records.")
     input_format: str = flag("auto", "The layout of the text.", choices=settings.CORPUS_FORMATS)
-    text_field: str = flag("text", "The key that holds the text in JSON.")
+    text_field: str = flag("text", "Another name for --text_column.")
     segmenter: str = flag("auto", "What finds Chinese words.", choices=settings.SEGMENTERS)
     ltp_model: str | None = flag(None, "LTP's cws_model.bin, its folder or its hub name.")
     eval_output_file: str | None = flag(None, "Set whole documents aside, as records in this file.")
@@ -45,6 +45,10 @@ class Flags:
     num_shards: int = flag(1, "Split --output_file into numbered shards.", low=1, high=99999)
     num_workers: int | None = flag(None, "Processes to use. Default: one per core.", low=1)
     keep_tokens: str | None = flag(None, "Tokens never to split, with commas: [unused1],[unused2].")
+    text_column: str | None = flag(None, "The text's column or key: a name, or a number from 1.")
+    deduplicate: bool = flag(False, "Drop the exact repeats of a document.")
+    beam_options: str | None = flag(None, 'Run on Apache Beam, with these options: "--runner=...".')
+    work_dir: str | None = flag(None, "Where unfinished work is kept. Default: beside the output.")
 
 
 def _predictions_per_record(flags: Flags) -> int:
@@ -66,11 +70,14 @@ def create(flags: Flags) -> None:
         raise UserError("--pack_sequences cannot go with NSP. Use --objective=mlm_no_nsp or perlm.")
     if flags.permutation_granularity != "none" and not objective.permutes:
         raise UserError("--permutation_granularity needs --objective=perlm.")
+    text_field = flags.text_column or flags.text_field
+    if flags.text_field not in ("text", text_field):
+        raise UserError("--text_column and --text_field name different things. Give only one.")
     whole_words = flags.do_whole_word_mask
     if whole_words is None:
         whole_words = objective.selects_ngrams
     processes = flags.num_workers or workers.available_cores()
-    if processes > 1:
+    if processes > 1 and not flags.beam_options:
         workers.warm_up()
 
     from pert_lib.checkpoints import model_files
@@ -81,7 +88,7 @@ def create(flags: Flags) -> None:
     model_files.refuse_overwriting([*outputs, *held_out], flags.vocab_file, flags.ltp_model)
     vocabulary = model_files.load_vocabulary(flags.vocab_file, flags.do_lower_case)
     creation.create_records(
-        fields.subset(flags, creation.Reading, num_workers=processes),
+        fields.subset(flags, creation.Reading, num_workers=processes, text_field=text_field),
         fields.subset(
             flags,
             examples.Recipe,

@@ -3,30 +3,35 @@
 import collections
 import contextlib
 import dataclasses
+import importlib.util
 import itertools
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
-import numpy as np
 import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from pert_lib import files
-from pert_lib.data import corpus, holdout, report, shards, strangers, workers
+from pert_lib.data import corpus, duplicates, holdout, report, shards, strangers, work_folder
 from pert_lib.data.corpus import Document
-from pert_lib.data.disk_shuffle import DiskShuffle
 from pert_lib.data.examples import Chunk, ExampleMaker, Recipe
+from pert_lib.data.local_job import LocalJob
 from pert_lib.data.segmentation import Segmenter
 from pert_lib.messages import UserError, listing, log
 from pert_lib.text.vocabulary import Vocabulary
 
+if TYPE_CHECKING:
+    from pert_lib.data.beam_job import BeamJob
+
+_Destinations = Mapping[bool, Sequence[str]]  # The shards, by whether they are held out.
 _CHUNK_CHARACTERS = 2_500_000  # Over all copies. It bounds a worker's memory.
 _MIN_CHUNK_CHARACTERS = 50_000
 
 
 @dataclasses.dataclass(frozen=True)
 class Reading:
-    """How to read the text."""
+    """How to read the text, and where the work is done."""
 
     input_file: str
     input_format: str
@@ -35,6 +40,9 @@ class Reading:
     ltp_model: str | None
     eval_fraction: float
     num_workers: int
+    deduplicate: bool = False
+    beam_options: str | None = None
+    work_dir: str | None = None
 
 
 def create_records(
@@ -49,22 +57,17 @@ def create_records(
     shards.check_destinations([*train_paths, *eval_paths], inputs)
     if not recipe.described.permutes and "[MASK]" not in vocabulary.tokenizer.vocab:
         raise UserError(f"`objective={recipe.objective}` needs [MASK] in `vocab_file`.")
-    destinations = {False: train_paths, True: eval_paths}
-    counts: collections.Counter[str] = collections.Counter()
-    examples: list[np.ndarray] = []
+    named = {False: train_paths, True: eval_paths}
+    destinations = {held_out: paths for held_out, paths in named.items() if paths}
+    folder = work_folder.choose(train_paths[0], reading.work_dir, not reading.beam_options)
+    read: collections.Counter[str] = collections.Counter()
 
-    with contextlib.ExitStack() as stack:
-        writer = stack.enter_context(shards.Writer([*train_paths, *eval_paths], recipe, vocabulary))
-        piles = {
-            held_out: stack.enter_context(DiskShuffle([recipe.random_seed % 2**64, held_out]))
-            for held_out, paths in destinations.items()
-            if paths
-        }
-        size = sum(found.length for found in map(files.stat, inputs) if found)  # A pipe has none.
-        with _progress("Reading", size or None, "B") as bar:
-            documents = corpus.read_documents(
-                inputs, reading.input_format, reading.text_field, bar.update
-            )
+    with (
+        shards.Writer([*train_paths, *eval_paths], recipe, vocabulary) as writer,
+        work_folder.kept(folder),
+        _job(reading, folder, destinations, recipe.random_seed) as job,
+    ):
+        with contextlib.closing(_read(inputs, reading, read)) as documents:
             chunks = _chunks(documents, recipe, reading.eval_fraction if eval_paths else 0)
             if recipe.described.next_sentence:
                 chunks = strangers.supply(chunks)
@@ -72,30 +75,57 @@ def create_records(
             sample = [line for chunk in head for part in chunk.documents for line in part.lines]
             segmenter = Segmenter.choose(reading.segmenter, reading.ltp_model, sample[:2000])
             maker = ExampleMaker(recipe, vocabulary, segmenter)
-            processes = reading.num_workers if len(head) > 2 else 1
-            for done in workers.ordered_map(maker, itertools.chain(head, chunks), processes):
-                if len(done.records):
-                    examples = examples or list(done.records[:3].copy())
-                    piles[done.held_out].add(done.records)
-                    counts += done.counts
+            tally = job.make(maker, itertools.chain(head, chunks))
+        _check_enough(tally, inputs, destinations)
+        with _progress("Writing", tally.records.total(), " records") as bar:
+            job.write(writer, bar.update)
+        writer.close()  # The shards get their names before the work that made them is removed.
 
-        if not counts["tokens"]:
-            raise UserError(f"`input_file` holds no text: {listing(inputs)}.")
-        if not all(pile.count for pile in piles.values()):
-            raise UserError(
-                "`eval_output_file` needs at least two documents, one to train on and one to set "
-                "aside. In plain text, a blank line ends a document."
-            )
-        with _progress("Writing", sum(pile.count for pile in piles.values()), " records") as bar:
-            for held_out, pile in piles.items():
-                writer.write(destinations[held_out], pile.drain(), pile.count, bar.update)
+    report.log_examples(tally.examples, vocabulary)
+    report.log_corpus(read, tally.counts)
+    for held_out, paths in destinations.items():
+        log.info("Wrote %s records to %s.", f"{tally.records[held_out]:,}", listing(paths, 3))
+    report.log_shares(tally.counts, recipe)
+    vocabulary.warn_if_unsuited(tally.counts["unknown"], tally.counts["tokens"])
+    return tally.counts
 
-    report.log_examples(examples, vocabulary)
-    for held_out, pile in piles.items():
-        log.info("Wrote %s records to %s.", f"{pile.count:,}", listing(destinations[held_out], 3))
-    report.log_shares(counts, recipe)
-    vocabulary.warn_if_unsuited(counts["unknown"], counts["tokens"])
-    return counts
+
+def _job(
+    reading: Reading, folder: str, destinations: _Destinations, seed: int
+) -> "LocalJob | BeamJob":
+    if not reading.beam_options:
+        return LocalJob(folder, destinations, seed, reading.num_workers)
+    if not importlib.util.find_spec("apache_beam"):
+        raise UserError(
+            "`beam_options` needs Apache Beam. In this project's folder: pip install '.[beam]'"
+        )
+    from pert_lib.data.beam_job import BeamJob
+
+    return BeamJob(folder, destinations, seed, reading.beam_options)
+
+
+def _read(
+    inputs: Sequence[str], reading: Reading, counts: collections.Counter[str]
+) -> Generator[Document, None, None]:
+    size = sum(found.length for found in map(files.stat, inputs) if found)  # A pipe has none.
+    with _progress("Reading", size or None, "B") as bar:
+        documents = corpus.read_documents(
+            inputs, reading.input_format, reading.text_field, bar.update, counts=counts
+        )
+        yield from duplicates.drop(documents, counts) if reading.deduplicate else documents
+
+
+def _check_enough(tally: report.Tally, inputs: Sequence[str], destinations: _Destinations) -> None:
+    if not tally.counts["tokens"]:
+        raise UserError(f"`input_file` holds no text: {listing(inputs)}.")
+    if not all(tally.records[held_out] for held_out in destinations):
+        raise UserError(
+            "`eval_output_file` needs at least two documents, one to train on and one to set "
+            "aside. In plain text, a blank line ends a document."
+        )
+    for held_out, paths in destinations.items():
+        if (count := tally.records[held_out]) < len(paths):
+            raise UserError(f"{count} records cannot fill {len(paths)} shards. Ask for fewer.")
 
 
 def _chunks(documents: Iterable[Document], recipe: Recipe, eval_fraction: float) -> Iterator[Chunk]:

@@ -1,11 +1,12 @@
 """Shows a person what the records hold."""
 
 import collections
-from collections.abc import Iterable
+import dataclasses
+from collections.abc import Iterable, Mapping
 
 import numpy as np
-import tensorflow as tf
 
+from pert_lib.data import serialization
 from pert_lib.data.examples import Recipe
 from pert_lib.messages import log
 from pert_lib.models import objectives
@@ -15,12 +16,43 @@ _TOKENS_SHOWN = 64
 _MOSTLY_RANDOM = 0.8  # BERT's rule gives somewhat over half on ordinary text.
 
 
+@dataclasses.dataclass
+class Tally:
+    """What a job has made. `records` counts them by whether they are held out."""
+
+    records: collections.Counter[bool] = dataclasses.field(default_factory=collections.Counter)
+    counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    examples: list[np.ndarray] = dataclasses.field(default_factory=list)
+
+    def add(self, held_out: bool, records: int, counts: Mapping[str, int]) -> None:
+        self.records[held_out] += records
+        self.counts += collections.Counter(counts)
+
+
+def log_resumed(chunks: int) -> None:
+    if chunks:
+        log.info("Resuming: %s chunk(s) were finished already.", f"{chunks:,}")
+
+
+def log_corpus(read: collections.Counter[str], counts: collections.Counter[str]) -> None:
+    """`read` is what the reader counted, and `counts` what the example maker did."""
+    dropped = (
+        f"{read[f'{kind}_documents']:,} {kind} document(s)"
+        for kind in ("empty", "repeated")
+        if read[f"{kind}_documents"]
+    )
+    log.info(
+        "Used %s document(s) with %s tokens, of which %.2f%% are [UNK]. Dropped %s.",
+        f"{read['documents'] - read['repeated_documents']:,}",
+        f"{counts['tokens']:,}",
+        100 * counts["unknown"] / counts["tokens"],
+        " and ".join(dropped) or "nothing",
+    )
+
+
 def log_examples(records: Iterable[np.ndarray], vocabulary: Vocabulary) -> None:
     for record in records:
-        features = tf.train.Example.FromString(record.tobytes()).features.feature
-        values = {
-            name: list(f.int64_list.value or f.float_list.value) for name, f in features.items()
-        }
+        values = serialization.parse(record.tobytes())
         shown = values["input_ids"][: sum(values["input_mask"])]
         objective = objectives.of_features(values) or objectives.DEFAULT
         positions, answers, weights = (values[name] for name in objective.targets)
