@@ -1,4 +1,4 @@
-"""Fine-tunes a classifier of texts or pairs: on one of the paper's tasks, or on your own table.
+"""Learns a class, several labels or a score for each text or pair: of a data set, or of your table.
 
 python run_classifier.py --init_checkpoint=model --output_dir=out --do_train --do_eval \\
     --train_file=train.csv --eval_file=dev.csv
@@ -8,10 +8,10 @@ import dataclasses
 import re
 from collections.abc import Sequence
 
-from pert_lib import cli
+from pert_lib import cli, fields
 from pert_lib.cli import flag
 from pert_lib.messages import UserError, listing
-from pert_lib.settings import FinetuningSettings
+from pert_lib.settings import LONG_TEXTS, PROBLEM_TYPES, FinetuningSettings
 from pert_lib.tasks import processors
 from pert_lib.tasks.datasets import DATASETS
 from pert_lib.tasks.processors import DataProcessor, InputExample
@@ -29,9 +29,23 @@ class Flags(FinetuningSettings):
     text_b_column: str | None = flag(
         None, "The second text of a pair. Default: text_b, sentence2..."
     )
-    label_column: str | None = flag(None, "A name, or a number from 1. Default: label, class...")
+    label_column: str | None = flag(
+        None, "A name, or a number from 1; or several that hold 0 and 1. Default: label, class..."
+    )
     labels: str | None = flag(None, "The labels in order, with commas. Default: those in the data.")
     processor: str | None = flag(None, "A DataProcessor written for BERT, as file.py:Class.")
+    problem_type: str | None = flag(
+        None, "Default: the model's, or as the labels show.", choices=PROBLEM_TYPES
+    )
+    long_texts: str | None = flag(
+        None, "What is read of a long text. Default: as fine-tuned, or head.", choices=LONG_TEXTS
+    )
+    class_weights: str = flag(
+        "none", "balanced: rare classes count as much as common ones.", choices=("none", "balanced")
+    )
+    eval_fraction: float = flag(
+        0.1, "With no dev file, the share of each label to set aside for one.", low=0, high=0.5
+    )
 
 
 def _key(name: str) -> str:
@@ -51,15 +65,19 @@ def classify(flags: Flags) -> None:
     from pert_lib.jobs import finetuning
     from pert_lib.tasks import classification
 
+    options = fields.subset(flags, classification.TextOptions)
     if processor := processors.load(flags.processor) if flags.processor else processor:
-        finetuning.run(classification.ProcessedClassification(processor()), flags, flags.labels)
+        task: classification.Classification = classification.ProcessedClassification(
+            processor(), options
+        )
     else:
         columns = {
             "text": flags.text_column,
             "text_b": flags.text_b_column,
             "label": flags.label_column,
         }
-        finetuning.run(classification.Classification(name, columns), flags, flags.labels)
+        task = classification.Classification(name, columns, options)
+    finetuning.run(task, flags, flags.labels)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

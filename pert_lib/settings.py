@@ -163,3 +163,10 @@ class FinetuningSettings(TrainingSettings):
         None, "Score a fixed random sample of this size.", low=1
     )
     pack_sequences: bool = setting(True, "Let short examples share a row. Same loss, less padding.")
+    _: dataclasses.KW_ONLY
+    best_metric: str | None = setting(
+        None, "The score that picks the best checkpoint: macro_f1, loss... Default: the task's."
+    )
+    early_stopping_patience: int = setting(
+        0, "Stop after so many evaluations without a new best, and keep that. 0: never.", low=0
+    )

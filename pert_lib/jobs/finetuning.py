@@ -4,22 +4,26 @@ import dataclasses
 import functools
 import hashlib
 import itertools
-import random
+import math
+import posixpath
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
 import numpy as np
 
-from pert_lib import fields, files
+from pert_lib import fields
 from pert_lib.checkpoints import sources
 from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.compatibility import former_attribute, formerly
 from pert_lib.jobs import head_choice
+from pert_lib.jobs.splits import Splits
 from pert_lib.jobs.unlabelled import Unlabelled
 from pert_lib.messages import UserError, listing, log
+from pert_lib.models.heads import HEADS
 from pert_lib.models.task_model import TaskModel
 from pert_lib.settings import FinetuningSettings
-from pert_lib.tasks.task import Features, Setup, Split, Task, optional_split
+from pert_lib.tasks.task import Features, Setup, Split, Task
 from pert_lib.training import backends, batching, prediction
 from pert_lib.training.loop import Loop, Metrics
 from pert_lib.training.run_folder import Description, RunFolder
@@ -56,21 +60,23 @@ class Finetuning:
     def __init__(
         self, task: Task, settings: FinetuningSettings, labels: Sequence[str] = ()
     ) -> None:
+        if settings.best_metric or settings.early_stopping_patience:
+            settings = dataclasses.replace(settings, keep_best_checkpoint=True)
         self.task, self.settings = task, settings
         self.devices = backends.connect(settings)
         self.folder = RunFolder(settings, self.devices.is_chief)
-        training = (
-            self._read("train", settings.train_file, settings.max_train_examples)
-            if settings.do_train
-            else []
-        )
-        scored = self._read_scored_splits()
-        to_predict = Split("test", settings.predict_file, settings.data_dir, labelled=False)
-        self._unlabelled = Unlabelled(task, to_predict) if settings.do_predict else None
-
         source = self.folder.source_to_use()
         if settings.keep_best_checkpoint and not settings.do_train:
             source = sources.open_latest(self.folder.file("best")) or source
+        self._continued = Manifest()  # That of a model that is used or resumed, not trained anew.
+        if source and source.head and (source.is_resumed or not settings.do_train):
+            self._continued = source.run
+            task.continue_from(source.head, source.run)
+        splits = Splits(task, settings, self._continued)
+        training, scored, self._held_out = splits.training, splits.scored, splits.held_out
+        to_predict = Split("test", settings.predict_file, settings.data_dir, labelled=False)
+        self._unlabelled = Unlabelled(task, to_predict) if settings.do_predict else None
+
         if not source and not settings.do_train:
             raise UserError(
                 f"{settings.output_dir} has no checkpoint. Pass `do_train`, or a fine-tuned model "
@@ -120,40 +126,6 @@ class Finetuning:
         self.task.log_too_long(features.too_long, len(examples), self.setup)
         return Data(examples, features)
 
-    def _read(self, name: str, path: str | None, limit: int | None) -> list[Any]:
-        examples = self.task.read_nonempty(Split(name, path, self.settings.data_dir, labelled=True))
-        log.info("Read %s %s examples.", f"{len(examples):,}", name)
-        if limit and limit < len(examples):
-            log.info("Using a sample of %s.", f"{limit:,}")
-            return [
-                examples[i] for i in sorted(random.Random(0).sample(range(len(examples)), limit))
-            ]
-        return examples
-
-    def _read_scored_splits(self) -> dict[str, list[Any]]:
-        """The splits to score. The first is the one that is watched during training."""
-        settings = self.settings
-        paths: dict[str, str | None] = {}
-        for item in fields.comma_list(settings.eval_splits):
-            name, _, path = item.partition("=")
-            paths[name] = path or {"dev": settings.eval_file, "test": settings.predict_file}.get(
-                name
-            )
-        watches = settings.do_train and (settings.eval_every_steps or settings.keep_best_checkpoint)
-        if not paths and (settings.do_eval or watches):
-            paths["dev"] = settings.eval_file
-            for name in () if settings.eval_file else self.task.extra_splits:
-                with optional_split():
-                    paths[name] = self.task.locate(Split(name, None, settings.data_dir, True))
-        path = settings.predict_file or ""
-        if settings.do_predict and path in paths.values() and files.is_stream(path):
-            raise UserError(
-                f"{path} is a pipe, but is to be scored and predicted. Save it to a file."
-            )
-        return {
-            name: self._read(name, path, settings.max_eval_examples) for name, path in paths.items()
-        }
-
     def _check_tokens(self, blocks: Iterable[Features]) -> None:
         vocabulary, unknown, total, in_first_texts = self.setup.vocabulary, 0, 0, 0
         for features in (block for block in blocks if block.ids):
@@ -165,13 +137,16 @@ class Finetuning:
         if self.config.type_vocab_size < 2 and in_first_texts < total:
             raise UserError("Pairs of texts need a model with a type_vocab_size of at least 2.")
 
+    @property
+    def _epoch_steps(self) -> float:
+        size = self.task.epoch_size(self.training.examples, self.training.features)
+        return size / self.settings.train_batch_size
+
     def _schedule(self) -> Schedule:
         settings = self.settings
-        # As in BERT, an epoch counts examples, however many windows they make.
-        steps = int(
-            len(self.training.examples) / settings.train_batch_size * settings.num_train_epochs
+        steps = settings.num_train_steps or max(
+            int(self._epoch_steps * settings.num_train_epochs), 1
         )
-        steps = settings.num_train_steps or max(steps, 1)
         return fields.subset(
             settings,
             Schedule,
@@ -199,32 +174,54 @@ class Finetuning:
             self.model, schedule, functools.partial(batching.batches, features, plan)
         )
 
-    def train(self) -> None:
+    def _describe(self, watched: Data | None, metric: str) -> Description:
         settings, setup = self.settings, self.setup
-        watched = next(iter(self.scored.values()), None)
         run = Manifest(
             job=self.task.job,
             labels=list(setup.labels),
             max_seq_length=setup.max_seq_length,
             data=_digest(self.training.features),
             schedule=dataclasses.asdict(self._schedule()),
+            best_metric=None if metric == self.task.best_metric else metric,
         )
+        if problem_type := HEADS[self.task.head].problem_type:
+            run["problem_type"] = problem_type
+        if self._held_out:
+            run["held_out"] = self._held_out
         run |= cast(Manifest, dict(self.task.settings()))
         if watched and (settings.eval_every_steps or settings.keep_best_checkpoint):
             run["dev"] = _digest(self.task.with_targets(watched.examples, watched.features))
-        self.folder.check_same_run(description := Description(self.config, setup.vocabulary, run))
+        return Description(self.config, setup.vocabulary, run)
+
+    def _check_metric(self, metric: str, watched: Data) -> None:
+        """Only an evaluation tells all the names, since some come from the labels."""
+        if metric != self.task.best_metric and metric not in (known := self._score(watched)):
+            raise UserError(
+                f"`best_metric={self.settings.best_metric}` is not a score of this task. Use one "
+                f"of {listing(known, 40)}."
+            )
+
+    def train(self) -> None:
+        settings, watched = self.settings, next(iter(self.scored.values()), None)
+        metric = settings.best_metric or self._continued.get("best_metric") or self.task.best_metric
+        metric = metric.removeprefix("eval_")
+        self.folder.check_same_run(description := self._describe(watched, metric))
         if self.source:
             self.source.load_into(self.model)
             self.source = self.source.left_on_disk()
         else:
             log.warning("There is no `init_checkpoint`, so training starts from random weights.")
-        trainer = self.make_trainer()
-        completed = dataclasses.replace(settings, max_seq_length=setup.max_seq_length)
+        if watched and settings.best_metric:
+            self._check_metric(metric, watched)
+        trainer, patience = self.make_trainer(), settings.early_stopping_patience
+        if patience and not settings.eval_every_steps:
+            settings = dataclasses.replace(settings, eval_every_steps=math.ceil(self._epoch_steps))
+        completed = dataclasses.replace(settings, max_seq_length=self.setup.max_seq_length)
 
-        best_metric = f"eval_{self.task.best_metric}" if settings.keep_best_checkpoint else None
+        best_metric = f"eval_{metric}" if settings.keep_best_checkpoint else None
         evaluate = (lambda: _as_eval(self._score(watched))) if watched else None
         with self.folder.training(description, completed):
-            Loop(trainer, self.folder, settings, evaluate, best_metric).run()
+            Loop(trainer, self.folder, settings, evaluate, best_metric, patience=patience).run()
         self.step = trainer.step
         self.devices.share(0)  # The chief has written its last checkpoint by now.
         if best := self.folder.open_best():
@@ -232,15 +229,22 @@ class Finetuning:
             best.load_into(self.model)
             self.step = best.step
 
-    def _score(self, data: Data) -> Metrics:
+    def _score(self, data: Data, reported_as: str | None = None) -> Metrics:
+        """`reported_as` asks for the task's reports, and is added to the stems of their names."""
         results = self.predictor(data.features, self.settings.eval_batch_size)
         logits, loss = prediction.logits_and_loss(results)
         predictions = self.task.decode(data.examples, data.features, logits)
         scores = self.task.score(data.examples, predictions, self.setup)
+        if reported_as is not None:
+            for name, content in self.task.reports(data.examples, predictions, self.setup).items():
+                self.folder.deliver(reported_as.join(posixpath.splitext(name)), content)
         return {name: float(x) for name, x in (scores | {"loss": loss}).items() if x is not None}
 
     def evaluate(self) -> None:
-        scores = {name: self._score(data) for name, data in self.scored.items()}
+        scores = {
+            name: self._score(data, "." + re.sub(r"\W", "_", name) if index else "")
+            for index, (name, data) in enumerate(self.scored.items())
+        }
         results = {"global_step": self.step, **_as_eval(next(iter(scores.values())))}
         if self.settings.eval_splits or len(scores) > 1:
             results |= {
@@ -260,7 +264,9 @@ class Finetuning:
 
 def _digest(features: Features) -> str:
     digest = hashlib.sha256(np.concatenate(features.ids).tobytes())
-    digest.update(np.concatenate(features.targets, axis=None, dtype=np.int32).tobytes())
+    digest.update(features.joined(features.targets).tobytes())
+    if features.weights:
+        digest.update(features.joined(features.weights).tobytes())
     return digest.hexdigest()[:16]
 
 

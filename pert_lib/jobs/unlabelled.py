@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import dataclasses
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -37,15 +36,14 @@ class Unlabelled:
         for block in self._examples:
             features = self._task.encode(block, setup)
             too_long += features.too_long
-            if self._task.block_size:  # The tokenizer stays in memory.
-                features = dataclasses.replace(features, setup=None)  # type: ignore[arg-type]
-            self._encoded.append(features)
+            # The setup, with its tokenizer, is the same for all and stays in memory.
+            own = {name: x for name, x in vars(features).items() if name != "setup"}
+            self._encoded.append(own if self._task.block_size else features)
         self._task.log_too_long(too_long, self._count, setup)
 
     def features(self) -> Iterator[Features]:
-        for features in self._encoded:
-            features.setup = features.setup or self._setup
-            yield features
+        for kept in self._encoded:
+            yield Features(self._setup, **kept) if self._task.block_size else kept
 
     def predict(
         self, predictor: prediction.Predictor, batch_size: int, folder: RunFolder
@@ -56,6 +54,7 @@ class Unlabelled:
         results = predictor.stream(self.features, batch_size)
         with contextlib.ExitStack() as outputs, prediction.progress_bar(self._count) as bar:
             writers = {}
+            join = outputs.enter_context(task.joining(self._setup, folder.journal.delivering))
             for number, (block, features) in enumerate(
                 zip(self._examples, self.features(), strict=True)
             ):
@@ -70,6 +69,7 @@ class Unlabelled:
                     if name not in writers:
                         writers[name] = outputs.enter_context(folder.journal.delivering(name))
                     writers[name](task.as_part(name, content, not number, is_last))
+                join(block, predictions)
                 if is_scored:
                     for name, score in task.score(block, predictions, self._setup).items():
                         scores[name] += score * (len(block) / self._count)

@@ -1,9 +1,9 @@
-"""Checks that the labels found in a table are classes: no gaps, scores, or sets of labels."""
+"""The names of classes: their spellings, and whether a table's are gaps, scores or sets."""
 
 import collections
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from pert_lib.messages import UserError, listing, log
 from pert_lib.tasks.processors import InputExample
@@ -14,7 +14,6 @@ _MISSING_OR_CLASS = re.compile(r"n/?a|n\.a\.|none|nil|missing|[-–—?.]+", re.
 _MOST_GRADES = 11
 _MOST_PHRASES = 2  # Such as "Science Fiction", beside "Science" and "Fiction".
 _ROWS_PER_CLASS = 10
-_IF_CLASSES = "If they are classes, list them with `labels`."
 
 
 def plain(label: object) -> str:
@@ -58,13 +57,15 @@ def refusal_as_empty(example: InputExample) -> UserError:
     return UserError(f"{example.guid}: the label is empty. Fill it in, or remove the row.")
 
 
-def check(examples: Sequence[InputExample]) -> None:
+def check(examples: Sequence[InputExample], are_classes: bool = False) -> None:
+    """With `are_classes`, the user has said so."""
     places: dict[str, str] = {}  # Where each label first stands.
     for example in examples:
         places.setdefault(example.label, example.guid)
     check_missing(places)
-    _check_sets(places)
-    _check_scores(places, len(examples))
+    if not are_classes:
+        _check_sets(places)
+        _warn_of_scores(places, len(examples))
     counts = collections.Counter(example.label for example in examples)
     lone = [label for label, count in counts.items() if count == 1]
     if lone and len(examples) > _ROWS_PER_CLASS * len(counts):  # A total, or a slip, perhaps.
@@ -89,8 +90,9 @@ def _parts(label: str) -> list[str]:
     return re.findall(r"""[^\s,;|/+&，；、'"]+""", inside)
 
 
-def _check_sets(places: Mapping[str, str]) -> None:
-    parts = {label: _parts(label) for label in places}
+def _made_of_others(labels: Collection[str]) -> Iterator[tuple[str, bool]]:
+    """Each label that joins other labels, and whether it may be a phrase instead."""
+    parts = {label: _parts(label) for label in labels}
     alone = {found[0] for found in parts.values() if len(found) == 1}
     orders: dict[frozenset[str], list[str]] = {}
     phrases = 0
@@ -98,34 +100,47 @@ def _check_sets(places: Mapping[str, str]) -> None:
         is_reordered = orders.setdefault(frozenset(found), found) != found
         if len(found) > 1 and (is_reordered or alone.issuperset(found)):
             is_phrase = found == label.casefold().split() and not all(map(str.isdecimal, found))
-            if is_phrase and (phrases := phrases + 1) <= _MOST_PHRASES:
-                log.warning("%r is taken for one class, not for several labels.", label)
-                continue
-            # 4,5 may be a score with a decimal comma.
-            kind = "several labels or a score" if NUMBER.fullmatch(label) else "several labels"
+            yield label, is_phrase and (phrases := phrases + 1) <= _MOST_PHRASES
+
+
+def sets_among(labels: Collection[str]) -> list[str]:
+    return [label for label, is_phrase in _made_of_others(labels) if not is_phrase]
+
+
+def _check_sets(places: Mapping[str, str]) -> None:
+    for label, is_phrase in _made_of_others(places):
+        if is_phrase:
+            log.warning("%r is taken for one class, not for several labels.", label)
+        elif NUMBER.fullmatch(label):
             raise UserError(
-                f"{places[label]}: {label!r} is {kind}. Multi-label classification and regression "
-                f"are not supported: give each row one class. {_IF_CLASSES}"
+                f"{places[label]}: {label!r} may be several labels or a score. Say which with "
+                "`problem_type`: multi_label, regression or, for a class, single_label."
+            )
+        else:
+            raise UserError(
+                f"{places[label]}: {label!r} may be several labels. If so, divide them with "
+                "commas. If it is one class, pass `problem_type=single_label`."
             )
     if lists := [x for x in places if re.search("[,;|，；、]", x) and not NUMBER.fullmatch(x)]:
         log.warning(
-            "Labels such as %r are each one class: multi-label classification is not supported.",
-            lists[0],
-        )
+            "Labels such as %r are each taken for one class. If they are several labels, pass "
+            "`problem_type=multi_label`.", lists[0],
+        )  # fmt: skip
 
 
-def _check_scores(places: Mapping[str, str], rows: int) -> None:
-    seldom_repeat = len(places) > rows / 2
-    are_numbers = all(map(NUMBER.fullmatch, places))
-    fractions = [x for x in places if are_numbers and not x.strip("+-.").isdecimal()]
-    if fractions and (seldom_repeat or len(places) > _MOST_GRADES):
-        raise UserError(
-            f"{places[fractions[0]]}: labels such as {fractions[0]!r} are scores, {len(places):,} "
-            f"different ones in {rows:,} rows. Regression is not supported: round them to a few "
-            f"classes. {_IF_CLASSES}"
-        )
-    if fractions or (len(places) > _MOST_GRADES and seldom_repeat):
+def _fractions(labels: Collection[str]) -> list[str]:
+    are_numbers = all(map(NUMBER.fullmatch, labels))
+    return [x for x in labels if are_numbers and not x.strip("+-.").isdecimal()]
+
+
+def scores_among(labels: Collection[str], rows: int) -> list[str]:
+    """The fractions, where there are too many different numbers to be grades."""
+    return _fractions(labels) if len(labels) > min(rows / 2, _MOST_GRADES) else []
+
+
+def _warn_of_scores(labels: Collection[str], rows: int) -> None:
+    if _fractions(labels) or len(labels) > max(rows / 2, _MOST_GRADES):
         log.warning(
-            "The %d labels (%s) are taken for classes: regression is not supported. Check "
-            "`label_column`.", len(places), listing(map(repr, places), 4),
+            "The %d labels (%s) are taken for classes. Check `label_column` or, for scores, pass "
+            "`problem_type=regression`.", len(labels), listing(map(repr, labels), 4),
         )  # fmt: skip

@@ -38,6 +38,7 @@ class Columns:
     def complain(self, place: str, headers: Sequence[str]) -> UserError:
         role = next(role for role in self.required if role not in self.match(headers))
         names = " or ".join(self.names[role][:3]) or "by name, since keys have no numbers"
+        role = role.split()[0]  # Where each label has a column, they are "label 2" and so on.
         return UserError(
             f"{place}: no {role} column ({names}) among "
             f"{listing(repr(header[:30]) for header in headers)}. {self.advice.format(role=role)}"
@@ -56,15 +57,25 @@ class Layout:
     start: int = 0  # Rows begin below this line.
     rows_end_in_separator: bool = False
 
+    def records(self, head: Sequence[Line]) -> list[Record]:
+        return _records([line for line in head if line[0] > self.start], self.dialect)
+
 
 def key(header: str) -> str:
     return re.sub(r"[\s_-]", "", header).casefold()
 
 
+def _natural_separator(path: str) -> str:
+    return "," if formats.has_suffix(path, "csv") else "\t"
+
+
+def _top(head: Sequence[Line]) -> Sequence[Line]:
+    return [line for line in head if line[1].strip(' \t,;"')][:_HEADER_WITHIN] or head[:1]
+
+
 def find(path: str, head: Sequence[Line], columns: Columns) -> Layout:
-    natural = "," if formats.has_suffix(path, "csv") else "\t"
-    top = [line for line in head if line[1].strip(' \t,;"')][:_HEADER_WITHIN] or head[:1]
-    if not (layout := _by_name(top, natural, columns)):
+    natural, top = _natural_separator(path), _top(head)
+    if not (layout := by_name(path, head, columns)):
         if columns.positions is None:
             number, first = top[0]
             separator = next((m for m in natural + formats.SEPARATORS if m in first), natural)
@@ -75,8 +86,7 @@ def find(path: str, head: Sequence[Line], columns: Columns) -> Layout:
             "%s: the header is on line %d. What is above it is skipped.", path, layout.start
         )
 
-    dialect = layout.dialect
-    rows = _records([line for line in head if line[0] > layout.start], dialect)
+    dialect, rows = layout.dialect, layout.records(head)
     first = next(text for number, text in head if number == (layout.start or top[0][0]))
     quotes_freely = all(map(delimited.QUOTED.fullmatch, first.split("\t"))) or any(
         re.search("[\t\n]", cell) for row in rows for cell in row.cells
@@ -95,7 +105,9 @@ def _records(lines: Sequence[Line], dialect: Dialect) -> list[Record]:
     return records
 
 
-def _by_name(top: Sequence[Line], natural: str, columns: Columns) -> Layout | None:
+def by_name(path: str, head: Sequence[Line], columns: Columns) -> Layout | None:
+    """None if no header names the required columns."""
+    natural, top = _natural_separator(path), _top(head)
     # One column may be given by number, and another by name.
     numbered = {
         role: int(names[0]) - 1 for role, names in columns.names.items() if is_position(*names[:1])
@@ -167,10 +179,10 @@ def _header_among(
     records: Sequence[Record], positions: Mapping[str, int], labelled: bool
 ) -> Record | None:
     """The header of a table whose columns were given by number, if it has one."""
-    wanted = max(i for role, i in positions.items() if labelled or role != "label")
+    wanted = max(i for role, i in positions.items() if labelled or not role.startswith("label"))
     if not (rows := [record for record in records if len(record.cells) > wanted]):
         return None
-    texts = [index for role, index in positions.items() if role != "label"]
+    texts = [index for role, index in positions.items() if not role.startswith("label")]
     # Only with the usual names of both a text and a label can it be told from a title above it.
     row = next((row for row in rows[:_TITLE_ROWS] if _has_usual_names(row.cells)), rows[0])
     cells, others = row.cells, [other.cells for other in rows if other.cells != row.cells]

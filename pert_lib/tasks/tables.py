@@ -1,18 +1,32 @@
 """Reads named columns from TSV, CSV or JSON. One row in is one row out."""
 
 import collections
+import contextlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from pert_lib.messages import UserError, listing, log
 from pert_lib.tasks import table_layout
 from pert_lib.tasks.table_layout import Columns, Layout
-from pert_lib.text import formats, json_records, summary
+from pert_lib.text import formats, json_records, parquet, summary
 from pert_lib.text.delimited import Record
 from pert_lib.text.lines import Line, numbered, peek
 
-Row = tuple[int, dict[str, str]]  # A line number, and the cells by role.
+Cells = dict[str, Any]  # By role. Each is a text, but in JSON a label may be a list of them.
+Row = tuple[int, Cells]  # With its line's number.
+WholeRow = tuple[int, Cells, list[str] | dict[str, Any]]  # Also with all its cells, as they are.
 _KEY_SETS_KEPT = 100
+
+
+class Shape(NamedTuple):
+    """How a table was saved."""
+
+    path: str
+    separator: str = ""  # JSON has none.
+    header: Sequence[str] = ()
+    width: int = 0
+    is_array: bool = False
 
 
 def read(path: str, columns: Columns) -> list[Row]:
@@ -20,27 +34,31 @@ def read(path: str, columns: Columns) -> list[Row]:
 
 
 def stream(path: str, lines: Iterable[Line], columns: Columns) -> Iterator[Row]:
-    head, lines = peek(lines)
-    if not head:
-        raise UserError(f"{path} is empty.")
-    reading = _Reading(path, columns)
-    if formats.is_json([text for _, text in head]):
-        rows = reading.json_rows(lines)
-    else:
-        rows = reading.delimited_rows(lines, table_layout.find(path, head, columns))
-    for number, row in rows:
-        reading.amounts["row(s)"] += 1
-        if reading.is_labelled:
-            reading.labels[row["label"].strip()] += 1
-        yield number, row
-    reading.finish()
+    return ((number, cells) for number, cells, _ in Table(path, columns).rows(lines))
 
 
-class _Reading:
+def preview(path: str, head: Sequence[Line], columns: Columns) -> list[dict[str, str]] | None:
+    """The first rows, by header, if that names the required columns. Nothing is logged."""
+    if not formats.is_json([text for _, text in head]):
+        layout = table_layout.by_name(path, head, columns)
+        return layout and [
+            dict(zip(layout.header, row.cells, strict=False)) for row in layout.records(head)
+        ]
+    records = []
+    with contextlib.suppress(UserError):  # The look-ahead may end inside a record.
+        records.extend(x for _, x in json_records.read(head, path) if isinstance(x, dict))
+    if not records or not set(columns.required) <= set(columns.match(list(records[0]))):
+        return None
+    return [{key: str(value) for key, value in record.items()} for record in records]
+
+
+class Table:
     """One pass over a table, and what it has understood so far."""
 
     def __init__(self, path: str, columns: Columns) -> None:
         self.path, self.columns = path, columns
+        self.shape = Shape(path)
+        self.names: dict[str, str] = {}  # Each role's header or, if it has none, its number.
         self.is_labelled = "label" in columns.required
         self.amounts = collections.Counter({"row(s)": 0})
         self.labels = collections.Counter[str]()
@@ -51,7 +69,25 @@ class _Reading:
         self._doubts: dict[str, tuple[str | None, str]] = {}
         self._rows_past_label: list[dict[str, tuple[str, str]]] = []  # The first two, as doubts.
 
-    def json_rows(self, lines: Iterable[Line]) -> Iterator[Row]:
+    def rows(self, lines: Iterable[Line]) -> Iterator[WholeRow]:
+        head, lines = peek(lines)
+        if not head:
+            raise UserError(f"{self.path} is empty.")
+        if formats.is_json([text for _, text in head]):
+            self.shape = Shape(self.path, is_array=head[0][1].lstrip().startswith("["))
+            self._format = "Parquet" if parquet.is_parquet(self.path) else "JSON"
+            rows = self._json_rows(lines)
+        else:
+            rows = self._delimited_rows(lines, table_layout.find(self.path, head, self.columns))
+        for number, cells, whole in rows:
+            self.amounts["row(s)"] += 1
+            if self.is_labelled and "label 2" not in cells:
+                label = cells["label"]
+                self.labels.update([label.strip()] if isinstance(label, str) else label)
+            yield number, cells, whole
+        self._finish()
+
+    def _json_rows(self, lines: Iterable[Line]) -> Iterator[WholeRow]:
         matches: dict[tuple[str, ...], dict[str, int]] = {}
         for number, record in json_records.read(lines, self.path):
             place = f"{self.path}, line {number}"
@@ -65,10 +101,16 @@ class _Reading:
                 if len(matches) < _KEY_SETS_KEPT:
                     matches[keys] = found
                     self._note_columns(found, keys)
-            yield number, {role: _cell(record[keys[i]], role, place) for role, i in found.items()}
+            cells = {
+                role: _cell(record[keys[index]], role, place)
+                for role, index in found.items()
+                if self.is_labelled or role != "label"
+            }
+            yield number, cells, record
 
-    def delimited_rows(self, lines: Iterable[Line], layout: Layout) -> Iterator[Row]:
+    def _delimited_rows(self, lines: Iterable[Line], layout: Layout) -> Iterator[WholeRow]:
         dialect, positions = layout.dialect, layout.positions
+        self.shape = Shape(self.path, dialect.separator, layout.header, dialect.width)
         self._format = formats.table_format(dialect.separator) if dialect.width > 1 else "a column"
         self._format += "" if layout.header else " with no header"
         self._note_columns(positions, layout.header or [""] * dialect.width)
@@ -84,16 +126,17 @@ class _Reading:
                 )
             else:
                 self.amounts["blank row(s) skipped"] -= len(empty_rows)
-                yield from ((number, dict.fromkeys(positions, "")) for number in empty_rows)
+                yield from ((number, dict.fromkeys(positions, ""), []) for number in empty_rows)
                 empty_rows.clear()
                 self._check_width(record, layout)
                 self.amounts["row(s) of several lines"] += len(record.lines) > 1
-                if self.is_labelled and dialect.separator != "\t":
+                if self.is_labelled and dialect.separator != "\t" and "label 2" not in positions:
                     self._note_doubts(record, layout)
                 elif not self.is_labelled and len(record.lines) > 1:
                     self._check_lines_to_predict(record, layout)
                 cells = record.cells
-                yield record.number, {r: cells[i] for r, i in positions.items() if i < len(cells)}
+                by_role = {role: cells[i] for role, i in positions.items() if i < len(cells)}
+                yield record.number, by_role, cells
 
     def _note_columns(self, positions: Mapping[str, int], header: Sequence[str]) -> None:
         if len(set(positions.values())) < len(positions):
@@ -105,6 +148,9 @@ class _Reading:
             if index < len(names) and (self.is_labelled or role != "label")
         }
         self._chosen = {role: names[index] for role, index in used.items()} | self._chosen
+        for role, index in used.items():
+            name = header[index].strip()
+            self.names.setdefault(role, name if name and not name.isdecimal() else str(index + 1))
         self._ignored |= {names[i]: name for i, name in enumerate(header) if i not in used.values()}
 
     def _repeats_header(self, record: Record, layout: Layout) -> bool:
@@ -182,7 +228,7 @@ class _Reading:
             if len(self._rows_past_label) < 2:
                 self._rows_past_label.append({following: (label.strip(), doubt)})
 
-    def finish(self) -> None:
+    def _finish(self) -> None:
         if not self.amounts["row(s)"]:
             raise UserError(f"{self.path} has no rows below its header.")
         if len(self._rows_past_label) == 1:  # No other row has anything in that column.
@@ -205,10 +251,13 @@ def _quoting_advice(separator: str) -> str:
     return f"A text that holds {separator!r} or a line break must be in double quotes."
 
 
-def _cell(value: object, role: str, place: str) -> str:
+def _cell(value: object, role: str, place: str) -> Any:
+    if role == "label" and isinstance(value, list):
+        return [_cell(item, "label's item", place) for item in value]
     if isinstance(value, list | dict):
-        reason = " Several labels for one text (multi-label) are not supported." * (role == "label")
-        raise UserError(f"{place}: the {role} must be a single value.{reason}")
+        raise UserError(
+            f"{place}: the {role} must be a single value{', or a list' * (role == 'label')}."
+        )
     if isinstance(value, str):
         return json_records.without_surrogates(value)
     return "" if value is None else json.dumps(value)

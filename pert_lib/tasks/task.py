@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,16 @@ _SPLIT_WORDS = {
     "dev": ("dev", "valid", "validation", "val", "eval", "testa"),
     "test": ("test", "testb"),
 }
+# Ours are among them, for a `data_dir` that is also the `output_dir`.
+_NO_SPLIT = re.compile(
+    r"[.~]|cached_|eval_(results|history|classes|confusion|errors)\.|test_predictions\."
+)
+# Opens a file of the `output_dir` by name, and yields what adds a piece to it.
+Deliver = Callable[[str], contextlib.AbstractContextManager[Callable[[str | bytes], None]]]
+
+
+class MissingSplit(UserError):
+    """No file was named for a split, and none is found."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,6 +118,7 @@ class Task(abc.ABC):
     default_length = 128
     fixed_labels: Sequence[str] = ()
     extra_splits: Sequence[str] = ()  # Scored along with dev, where the folder has them.
+    held_out_share = 0.0  # Of the training file, where a dev set is needed and there is none.
     # With a size, prediction takes its examples from `stream`, and gives the other methods so many
     # at a time. Examples and notes must then pickle, and any scores must be means over examples.
     block_size: int | None = None
@@ -135,7 +146,7 @@ class Task(abc.ABC):
                 if split.labelled and flag == "predict_file"
                 else f"`{flag}` or `data_dir`"
             )
-            raise UserError(f"The {split.name} split needs {need}.")
+            raise MissingSplit(f"The {split.name} split needs {need}.")
         return find_split(split.data_dir, split.name, self.preferred_files(split.name))
 
     @abc.abstractmethod
@@ -154,6 +165,10 @@ class Task(abc.ABC):
             raise split.refusal_as_empty()
         return examples
 
+    def strata(self, examples: Sequence[Any]) -> Sequence[tuple[Hashable, Hashable]]:
+        """For a `held_out_share`: each example's stratum, and what its copies have in common."""
+        raise NotImplementedError
+
     def labels_in(self, examples: Sequence[Any]) -> Sequence[str]:
         return self.fixed_labels
 
@@ -163,6 +178,10 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def encode(self, examples: Sequence[Any], setup: Setup, training: bool = False) -> Features: ...
+
+    def epoch_size(self, examples: Sequence[Any], features: Features) -> int:
+        """As in BERT, an epoch counts examples, however many windows they make."""
+        return len(examples)
 
     def with_targets(self, examples: Sequence[Any], features: Features) -> Features:
         """The `features` of examples to score, if they hold the right answers, or else such."""
@@ -186,6 +205,12 @@ class Task(abc.ABC):
         self, examples: Sequence[Any], predictions: Sequence[Any], setup: Setup
     ) -> dict[str, float]: ...
 
+    def reports(
+        self, examples: Sequence[Any], predictions: Sequence[Any], setup: Setup
+    ) -> Mapping[str, str]:
+        """The contents of files that explain the final scores, by name."""
+        return {}
+
     @abc.abstractmethod
     def outputs(
         self, examples: Sequence[Any], predictions: Sequence[Any], setup: Setup
@@ -195,6 +220,11 @@ class Task(abc.ABC):
     def as_part(self, name: str, content: str, is_first: bool, is_last: bool) -> str:
         """What a block adds to the file `name`, given the `content` of its `outputs`."""
         return content
+
+    @contextlib.contextmanager
+    def joining(self, setup: Setup, deliver: Deliver) -> Iterator[Callable[[Any, Any], None]]:
+        """Yields what writes a block's examples, as the user gave them, with their predictions."""
+        yield lambda examples, predictions: None
 
     def settings(self) -> Mapping[str, Any]:
         """What to save with the model, so that the Python API predicts as the script did."""
@@ -215,10 +245,11 @@ def find_split(folder: str, split: str, preferred: Sequence[str] = ()) -> str:
     names = [
         name
         for name in files.names_in(folder)
-        if not name.startswith((".", "~", "cached_")) and files.is_file(files.join(folder, name))
+        if not _NO_SPLIT.match(name) and files.is_file(files.join(folder, name))
     ]
     for pattern, word in itertools.product(
-        (r"^{}\.[a-z]+(\.gz)?$", r"(^|[\W_]){}($|[\W_])"), _SPLIT_WORDS.get(split, (split,))
+        (r"^{}\.[a-z]+(\.(gz|bz2|xz|zstd?))?$", r"(^|[\W_]){}($|[\W_])"),
+        _SPLIT_WORDS.get(split, (split,)),
     ):
         found = [name for name in names if re.search(pattern.format(re.escape(word)), name, re.I)]
         if len(found) > 1:
@@ -228,7 +259,7 @@ def find_split(folder: str, split: str, preferred: Sequence[str] = ()) -> str:
         if found:
             return files.join(folder, found[0])
     held = listing(files.names_in(folder)) or "nothing"
-    raise UserError(f"{folder} has no {split} file. It holds: {held}.")
+    raise MissingSplit(f"{folder} has no {split} file. It holds: {held}.")
 
 
 @contextlib.contextmanager

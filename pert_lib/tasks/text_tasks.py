@@ -1,7 +1,8 @@
 """The task that a saved model of whole texts predicts with."""
 
 from pert_lib.checkpoints.manifest import Manifest
-from pert_lib.tasks.classification import PROBLEMS, Classification
+from pert_lib.tasks.classification import Classification
+from pert_lib.tasks.problem_choice import PROBLEMS
 
 HEADS = tuple(problem.head for problem in PROBLEMS.values())
 

@@ -11,6 +11,7 @@ from pert_lib.compatibility import former_attribute, formerly
 from pert_lib.messages import UserError, log
 from pert_lib.models.objective import Objective
 from pert_lib.settings import TrainingSettings
+from pert_lib.training import best
 from pert_lib.training.run_folder import RunFolder
 from pert_lib.training.update import Totals, Trainer
 
@@ -18,6 +19,7 @@ Metrics = Mapping[str, float]
 # Python sees no signal during a call to the devices, and a pre-emption allows 30 seconds.
 _SECONDS_PER_CALL = 4
 _SECONDS_PER_REPORT = 10
+_TELLING = ("accuracy", "f1", "mcc", "micro_f1", "macro_f1", "pearson", "spearman")
 
 
 class Loop:
@@ -30,7 +32,10 @@ class Loop:
         evaluate: Callable[[], Metrics] | None = None,
         best_metric: str | None = None,
         on_report: Callable[[int, Metrics], None] | None = None,
+        patience: int = 0,
     ) -> None:
+        """With a `patience`, it stops after so many evaluations without a better `best_metric`."""
+        self.patience = patience
         self.trainer, self.folder, self.settings = trainer, folder, settings
         self.evaluate, self.best_metric, self.on_report = evaluate, best_metric, on_report
 
@@ -58,7 +63,7 @@ class Loop:
         self._evaluate_if_due(step)
 
         progress, pace = _Progress(self), 1
-        while step < last_step:
+        while step < last_step and not self._has_stalled(step):
             with _deferred_signals() as received:
                 while True:
                     count = min(pace, self._next_halt(step) - step)
@@ -126,9 +131,22 @@ class Loop:
         metrics = self.evaluate()
         log.info("Step %d, evaluation: %s", step, _headline(self.trainer.objective, metrics))
         name = self.best_metric
-        if name and all(metrics[name] > entry.get(name, -1) for entry in history):
+        if name and not best.evaluations_since([*history, metrics], name):
             self.folder.save_best(self.trainer.snapshot(with_slots=False))
         self.folder.record_evaluation(step, metrics)
+
+    def _has_stalled(self, step: int) -> bool:
+        if not (self.patience and self.best_metric):
+            return False
+        waited = best.evaluations_since(self.folder.history, self.best_metric)
+        # Workers' scores may differ in their last bits, and one that went on alone would hang.
+        if not self.trainer.devices.share(waited >= self.patience).any():
+            return False
+        log.info(
+            "Stopping early at step %d: %s has not improved in %d evaluations.",
+            step, self.best_metric, self.patience,
+        )  # fmt: skip
+        return True
 
 
 class _Progress:
@@ -179,7 +197,7 @@ class _Progress:
 
 
 def _headline(objective: Objective, metrics: Metrics) -> str:
-    telling = [name for name in ("eval_accuracy", "eval_f1", "eval_mcc") if name in metrics]
+    telling = [f"eval_{name}" for name in _TELLING if f"eval_{name}" in metrics]
     loss = [f"loss {metrics['loss']:.4f}"] if "loss" in metrics else []
     scores = (f"{name} {metrics[name]:.4f}" for name in telling)
     return ", ".join([*loss, *objective.headline(metrics), *scores])

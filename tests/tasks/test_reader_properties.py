@@ -188,7 +188,7 @@ def test_anything_else_is_read_as_text_or_refused(save, content, name, labelled)
     for task in tasks:
         with contextlib.suppress(UserError):
             examples = task.read_nonempty(Split("train", path, None, labelled))
-            texts += [x.text_a if task.head == "classification" else x.text for x in examples]
+            texts += [x.text_a if task.job == "classification" else x.text for x in examples]
             if labelled:
                 task.labels_in(examples)
     with contextlib.suppress(UserError):

@@ -109,12 +109,12 @@ def test_quotes_and_joined_files_give_the_right_rows(content, rows, read):
     [
         *((labelled(0, x, 1), "line 3: .* missing value") for x in ("NaN", "NA", "#N/A", "?")),
         (labelled("pos", "neg", "#VALUE!"), "line 4: .* missing value"),
-        (labelled(*(n / 100 for n in range(401, 441))), "line 2: .*Regression is not"),
-        (labelled("4,01", "3,5", "2,25"), "line 2: .*Regression is not"),
-        (labelled("food,service", "service,food"), "line 3: .*Multi-label"),
-        (labelled("a", "b", "a|b"), "line 4: .*Multi-label"),
-        (labelled("['a']", "['a', 'b']", "['b']"), "line 3: .*Multi-label"),
-        ('{"text": "a", "label": ["x", "y"]}', "line 1: .*multi-label"),
+        (labelled("4", "5", "4,5"), "line 4: .* several labels or a score.*problem_type"),
+        (labelled("a", "b", "a/b"), "line 4: .* divide them with commas"),
+        (labelled("1,250", "3,500", "7"), "line 2: .* decimals or thousands"),
+        (labelled("0.25", "", "0.75", "0.5"), "line 3: the label is empty"),
+        ("text,a,b\nx,0,1\ny,1,0\nz,1,\n", "line 4: the column 'b' holds ''"),
+        ('{"text": "a", "label": [["x"]]}', "line 1: .* single value"),
         ("text,label,note\nslow, dull,neg,", "line 2: 4 field"),
         ("text,label,note\nok,pos,\n1,000 bugs,neg,", "line 3: 4 field"),
         ("text,label,note\nok,pos,x\nslow, dull,neg\nbad,neg", "line 3: the label would be 'dull'"),
@@ -133,8 +133,8 @@ def test_what_is_no_table_of_classes_is_refused_at_its_line(content, message, re
 @pytest.mark.parametrize(
     ("labels", "warning"),
     [
-        (["0.5", "1.5"] * 3, "regression is not supported"),
-        (["Food, Drink", "Cars"], "multi-label classification is not"),
+        (["0.5", "1.5"] * 3, "problem_type=regression"),
+        (["Food, Drink", "Cars"], "problem_type=multi_label"),
         (["0", "1"] * 20 + ["20"], "line 42: no other row has the label '20'"),
         (["NA", "EU"], "'NA' is taken for a class"),
     ],
@@ -151,6 +151,7 @@ def test_one_line_says_what_was_understood(read, caplog, tmp_path):
         "'sentence', label from 'label'; ignored 'index', 'question'; labels 'no' (2), 'yes' (1).",
         f"{tmp_path}/t.tsv: the column 'question' is ignored. For pairs of texts, name it with "
         "--text_b_column.",
+        "Taking `problem_type=single_label`, since each row has one label.",
     ]
     read("text,text2,label\na,b,0\nc,d,1\n")
     assert "the column 'text2' is ignored" in caplog.text

@@ -12,10 +12,13 @@ from pert_lib.messages import UserError, log
 # What a resumed run may not change, as its refusal words it.
 _IDENTITY = {
     "job": "objective or task",
+    "problem_type": "`problem_type`",
     "labels": "set of labels",
     "do_lower_case": "`do_lower_case`",
     "tokenizer": "`keep_tokens`, or other settings of the tokenizer",
     "max_seq_length": "`max_seq_length`",
+    "long_texts": "`long_texts`",
+    "class_weights": "`class_weights`",
     "data": "set of training data",
     "shards": "set of training data",
     "init": "`init_checkpoint`",
@@ -63,6 +66,12 @@ def check(folder: str, latest: Source, new: Description, initial: Source | None)
 
 
 def check_dev_set(folder: str, latest: Source, new: Description, keeps_best: bool) -> None:
+    metric = latest.run.get("best_metric")
+    if keeps_best and latest.run.get("keeps_best") and metric != new.run.get("best_metric"):
+        raise UserError(
+            f"{folder} holds a run whose best checkpoint was picked by another metric, "
+            f"{metric or 'the usual one'}. Leave out `best_metric`, or choose a new `output_dir`."
+        )
     before, now = latest.run.get("dev"), new.run.get("dev")
     if before and now and before != now:
         problem = f"{folder} holds a run that was evaluated on a different dev set"

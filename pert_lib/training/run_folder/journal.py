@@ -36,7 +36,7 @@ class Journal:
             results.deliver(self._layout.file(name), content)
 
     @contextlib.contextmanager
-    def delivering(self, name: str) -> Iterator[Callable[[str], None]]:
+    def delivering(self, name: str) -> Iterator[Callable[[str | bytes], None]]:
         """As `deliver`, for a file that is made piece by piece. Yields what adds a piece."""
         self._layout.check_outputs(name)
         if not self._is_chief:

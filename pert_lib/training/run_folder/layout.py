@@ -18,14 +18,19 @@ _RUN_OUTPUTS = (RUN_FILE, SETTINGS_FILE, HISTORY_FILE, "checkpoint", "eval_resul
 _PREDICTIONS = (
     "predict_results.txt", "test_results.tsv", "test_labels.txt", "labels.txt", "predictions.json",
     "nbest_predictions.json", "null_odds.json", "test_entities.jsonl", "test_predictions.txt",
-    "corrected.txt",
+    "corrected.txt", "test_predictions.csv", "test_predictions.tsv", "test_predictions.jsonl",
+    "test_predictions.json", "test_predictions.parquet",
 )  # fmt: skip
+_REPORTS = ("eval_classes.csv", "eval_confusion.svg", "eval_errors.csv")
 
 
 class Layout:
     def __init__(self, settings: TrainingSettings) -> None:
         self.path, self._inputs = settings.output_dir, _input_files(settings)
         self.check_outputs(*_RUN_OUTPUTS, *_PREDICTIONS * getattr(settings, "do_predict", False))
+        self.check_outputs(
+            *_REPORTS * bool(settings.do_eval or getattr(settings, "eval_splits", ""))
+        )
 
     def file(self, name: str) -> str:
         return files.join(self.path, name)

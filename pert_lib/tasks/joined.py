@@ -1,0 +1,141 @@
+"""Writes the rows of a file to predict again, in its format, with each row's prediction added."""
+
+import abc
+import contextlib
+import io
+import json
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from pert_lib import files
+from pert_lib.tasks.tables import Shape
+from pert_lib.tasks.task import Deliver
+from pert_lib.text import parquet, spreadsheet
+
+FILE_NAMES = {
+    kind: f"test_predictions.{kind}" for kind in ("csv", "tsv", "jsonl", "json", "parquet")
+}
+Rows = Sequence[tuple[int, Any]]  # As `InputExample.row` has them.
+Added = Sequence[Mapping[str, Any]]
+
+
+@contextlib.contextmanager
+def writing(shape: Shape, deliver: Deliver) -> Iterator[Callable[[Rows, Added], None]]:
+    """Yields what adds a block of rows."""
+    writer: type[_Writer]
+    if shape.separator:
+        writer, kind = _Delimited, "tsv" if shape.separator == "\t" else "csv"
+    elif parquet.is_parquet(shape.path):
+        writer, kind = _Parquet, "parquet"
+    else:
+        writer, kind = _Json, "json" if shape.is_array else "jsonl"
+    with deliver(FILE_NAMES[kind]) as write, writer(shape, write) as opened:
+        yield opened.add
+
+
+def _renamed(added: Mapping[str, Any], taken: Collection[str]) -> dict[str, Any]:
+    """The user's columns keep their names, also those of an earlier prediction."""
+    renamed = {}
+    for name, value in added.items():
+        free, number = name, 1
+        while free in taken or free in renamed:
+            free = f"{name}_{(number := number + 1)}"
+        renamed[free] = value
+    return renamed
+
+
+class _Writer(contextlib.ExitStack):
+    def __init__(self, shape: Shape, write: Callable[[str | bytes], None]) -> None:
+        super().__init__()
+        self._shape, self._write, self._is_begun = shape, write, False
+
+    def add(self, rows: Rows, added: Added) -> None:
+        self._add(rows, added)
+        self._is_begun = True
+
+    @abc.abstractmethod
+    def _add(self, rows: Rows, added: Added) -> None: ...
+
+
+class _Delimited(_Writer):
+    def _add(self, rows: Rows, added: Added) -> None:
+        path, separator, header, width, _ = self._shape
+        if not self._is_begun and _has_bom(path):
+            self._write(spreadsheet.BOM)
+        if not self._is_begun and header:
+            self._write(spreadsheet.lines([[*header, *_renamed(added[0], header)]], separator))
+        joined = (
+            [*cells[:width], *[""] * (width - len(cells)), *more.values()]
+            for (_, cells), more in zip(rows, added, strict=True)
+        )
+        self._write(spreadsheet.lines(joined, separator))
+
+
+def _has_bom(path: str) -> bool:
+    if files.is_stream(path) or not files.is_file(path):
+        return False
+    with files.RawFile(path) as file:
+        return file.read(3) == spreadsheet.BOM.encode()
+
+
+class _Json(_Writer):
+    def _add(self, rows: Rows, added: Added) -> None:
+        records = [
+            json.dumps(record | _renamed(more, record), ensure_ascii=False)
+            for (_, record), more in zip(rows, added, strict=True)
+        ]
+        if not self._shape.is_array:
+            self._write("\n".join(records) + "\n")
+            return
+        if not self._is_begun:
+            self.callback(self._write, "\n]\n")
+        self._write((",\n" if self._is_begun else "[\n") + ",\n".join(records))
+
+
+class _Parquet(_Writer):
+    """Goes through the file again, so that its columns keep their types."""
+
+    def _add(self, rows: Rows, added: Added) -> None:
+        import pyarrow.parquet
+
+        if not self._is_begun:
+            file = self.enter_context(parquet.opened(self._shape.path))
+            self._batches = parquet.batches(file, None, None, self._shape.path)
+            self._held, self._passed = file.schema_arrow.empty_table(), 0
+        table = self._take([number for number, _ in rows])
+        types = {
+            str: pyarrow.string(),
+            float: pyarrow.float64(),
+            list: pyarrow.list_(pyarrow.string()),
+        }
+        for name, key in _renamed({key: key for key in added[0]}, table.column_names).items():
+            column = pyarrow.array([more[key] for more in added], types[type(added[0][key])])
+            table = table.append_column(name, column)
+        if not self._is_begun:
+            writer = pyarrow.parquet.ParquetWriter(_Sink(self._write), table.schema)
+            self._writer = self.enter_context(writer)
+        self._writer.write_table(table)
+
+    def _take(self, numbers: Sequence[int]) -> Any:
+        """The rows with these numbers, which rise from 1."""
+        import pyarrow
+
+        batches, end = self._held.to_batches(), numbers[-1] - self._passed
+        while sum(map(len, batches)) < end:
+            batches.append(next(self._batches))
+        held = pyarrow.Table.from_batches(batches, self._held.schema)
+        taken = held.take([number - 1 - self._passed for number in numbers])
+        self._held, self._passed = held.slice(end), numbers[-1]
+        return taken
+
+
+class _Sink(io.RawIOBase):
+    def __init__(self, write: Callable[[bytes], None]) -> None:
+        self._write = write
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, content: Any) -> int:
+        self._write(bytes(content))
+        return len(content)
