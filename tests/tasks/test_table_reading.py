@@ -150,7 +150,7 @@ def test_one_line_says_what_was_understood(read, caplog, tmp_path):
         f"Read {tmp_path}/t.tsv as TSV: 3 row(s), 1 blank row(s) skipped; took text from "
         "'sentence', label from 'label'; ignored 'index', 'question'; labels 'no' (2), 'yes' (1).",
         f"{tmp_path}/t.tsv: the column 'question' is ignored. For pairs of texts, name it with "
-        "--text_b_column.",
+        "`text_b_column`.",
         "Taking `problem_type=single_label`, since each row has one label.",
     ]
     read("text,text2,label\na,b,0\nc,d,1\n")
