@@ -1,15 +1,19 @@
 """Tokenization on one thread, beside the original's code (Model Garden's copy) and `tokenizers`.
 
 python -m benchmarks.tokenizer_speed en.txt google-bert/bert-base-uncased
+
+transformers holds `tokenizers` below release 1, which is far faster. To measure that one:
+pip install --no-deps --target /tmp/newest tokenizers, then run with PYTHONPATH=/tmp/newest.
 """
 
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
+os.environ["RAYON_NUM_THREADS"] = "1"
 
-import tensorflow as tf
 import tokenizers
 from official.nlp.tools import tokenization as original
 
@@ -20,12 +24,21 @@ from pert_lib import hub
 LINES = 10_000
 
 
+def fastest_call(vocab: dict[str, int]) -> Callable[[list[str]], object]:
+    """BERT's pipeline in `tokenizers`, with no offsets, and with its ids left in Rust."""
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordPiece(vocab, unk_token="[UNK]"))
+    tokenizer.normalizer = tokenizers.normalizers.BertNormalizer()
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+    if tokenizers.__version__.startswith("0."):
+        return tokenizer.encode_batch_fast
+    return tokenizer.compile().encode_batch
+
+
 def main(path: str, model: str) -> None:
-    tf.config.threading.set_intra_op_parallelism_threads(1)
     lines = Path(path).read_text("utf-8").split("\n")[:LINES]
     megabytes, vocab = len("".join(lines).encode()) / 1e6, str(hub.download(model, "vocab.txt"))
     ours, slow = tokenization.FullTokenizer(vocab), original.FullTokenizer(vocab)
-    rust = tokenizers.BertWordPieceTokenizer(vocab)._tokenizer
+    rust = fastest_call(ours.vocab)
 
     def with_the_original() -> list[list[int]]:
         return [slow.convert_tokens_to_ids(slow.tokenize(line)) for line in lines]
@@ -36,7 +49,7 @@ def main(path: str, model: str) -> None:
     print(f"Ours: {megabytes / our_seconds:.1f} MB/s, with identical ids")
     for name, work, repeats, target in (
         ("The original", with_the_original, 1, 15),
-        (f"tokenizers {tokenizers.__version__}", lambda: rust.encode_batch_fast(lines), 3, 0.8),
+        (f"tokenizers {tokenizers.__version__}", lambda: rust(lines), 5, 1),
     ):
         seconds = workload.median_seconds(work, repeats)
         ratio = seconds / our_seconds

@@ -30,6 +30,7 @@ def warm_up() -> None:
 def ordered_map(
     function: Callable[[_Item], _Result], items: Iterable[_Item], workers: int
 ) -> Iterator[_Result]:
+    _expect_large_blocks()
     if workers == 1:
         yield from map(function, items)
         return
@@ -49,9 +50,18 @@ def ordered_map(
         pool.shutdown(cancel_futures=True)
 
 
+def _expect_large_blocks() -> None:
+    """Takes and frees one block, untouched, just under the 32 MB that glibc learns from.
+
+    It then reuses freed blocks up to that size, and no longer faults in fresh pages for each chunk.
+    """
+    bytes(31 << 20)
+
+
 def _start_worker(function: Callable[..., object]) -> None:
     global _function
     _function = function
+    _expect_large_blocks()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
