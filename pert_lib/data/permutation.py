@@ -16,11 +16,11 @@ from pert_lib.data.hosts import ONLY_HOST, Host
 
 NGRAM_SHARES = (0.4, 0.3, 0.2, 0.1)  # Of n-grams of 1, 2, 3 and 4 words: the paper's.
 KEEP_PROBABILITY = 0.1  # The paper's share of selected tokens that stay put.
-# A run of tiles meets the budget exactly about one time in three, so this many more tries leave
-# even the shortest budget unmet in well under 1% of rows: (2/3) ** 16.
+# Looking at every tile would cost time, and meets the budget no more often. This is a margin for
+# short rows, and any other does as well. But it sets the shape of a draw, and so a seed's records.
 _SPARE_TILES = 16
 # The count of places would be 0 or less for an n-gram longer than the mean segment. This keeps its
-# odds positive, and keeps it from crowding out the short ones, which are all that such a row holds.
+# odds positive, and low enough not to crowd out the short ones, which are all that may fit.
 _FEWEST_PLACES = 2.0
 # One run of b words has b - n + 1 places for an n-gram. Choosing among many runs evens out part of
 # that, as if the run were longer. Fitted on lengths from 64 to 512: see docs/permutation.md.
