@@ -58,6 +58,7 @@ def test_the_originals_pretraining_commands_run(corpus, tmp_path):
     assert support.results(tmp_path)["global_step"] == 2
 
 
+@pytest.mark.slow
 def test_the_originals_mrpc_commands_train_and_then_predict(data, tmp_path):
     shared = f"--task_name=MRPC --data_dir={data}/glue/MRPC {MODEL} --max_seq_length=64"
     run_classifier.main(

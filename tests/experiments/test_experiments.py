@@ -36,6 +36,7 @@ def data_dir(tmp_path):
     return folder.parent
 
 
+@pytest.mark.slow
 def test_a_table_is_measured_marked_where_data_is_missing_and_resumed(
     data_dir, launched, tmp_path, capsys
 ):
@@ -158,6 +159,7 @@ def test_faulty_data_and_flags_are_refused_before_any_run(
     assert not launched
 
 
+@pytest.mark.slow
 def test_figure_2_is_a_plot_over_a_folders_checkpoints(data_dir, launched, tmp_path):
     steps = f"0={support.CHECKPOINT},10={support.REFERENCE}/model.ckpt-10"
     flags = {"table": "figure2", "data_dir": data_dir, "output_dir": tmp_path, "checkpoints": steps}

@@ -62,6 +62,7 @@ def fine_tuning(tmp_path_factory):
     return flags, folder / "model"
 
 
+@pytest.mark.slow
 def test_fine_tuning_resumed_within_an_epoch_changes_no_bit_and_frees_what_it_read(
     fine_tuning, tmp_path, monkeypatch
 ):
@@ -71,8 +72,8 @@ def test_fine_tuning_resumed_within_an_epoch_changes_no_bit_and_frees_what_it_re
         bundle.remove(bundle.prefix_for(str(folder), step))
     read, advance, loaded, alive = bundle.read, Loop._advance, [], []
 
-    def watched_read(*arguments):
-        arrays = read(*arguments)
+    def watched_read(*arguments, **options):
+        arrays = read(*arguments, **options)
         loaded.extend(weakref.ref(x) for name, x in arrays.items() if name.endswith("adam_v"))
         return arrays
 
@@ -87,6 +88,7 @@ def test_fine_tuning_resumed_within_an_epoch_changes_no_bit_and_frees_what_it_re
     assert alive and not any(alive)
 
 
+@pytest.mark.slow
 def test_fine_tuning_in_accumulated_parts_equals_whole_batches(fine_tuning, tmp_path):
     flags, whole = fine_tuning
     support.run(run_classifier, **flags, output_dir=tmp_path, gradient_accumulation_steps=3)

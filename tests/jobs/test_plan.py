@@ -72,6 +72,7 @@ def test_a_run_that_cannot_fit_is_refused_with_flags_that_help(no_libtpu, capsys
     assert "multiple of 8" in support.refusal(capsys, run_pretraining, **flags)
 
 
+@pytest.mark.slow
 def test_both_steps_go_through_a_compiler_and_are_named(capsys):
     plan.report(parsed(**TINY), "cpu")
     printed = capsys.readouterr().out
@@ -94,6 +95,7 @@ def test_an_overflow_names_only_flags_that_were_compiled_and_fit(monkeypatch):
     assert not dataclasses.replace(Figures(), temporaries=2).fits(1)
 
 
+@pytest.mark.slow
 def test_a_plan_needs_no_network():
     offline = ["unshare", "--net", "--map-root-user"]
     if subprocess.run([*offline, "true"], check=False).returncode:

@@ -73,6 +73,7 @@ def test_the_script_follows_the_originals_ten_updates_on_its_records(original_re
     assert support.results(tmp_path).keys() >= {"masked_lm_accuracy", "next_sentence_loss"}
 
 
+@pytest.mark.slow
 def test_an_output_dir_of_the_original_resumes_with_its_moments(original_records, tmp_path, capsys):
     for path in support.REFERENCE.glob("model.ckpt-10.*"):
         shutil.copy(path, tmp_path)
@@ -86,6 +87,7 @@ def test_an_output_dir_of_the_original_resumes_with_its_moments(original_records
     assert after["global_step"] == 11
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(records, finished, used, capsys):
     (data,) = used.glob("model.ckpt-10.data-*")
     data.write_bytes(data.read_bytes()[:1000])
@@ -138,6 +140,7 @@ def test_truncated_records_are_refused(original_records, tmp_path, capsys):
     )
 
 
+@pytest.mark.slow
 def test_a_loss_that_is_not_finite_leaves_the_last_checkpoint(records, finished, used, capsys):
     flags = pretraining_flags(records, used, num_train_steps=20, learning_rate=1e30)
     assert "checkpoint of step 10 is intact" in refusal(capsys, run_pretraining, **flags)
@@ -230,6 +233,7 @@ def test_the_global_space_predicts_the_original_tokens_and_both_adds_the_losses(
     assert losses["both"] == pytest.approx(losses["local"] + losses["global"], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_the_vocabulary_head_learns_during_its_warm_up_only(records, tmp_path):
     flags = pretraining_flags(records, tmp_path, init_checkpoint=None, save_checkpoints_steps=2)
     config = support.REFERENCE / "bert_config.json"

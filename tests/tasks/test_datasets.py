@@ -1,5 +1,6 @@
-"""Each of the paper's data sets, as published: its rows are counted, and a few steps are run."""
+"""Each of the paper's data sets, as published: its rows are counted, and made into batches."""
 
+import numpy as np
 import pytest
 
 import run_classifier
@@ -9,6 +10,7 @@ from pert_lib.tasks import span
 from pert_lib.tasks.classification import Classification
 from pert_lib.tasks.entities import Entities
 from pert_lib.tasks.task import Split
+from pert_lib.training.loop import Loop
 from tests import support
 
 # By preset. The first file is trained on, and the last is scored.
@@ -33,10 +35,13 @@ ROWS = {
     "msra_ner": {"msra_ner/msra_test_bio.txt": 3442},
     "peoples_daily": {"peoples_daily/train.txt": 50658, "peoples_daily/dev.txt": 4631},
 }
+# Tracing a step takes seconds, so it is done once for each head and each extra metric.
+TRAINED = ("cola", "mrpc", "cmrc2018", "msra_ner")
 
 
 @pytest.mark.parametrize("preset", ROWS)
-def test_a_data_set_has_its_rows_and_trains(preset, data, tmp_path):
+@pytest.mark.slow
+def test_a_data_set_has_its_rows_and_goes_through_its_preset(preset, data, tmp_path, monkeypatch):
     flags = {}
     if preset in ("msra_ner", "peoples_daily"):
         script, task = run_ner, Entities()
@@ -54,6 +59,10 @@ def test_a_data_set_has_its_rows_and_trains(preset, data, tmp_path):
     flags |= {"train_file": paths[0], "eval_file": paths[-1], "do_train": True, "do_eval": True}
     flags |= {"max_train_examples": 200, "max_eval_examples": 5, "num_train_steps": 2}
     flags |= {"init_checkpoint": support.CHECKPOINT, "max_seq_length": 64, "train_batch_size": 4}
+    if not (is_trained := preset in TRAINED):
+        flags["do_eval"], flags["eval_every_steps"] = False, 1
+        monkeypatch.setattr(Loop, "run", lambda loop: batches.extend(loop.trainer._batches_from(0)))
+    batches = []
     support.run(
         script,
         **flags,
@@ -61,6 +70,9 @@ def test_a_data_set_has_its_rows_and_trains(preset, data, tmp_path):
         output_dir=tmp_path,
         bert_config_file=support.config_with(tmp_path, num_hidden_layers=1),
     )
+    if not is_trained:
+        assert [int(np.sum(batch["lengths"] > 0)) for batch in batches] == [4, 4]
+        return
     results = support.results(tmp_path)
     assert results["global_step"] == 2
     assert results.keys() & {"eval_accuracy", "eval_f1"}

@@ -44,12 +44,14 @@ def test_replicas_of_these_records_hold_different_numbers_of_predictions(records
         | {"use_xla": True, "recompute": True},
     ],
 )
+@pytest.mark.slow
 def test_every_layout_gives_the_weights_and_scores_of_one_device(layout, records, plain, tmp_path):
     run(run_pretraining, **pretraining_flags(records, tmp_path, do_eval=True, **layout))
     support.assert_same_state(tmp_path, plain, 1e-5)
     assert support.results(tmp_path) == pytest.approx(support.results(plain), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_fine_tuning_on_two_replicas_equals_one_with_a_partial_last_batch(tmp_path):
     path = support.write_tagged(tmp_path / "tagged.txt", 37)
     flags = {"train_file": path, "eval_file": path, "predict_file": path, "max_seq_length": 16}
@@ -64,6 +66,7 @@ def test_fine_tuning_on_two_replicas_equals_one_with_a_partial_last_batch(tmp_pa
 
 
 @pytest.mark.parametrize("layout", [{}, {"use_xla": True}])
+@pytest.mark.slow
 def test_recomputation_changes_no_result_even_with_dropout(layout, records, tmp_path):
     config = support.config_with_dropout(tmp_path)
     for recompute in (False, True):
@@ -73,6 +76,7 @@ def test_recomputation_changes_no_result_even_with_dropout(layout, records, tmp_
 
 
 @pytest.mark.parametrize(("memory", "wanted"), [(2**30, False), (2**14, True)])
+@pytest.mark.slow
 def test_a_step_that_would_not_fit_is_recomputed_unasked(memory, wanted, records, caplog):
     training = small_trainer(records, "float32")
     training.devices = dataclasses.replace(training.devices, memory=memory)
@@ -82,6 +86,7 @@ def test_a_step_that_would_not_fit_is_recomputed_unasked(memory, wanted, records
     assert ("`recompute=false`" in caplog.text) == wanted
 
 
+@pytest.mark.slow
 def test_the_log_shows_utilisation_where_the_peak_is_known(records, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(hardware, "peak_flops", lambda name: 1e9)
     run(run_pretraining, **pretraining_flags(records, tmp_path))
@@ -142,6 +147,7 @@ def small_trainer(records, precision):
     return trainer.Trainer(model, trainer.Schedule(4, 1, 0.1, 9, 0, 0, 0), found, lambda _: batches)
 
 
+@pytest.mark.slow
 def test_half_precision_gives_nearly_the_gradient_of_float32(records):
     moments = {}
     for precision in ("float32", "bfloat16", "float16"):
@@ -183,6 +189,7 @@ def steps_of(kind, config, parts=1, found=None):
 
 
 @pytest.mark.parametrize("kind", steps.KINDS)
+@pytest.mark.slow
 def test_every_step_compiles_whole_with_static_shapes(kind):
     spec = batch_spec(kind, 4, 16)
     found = dataclasses.replace(devices.single(), use_xla=True, recompute=True)
@@ -196,6 +203,7 @@ def test_every_step_compiles_whole_with_static_shapes(kind):
 
 
 @pytest.mark.parametrize("size", ["base", "large"])
+@pytest.mark.slow
 def test_the_papers_models_trace_with_static_shapes(size):
     config = modeling.BertConfig.from_json_file(configs.model_file(f"pert_{size}_zh"))
     spec = batch_spec("perlm", 52, 512)
@@ -209,6 +217,7 @@ def test_the_papers_models_trace_with_static_shapes(size):
         assert [x.name for x in values if not x.shape.is_fully_defined()] == []
 
 
+@pytest.mark.slow
 def test_the_real_tpu_strategy_builds_a_replicated_step(records):
     """Told of eight cores, TPUStrategy makes the graph that a TPU would get. It is never run."""
     resolver = mock.Mock()
@@ -293,6 +302,7 @@ def test_a_missing_tpu_and_float16_on_one_are_explained(fake_tpu):
         devices.connect(DeviceSettings(use_tpu=True, precision="float16"))
 
 
+@pytest.mark.slow
 def test_the_whole_pipeline_runs_on_paths_that_are_not_local(corpus, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for path in (corpus, *support.REFERENCE.glob("bert_*"), support.VOCAB):
