@@ -19,8 +19,12 @@ class Flags(ModelSettings):
     export_dir: str = flag(None, "An empty or new folder.", required=True)
     format: str = flag(
         "huggingface",
-        "For transformers, the original BERT, or TF Serving.",
-        choices=("huggingface", "tf1", "saved_model"),
+        "For transformers, the original BERT, TF Serving, or ONNX Runtime.",
+        choices=("huggingface", "tf1", "saved_model", "onnx"),
+    )
+    int8: bool = flag(False, "With --format=onnx: 8-bit products, which are faster on a CPU.")
+    max_seq_length: int | None = flag(
+        None, "Where the export cuts raw text. Default: as trained, or 128 (spans: 384).", low=8
     )
 
 
@@ -30,7 +34,8 @@ def export(flags: Flags) -> None:
 
     source = sources.open_source(flags.init_checkpoint)
     config, vocabulary = sources.resolve_with_vocabulary(flags, source)
-    Exporter(source, config, vocabulary).write(flags.export_dir, flags.format)
+    exporter = Exporter(source, config, vocabulary, flags.max_seq_length)
+    exporter.write(flags.export_dir, flags.format, flags.int8)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -1,4 +1,4 @@
-"""The Python API: load a model once, then give it lists of raw strings.
+"""The Python API: load a model once, then give it raw strings.
 
 model = api.load("output_dir")
 model.classify(["a fine film", "a waste of two hours"])
@@ -9,29 +9,26 @@ import functools
 import os
 import threading
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
 import modeling
-from pert_lib.checkpoints import sources
-from pert_lib.jobs import head_choice
-from pert_lib.messages import UserError
+from pert_lib.checkpoints import sentence_embedding, sources
+from pert_lib.jobs import head_choice, onnx_runner, text_length
+from pert_lib.messages import UserError, log
 from pert_lib.settings import ModelSettings
-from pert_lib.tasks import entities, span, word_order
-from pert_lib.tasks.classification import Classification
+from pert_lib.tasks import entities, span, text_tasks, word_order
 from pert_lib.tasks.processors import InputExample
 from pert_lib.tasks.questions import Question
 from pert_lib.tasks.tagging import Sentence
 from pert_lib.tasks.task import NO_TARGET, Features, Setup, Task
-from pert_lib.training import backends, prediction
+from pert_lib.training import direct
 
 __all__ = ["Model", "UserError", "load"]
 
-_USUAL_LENGTHS: dict[str | None, int] = {
-    task.head: task.default_length
-    for task in (Classification, entities.Entities, span.ReadingComprehension)
-}
+Texts = str | Iterable[str]
+Result = dict[str, Any]
 
 
 def load(
@@ -45,12 +42,17 @@ def load(
     batch_size: int = 32,
     keep_tokens: Sequence[str] = (),
 ) -> "Model":
-    """Loads anything that `init_checkpoint` takes. The arguments are those of the scripts."""
-    source = sources.open_source(os.fspath(init_checkpoint))
+    """Loads anything that `init_checkpoint` takes, or an ONNX export.
+
+    The arguments are those of the scripts.
+    """
+    path = os.fspath(init_checkpoint)
+    source = onnx_runner.open_export(path) or sources.open_source(path)
     settings = ModelSettings(source.name, bert_config_file, vocab_file, do_lower_case)
     config, vocabulary = sources.resolve_with_vocabulary(settings, source)
+    if isinstance(keep_tokens, str):
+        raise UserError("Pass `keep_tokens` as a list of strings, as in ['[unused1]'].")
     vocabulary = vocabulary.keeping(_strings(keep_tokens))
-    usual = source.run.get("max_seq_length", _USUAL_LENGTHS.get(source.head, Task.default_length))
     if source.head:
         size = source.classes_in(source.head)
         labels = (
@@ -58,59 +60,94 @@ def load(
         )
         if len(labels) != size:
             raise UserError(f"The head has {size} labels, but {len(labels)} are given.")
-    length = sources.usable_length(max_seq_length, usual, config)
-    return Model(source, config, Setup(vocabulary, length, labels), batch_size)
+    setup = Setup(vocabulary, text_length.of(source, config, max_seq_length), labels)
+    return Model(source, config, setup, batch_size, embedding_length=max_seq_length)
 
 
 class Model:
-    """Every method returns one result for each input, in order. Threads may share a model."""
+    """Every method returns one result for a string, or one for each of several, in order.
+
+    Threads may share a model.
+    """
 
     def __init__(
-        self, source: sources.Source, config: modeling.BertConfig, setup: Setup, batch_size: int
+        self,
+        source: sources.Source,
+        config: modeling.BertConfig,
+        setup: Setup,
+        batch_size: int,
+        *,
+        embedding_length: int | None = None,
     ) -> None:
         self.tokenizer, self.labels = setup.vocabulary.tokenizer, list(setup.labels)
-        self._setup, self._batch_size, self._head = setup, batch_size, source.head
-        self._span_options = source.run.get("span_options", {})
-        self._objection = head_choice.objection(source, source.head)  # `embed` works regardless.
-        self._devices = backends.single()
+        self._config, self._setup, self._batch_size = config, setup, batch_size
+        self._head, self._run, self._embedding_length = source.head, source.run, embedding_length
         self._running = threading.Lock()  # One call at a time already fills the device.
-        self._network = head_choice.restore(source, config)
-        self.encoder: modeling.BertModel = self._network.encoder if source.head else self._network
+        self._onnx = source if isinstance(source, onnx_runner.Export) else None
+        self._objection = None  # To the head. `embed` works regardless.
+        if not self._onnx:
+            self._objection = head_choice.objection(source, source.head)
+            self._network = head_choice.restore(source, config)
+        self._recipe: sentence_embedding.Recipe | UserError | None
+        try:
+            self._recipe = sentence_embedding.recipe_of(source)
+        except UserError as error:  # Only `embed` needs it.
+            self._recipe = UserError(f"{error} Pass pooling='mean' or 'cls' for its encoder alone.")
 
-    def classify(
-        self, texts: Iterable[str], text_pairs: Iterable[str] | None = None
-    ) -> list[dict[str, Any]]:
+    @functools.cached_property
+    def encoder(self) -> modeling.BertModel:
+        if self._onnx:
+            raise UserError("An ONNX export has no Keras encoder. Load what it was made from.")
+        return self._network.encoder if self._head else self._network
+
+    @overload
+    def classify(self, texts: str, text_pairs: str | None = None) -> Result: ...  # type: ignore[overload-overlap]
+    @overload
+    def classify(self, texts: Texts, text_pairs: Texts | None = None) -> list[Result]: ...
+    def classify(self, texts: Texts, text_pairs: Texts | None = None) -> Any:
         """Gives the `label` of each text or pair, and the `probabilities` of all labels.
 
-        A head with one output has no probabilities: it gives its raw `score`, there too.
+        A multi-label head gives `labels` instead, and a head with one output its raw `score`.
         """
-        examples = [InputExample(None, a, b) for a, b in _pairs(texts, text_pairs)]
-        return [
-            {
-                "label": self.labels[row.argmax()],
-                "probabilities": dict(zip(self.labels, row.tolist(), strict=True)),
-                **({"score": row.item()} if len(row) == 1 else {}),
-            }
-            for row in self._predict(Classification(), examples)
-        ]
+        examples = [InputExample(None, a, b) for a, b in self._pairs(texts, text_pairs)]
+        head = self._head if self._head in text_tasks.HEADS else text_tasks.HEADS[0]
+        task = text_tasks.for_model(str(head), self._run)
+        features = self._encode(task, examples)
+        _warn_if_cut(
+            features.too_long, len(examples), "text", "max_seq_length", self._setup.max_seq_length
+        )
+        found = [task.describe(x, self.labels) for x in self._predict(task, examples, features)]
+        return _as_given(found, texts, text_pairs)
 
-    def answer(self, questions: Iterable[str], contexts: Iterable[str]) -> list[dict[str, Any]]:
+    @overload
+    def answer(self, questions: str, contexts: str) -> Result: ...  # type: ignore[overload-overlap]
+    @overload
+    def answer(self, questions: Texts, contexts: Texts) -> list[Result]: ...
+    def answer(self, questions: Texts, contexts: Texts) -> Any:
         """Gives each answer's `text`, its `start` and `end` in the context, and `probability`."""
         examples = [
-            Question("", text, context or "") for text, context in _pairs(questions, contexts)
+            Question("", text, context or "") for text, context in self._pairs(questions, contexts)
         ]
-        options = span.SpanOptions(**self._span_options)
+        saved = self._run.get("span_options", {})
+        options = span.SpanOptions(**saved)
         room = min(options.max_query_length, self._setup.max_seq_length - 4)
-        if not self._span_options:
+        if not saved:
             room = min(room, self._setup.max_seq_length // 2)
         task = span.ReadingComprehension(dataclasses.replace(options, max_query_length=room))
-        return [
-            {name: getattr(found, name) for name in ("text", "start", "end", "probability")}
-            for found in self._predict(task, examples)
+        found = [
+            {name: getattr(answer, name) for name in ("text", "start", "end", "probability")}
+            for answer in self._predict(task, examples)
         ]
+        sizes = np.diff(self.tokenizer.encode_batch([x.text for x in examples]).row_splits)
+        _warn_if_cut(int((sizes > room).sum()), len(examples), "question", "max_query_length", room)
+        return _as_given(found, questions, contexts)
 
-    def tag(self, texts: Iterable[str]) -> list[list[dict[str, Any]]]:
-        """Gives the entities of each text: `type`, `text`, `start` and `end`."""
+    @overload
+    def tag(self, texts: str) -> list[Result]: ...  # type: ignore[overload-overlap]
+    @overload
+    def tag(self, texts: Iterable[str]) -> list[list[Result]]: ...
+    def tag(self, texts: Texts) -> Any:
+        """Gives the entities of each text: `type`, `text`, `start`, `end` and `score`."""
         if self._head == entities.Entities.head and not any(
             entities.parse_tag(x) and "-" in x for x in self.labels
         ):
@@ -118,58 +155,102 @@ class Model:
                 f"The labels {self.labels} are not entity tags. Pass labels= to load()."
             )
         sentences = [Sentence.from_text(text) for text in _strings(texts)]
-        return list(
-            map(entities.describe, sentences, self._predict(entities.Entities(), sentences))
-        )
+        tags = self._predict(entities.Entities(), sentences)
+        return _as_given(list(map(entities.describe, sentences, tags)), texts)
 
-    def reorder(self, texts: Iterable[str]) -> list[str]:
+    @overload
+    def reorder(self, texts: str) -> str: ...  # type: ignore[overload-overlap]
+    @overload
+    def reorder(self, texts: Iterable[str]) -> list[str]: ...
+    def reorder(self, texts: Texts) -> Any:
         """Mends the word order of each sentence. It needs a model from `run_wor.py`."""
         sentences = [Sentence.from_text(text) for text in _strings(texts)]
-        tags = self._predict(word_order.WordOrder(), sentences)
-        return list(map(word_order.swap, sentences, map(word_order.spans_in, tags)))
+        spans = map(word_order.spans_in, self._predict(word_order.WordOrder(), sentences))
+        return _as_given(list(map(word_order.swap, sentences, spans)), texts)
 
-    def embed(self, texts: Iterable[str], pooling: str = "mean") -> np.ndarray:
-        """Gives [texts, hidden size]: the last layer's `mean` over tokens, or its `cls` state."""
-        if pooling not in ("mean", "cls"):
+    def embed(self, texts: Texts, pooling: str | None = None) -> np.ndarray:
+        """Gives [texts, hidden size]: the last layer's `mean` over tokens, or its `cls` state.
+
+        With no `pooling`, a sentence-transformers model gives what it gives in that library, and
+        any other the mean.
+        """
+        if pooling not in (None, "mean", "cls"):
             raise UserError(f"pooling must be 'mean' or 'cls', not {pooling!r}.")
-        features, pairs = Features(self._setup), _pairs(texts, None)
-        features.add_texts(pairs, [NO_TARGET] * len(pairs))
+        if self._onnx and self._head:
+            raise UserError("This ONNX export gives its head's outputs, and no embeddings.")
+        recipe = None if pooling else self._recipe
+        if isinstance(recipe, UserError):
+            raise recipe
+        recipe = recipe or sentence_embedding.Recipe(
+            (pooling or "mean",), max_seq_length=self._setup.max_seq_length
+        )
+        length = recipe.length_for(self._config, self._embedding_length)
+        features = Features(dataclasses.replace(self._setup, max_seq_length=length))
+        pairs = [(recipe.prepare(text), None) for text in _strings(texts)]
+        cut = features.add_texts(pairs, [NO_TARGET] * len(pairs))
+        _warn_if_cut(cut, len(pairs), "text", "max_seq_length", length)
+        width = len(recipe.pool(np.ones((1, self._config.hidden_size))))
+        vectors = np.empty((len(pairs), width), np.float32)
         with self._running:
-            results = zip(features.ids, self._states(features, self._batch_size), strict=True)
-            vectors = [
-                states[: len(ids) if pooling == "mean" else 1].mean(0) for ids, (states,) in results
-            ]
-        return np.array(vectors, np.float32).reshape(-1, self.encoder.config.hidden_size)
+            for index, states in direct.run(self._states, features, self._batch_size):
+                vectors[index] = recipe.pool(states)
+        return _as_given(vectors, texts)
 
     @functools.cached_property
-    def _states(self) -> prediction.Predictor:
-        return prediction.for_states(self.encoder, [-1], self._devices)
+    def _states(self) -> direct.Function:
+        if self._onnx:
+            return self._onnx.function("sequence_output")
+        return direct.for_states(self.encoder)
 
     @functools.cached_property
-    def _logits(self) -> prediction.Predictor:
-        return prediction.for_task(self._network, self._devices)
+    def _logits(self) -> direct.Function:
+        return self._onnx.function("logits") if self._onnx else direct.for_logits(self._network)
 
-    def _predict(self, task: Task, examples: Sequence[Any]) -> list[Any]:
+    def _encode(self, task: Task, examples: Sequence[Any]) -> Features:
         if self._head != task.head:
             raise UserError(f"This model has no trained {task.head} head. Fine-tune it first.")
         if self._objection:
             raise UserError(self._objection)
-        features = task.encode(examples, self._setup)
+        return task.encode(examples, self._setup)
+
+    def _predict(
+        self, task: Task, examples: Sequence[Any], features: Features | None = None
+    ) -> list[Any]:
+        features = features or self._encode(task, examples)
         with self._running:
-            logits, _ = prediction.logits_and_loss(self._logits(features, self._batch_size))
-        return task.decode(examples, features, logits)
+            logits = dict(direct.run(self._logits, features, self._batch_size))
+        return task.decode(examples, features, [logits[index] for index in range(len(logits))])
+
+    def _pairs(self, texts: Texts, others: Texts | None) -> list[tuple[str, str | None]]:
+        """A single string goes with every one of the other list."""
+        firsts = _strings(texts)
+        if others is None:
+            return [(text, None) for text in firsts]
+        seconds = _strings(others)
+        if self._config.type_vocab_size < 2 and any(seconds):
+            raise UserError("Pairs of texts need a model with a type_vocab_size of at least 2.")
+        if isinstance(texts, str):
+            firsts *= len(seconds)
+        elif isinstance(others, str):
+            seconds *= len(firsts)
+        if len(firsts) != len(seconds):
+            raise UserError(f"The two lists differ in length: {len(firsts)} and {len(seconds)}.")
+        return list(zip(firsts, seconds, strict=True))
 
 
-def _strings(texts: Iterable[str]) -> list[str]:
-    listed = [None] if isinstance(texts, str) else list(texts)
-    if not all(isinstance(text, str) for text in listed):
-        raise UserError("Pass a list of strings, as in ['one text'].")
-    return listed  # type: ignore[return-value]
+def _strings(texts: Texts) -> list[str]:
+    listed = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts]
+    if strays := [x for x in listed if not isinstance(x, str)]:
+        raise UserError(f"Pass a string or a list of strings. {strays[0]!r:.40} is no string.")
+    return listed
 
 
-def _pairs(texts: Iterable[str], others: Iterable[str] | None) -> list[tuple[str, str | None]]:
-    firsts = _strings(texts)
-    seconds = [None] * len(firsts) if others is None else _strings(others)
-    if len(firsts) != len(seconds):
-        raise UserError(f"The two lists differ in length: {len(firsts)} and {len(seconds)}.")
-    return list(zip(firsts, seconds, strict=True))
+def _as_given(results: Any, texts: Texts, others: Texts | None = None) -> Any:
+    return results[0] if isinstance(texts, str) and isinstance(others, str | None) else results
+
+
+def _warn_if_cut(count: int, total: int, kind: str, setting: str, length: int) -> None:
+    if count:
+        log.warning(
+            "%d of %d %s(s) are cut to %d tokens, the %s.", count, total, kind, length, setting
+        )

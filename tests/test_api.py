@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import extract_features
+import run_classifier
 from pert_lib import api
 from tests import support
 
@@ -13,10 +14,36 @@ def test_classify(classifier):
     model = api.load(classifier)
     assert [x["label"] for x in model.classify(["a b the cat", "to ox"])] == ["home", "farm"]
     assert model.classify([]) == []
-    with pytest.raises(api.UserError, match="list of strings"):
-        model.classify("the cat")
+    with pytest.raises(api.UserError, match="None is no string"):
+        model.classify(["the cat", None])
     with pytest.raises(api.UserError, match="no trained span head"):
         model.answer(["a"], ["b"])
+
+
+def test_one_string_gives_one_result_and_pairs_with_each_of_a_list(classifier):
+    model = api.load(classifier)
+    assert model.classify("the cat") == model.classify(["the cat"])[0]
+    assert model.classify("a", "ox") == model.classify(["a"], ["ox"])[0]
+    assert model.classify("a", ["ox", "cat"]) == model.classify(["a", "a"], ["ox", "cat"])
+    assert model.embed("a").shape == (32,)
+
+
+def test_batches_sorted_by_length_give_the_results_of_the_script(classifier, tmp_path):
+    texts = [" ".join(document) for document in support.documents(60)]
+    (path := tmp_path / "test.csv").write_text("text\n" + "\n".join(texts))
+    flags = {"init_checkpoint": classifier, "output_dir": tmp_path / "out", "predict_file": path}
+    support.run(run_classifier, **flags, do_predict=True)
+    found = [list(x["probabilities"].values()) for x in api.load(classifier).classify(texts)]
+    np.testing.assert_allclose(found, np.loadtxt(tmp_path / "out/test_results.tsv"), atol=1e-5)
+
+
+def test_it_says_when_a_text_is_cut(classifier, caplog):
+    model = api.load(classifier, max_seq_length=8)
+    model.classify(["a " * 6])
+    assert not caplog.text
+    model.classify(["a " * 6, "a " * 7])
+    model.embed("a " * 7)
+    assert "1 of 2 text(s) are cut to 8" in caplog.text and "1 of 1 text(s)" in caplog.text
 
 
 def test_threads_load_and_share_models(classifier):

@@ -26,11 +26,18 @@ SERVING = """
 import json, sys, tensorflow as tf
 inputs, results = {k: tf.constant(v) for k, v in json.loads(sys.argv[1]).items()}, []
 for folder in sys.argv[2:]:
-    out = tf.saved_model.load(folder).signatures["serving_default"](**inputs)
+    signatures = tf.saved_model.load(folder).signatures
+    out = signatures["serving_default"](**inputs)
+    texts = {"text": tf.constant(["C  a", "9 é"]), "text_pair": tf.constant(["the", ""])}
+    from_text = signatures["serving_text_pairs"](**texts)
+    for name in out:
+        tf.debugging.assert_near(from_text[name], out[name], atol=1e-6)
+    if "classifier" not in folder.rpartition("/")[2]:
+        assert from_text["token_ends"].numpy().tolist() == [[0, 1, 4, 0, 3, 0], [0, 1, 3, 0, 0, 0]]
     if "start_logits" in out:
         out = {"logits": tf.stack([out["start_logits"], out["end_logits"]], -1)}
     results.append(out.get("logits", out.get("sequence_output")).numpy().tolist())
-assert "modeling" not in sys.modules
+assert not {"modeling", "tensorflow_text"} & set(sys.modules)
 print(json.dumps(results))
 """
 TRANSFORMERS = """

@@ -1,0 +1,121 @@
+"""How a sentence-transformers model makes one vector of a text. Followed, or else refused."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, cast
+
+import numpy as np
+import pydantic
+
+from pert_config import BertConfig
+from pert_lib import files, hub
+from pert_lib.checkpoints import model_files, sources
+from pert_lib.checkpoints.manifest import Manifest
+from pert_lib.checkpoints.tokenizer_files import Locate, read_optional
+from pert_lib.messages import UserError
+
+_ENTRY = "sentence_embedding"  # In the manifest of an export.
+# Each takes a text's states [tokens, hidden size]. Older configs concatenate them in this order.
+_POOLINGS: Mapping[str, Callable[[np.ndarray], np.ndarray]] = {
+    "cls": lambda states: states[0],
+    "max": lambda states: states.max(0),
+    "mean": lambda states: states.mean(0),
+    "mean_sqrt_len_tokens": lambda states: states.sum(0) / len(states) ** 0.5,
+    "weightedmean": lambda states: np.average(states, 0, np.arange(1, len(states) + 1)),
+    "lasttoken": lambda states: states[-1],
+}
+_OLDER_KEYS = (
+    "cls_token", "max_tokens", "mean_tokens", "mean_sqrt_len_tokens", "weightedmean_tokens",
+    "lasttoken",
+)  # fmt: skip
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    poolings: tuple[str, ...]
+    normalize: bool = False
+    max_seq_length: int | None = None
+    do_lower_case: bool = False  # Before the tokenizer, which may be cased.
+    prompt: str = ""
+    truncate_dim: int | None = None
+
+    def __post_init__(self) -> None:
+        if not self.poolings or not set(self.poolings) <= set(_POOLINGS):
+            raise ValueError(f"the pooling {list(self.poolings)} is unknown")
+
+    @property
+    def entry(self) -> Manifest:
+        return cast(Manifest, {_ENTRY: dataclasses.asdict(self)})
+
+    def length_for(self, config: BertConfig, asked: int | None) -> int:
+        usual = self.max_seq_length or config.max_position_embeddings
+        return sources.usable_length(asked, usual, config)
+
+    def prepare(self, text: str) -> str:
+        return (self.prompt + text).lower() if self.do_lower_case else self.prompt + text
+
+    def pool(self, states: np.ndarray) -> np.ndarray:
+        vector = np.concatenate([_POOLINGS[name](states) for name in self.poolings])
+        if self.normalize:
+            vector = vector / max(float(np.linalg.norm(vector)), 1e-12)
+        return vector[: self.truncate_dim]
+
+
+def recipe_of(source: sources.Source) -> Recipe | None:
+    """That of a model in a folder or on the hub, or of our export of one."""
+    name = source.name
+    is_named = hub.is_name(name) and not (files.is_file(name) or files.is_file(f"{name}.index"))
+    try:
+        values: Any = source.run.get(_ENTRY)
+        if not values and not source.head and (files.is_folder(name) or is_named):
+            values = _read(model_files.locator(name))
+        return pydantic.TypeAdapter(Recipe).validate_python(values) if values else None
+    except pydantic.ValidationError as error:
+        fault = error.errors()[0]
+        reason = " ".join([*map(str, fault["loc"]), fault["msg"]])
+    except (AttributeError, LookupError, TypeError) as error:
+        reason = f"its files are not as that library saves them ({error!r})"
+    except _Unsupported as error:
+        reason = str(error)
+    raise UserError(f"PERT cannot embed with {name} as sentence-transformers does: {reason}.")
+
+
+class _Unsupported(Exception):
+    pass
+
+
+def _read(locate: Locate) -> dict[str, Any] | None:
+    if not (listed := locate("modules.json")):
+        return None
+    modules = files.read_json(listed)
+    kinds = [module["type"].rpartition(".")[2] for module in modules]
+    if kinds not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
+        raise _Unsupported(f"its modules are {', '.join(kinds)}")
+    if not (path := locate(name := f"{modules[1]['path']}/config.json")):
+        raise _Unsupported(f"it has no {name}")
+    pooling = files.read_json_object(path)
+    encoder, tokenizer, whole = (
+        read_optional(locate(f"{name}.json"))
+        for name in ("sentence_bert_config", "tokenizer_config", "config_sentence_transformers")
+    )
+    prompt = whole["prompts"][key] if (key := whole.get("default_prompt_name")) else ""
+    if prompt and not pooling.get("include_prompt", True):
+        raise _Unsupported("it leaves its prompt out of the pooling")
+    if encoder.get("processing_kwargs"):
+        raise _Unsupported("it has processing_kwargs")
+    older = [
+        x
+        for x, key in zip(_POOLINGS, _OLDER_KEYS, strict=True)
+        if pooling.get(f"pooling_mode_{key}")
+    ]
+    modes = pooling.get("pooling_mode") or older or "mean"
+    return {
+        "poolings": [modes] if isinstance(modes, str) else modes,
+        "normalize": "Normalize" in kinds,
+        # A tokenizer with no limit is saved with one of 1e30.
+        "max_seq_length": encoder.get("max_seq_length")
+        or min(tokenizer.get("model_max_length") or 0, 1 << 30),
+        "do_lower_case": encoder.get("do_lower_case", False),
+        "prompt": prompt,
+        "truncate_dim": whole.get("truncate_dim"),
+    }

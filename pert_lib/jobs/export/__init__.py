@@ -1,0 +1,46 @@
+"""Writes a model for other programs: transformers, the original BERT, TF Serving, ONNX Runtime."""
+
+from collections.abc import Callable, Mapping
+
+import keras
+
+from pert_lib import claims, files
+from pert_lib.jobs import onnx_runner
+from pert_lib.jobs.export import huggingface, saved_model, tf1
+from pert_lib.jobs.export.contents import Contents
+from pert_lib.messages import UserError, log
+
+__all__ = ["Exporter"]
+
+
+class Exporter(Contents):
+    def write(self, folder: str, export_format: str, int8: bool = False) -> None:
+        """The file that marks the format is written last, so a folder that has it is whole."""
+        write = _writer(export_format, int8)
+        advice = "Choose an empty or new folder."
+        with claims.hold(
+            files.join(folder, ".export"), f"Another job writes to {folder}. {advice}"
+        ):
+            if names := [name for name in files.names_in(folder) if not name.startswith(".")]:
+                raise UserError(f"`export_dir` already holds {names[0]}. {advice}")
+            write(self, folder)
+        head = f"its {self.kind}" if self.kind else "no task"
+        log.info("Wrote %s from %s, with %s head.", folder, self.origin, head)
+
+
+def _writer(export_format: str, int8: bool) -> Callable[[Contents, str], None]:
+    if export_format == "onnx":
+        onnx_runner.require_extra("onnx")
+        from pert_lib.jobs.export import onnx_graph
+
+        return lambda contents, folder: onnx_graph.write(contents, folder, int8)
+    if int8:
+        raise UserError("`int8` needs `format=onnx`.")
+    if export_format == "saved_model" and keras.backend.backend() != "tensorflow":
+        raise UserError("A SavedModel needs Keras on TensorFlow. Export it in a new process.")
+    writers: Mapping[str, Callable[[Contents, str], None]] = {
+        "huggingface": huggingface.write,
+        "tf1": tf1.write,
+        "saved_model": saved_model.write,
+    }
+    return writers[export_format]

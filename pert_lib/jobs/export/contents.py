@@ -1,0 +1,62 @@
+"""What every format of export is made from."""
+
+import dataclasses
+
+import modeling
+from pert_lib.checkpoints import manifest, sentence_embedding, sources
+from pert_lib.checkpoints.description import Description
+from pert_lib.jobs import head_choice, text_length
+from pert_lib.messages import UserError, log
+from pert_lib.models import objectives
+from pert_lib.models.heads import HEADS
+from pert_lib.text.vocabulary import Vocabulary
+
+
+class Contents:
+    def __init__(
+        self,
+        source: sources.Source,
+        config: modeling.BertConfig,
+        vocabulary: Vocabulary,
+        max_seq_length: int | None = None,
+    ) -> None:
+        self.source, self.kind = source, source.head
+        self.head = HEADS[self.kind] if self.kind else None
+        self.origin = source.name + f" (step {source.step})" * bool(source.step)
+        if reason := head_choice.objection(source, self.kind):
+            raise UserError(reason)
+        if not self.kind:
+            source.require_tied_decoder()
+        self.run = manifest.of_model_alone(source.run)
+        self.max_seq_length = text_length.of(source, config, max_seq_length)
+        if max_seq_length:
+            self.run["max_seq_length"] = max_seq_length
+        self.config, self.vocabulary = config, vocabulary
+        self._keep_embedding_recipe(max_seq_length)
+        self.labels = list(head_choice.saved_labels(source, self.kind) or ()) if self.kind else []
+        self.model = head_choice.restore(source, config)
+        weights = set(source.weight_names)
+        # Pre-training heads come along, so that pre-training can go on from an export.
+        self.arrays = {
+            name: array
+            for name, array in source.arrays.items()
+            if name.startswith(tuple(f"{scope}/" for scope in objectives.SCOPES))
+            and not self.kind
+            and "/decoder/" not in name
+            and name in weights
+        }
+        self.arrays |= {name: x.numpy() for name, x in modeling.named_variables(self.model).items()}
+
+    def describe_in(self, folder: str) -> None:
+        Description(self.config, self.vocabulary, self.run).write(folder)
+
+    def _keep_embedding_recipe(self, max_seq_length: int | None) -> None:
+        try:
+            recipe = sentence_embedding.recipe_of(self.source)
+        except UserError as error:
+            log.warning("%s The export holds the encoder alone.", error)
+            return
+        if recipe:
+            self.max_seq_length = recipe.length_for(self.config, max_seq_length)
+            recipe = dataclasses.replace(recipe, max_seq_length=self.max_seq_length)
+            self.run |= recipe.entry

@@ -1,0 +1,51 @@
+"""An export for TF Serving, which takes token ids or raw text."""
+
+from typing import Any
+
+import tensorflow as tf
+
+import modeling
+from pert_lib import files
+from pert_lib.jobs.export import graph_rows
+from pert_lib.jobs.export.contents import Contents
+from pert_lib.jobs.export.graph_tokenizer import GraphTokenizer
+
+_IDS = tf.TensorSpec([None, None], tf.int32)
+_TEXTS = tf.TensorSpec([None], tf.string)
+
+
+def write(contents: Contents, folder: str) -> None:
+    model, head = contents.model, contents.head
+    tokenizer = GraphTokenizer(contents.vocabulary.tokenizer)
+
+    @tf.function(input_signature=[_IDS] * 3, autograph=False)
+    def serve(input_ids: tf.Tensor, input_mask: tf.Tensor, segment_ids: tf.Tensor) -> Any:
+        return (model.serve if head else model)(
+            {"input_ids": input_ids, "input_mask": input_mask, "segment_ids": segment_ids}
+        )
+
+    @tf.function(input_signature=[_TEXTS] * 2, autograph=False)
+    def serve_pairs(text: tf.Tensor, text_pair: tf.Tensor) -> Any:
+        way = contents.run.get("long_texts", "head")
+        rows = graph_rows.lay_out(tokenizer, text, text_pair, contents.max_seq_length, way)
+        outputs = serve(*(rows.inputs[x] for x in ("input_ids", "input_mask", "segment_ids")))
+        if head and head.reads_pooler:  # A text that was read in windows gets their mean.
+            outputs = head.outputs(tf.math.segment_mean(outputs["logits"], rows.owners))
+        else:  # Outputs for each token are of no use unless the client can tell where those lie.
+            outputs |= rows.inputs
+        return outputs | {"truncated": rows.is_cut}
+
+    @tf.function(input_signature=[_TEXTS], autograph=False)
+    def serve_texts(text: tf.Tensor) -> Any:
+        return serve_pairs(text, tf.fill(tf.shape(text), ""))
+
+    root = tf.Module()
+    # Tracked by BERT's names, which lets the export be read as a checkpoint again.
+    root.by_name = {name: x.value for name, x in modeling.named_variables(model).items()}
+    root.serve, root.tables = serve, tokenizer.tables
+    signatures = {"serving_default": serve, "serving_text": serve_texts}
+    if contents.config.type_vocab_size > 1:
+        signatures["serving_text_pairs"] = serve_pairs
+    contents.describe_in(files.join(folder, "assets.extra"))
+    with files.writing(folder):
+        tf.saved_model.save(root, folder, signatures)

@@ -1,0 +1,22 @@
+"""An export for the original BERT's scripts."""
+
+import modeling
+from pert_lib import files
+from pert_lib.checkpoints import bundle
+from pert_lib.jobs.export.contents import Contents
+from pert_lib.messages import listing, log
+
+
+def write(contents: Contents, folder: str) -> None:
+    config = contents.config
+    if config.hidden_act == "gelu" and not config.gelu_approximate:
+        log.warning(
+            "This model uses the erf form of GELU and the original BERT the tanh form, so "
+            "outputs there will differ by about 1e-3."
+        )
+    if rules := contents.vocabulary.settings["tokenizer"]:
+        log.warning("The original BERT's tokenizer does not follow %s.", listing(rules))
+    if config.layer_norm_eps != modeling.BertConfig.layer_norm_eps:
+        log.warning("The original BERT does not follow this model's layer_norm_eps.")
+    contents.describe_in(folder)
+    bundle.write(files.join(folder, "bert_model.ckpt"), contents.arrays)

@@ -1,0 +1,70 @@
+"""Opens one of our ONNX exports, and runs it under ONNX Runtime."""
+
+import dataclasses
+import importlib.util
+import os
+import posixpath
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from pert_lib import files
+from pert_lib.checkpoints import manifest, model_files, sources
+from pert_lib.checkpoints.description import CONFIG_FILE
+from pert_lib.messages import UserError
+
+MODEL_FILE = "model.onnx"
+INPUTS = ("input_ids", "input_mask", "segment_ids")
+
+
+def require_extra(module: str) -> None:
+    if not importlib.util.find_spec(module):
+        raise UserError(f"ONNX needs {module}. In this project's folder: pip install '.[onnx]'")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Export(sources.Source):
+    """A source whose weights are in a session, and not in `arrays`."""
+
+    session: Any
+
+    @property
+    def head(self) -> str | None:
+        return self.session.get_modelmeta().custom_metadata_map.get("head")
+
+    def classes_in(self, head: str) -> int:
+        return int(self.session.get_modelmeta().custom_metadata_map["classes"])
+
+    def function(self, output: str) -> Callable[[Mapping[str, np.ndarray]], np.ndarray]:
+        return lambda batch: self.session.run([output], {name: batch[name] for name in INPUTS})[0]
+
+
+def open_export(path: str) -> Export | None:
+    """The export that `path` names, by its folder or its file, if it names one."""
+    folder = posixpath.dirname(path) if posixpath.basename(path) == MODEL_FILE else path
+    locate = model_files.in_folder(folder)
+    # Many a model from the hub has a model.onnx of another make beside its weights.
+    if not files.is_folder(folder or ".") or not locate(MODEL_FILE):
+        return None
+    if not (run_file := locate(manifest.RUN_FILE)) or locate("checkpoint"):
+        return None
+    run = manifest.read(run_file)
+    config = sources.read_config(files.join(folder, CONFIG_FILE))
+    vocabulary = model_files.vocabulary_beside(locate, run)
+    session = _session(files.join(folder, MODEL_FILE))
+    return Export(path, {}, "", config, vocabulary, run, session=session)
+
+
+def _session(path: str) -> Any:
+    require_extra("onnxruntime")
+    # Otherwise its official builds send usage reports to Microsoft. It is read once, on loading.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    with files.reading(path), files.open_binary(path) as file:
+        model = file.read() if files.is_remote(path) else path
+    try:
+        return onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    except Exception as error:  # Its errors have no other class in common.
+        raise UserError(f"ONNX Runtime cannot load {path}. Export it again. {error}") from None

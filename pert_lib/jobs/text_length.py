@@ -1,0 +1,13 @@
+"""The length at which a trained model reads raw text, in the API and in an export."""
+
+import modeling
+from pert_lib.checkpoints import sources
+from pert_lib.tasks.span import ReadingComprehension
+from pert_lib.tasks.task import Task
+
+
+def of(source: sources.Source, config: modeling.BertConfig, asked: int | None) -> int:
+    """That which is `asked` for, or else that of its training, or else its task's usual one."""
+    task = ReadingComprehension if source.head == ReadingComprehension.head else Task
+    usual = source.run.get("max_seq_length", task.default_length)
+    return sources.usable_length(asked, usual, config)

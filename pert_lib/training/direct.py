@@ -1,0 +1,106 @@
+"""Runs a model on one device, straight from NumPy, for callers that wait for the answer.
+
+`prediction.py` suits files and many devices. Its input pipeline takes longer to build than a few
+texts take to run. Shapes: B rows, N positions.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+import modeling
+from modeling import Tensor
+from pert_lib.models.heads import HEADS
+from pert_lib.models.task_model import TaskModel
+from pert_lib.tasks.task import Features
+from pert_lib.training import backends, prediction
+from pert_lib.training.run_folder.results import require_finite
+
+Function = Callable[[Mapping[str, Tensor]], Tensor]  # From a batch, to a row for each example.
+_INPUTS = ("input_ids", "input_mask", "segment_ids")
+# Sorted by length, a batch ends before more than this share of it would be padding.
+_MOST_PADDING, _FEW_TOKENS = 0.1, 256
+
+
+def run(
+    function: Function, features: Features, batch_size: int
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Yields the index and the result of each feature, longest first and without its padding."""
+    sizes = np.array([len(ids) for ids in features.ids])
+    with prediction.progress_bar(len(sizes), delay=5) as bar:
+        for members in _batches(sizes, batch_size):
+            index = np.arange(sizes[members[0]])
+            mask = index < sizes[members, None]  # [B, N]
+            ids = np.zeros(mask.shape, np.int32)
+            ids[mask] = np.concatenate([features.ids[member] for member in members])
+            is_second = mask & (index >= [[features.first_lengths[member]] for member in members])
+            inputs = ids, mask.astype(np.int32), is_second.astype(np.int32)
+            require_finite([results := function(dict(zip(_INPUTS, inputs, strict=True)))])
+            for member, result in zip(members, results, strict=False):
+                yield member, result[: sizes[member]] if result.ndim > 1 else result
+            bar.update(len(members))
+
+
+def _batches(sizes: np.ndarray, batch_size: int) -> Iterator[list[int]]:
+    members: list[int] = []
+    tokens = 0
+    for member in np.argsort(-sizes, kind="stable").tolist():
+        if members:
+            area = (len(members) + 1) * sizes[members[0]]
+            is_wasteful = area > _FEW_TOKENS and tokens + sizes[member] < area * (1 - _MOST_PADDING)
+            if is_wasteful or len(members) >= batch_size:
+                yield members
+                members, tokens = [], 0
+        members.append(member)
+        tokens += sizes[member]
+    if members:
+        yield members
+
+
+def for_logits(model: TaskModel) -> Function:
+    encoder = model.encoder
+
+    def logits(batch: Mapping[str, Tensor]) -> Tensor:
+        if not HEADS[model.kind].reads_pooler:
+            return model.head(encoder.encode(batch)[-1])
+        ids = batch["input_ids"]
+        firsts = modeling.flat_positions(keras.ops.zeros_like(ids[:, :1]), keras.ops.shape(ids)[1])
+        return model.head(encoder.pool(encoder.encode(batch, only=firsts[:, 0])[-1]))
+
+    return _compiled(logits, encoder, model.weights)
+
+
+def for_states(encoder: modeling.BertModel) -> Function:
+    return _compiled(lambda batch: encoder.encode(batch)[-1], encoder, encoder.weights)
+
+
+def _compiled(function: Function, encoder: modeling.BertModel, weights: Sequence[Any]) -> Function:
+    encoder.kernels = backends.single().kernels(recompute=False)
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        spec = {name: tf.TensorSpec([None, None], tf.int32) for name in _INPUTS}
+        graph = tf.function(function, autograph=False).get_concrete_function(spec)
+        return lambda batch: graph({name: tf.constant(x) for name, x in batch.items()}).numpy()
+    import jax
+
+    @jax.jit
+    def step(values: Sequence[Tensor], batch: Mapping[str, Tensor]) -> Tensor:
+        with keras.StatelessScope(list(zip(weights, values, strict=True))):
+            return function(batch)
+
+    def padded(batch: Mapping[str, np.ndarray]) -> np.ndarray:
+        """XLA compiles once for each shape, so both sides are rounded up to a power of two."""
+        rows, length = batch["input_ids"].shape
+        longer = min(max(_power_of_two(length), 16), encoder.config.max_position_embeddings)
+        padding = (0, _power_of_two(rows) - rows), (0, longer - length)
+        inputs = {name: np.pad(x, padding) for name, x in batch.items()}
+        return np.asarray(step([weight.value for weight in weights], inputs))
+
+    return padded
+
+
+def _power_of_two(size: int) -> int:
+    return 1 << (size - 1).bit_length()
