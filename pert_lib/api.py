@@ -184,7 +184,7 @@ class Model:
         recipe = recipe or sentence_embedding.Recipe(
             (pooling or "mean",), max_seq_length=self._setup.max_seq_length
         )
-        length = recipe.length_for(self._config, self._embedding_length)
+        length = text_length.of_recipe(recipe, self._config, self._embedding_length)
         features = Features(dataclasses.replace(self._setup, max_seq_length=length))
         pairs = [(recipe.prepare(text), None) for text in _strings(texts)]
         cut = features.add_texts(pairs, [NO_TARGET] * len(pairs))
@@ -211,6 +211,7 @@ class Model:
             raise UserError(f"This model has no trained {task.head} head. Fine-tune it first.")
         if self._objection:
             raise UserError(self._objection)
+        task.continue_from(task.head, self._run)
         return task.encode(examples, self._setup)
 
     def _predict(

@@ -67,6 +67,7 @@ def test_answer(reader):
 
 def test_tag(tagger):
     cat = {"type": "ANIMAL", "text": "cat", "start": 4, "end": 7}
+    cat["score"] = pytest.approx(1, abs=0.1)
     assert api.load(tagger).tag(["", "the cat is in ."]) == [[], [cat]]
 
 

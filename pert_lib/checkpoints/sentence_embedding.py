@@ -2,17 +2,19 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pydantic
 
-from pert_config import BertConfig
 from pert_lib import files, hub
-from pert_lib.checkpoints import model_files, sources
+from pert_lib.checkpoints import model_files
 from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.checkpoints.tokenizer_files import Locate, read_optional
 from pert_lib.messages import UserError
+
+if TYPE_CHECKING:
+    from pert_lib.checkpoints.sources import Source
 
 _ENTRY = "sentence_embedding"  # In the manifest of an export.
 # Each takes a text's states [tokens, hidden size]. Older configs concatenate them in this order.
@@ -47,10 +49,6 @@ class Recipe:
     def entry(self) -> Manifest:
         return cast(Manifest, {_ENTRY: dataclasses.asdict(self)})
 
-    def length_for(self, config: BertConfig, asked: int | None) -> int:
-        usual = self.max_seq_length or config.max_position_embeddings
-        return sources.usable_length(asked, usual, config)
-
     def prepare(self, text: str) -> str:
         return (self.prompt + text).lower() if self.do_lower_case else self.prompt + text
 
@@ -61,7 +59,7 @@ class Recipe:
         return vector[: self.truncate_dim]
 
 
-def recipe_of(source: sources.Source) -> Recipe | None:
+def recipe_of(source: "Source") -> Recipe | None:
     """That of a model in a folder or on the hub, or of our export of one."""
     name = source.name
     is_named = hub.is_name(name) and not (files.is_file(name) or files.is_file(f"{name}.index"))

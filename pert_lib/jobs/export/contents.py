@@ -57,6 +57,6 @@ class Contents:
             log.warning("%s The export holds the encoder alone.", error)
             return
         if recipe:
-            self.max_seq_length = recipe.length_for(self.config, max_seq_length)
+            self.max_seq_length = text_length.of_recipe(recipe, self.config, max_seq_length)
             recipe = dataclasses.replace(recipe, max_seq_length=self.max_seq_length)
             self.run |= recipe.entry
