@@ -7,7 +7,6 @@ uses all cores, and includes its tokenizer. They take turns on quarters of the r
 spell of the machine falls on all.
 """
 
-import collections
 import functools
 import os
 import sys
@@ -69,7 +68,8 @@ def throughput(checkpoint: str, rows: list[list[str]], scratch: str) -> None:
         "api, ONNX int8": api.load(f"{scratch}/int8").classify,
     }
     texts, gold = [text for text, _ in rows], [exporter.labels[int(label)] for _, label in rows]
-    seconds, labels = collections.defaultdict[str, float](float), collections.defaultdict(list)
+    seconds = dict.fromkeys(theirs | ours, 0.0)
+    labels: dict[str, list[str]] = {name: [] for name in seconds}
     for classify in (theirs | ours).values():
         classify(texts[:4])
     for part in np.array_split(texts, TURNS):

@@ -4,18 +4,15 @@ import dataclasses
 import importlib.util
 import os
 import posixpath
-from collections.abc import Callable, Mapping
 from typing import Any
-
-import numpy as np
 
 from pert_lib import files
 from pert_lib.checkpoints import manifest, model_files, sources
 from pert_lib.checkpoints.description import CONFIG_FILE
 from pert_lib.messages import UserError
+from pert_lib.training import direct
 
 MODEL_FILE = "model.onnx"
-INPUTS = ("input_ids", "input_mask", "segment_ids")
 
 
 def require_extra(module: str) -> None:
@@ -36,8 +33,8 @@ class Export(sources.Source):
     def classes_in(self, head: str) -> int:
         return int(self.session.get_modelmeta().custom_metadata_map["classes"])
 
-    def function(self, output: str) -> Callable[[Mapping[str, np.ndarray]], np.ndarray]:
-        return lambda batch: self.session.run([output], {name: batch[name] for name in INPUTS})[0]
+    def function(self, output: str) -> direct.Function:
+        return lambda x: self.session.run([output], dict(zip(direct.INPUTS, x, strict=True)))[0]
 
 
 def open_export(path: str) -> Export | None:

@@ -4,7 +4,7 @@
 texts take to run. Shapes: B rows, N positions.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -17,9 +17,11 @@ from pert_lib.models.task_model import TaskModel
 from pert_lib.tasks.task import Features
 from pert_lib.training import backends, prediction
 from pert_lib.training.run_folder.results import require_finite
+from pert_lib.training.seam import Batch
 
-Function = Callable[[Mapping[str, Tensor]], Tensor]  # From a batch, to a row for each example.
-_INPUTS = ("input_ids", "input_mask", "segment_ids")
+INPUTS = ("input_ids", "input_mask", "segment_ids")
+# From those, stacked as [3, B, N], to a row for each example. Each argument slows a call down.
+Function = Callable[[np.ndarray], np.ndarray]
 # Sorted by length, a batch ends before more than this share of it would be padding.
 _MOST_PADDING, _FEW_TOKENS = 0.1, 256
 
@@ -36,8 +38,7 @@ def run(
             ids = np.zeros(mask.shape, np.int32)
             ids[mask] = np.concatenate([features.ids[member] for member in members])
             is_second = mask & (index >= [[features.first_lengths[member]] for member in members])
-            inputs = ids, mask.astype(np.int32), is_second.astype(np.int32)
-            require_finite([results := function(dict(zip(_INPUTS, inputs, strict=True)))])
+            require_finite([results := function(np.stack([ids, mask, is_second]))])
             for member, result in zip(members, results, strict=False):
                 yield member, result[: sizes[member]] if result.ndim > 1 else result
             bar.update(len(members))
@@ -62,7 +63,7 @@ def _batches(sizes: np.ndarray, batch_size: int) -> Iterator[list[int]]:
 def for_logits(model: TaskModel) -> Function:
     encoder = model.encoder
 
-    def logits(batch: Mapping[str, Tensor]) -> Tensor:
+    def logits(batch: Batch) -> Tensor:
         if not HEADS[model.kind].reads_pooler:
             return model.head(encoder.encode(batch)[-1])
         ids = batch["input_ids"]
@@ -76,27 +77,31 @@ def for_states(encoder: modeling.BertModel) -> Function:
     return _compiled(lambda batch: encoder.encode(batch)[-1], encoder, encoder.weights)
 
 
-def _compiled(function: Function, encoder: modeling.BertModel, weights: Sequence[Any]) -> Function:
+def _compiled(
+    function: Callable[[Batch], Tensor], encoder: modeling.BertModel, weights: Sequence[Any]
+) -> Function:
+    def of_stack(inputs: Tensor) -> Tensor:
+        return function(dict(zip(INPUTS, keras.ops.unstack(inputs, len(INPUTS)), strict=True)))
+
     encoder.kernels = backends.single().kernels(recompute=False)
     if keras.backend.backend() == "tensorflow":
         import tensorflow as tf
 
-        spec = {name: tf.TensorSpec([None, None], tf.int32) for name in _INPUTS}
-        graph = tf.function(function, autograph=False).get_concrete_function(spec)
-        return lambda batch: graph({name: tf.constant(x) for name, x in batch.items()}).numpy()
+        spec = tf.TensorSpec([len(INPUTS), None, None], tf.int32)
+        graph = tf.function(of_stack, autograph=False).get_concrete_function(spec)
+        return lambda inputs: graph(tf.constant(inputs)).numpy()
     import jax
 
     @jax.jit
-    def step(values: Sequence[Tensor], batch: Mapping[str, Tensor]) -> Tensor:
+    def step(values: Sequence[Tensor], inputs: Tensor) -> Tensor:
         with keras.StatelessScope(list(zip(weights, values, strict=True))):
-            return function(batch)
+            return of_stack(inputs)
 
-    def padded(batch: Mapping[str, np.ndarray]) -> np.ndarray:
+    def padded(inputs: np.ndarray) -> np.ndarray:
         """XLA compiles once for each shape, so both sides are rounded up to a power of two."""
-        rows, length = batch["input_ids"].shape
+        _, rows, length = inputs.shape
         longer = min(max(_power_of_two(length), 16), encoder.config.max_position_embeddings)
-        padding = (0, _power_of_two(rows) - rows), (0, longer - length)
-        inputs = {name: np.pad(x, padding) for name, x in batch.items()}
+        inputs = np.pad(inputs, [(0, 0), (0, _power_of_two(rows) - rows), (0, longer - length)])
         return np.asarray(step([weight.value for weight in weights], inputs))
 
     return padded

@@ -45,7 +45,7 @@ def text(contents: Contents, architecture: str) -> str:
         other = "a local checkpoint" if flags.get("init_checkpoint") else "random weights"
         training = {"started from": base or other, **training}
     if source.step:
-        training["step of these weights"] = source.step
+        training["step of these weights"] = str(source.step)
     scores = {name: f"{value:.4f}" for name, value in _scores(folder, source.step).items()}
     job = f", trained for {_code(job)}" if (job := source.run.get("job")) else ""
     sections = [

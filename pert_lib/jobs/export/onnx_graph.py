@@ -1,7 +1,7 @@
 """An export for ONNX Runtime: `modeling.py` again, in the standard operators of ONNX.
 
-Written out, the graph is small, and has the shapes that runtimes fuse. Shapes: B rows,
-N positions, H hidden size, A attention heads, D size of one head, C classes.
+Written out, the graph is small, and has LayerNormalization and Gelu as one node each.
+Shapes: B rows, N positions, H hidden size, A attention heads, D size of one head, C classes.
 """
 
 from typing import Any
@@ -18,6 +18,7 @@ from pert_lib.jobs import onnx_runner
 from pert_lib.jobs.export.contents import Contents
 from pert_lib.messages import UserError
 from pert_lib.models.heads import Head, weight_names
+from pert_lib.training import direct
 
 _OPSET = 20  # The first with Gelu.
 _ACTIVATIONS = {"relu": "Relu", "tanh": "Tanh", "linear": "Identity"}
@@ -49,7 +50,7 @@ class _Bert:
 
     def model(self) -> onnx.ModelProto:
         head, rows, width = self._contents.head, ["batch", "length"], self._config.hidden_size
-        for name in onnx_runner.INPUTS:
+        for name in direct.INPUTS:
             self._graph.input.append(helper.make_tensor_value_info(name, TensorProto.INT32, rows))
         is_pooled = bool(head and head.reads_pooler)
         states = self._encoder(only_first=is_pooled)
@@ -62,7 +63,8 @@ class _Bert:
 
     def _node(self, operator: str, *inputs: Any, **attributes: Any) -> str:
         """An input is the name of a result, or a NumPy constant."""
-        name, names = f"{operator}_{len(self._graph.node)}", []
+        name = f"{operator}_{len(self._graph.node)}"
+        names: list[str] = []
         for value in inputs:
             names.append(value if isinstance(value, str) else f"{name}_input_{len(names)}")
             if not isinstance(value, str):

@@ -9,6 +9,7 @@ from pert_lib import files
 from pert_lib.jobs.export import graph_rows
 from pert_lib.jobs.export.contents import Contents
 from pert_lib.jobs.export.graph_tokenizer import GraphTokenizer
+from pert_lib.training import direct
 
 _IDS = tf.TensorSpec([None, None], tf.int32)
 _TEXTS = tf.TensorSpec([None], tf.string)
@@ -28,7 +29,7 @@ def write(contents: Contents, folder: str) -> None:
     def serve_pairs(text: tf.Tensor, text_pair: tf.Tensor) -> Any:
         way = contents.run.get("long_texts", "head")
         rows = graph_rows.lay_out(tokenizer, text, text_pair, contents.max_seq_length, way)
-        outputs = serve(*(rows.inputs[x] for x in ("input_ids", "input_mask", "segment_ids")))
+        outputs = serve(*(rows.inputs[x] for x in direct.INPUTS))
         if head and head.reads_pooler:  # A text that was read in windows gets their mean.
             outputs = head.outputs(tf.math.segment_mean(outputs["logits"], rows.owners))
         else:  # Outputs for each token are of no use unless the client can tell where those lie.
