@@ -90,7 +90,7 @@ def test_an_overflow_names_only_flags_that_were_compiled_and_fit(monkeypatch):
         return Figures(1, 1, 1, 1) if fits else Figures(overflow="RESOURCE_EXHAUSTED")
 
     monkeypatch.setattr(plan, "compile_step", compile_step)
-    with pytest.raises(UserError, match=r"fits with --recompute --gradient_accumulation_steps=2\."):
+    with pytest.raises(UserError, match=r"fits with `recompute` `gradient_accumulation_steps=2`\."):
         plan.report(parsed(**TINY), "cpu")
     assert not dataclasses.replace(Figures(), temporaries=2).fits(1)
 
