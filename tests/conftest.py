@@ -18,9 +18,7 @@ if ON_JAX:
     os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 else:  # Optimising a step that runs ten times would take longer than all else in a test.
-    os.environ["XLA_FLAGS"] = (
-        "--xla_backend_optimization_level=0"
-    )
+    os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 os.environ.pop("TF_CONFIG", None)
 
 import tarfile

@@ -89,7 +89,15 @@ def _compiled(
 
         spec = tf.TensorSpec([len(INPUTS), None, None], tf.int32)
         graph = tf.function(of_stack, autograph=False).get_concrete_function(spec)
-        return lambda inputs: graph(tf.constant(inputs)).numpy()
+        # Each step waits for the last, so handing them to other threads only costs time. An
+        # operation still uses all cores. That executor cannot span a CPU and a GPU.
+        executor = "" if tf.config.get_visible_devices("GPU") else "SINGLE_THREADED_EXECUTOR"
+
+        def call(inputs: np.ndarray) -> np.ndarray:
+            with tf.experimental.function_executor_type(executor):
+                return graph(tf.constant(inputs)).numpy()
+
+        return call
     import jax
 
     @jax.jit
