@@ -7,6 +7,8 @@ import pytest
 import extract_features
 import run_classifier
 from pert_lib import api
+from pert_lib.checkpoints import sources
+from pert_lib.jobs import head_choice
 from tests import support
 
 
@@ -67,8 +69,12 @@ def test_answer(reader):
 
 def test_tag(tagger):
     cat = {"type": "ANIMAL", "text": "cat", "start": 4, "end": 7}
-    cat["score"] = pytest.approx(1, abs=0.1)
-    assert api.load(tagger).tag(["", "the cat is in ."]) == [[], [cat]]
+    model, source = api.load(tagger), sources.open_source(str(tagger))
+    tokens = model.tokenizer.tokenize("the cat is in .")
+    ids = model.tokenizer.convert_tokens_to_ids(["[CLS]", *tokens, "[SEP]"])
+    served = head_choice.restore(source, source.config).serve({"input_ids": np.array([ids])})
+    cat["score"] = pytest.approx(np.max(served["probabilities"][0, 2]), abs=1e-5)
+    assert model.tag(["", "the cat is in ."]) == [[], [cat]]
 
 
 def test_reorder(repairer):
