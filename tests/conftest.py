@@ -9,6 +9,7 @@ ON_JAX = os.environ.get("KERAS_BACKEND") == "jax"
 collect_ignore = [] if ON_JAX else ["training/on_jax"]
 cli.prepare_process()
 os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 if ON_JAX:
     os.environ["KERAS_BACKEND"] = "jax"
     os.environ["JAX_NUM_CPU_DEVICES"] = "4"
