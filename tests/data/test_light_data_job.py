@@ -17,9 +17,10 @@ DIGESTS = {
     "--objective=mlm_no_nsp": "923526fc62e97fb3",
     "--dupe_factor=50 --num_workers=2 --max_seq_length=512": "251fcf7322595a90",
 }
+*ONE_PROCESS, WORKERS = DIGESTS
 
 
-@pytest.mark.parametrize("flags", DIGESTS)
+@pytest.mark.parametrize("flags", [*ONE_PROCESS, pytest.param(WORKERS, marks=pytest.mark.slow)])
 def test_no_process_imports_tensorflow_and_a_seed_keeps_its_records(flags, tmp_path):
     rng, words = random.Random(0), ["the", "bed", "Oxen,", "of", "研究", "表明。", "x" * 30]
     lines = [" ".join(rng.choices(words, k=rng.randrange(12))) for _ in range(3500)]
