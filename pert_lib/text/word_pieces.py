@@ -14,7 +14,7 @@ CONTROL_TOKENS = ("[PAD]", UNKNOWN, "[CLS]", "[SEP]", "[MASK]")
 _BATCH_CHARACTERS = 8_000_000
 # The trainer takes text and not counts, and sums its pairs in 32 bits.
 _MOST_WORDS_REPLAYED = 100_000_000
-_COVERAGE = 0.9995  # Of the text's characters, where the alphabet would crowd out the words.
+_COVERAGE = 0.9999  # Of the text's characters, where the alphabet would crowd out the words.
 _PIECES_PER_UNKNOWN = 10  # An [UNK] loses its word, which is worse than a long spelling.
 
 
