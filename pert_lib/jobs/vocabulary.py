@@ -39,7 +39,7 @@ def create(request: Request) -> Vocabulary:
     if odd := [token for token in kept if token.startswith("##") or len(token.split()) > 1]:
         raise UserError(f"`keep_tokens`: {odd[0]!r} is a piece of a word or has white space.")
     required = [token for token in kept if token not in base.tokenizer.vocab]
-    slots = [index for index in base.unused_ids if base.tokens[index] not in kept]
+    slots = [index for index in base.unused_ids if base.tokens[index].strip() not in kept]
     room = _room(request, size, len(base.tokens), len(slots), len(required))
 
     with files.writer(request.output_file) as write:

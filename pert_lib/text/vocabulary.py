@@ -70,7 +70,8 @@ class Vocabulary:
     def unused_ids(self) -> list[int]:
         """The slots that BERT's vocabularies hold in reserve, but for those used as markers."""
         kept = {*self.rules.special_tokens, *self.rules.added_tokens}
-        return [n for n, x in enumerate(self.tokens) if _UNUSED.fullmatch(x) and x not in kept]
+        tokens = enumerate(map(str.strip, self.tokens))
+        return [index for index, token in tokens if _UNUSED.fullmatch(token) and token not in kept]
 
     def with_tokens(self, new: Sequence[str], slots: Sequence[int]) -> "Vocabulary":
         """This vocabulary with the `new` tokens in its `slots`, and the rest of them at its end."""

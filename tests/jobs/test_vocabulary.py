@@ -113,6 +113,11 @@ def test_extending_fills_the_unused_slots_first_and_moves_no_id(flags, slots, en
     assert create(DOMAIN, extend=base.parent, **flags) == wanted
 
 
+def test_slots_are_found_in_a_file_with_trailing_spaces(create, base):
+    base.write_text(" \r\n".join(BASE))
+    assert create(DOMAIN, extend=base)[5:9:3] == ["研", "aaaa"]
+
+
 def test_a_slot_that_the_model_uses_as_a_marker_is_spared(create, base):
     (base.parent / "pert_run.json").write_text('{"tokenizer": {"special_tokens": ["[unused0]"]}}')
     assert create(DOMAIN, extend=base.parent) == [*BASE[:8], "研", *BASE[9:]]
