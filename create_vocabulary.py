@@ -23,7 +23,7 @@ class Flags:
     )
     do_lower_case: bool | None = flag(None, "Lower-case the text. Default: as `extend`, or True.")
     input_format: str = flag("auto", "The layout of the text.", choices=settings.CORPUS_FORMATS)
-    text_column: str = flag("text", "The column or JSON key that holds the text.")
+    text_column: str = flag("text", "The text's column or key: a name, or a number from 1.")
     extend: str | None = flag(
         None, "A vocab.txt, or a model's folder or hub name, to add the text's words to."
     )

@@ -127,7 +127,7 @@ REFUSED = {
     "auto_map": {"auto_map": {"AutoModel": "mine.Model"}},
     "quantization_config": {"quantization_config": {"bits": 8}},
     "hidden_act": {"hidden_act": "silu"},
-    "problem_type": {"problem_type": "multi_label_classification", "outputs": 3},
+    "problem_type": {"problem_type": "ordinal_regression", "outputs": 3},
     "adapter_config": {"contents": {"adapter_config.json": {}}},
     "tokenizer_class": tokenizer_config(tokenizer_class="BertJapaneseTokenizer"),
     "do_basic_tokenize": tokenizer_config(do_basic_tokenize=False),
@@ -156,6 +156,16 @@ def test_what_would_change_the_outputs_is_refused_by_name(name, tmp_path_factory
     folder = model_folder(tmp_path_factory.mktemp("refused") / "in", **REFUSED[name])
     with pytest.raises(UserError, match=name):
         api.load(folder).classify(["a"])
+
+
+@pytest.mark.parametrize(
+    ("problem", "head"),
+    [("multi_label_classification", "multi_label"), ("regression", "regression")],
+)
+def test_the_problem_type_says_which_head_a_classifier_is(problem, head, tmp_path):
+    outputs = 1 if head == "regression" else 3
+    folder = model_folder(tmp_path / "in", outputs=outputs, problem_type=problem)
+    assert sources.open_source(folder).head == head
 
 
 def test_a_decoder_of_its_own_is_refused_for_the_mlm_head(tmp_path):
