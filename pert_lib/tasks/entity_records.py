@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -189,7 +190,7 @@ class Reader:
             start, end, kinds = item
         kinds = kinds if isinstance(kinds, list) else [kinds]
         are_types = kinds and all(type(x) in (str, int) and str(x).strip() for x in kinds)
-        if type(start) is not int or type(end) is not int or not are_types:
+        if (start := _offset(start)) is None or (end := _offset(end)) is None or not are_types:
             raise self._refusal(f"the span {shown} needs a start, an end and a type. {_EXPECTED}")
         if isinstance(words, str) and words and _squeezed(text[start:end]) != _squeezed(words):
             # Browsers count an emoji twice, and some tools count the end in.
@@ -228,6 +229,11 @@ def _key(record: Mapping[str, Any], names: Iterable[str]) -> str | None:
     """The first of `names` that the record has, however it spells it."""
     keys = {table_layout.key(key): key for key in reversed(list(record))}
     return next(filter(None, (keys.get(table_layout.key(name)) for name in names)), None)
+
+
+def _offset(value: Any) -> int | None:
+    """A table on the way may have made 3 into 3.0 or "3"."""
+    return int(match[1]) if (match := re.fullmatch(r"(-?[0-9]{1,18})(\.0)?", str(value))) else None
 
 
 def _holds_tags(value: Any) -> bool:
