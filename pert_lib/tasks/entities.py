@@ -120,7 +120,7 @@ class Entities(tagging.Tagging):
         if layout == "text":
             return map(Sentence.from_line, plain_texts.from_lines(path, lines))
         column, plain = self._text_column or "text", "`predict_format=text` or columns"
-        rows = plain_texts.rows_of_table(path, lines, column, plain)
+        rows = plain_texts.from_table(path, lines, column, plain)
         return (dataclasses.replace(Sentence.from_line(text), fields=row) for text, row in rows)
 
     def labels_in(self, examples: Sequence[Sentence]) -> Sequence[str]:

@@ -198,15 +198,15 @@ class Reader:
                 raise self._refusal(f"the text does not hold the words of the span {shown}.")
             start, end = found
             self._moved.append(self._line)
-        if not 0 <= start < end <= len(text) or not (words := text[start:end]).strip():
+        if not 0 <= start < end <= len(text) or not (covered := text[start:end]).strip():
             raise self._refusal(
                 f"the span {shown} covers no words of the text, which has {len(text)} characters. "
                 "Offsets count from 0, and the end is the first character after the span."
             )
-        start += len(words) - len(words.lstrip())  # A double click selects a space too.
+        start += len(covered) - len(covered.lstrip())  # A double click selects a space too.
         for kind in kinds:
             kind = json_records.with_whole_characters(" ".join(str(kind).split()))
-            yield Span(kind, start, start + len(words.strip()))
+            yield Span(kind, start, start + len(covered.strip()))
 
     def _log(self) -> None:
         ignored = [key for key in self._keys if key not in self._chosen.values()]

@@ -1,8 +1,10 @@
 """Reads the texts to tag: one on each line, or the text column of a table or of JSON."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
-from pert_lib.tasks import datasets, tables
+from pert_lib.tasks import datasets, table_layout, tables
 from pert_lib.text import formats, summary
 from pert_lib.text.lines import Line
 
@@ -12,17 +14,25 @@ def is_table(path: str, head: Sequence[Line]) -> bool:
     return bool(texts) and (formats.is_json(texts) or bool(formats.table_separator(path, texts)))
 
 
-def from_table(path: str, lines: Iterable[Line], field: str, plain_flag: str) -> Iterator[str]:
-    advice = f"Name the column {field!r}. If the file is plain text, pass {plain_flag}."
-    names = {"text": list(dict.fromkeys((field, *datasets.TEXT_NAMES)))}
-    columns = tables.Columns(names, ["text"], advice=advice)
-    return (row["text"] for _, row in tables.stream(path, lines, columns))
-
-
-def rows_of_table(
+def from_table(
     path: str, lines: Iterable[Line], field: str, plain_flag: str
-) -> Iterator[tuple[str, dict[str, str] | None]]:
-    return ((text, None) for text in from_table(path, lines, field, plain_flag))
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each text with its whole row. `field` is a name, or a number from 1."""
+    advice = f"Name it with `text_column`. If the file is plain text, pass {plain_flag}."
+    positions = {"text": int(field) - 1} if table_layout.is_position(field) else None
+    names = [field] if positions else list(dict.fromkeys((field, *datasets.TEXT_NAMES)))
+    table = tables.Table(path, tables.Columns({"text": names}, ["text"], positions, advice=advice))
+    for _, cells, row in table.rows(lines):
+        yield cells["text"], row if isinstance(row, dict) else _by_header(row, table.shape)
+
+
+def _by_header(cells: Sequence[str], shape: tables.Shape) -> dict[str, str]:
+    """A column with no name of its own goes by its number."""
+    row: dict[str, str] = {}
+    pairs = itertools.zip_longest(shape.header, cells[: shape.width], fillvalue="")
+    for number, (name, cell) in enumerate(pairs, 1):
+        row[name if name and name not in row else f"column {number}"] = cell
+    return row
 
 
 def from_lines(path: str, lines: Iterable[Line]) -> Iterator[str]:

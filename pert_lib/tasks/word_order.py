@@ -148,8 +148,8 @@ class WordOrder(tagging.Tagging):
         if not parquet.is_parquet(path) and (is_plain or not is_table):
             return plain_texts.from_lines(path, lines)
         field = self._errors.text_field
-        texts = plain_texts.from_table(path, lines, field, "`input_format=sentences`")
-        return (text.replace("\n", " ") for text in texts)  # Each result takes one line.
+        rows = plain_texts.from_table(path, lines, field, "`input_format=sentences`")
+        return (text.replace("\n", " ") for text, _ in rows)  # Each result takes one line.
 
     def _documents(self, path: str) -> list[corpus.Document]:
         """Reads a file once, since it may be a pipe that holds two splits."""

@@ -26,7 +26,12 @@ RESULT = [
     *({"type": "labels", "value": region} for region in REGIONS),
 ]
 LAYOUTS = {
-    "doccano": {"id": 1, "text": TEXT, "label": [[0, 9, "PER"], ["13", 17.0, "LOC"]], "Comments": []},
+    "doccano": {
+        "id": 1,
+        "text": TEXT,
+        "label": [[0, 9, "PER"], ["13", 17.0, "LOC"]],
+        "Comments": [],
+    },
     "old doccano": {"data": TEXT, "labels": [[a, b, kind] for kind, a, b in SPANS] * 2},
     "with relations": {"text": TEXT, "entities": OFFSETS, "relations": [], "label": ["news"]},
     "annotations": {"Text": TEXT, "annotations": OFFSETS},

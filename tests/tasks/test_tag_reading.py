@@ -126,3 +126,10 @@ def test_a_second_column_of_entity_tags_is_named_and_one_of_chunks_is_not(read, 
     assert "both hold" not in caplog.text
     read("1\tUni\tB-ORG\tO\n2\tBonn\tI-ORG\tB-LOC\n3\tRom\tB-LOC\tO")
     assert "columns 3 and 4 both hold entity tags" in caplog.text
+
+
+def test_the_column_to_tag_may_be_named_or_numbered(read):
+    for column, header in (("Prose", "id,prose\n"), ("2", "")):
+        content = header + "1,John ran\n2,to Rome"
+        for task in (Entities(text_column=column), WordOrder(Errors(text_field=column))):
+            assert [s.text for s in read(content, False, "f.csv", task)] == ["John ran", "to Rome"]
