@@ -73,7 +73,7 @@ class Finetuning:
             self._continued = source.run
             task.continue_from(source.head, source.run)
         splits = Splits(task, settings, self._continued)
-        training, scored, self._held_out = splits.training, splits.scored, splits.held_out
+        self._held_out = splits.held_out
         to_predict = Split("test", settings.predict_file, settings.data_dir, labelled=False)
         self._unlabelled = Unlabelled(task, to_predict) if settings.do_predict else None
 
@@ -88,7 +88,8 @@ class Finetuning:
         saved = source.run if source and source.run.get("job") == task.job else Manifest()
         usual = saved.get("max_seq_length", task.default_length)
         length = sources.usable_length(settings.max_seq_length, usual, self.config)
-        in_data = task.labels_in(training) if training and not labels else task.fixed_labels
+        examples = splits.with_labels
+        in_data = task.labels_in(examples) if examples and not labels else task.fixed_labels
         self.source, labels = head_choice.choose_weights_and_labels(
             task, source, labels, in_data, settings.do_train
         )
@@ -96,8 +97,8 @@ class Finetuning:
         if labels:
             log.info("The labels: %s.", listing(labels, 40))
 
-        self.training = self._encode(training, training=True)
-        self.scored = {name: self._encode(rows) for name, rows in scored.items()}
+        self.training = self._encode(splits.training, training=True)
+        self.scored = {name: self._encode(rows) for name, rows in splits.scored.items()}
         encoded: Iterable[Features] = [x.features for x in (self.training, *self.scored.values())]
         if self._unlabelled:
             self._unlabelled.encode(self.setup)

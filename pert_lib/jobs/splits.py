@@ -29,10 +29,13 @@ class Splits:
         else:  # Only rows that the model has not seen can stand in for a dev set.
             has_rows = earlier and lacks_dev and not self._is_missing("train", settings.train_file)
             share = earlier["share"] if earlier and has_rows else 0
+        held: list[Any] = []
         if share:
             whole = training or self._read("train", settings.train_file)
             training, held = self._divide(whole, share, earlier)
         self.training = _sample(training, settings.max_train_examples) if settings.do_train else []
+        # A label that was set aside with all its rows is still one of the file's.
+        self.with_labels = self.training and [*self.training, *held]
         # The first is the one that is watched during training.
         self.scored = {
             name: _sample(

@@ -53,8 +53,8 @@ def find(label: str, ids: Mapping[str, int], labels: Sequence[str], place: str) 
     return index
 
 
-def refusal_as_empty(example: InputExample) -> UserError:
-    return UserError(f"{example.guid}: the label is empty. Fill it in, or remove the row.")
+def refusal_as_empty(example: InputExample, hint: str = "") -> UserError:
+    return UserError(f"{example.guid}: the label is empty. Fill it in, or remove the row.{hint}")
 
 
 def check(examples: Sequence[InputExample], are_classes: bool = False) -> None:
@@ -65,6 +65,7 @@ def check(examples: Sequence[InputExample], are_classes: bool = False) -> None:
     check_missing(places)
     if not are_classes:
         _check_sets(places)
+        _check_spoiled_scores(places, len(examples))
         _warn_of_scores(places, len(examples))
     counts = collections.Counter(example.label for example in examples)
     lone = [label for label, count in counts.items() if count == 1]
@@ -136,6 +137,21 @@ def _fractions(labels: Collection[str]) -> list[str]:
 def scores_among(labels: Collection[str], rows: int) -> list[str]:
     """The fractions, where there are too many different numbers to be grades."""
     return _fractions(labels) if len(labels) > min(rows / 2, _MOST_GRADES) else []
+
+
+def _check_spoiled_scores(places: Mapping[str, str], rows: int) -> None:
+    """One cell such as 1,250.5 would otherwise turn each score into a class."""
+    numbers = [label for label in places if NUMBER.fullmatch(label)]
+    others = [label for label in places if not NUMBER.fullmatch(label)]
+    if not 0 < 2 * len(others) < len(numbers) or not scores_among(numbers, rows):
+        return
+    doubt = (
+        f"{places[others[0]]}: the label {others[0]!r} is not a plain number, though most others "
+        "are scores. Correct it or, if they are all classes, pass `problem_type=single_label`."
+    )
+    if len(places) > rows / 2:
+        raise UserError(doubt)
+    log.warning("%s", doubt)  # Codes that repeat, such as 250.01 and V45.1, may well be classes.
 
 
 def _warn_of_scores(labels: Collection[str], rows: int) -> None:

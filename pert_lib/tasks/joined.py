@@ -124,7 +124,9 @@ class _Parquet(_Writer):
         while sum(map(len, batches)) < end:
             batches.append(next(self._batches))
         held = pyarrow.Table.from_batches(batches, self._held.schema)
-        taken = held.take([number - 1 - self._passed for number in numbers])
+        taken = held.slice(0, end)
+        if len(numbers) < end:  # A data set may leave rows out.
+            taken = taken.take([number - 1 - self._passed for number in numbers])
         self._held, self._passed = held.slice(end), numbers[-1]
         return taken
 

@@ -25,7 +25,8 @@ class SingleLabel(Problem):
     def check(self, examples: Examples) -> None:
         for example in examples:
             if not example.label:
-                raise class_labels.refusal_as_empty(example)
+                hint = " With `problem_type=multi_label`, a row may have none."
+                raise class_labels.refusal_as_empty(example, hint)
             if not isinstance(cell := example.label_cell, str | None) and len(cell) > 1:
                 raise UserError(
                     f"{example.guid}: the row has several labels, where one class is expected. "

@@ -150,7 +150,8 @@ class Table:
         self._chosen = {role: names[index] for role, index in used.items()} | self._chosen
         for role, index in used.items():
             name = header[index].strip()
-            self.names.setdefault(role, name if name and not name.isdecimal() else str(index + 1))
+            is_name = name and (not name.isdecimal() or name in self.columns.names.get(role, ()))
+            self.names.setdefault(role, name if is_name else str(index + 1))
         self._ignored |= {names[i]: name for i, name in enumerate(header) if i not in used.values()}
 
     def _repeats_header(self, record: Record, layout: Layout) -> bool:

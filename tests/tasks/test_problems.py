@@ -57,6 +57,7 @@ SAVED_AS = {
     "vectors": (lines({"labels": x} for x in MARKS), None, "012"),
     "keys": (lines(dict(zip("xyz", map(bool, x), strict=True)) for x in MARKS), None, "xyz"),
     "columns": (table("text\tx\ty\tz", by_column(lambda x: f"{x}.0")), None, "xyz"),
+    "columns with numbers for names": (table("text\t0\t1\t2", by_column()), None, "012"),
     "named": (table("text\tx\ty\tz\tok", (f"{x}\t1" for x in by_column())), "x,y,z", "xyz"),
     "numbered": (table("", by_column()), "2,3,4", "234"),
     "numbered, with a header": (table("text\tx\ty\tz", by_column()), "2,3,4", "xyz"),

@@ -112,6 +112,7 @@ def test_quotes_and_joined_files_give_the_right_rows(content, rows, read):
         (labelled("4", "5", "4,5"), "line 4: .* several labels or a score.*problem_type"),
         (labelled("a", "b", "a/b"), "line 4: .* divide them with commas"),
         (labelled("1,250", "3,500", "7"), "line 2: .* decimals or thousands"),
+        (labelled("0.25", "1,250.5", "0.75", "2"), "line 3: .* not a plain number"),
         (labelled("0.25", "", "0.75", "0.5"), "line 3: the label is empty"),
         ("text,a,b\nx,0,1\ny,1,0\nz,1,\n", "line 4: the column 'b' holds ''"),
         ('{"text": "a", "label": [["x"]]}', "line 1: .* single value"),
