@@ -40,7 +40,7 @@ class Tally:
         """Logs the weakest classes, and returns a table of all."""
         precision, recall = (self.found / np.maximum(x, 1) for x in (self.predicted, self.actual))
         scores = np.stack([precision, recall, self.f1], 1)
-        present = np.flatnonzero(self.actual + self.predicted)
+        present = np.flatnonzero(self.actual + self.predicted).tolist()
         weakest = sorted(present, key=self.f1.__getitem__)[:_MOST_LOGGED]
         lines = (
             "{:9.3f} {:7.3f} {:6.3f} {:7,}  {}".format(*scores[i], self.actual[i], labels[i][:60])

@@ -120,7 +120,7 @@ class MultiLabel(Problem):
 
 
 def _named(marks: np.ndarray, labels: Sequence[str]) -> list[str]:
-    return [labels[index] for index in np.flatnonzero(marks)]
+    return [label for label, mark in zip(labels, marks, strict=True) if mark]
 
 
 def _tally(targets: np.ndarray, predictions: np.ndarray) -> class_report.Tally:

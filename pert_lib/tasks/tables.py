@@ -40,11 +40,10 @@ def stream(path: str, lines: Iterable[Line], columns: Columns) -> Iterator[Row]:
 def preview(path: str, head: Sequence[Line], columns: Columns) -> list[dict[str, str]] | None:
     """The first rows, by header, if that names the required columns. Nothing is logged."""
     if not formats.is_json([text for _, text in head]):
-        layout = table_layout.by_name(path, head, columns)
-        return layout and [
-            dict(zip(layout.header, row.cells, strict=False)) for row in layout.records(head)
-        ]
-    records = []
+        if not (layout := table_layout.by_name(path, head, columns)):
+            return None
+        return [dict(zip(layout.header, row.cells, strict=False)) for row in layout.records(head)]
+    records: list[dict[str, Any]] = []
     with contextlib.suppress(UserError):  # The look-ahead may end inside a record.
         records.extend(x for _, x in json_records.read(head, path) if isinstance(x, dict))
     if not records or not set(columns.required) <= set(columns.match(list(records[0]))):

@@ -140,7 +140,8 @@ class TextTable:
 
 
 def _label_roles(roles: Iterable[str]) -> list[str]:
-    return [role for role in roles if role.startswith("label")]
+    """In their order: label, label 2, and so on."""
+    return sorted((x for x in roles if x.startswith("label")), key=lambda role: (len(role), role))
 
 
 def _divides(mark: str, texts: Sequence[str]) -> bool:
