@@ -43,7 +43,8 @@ class Tally:
         present = np.flatnonzero(self.actual + self.predicted).tolist()
         weakest = sorted(present, key=self.f1.__getitem__)[:_MOST_LOGGED]
         lines = (
-            "{:9.3f} {:7.3f} {:6.3f} {:7,}  {}".format(*scores[i], self.actual[i], labels[i][:60])
+            f"{precision[i]:9.3f} {recall[i]:7.3f} {scores[i, 2]:6.3f} {self.actual[i]:7,}  "
+            + labels[i][:60]
             for i in weakest
         )
         log.info(

@@ -23,6 +23,10 @@ _TELLING = ("accuracy", "f1", "mcc", "micro_f1", "macro_f1", "pearson", "spearma
 
 
 class Loop:
+    evaluate: Callable[[], Metrics] | None = None
+    best_metric: str | None = None
+    on_report: Callable[[int, Metrics], None] | None = None
+
     @formerly(flags="settings")
     def __init__(
         self,
