@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from pert_lib import fields, files
 from pert_lib.checkpoints import bundle, sources
@@ -28,7 +28,7 @@ class RunFolder:
         if is_chief:
             files.check_writable(self.path)
         self.layout = layout = Layout(settings)
-        self.journal = journal = Journal(layout, is_chief)
+        self.journal = Journal(layout, is_chief)
         self.saver = saver = Saver(layout, is_chief, Retention.asked_for(settings))
         if settings.do_train:
             with saver.claimed():  # A second job is refused now, and not after reading its data.
@@ -38,11 +38,31 @@ class RunFolder:
         self.latest = latest and dataclasses.replace(latest, is_resumed=settings.do_train)
         named = settings.init_checkpoint
         self.initial = sources.open_source(named) if named else None
+        self.history = self.journal.history
 
-        self.file, self.save, self.save_best = layout.file, saver.save, saver.save_best
-        self.history, self.record_evaluation = journal.history, journal.record_evaluation
-        self.write, self.deliver = journal.write, journal.deliver
-        self.summarize, self.report = journal.summarize, journal.report
+    def file(self, name: str) -> str:
+        return self.layout.file(name)
+
+    def save(self, arrays: bundle.Arrays) -> None:
+        self.saver.save(arrays)
+
+    def save_best(self, arrays: bundle.Arrays) -> None:
+        self.saver.save_best(arrays)
+
+    def write(self, name: str, content: str) -> None:
+        self.journal.write(name, content)
+
+    def deliver(self, name: str, content: str | bytes | Iterator[str]) -> None:
+        self.journal.deliver(name, content)
+
+    def summarize(self, kind: str, step: int, metrics: Mapping[str, float]) -> None:
+        self.journal.summarize(kind, step, metrics)
+
+    def record_evaluation(self, step: int, metrics: Mapping[str, float]) -> None:
+        self.journal.record_evaluation(step, metrics)
+
+    def report(self, metrics: Mapping[str, float], name: str = "eval_results.txt") -> None:
+        self.journal.report(metrics, name)
 
     def open_records(self, patterns: str, setting: str) -> records.RecordSet:
         """Records in the order in which the run began. Those without a note are counted once."""
