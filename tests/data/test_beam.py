@@ -15,6 +15,7 @@ from tests import support
 from tests.data import jobs
 
 beam = pytest.importorskip("apache_beam")
+beam_pipeline = pytest.importorskip("pert_lib.data.beam_pipeline")
 pytestmark = pytest.mark.usefixtures("watched")
 LOCAL = "--runner=FnApiRunner"
 TRAIN = [f"train-0000{index}-of-00003" for index in range(3)]
@@ -106,6 +107,18 @@ def test_a_bucket_holds_the_work_and_the_shards(corpus, tmp_path):
     jobs.run(corpus, "ram://beamed", beam_options=LOCAL)
     jobs.run(corpus, tmp_path)
     assert_alike("ram://beamed", tmp_path)
+
+
+def test_a_folder_that_the_workers_cannot_see_is_named(corpus, tmp_path, capsys):
+    build = beam_pipeline.build
+
+    def build_elsewhere(*arguments):
+        os.rmdir(tmp_path / ".eval.attempts")
+        build(*arguments)
+
+    with mock.patch.object(beam_pipeline, "build", build_elsewhere):
+        said = support.refusal(capsys, script, **jobs.flags(corpus, tmp_path, beam_options=LOCAL))
+    assert said.startswith(f"Beam's workers cannot see {tmp_path}/.eval.attempts.")
 
 
 def test_the_direct_runner_is_the_one_that_downloads_nothing(corpus, tmp_path, capsys):
