@@ -167,10 +167,10 @@ def _matching_files(pattern: str) -> list[str]:
     return [x for x in matches if not posixpath.basename(x).startswith(".") and not is_folder(x)]
 
 
-def fingerprint(path: str, whole: bool = True) -> str:
-    """Tells one file from another, wherever it is: by its size and its `whole` content.
+def fingerprint(path: str, whole: bool = False) -> str:
+    """Tells one file from another, wherever it is: by its size and first bytes, or `whole`.
 
-    The first release looked only at the first bytes, and its notes and runs are still recognised.
+    Only the whole shows every change. The first bytes are how release 0.1 knew a file.
     """
     if is_stream(path):
         raise UserError(f"{path} is a pipe, but is needed more than once. Save it to a file.")

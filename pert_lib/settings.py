@@ -30,7 +30,9 @@ class ModelSettings:
         None, "Ours, TensorFlow 1's or Hugging Face's: a prefix, a folder or a hub name."
     )
     bert_config_file: str | None = setting(None, "A JSON file or a preset. Default: the model's.")
-    vocab_file: str | None = setting(None, "A vocab.txt. Default: the model's.")
+    vocab_file: str | None = setting(
+        None, "A vocab.txt. Default: the model's. One that extends it makes the model grow."
+    )
     do_lower_case: bool | None = setting(
         None, "Lower-case the text. Default: the model's, or True."
     )

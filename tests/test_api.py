@@ -48,6 +48,7 @@ def test_it_says_when_a_text_is_cut(classifier, caplog):
     assert "1 of 2 text(s) are cut to 8" in caplog.text and "1 of 1 text(s)" in caplog.text
 
 
+@pytest.mark.slow
 def test_threads_load_and_share_models(classifier):
     texts = [[text] for document in support.documents(8) for text in document]
     with concurrent.futures.ThreadPoolExecutor(4) as pool:

@@ -16,6 +16,9 @@ RELEASED = [
     for line in path.read_text().splitlines()
 ]
 
+# With no `pooling`, a sentence-transformers model gave other vectors than it was trained to give.
+CORRECTED = ["pert_lib.api:Model.embed has another default for pooling"]
+
 
 def changes(name, before):
     """What an old call would trip over."""
@@ -41,7 +44,7 @@ def changes(name, before):
 def test_every_released_name_takes_the_calls_that_it_took():
     names = [(name, before) for part, name, before in RELEASED if part == "names"]
     assert len(names) > 400
-    assert [change for entry in names for change in changes(*entry)] == []
+    assert [change for entry in names for change in changes(*entry)] == CORRECTED
 
 
 def test_a_break_would_be_noticed():

@@ -38,6 +38,8 @@ class Manifest(TypedDict, total=False):
     tokenizer: dict[str, Any]
     span_options: dict[str, Any]
     long_texts: str
+    tags_pieces: bool
+    sentence_embedding: dict[str, Any]
     columns: dict[str, str]  # By role, as `text_column` and the like would name them.
     # The run that trained it. Each string is a digest.
     init: str | None

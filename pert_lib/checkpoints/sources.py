@@ -175,7 +175,7 @@ def _from_bundle(prefix: str, arrays: bundle.Arrays) -> Source:
     return Source(
         prefix,
         arrays,
-        files.fingerprint(f"{prefix}.index"),  # The index holds a checksum of every tensor.
+        files.fingerprint(f"{prefix}.index", whole=True),  # It has every tensor's checksum.
         read_config(config) if config else None,
         model_files.vocabulary_beside(locate, run),
         run,

@@ -83,7 +83,7 @@ def make_plan(table: Table, request: Request) -> Plan:
         all_found[key] = found = data.find(key, splits, request.data_dir)
         if not (scored := [f"{s}={found.paths[s]}" for s in splits if s in found.paths]):
             continue
-        contents = [files.fingerprint(path) for path in found.paths.values()]
+        contents = [files.fingerprint(path, whole=True) for path in found.paths.values()]
         flags: dict[str, object] = {
             "preset": BENCHMARKS[key].preset,
             "do_train": True,

@@ -57,7 +57,7 @@ def _contents(flag: str, value: str) -> object:
         vocabulary = sources.load_vocabulary(value, None)
         return vocabulary.digest, vocabulary.settings
     if flag == "eval_file":
-        return [files.fingerprint(path) for path in files.expand(value, flag)]
+        return [files.fingerprint(path, whole=True) for path in files.expand(value, flag)]
     path = value.rpartition(":")[0] if flag == "processor" else configs.model_file(value)
     paths = [files.join(path, x) for x in files.names_in(path)] if path else []
-    return [files.fingerprint(x) for x in (path, *paths) if files.is_file(x)]
+    return [files.fingerprint(x, whole=True) for x in (path, *paths) if files.is_file(x)]

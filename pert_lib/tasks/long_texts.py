@@ -7,8 +7,8 @@ import numpy as np
 from pert_lib.data import sequences
 
 Piece = tuple[np.ndarray, np.ndarray]  # The tokens of a first text, and of a second or none.
-_HEAD_SHARE = 0.25  # With `head_tail`. Conclusions tend to come last.
-_STRIDE = 0.75  # Of a window, so that a sentence on an edge is whole in the next.
+HEAD_SHARE = 0.25  # With `head_tail`. Conclusions tend to come last.
+STRIDE = 0.75  # Of a window, so that a sentence on an edge is whole in the next.
 
 
 def pieces(a: np.ndarray, b: np.ndarray, max_seq_length: int, way: str) -> tuple[list[Piece], bool]:
@@ -26,12 +26,12 @@ def pieces(a: np.ndarray, b: np.ndarray, max_seq_length: int, way: str) -> tuple
 
 
 def _ends(tokens: np.ndarray, size: int) -> np.ndarray:
-    head = int(size * _HEAD_SHARE)
+    head = int(size * HEAD_SHARE)
     return np.concatenate([tokens[:head], tokens[len(tokens) - (size - head) :]])
 
 
 def _windows(tokens: np.ndarray, size: int) -> list[np.ndarray]:
     """All are full, and evenly spread from the first token to the last."""
     last = len(tokens) - size
-    count = math.ceil(last / max(int(size * _STRIDE), 1)) + 1
+    count = math.ceil(last / max(int(size * STRIDE), 1)) + 1
     return [tokens[start : start + size] for start in np.linspace(0, last, count, dtype=int)]

@@ -1,8 +1,8 @@
 """Finds a table's separator, header and columns in its first lines."""
 
-import contextlib
 import csv
 import dataclasses
+import functools
 import re
 import statistics
 from collections.abc import Mapping, Sequence
@@ -58,7 +58,7 @@ class Layout:
     rows_end_in_separator: bool = False
 
     def records(self, head: Sequence[Line]) -> list[Record]:
-        return _records([line for line in head if line[0] > self.start], self.dialect)
+        return self.dialect.sample([line for line in head if line[0] > self.start])
 
 
 def key(header: str) -> str:
@@ -88,21 +88,11 @@ def find(path: str, head: Sequence[Line], columns: Columns) -> Layout:
 
     dialect, rows = layout.dialect, layout.records(head)
     first = next(text for number, text in head if number == (layout.start or top[0][0]))
-    quotes_freely = all(map(delimited.QUOTED.fullmatch, first.split("\t"))) or any(
-        re.search("[\t\n]", cell) for row in rows for cell in row.cells
-    )
     return dataclasses.replace(
         layout,
-        dialect=dataclasses.replace(dialect, quotes_freely=quotes_freely),
+        dialect=dialect.fitted(first, rows),
         rows_end_in_separator=all(len(row.cells) > dialect.width for row in rows),
     )
-
-
-def _records(lines: Sequence[Line], dialect: Dialect) -> list[Record]:
-    records: list[Record] = []
-    with contextlib.suppress(UserError):  # The look-ahead may end inside a quote.
-        records.extend(record for record in dialect.split(lines, "") if not record.is_empty)
-    return records
 
 
 def by_name(path: str, head: Sequence[Line], columns: Columns) -> Layout | None:
@@ -135,7 +125,7 @@ def _by_position(
     separator = _separator(texts, natural, needed, max(positions.values()) > 0)
     width = max(statistics.mode(delimited.widths(texts, separator) or [1]), needed)
     dialect = Dialect(separator, width, needed, columns.literal_quotes)
-    records = _records(head, dataclasses.replace(dialect, quotes_freely=True))
+    records = dataclasses.replace(dialect, quotes_freely=True).sample(head)
     if header := _header_among(records, positions, "label" in columns.required):
         log.warning(
             "%s, line %d is taken for a header: %s. If it is an example, put a header above it.",
@@ -151,11 +141,7 @@ def _by_position(
 
 def _separator(texts: Sequence[str], natural: str, needed: int, has_columns: bool) -> str:
     """The one that cuts most rows into equally many cells."""
-
-    def evenness(mark: str) -> float:
-        widths = delimited.widths(texts, mark) or [1]
-        usual = statistics.mode(widths)
-        return widths.count(usual) / len(widths) if usual > 1 else 0
+    evenness = functools.partial(delimited.evenness, texts)
 
     def is_spaced(mark: str) -> bool:
         return mark != "\t" and f"{mark} " in delimited.QUOTED.sub("_", "\n".join(texts))

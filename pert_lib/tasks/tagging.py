@@ -152,7 +152,7 @@ class Tagging(Task):
     def _in_windows(
         self, examples: Sequence[Sentence], ids: np.ndarray, word_splits: np.ndarray, setup: Setup
     ) -> Features:
-        features, capacity, done = Features(setup), setup.max_seq_length - 2, 0
+        features, capacity, done = Features(setup, per_token=True), setup.max_seq_length - 2, 0
         for index, sentence in enumerate(examples):
             edges = word_splits[done : done + len(sentence.words) + 1]
             done += len(sentence.words)

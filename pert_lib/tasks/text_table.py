@@ -9,7 +9,7 @@ from pert_lib.messages import log
 from pert_lib.tasks import class_labels, datasets, label_sets, table_layout, tables
 from pert_lib.tasks.processors import InputExample
 from pert_lib.tasks.table_layout import Columns, is_position
-from pert_lib.text import delimited, formats, summary
+from pert_lib.text import delimited, formats, parquet, summary
 from pert_lib.text.lines import Line, numbered, peek
 
 _NO_GOLD_LABEL = "-"
@@ -42,9 +42,11 @@ class TextTable:
         for index, (number, row, whole) in enumerate(table.rows(lines)):
             if not index:
                 self._note(table, row, labelled)
+                published_as = self._numbers_of_classes(path, table.names) if labelled else {}
             example = InputExample(f"{path}, line {number}", row["text"], row.get("text_b"))
             if labelled:
                 self._add_label(example, row, table.names)
+                example.label = published_as.get(example.label, example.label)
             else:
                 example.row = number, whole
             if (language := self._dataset.language) and row.get("language", language) != language:
@@ -59,6 +61,12 @@ class TextTable:
             log.warning("%d row(s) have an empty text, first at %s.", empty, first_empty)
         for reason, count in left_out.items():
             log.info("%s: left out %d rows %s.", path, count, reason)
+
+    def _numbers_of_classes(self, path: str, names: Mapping[str, str]) -> dict[str, str]:
+        """Hugging Face's copy of a data set names the classes that GLUE's own files number."""
+        if tuple(self._dataset.labels) != ("0", "1") or not parquet.is_parquet(path):
+            return {}
+        return {name: str(i) for i, name in enumerate(parquet.class_names(path, names["label"]))}
 
     def _note(self, table: tables.Table, first_row: Mapping[str, object], labelled: bool) -> None:
         self._is_pair = "text_b" in first_row  # Every later file must agree.

@@ -43,6 +43,7 @@ def test_a_tf_model_h5_gives_the_outputs_of_transformers():
 
 
 @pytest.mark.parametrize("name", ["bert-base-uncased", "bert-base-chinese"])
+@pytest.mark.slow
 def test_hub_models_load_with_every_encoder_weight_used(name, from_hub):
     from_hub(f"google-bert/{name}", "model.safetensors")
     source = sources.open_source(f"google-bert/{name}")

@@ -81,6 +81,7 @@ def ids_of(folder):
     return [row.tolist() for row in tokenizer.encode_batch(TEXTS).rows()]
 
 
+@pytest.mark.slow
 def test_ids_and_scores_are_those_of_transformers_before_and_after_an_export(tmp_path):
     if not importlib.util.find_spec("transformers"):
         pytest.skip("transformers comes with the benchmark extra.")

@@ -86,6 +86,7 @@ def our_outputs(folder):
     [("saved_model", SERVING), ("huggingface", TRANSFORMERS)],
     ids=["serving", "transformers"],
 )
+@pytest.mark.slow
 def test_an_export_gives_our_outputs_in_its_consumer(kind, program, models, exports):
     if kind == "huggingface" and not importlib.util.find_spec("transformers"):
         pytest.skip("transformers comes with the benchmark extra.")

@@ -51,6 +51,7 @@ class Terminal(io.StringIO):
         (run_squad, span.ReadingComprehension, "reader"),
     ],
 )
+@pytest.mark.slow
 def test_blocks_from_a_pipe_give_the_whole_files_results_in_one_shape_under_one_bar(
     script, task, model, request, tmp_path, monkeypatch
 ):

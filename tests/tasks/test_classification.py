@@ -160,6 +160,7 @@ class Mine(DataProcessor):
 """
 
 
+@pytest.mark.slow
 def test_a_processor_written_for_bert_plugs_in(tmp_path):
     (tmp_path / "mine.py").write_text(PROCESSOR)
     (tmp_path / "mine.tsv").write_text("a\ty\nb\tz\n")
@@ -172,6 +173,7 @@ def test_a_processor_written_for_bert_plugs_in(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_an_untrained_head_an_unknown_label_and_other_labels_are_refused(
     classifier, tmp_path, capsys
 ):

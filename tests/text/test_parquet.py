@@ -55,6 +55,12 @@ def test_class_numbers_become_their_names(tags, save):
     assert [parquet.class_names(path, name) for name in ("tags", "id")] == [["bad", "good"], []]
 
 
+def test_a_published_data_set_has_its_own_labels_in_hugging_faces_copy(save):
+    path = save({"sentence": ["a", "b", "c"], "label": [1, 0, 1]}, label=CLASSES)
+    examples = Classification("sst2").read(Split("train", path, None, True))
+    assert [example.label for example in examples] == ["1", "0", "1"]
+
+
 def test_a_classifier_reads_parquet(save):
     path = save({"sentence": ["a\nb", "c", "d"], "label": [1, 0, 1]}, label=CLASSES)
     examples = Classification().read(Split("train", path, None, True))

@@ -95,6 +95,7 @@ def test_whichever_call_fails_nothing_kept_is_lost_and_the_run_ends_the_same(
     print(f"Each of {total} calls failed in its turn.")
 
 
+@pytest.mark.slow
 def test_the_script_outlives_failures_while_it_resumes_saves_and_tidies(
     records, plain, tmp_path, capsys
 ):
@@ -219,6 +220,7 @@ def test_the_originals_pretraining_folder_is_not_taken_for_a_finished_fine_tunin
     assert len(os.listdir(table["output_dir"])) == 2
 
 
+@pytest.mark.slow
 def test_a_diverged_run_gives_no_result_and_is_not_to_be_resumed(table, capsys):
     flags = table | {"do_train": True, "save_checkpoints_steps": 1, "warmup_proportion": 0}
     message = refusal(capsys, run_classifier, **flags, learning_rate=1e6)
