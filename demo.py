@@ -40,6 +40,7 @@ def demonstrate(flags: Flags) -> None:
     from pert_lib.checkpoints import sources
 
     sources.open_source(flags.init_checkpoint)  # With no hub, this says so at once.
+    showcase.skip_xlas_greeting()
     taken = [int(name) for name in files.names_in(flags.output_dir) if name.isdecimal()]
     folder = os.path.join(flags.output_dir, str(max(taken, default=0) + 1))
     text, train, held_out, model, curve = (

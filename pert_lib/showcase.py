@@ -4,12 +4,14 @@ import collections
 import dataclasses
 import io
 import math
+import os
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import scipy.optimize
+import tensorflow as tf
 from matplotlib import figure, ticker
 
 from pert_lib import files
@@ -139,3 +141,15 @@ def plot(points: Sequence[tuple[int, float]], path: str, baseline: float | None 
     axes.grid(alpha=0.3)
     picture.savefig(image := io.BytesIO(), format="png", dpi=130)
     files.write(path, image.getvalue())
+
+
+def skip_xlas_greeting() -> None:
+    """XLA announces its first compilation, whatever the log level. Here it does so to nobody."""
+    terminal = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+            tf.function(tf.square, jit_compile=True)(tf.constant(1.0))
+    finally:
+        os.dup2(terminal, 2)
+        os.close(terminal)
