@@ -1,4 +1,4 @@
-"""Tokenization on one thread, beside the original's code (Model Garden's copy) and `tokenizers`.
+"""Tokenization on one core, beside the original's code (Model Garden's copy) and `tokenizers`.
 
 python -m benchmarks.tokenizer_speed en.txt google-bert/bert-base-uncased
 
@@ -12,8 +12,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-os.environ["TOKENIZERS_PARALLELISM"] = "false"
-os.environ["RAYON_NUM_THREADS"] = "1"
+# Release 1 of `tokenizers` takes every core that it finds, whatever the environment says.
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 
 import tokenizers
 from official.nlp.tools import tokenization as original
