@@ -57,7 +57,9 @@ def demonstrate(flags: Flags) -> None:
         eval_output_file=held_out,
         eval_fraction=0.1,
         vocab_file=flags.init_checkpoint,
-        max_seq_length=32,
+        # On short rows with four words to place, a small model leaves "point at yourself" soonest.
+        max_seq_length=20,
+        masked_lm_prob=0.22,
         short_seq_prob=0,
         dupe_factor=3,
         num_workers=None if flags.input_file else 1,
@@ -73,7 +75,8 @@ def demonstrate(flags: Flags) -> None:
         output_dir=model,
         do_train=True,
         dynamic_permutation=True,
-        learning_rate=1e-3,
+        train_batch_size=80,
+        learning_rate=7e-4,
         num_train_steps=flags.num_train_steps,
         num_warmup_steps=flags.num_train_steps // 10,
         eval_every_steps=max(flags.num_train_steps // 5, 1),
@@ -83,8 +86,8 @@ def demonstrate(flags: Flags) -> None:
     points = showcase.moved_accuracy_by_step(model)
     showcase.plot(points, curve, chance)
     repairs = showcase.held_out_repairs(model, held_out)
-    print("\nThe first plain sentences of the held-out text. Told which «words» may be out of")
-    print("place, the model puts them in order:\n")
+    print("\nThe first plain sentences of the held-out text. Told that the «marked» words are")
+    print("out of order, the model picks another order for them:\n")
     print("\n".join(showcase.lines_for(repairs, _SENTENCES_SHOWN)))
     if repairs:
         right = statistics.mean(repair.is_right for repair in repairs)

@@ -52,9 +52,10 @@ class Repair:
 
     @property
     def odds_of_a_guess(self) -> float:
-        """That a random order of the selected tokens is the right one."""
+        """That the right order is drawn, among all of the selected tokens' but the one given."""
         repeats = collections.Counter(self.original[place] for place in self.places).values()
-        return math.prod(map(math.factorial, repeats)) / math.factorial(len(self.places))
+        orders = math.factorial(len(self.places)) // math.prod(map(math.factorial, repeats))
+        return 1 / (orders - 1)
 
     @property
     def is_easy_to_read(self) -> bool:
@@ -87,19 +88,31 @@ def held_out_repairs(model_dir: str, eval_file: str, rows: int = 1024) -> list[R
     for row, scores in enumerate(np.asarray(logits)):
         used, ids = batch["perlm_weights"][row] > 0, batch["input_ids"][row]
         places, shuffled = batch["perlm_positions"][row][used], ids[batch["input_mask"][row] > 0]
-        # Each selected token is used once, in the way that the model finds likeliest overall.
-        _, choice = scipy.optimize.linear_sum_assignment(scores[used][:, places], maximize=True)
         original, restored = shuffled.copy(), shuffled.copy()
         original[places] = shuffled[batch["perlm_labels"][row][used]]
-        restored[places] = shuffled[places[choice]]
         if (original != shuffled).any():
+            restored[places] = _likeliest_other_order(scores[used][:, places], shuffled[places])
             repairs.append(Repair(words(original), words(shuffled), words(restored), list(places)))
     return repairs
 
 
+def _likeliest_other_order(scores: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+    """Uses each token once. Some place must get another token, so each is tried as that place."""
+    options = []
+    for place, token in enumerate(tokens):
+        allowed = scores.copy()
+        allowed[place, tokens == token] = -np.inf
+        options.append(scipy.optimize.linear_sum_assignment(allowed, maximize=True))
+    _, choice = max(options, key=lambda option: scores[option].sum())
+    return tokens[choice]
+
+
 def lines_for(found: Sequence[Repair], count: int) -> Iterator[str]:
     """The first that are easy to read or, where the text has too few such, simply the first."""
-    for repair in sorted(found, key=lambda repair: not repair.is_easy_to_read)[:count]:
+    by_ending: dict[tuple[str, ...], Repair] = {}  # The records hold each text several times.
+    for repair in sorted(found, key=lambda repair: not repair.is_easy_to_read):
+        by_ending.setdefault(tuple(repair.original[-5:]), repair)
+    for repair in list(by_ending.values())[:count]:
         yield from repair.lines()
         yield ""
 

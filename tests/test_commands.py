@@ -101,7 +101,7 @@ def test_the_demo_picks_its_sentences_by_their_text_and_never_by_the_outcome():
         "Original: «e» «e» «g» h.",
         "",
     ]
-    assert [x.odds_of_a_guess for x in found] == [1 / 6, 1 / 3, 1 / 6]
+    assert [x.odds_of_a_guess for x in found] == [1 / 5, 1 / 2, 1 / 5]
 
 
 @pytest.mark.slow
