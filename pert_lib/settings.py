@@ -40,6 +40,9 @@ class ModelSettings:
     keep_tokens: str | None = setting(
         None, "Tokens never to split, with commas: [unused1],[unused2]."
     )
+    num_hidden_layers: int | None = setting(
+        None, "Take only so many of the model's first layers. Default: all.", low=1
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -172,3 +175,7 @@ class FinetuningSettings(TrainingSettings):
     early_stopping_patience: int = setting(
         0, "Stop after so many evaluations without a new best, and keep that. 0: never.", low=0
     )
+
+    def steps_for(self, epoch_size: int) -> int:
+        steps = int(epoch_size / self.train_batch_size * self.num_train_epochs)
+        return self.num_train_steps or max(steps, 1)

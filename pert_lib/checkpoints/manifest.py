@@ -39,6 +39,7 @@ class Manifest(TypedDict, total=False):
     span_options: dict[str, Any]
     long_texts: str
     tags_pieces: bool
+    min_confidence: float
     sentence_embedding: dict[str, Any]
     columns: dict[str, str]  # By role, as `text_column` and the like would name them.
     # The run that trained it. Each string is a digest.

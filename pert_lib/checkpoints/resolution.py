@@ -32,6 +32,7 @@ def resolve(
     own = next((x.vocabulary for x in present if x.vocabulary), None)
     vocabulary = _vocabulary(settings, own, of_records, may_grow=bool(growable))
     config = _config(settings, present, len(vocabulary.tokens) if vocabulary else None)
+    config = _first_layers(settings.num_hidden_layers, config, source)
     if not vocabulary:
         return config, None
     if source and growable and (added := vocabulary.ids_added_to(growable)):
@@ -112,6 +113,24 @@ def _config(settings: ModelSettings, present: "list[Source]", tokens: int | None
             "from the file for a model without the spare ones.", named, config.vocab_size, needed,
         )  # fmt: skip
     return config
+
+
+def _first_layers(count: int | None, config: BertConfig, source: "Source | None") -> BertConfig:
+    """Takes the other layers out of `source`, in place."""
+    if count is None or count == config.num_hidden_layers:
+        return config
+    if source and source.is_resumed:  # Then the run is refused as another.
+        return dataclasses.replace(config, num_hidden_layers=count)
+    if count > config.num_hidden_layers:
+        raise UserError(
+            f"`num_hidden_layers` is {count}, but the model has only {config.num_hidden_layers}."
+        )
+    log.info("Taking the first %d of %d layers.", count, config.num_hidden_layers)
+    dropped = tuple(f"bert/encoder/layer_{i}/" for i in range(count, config.num_hidden_layers))
+    arrays = source.arrays if source else {}
+    for name in [name for name in arrays if name.startswith(dropped)]:
+        del arrays[name]
+    return dataclasses.replace(config, num_hidden_layers=count)
 
 
 def _rows(source: "Source") -> int:

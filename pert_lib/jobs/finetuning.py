@@ -139,15 +139,12 @@ class Finetuning:
             raise UserError("Pairs of texts need a model with a type_vocab_size of at least 2.")
 
     @property
-    def _epoch_steps(self) -> float:
-        size = self.task.epoch_size(self.training.examples, self.training.features)
-        return size / self.settings.train_batch_size
+    def _epoch_size(self) -> int:
+        return self.task.epoch_size(self.training.examples, self.training.features)
 
     def _schedule(self) -> Schedule:
         settings = self.settings
-        steps = settings.num_train_steps or max(
-            int(self._epoch_steps * settings.num_train_epochs), 1
-        )
+        steps = settings.steps_for(self._epoch_size)
         return fields.subset(
             settings,
             Schedule,
@@ -216,7 +213,8 @@ class Finetuning:
             self._check_metric(metric, watched)
         trainer, patience = self.make_trainer(), settings.early_stopping_patience
         if patience and not settings.eval_every_steps:
-            settings = dataclasses.replace(settings, eval_every_steps=math.ceil(self._epoch_steps))
+            epoch = math.ceil(self._epoch_size / settings.train_batch_size)
+            settings = dataclasses.replace(settings, eval_every_steps=epoch)
         completed = dataclasses.replace(settings, max_seq_length=self.setup.max_seq_length)
 
         best_metric = f"eval_{metric}" if settings.keep_best_checkpoint else None
