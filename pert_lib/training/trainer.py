@@ -72,6 +72,8 @@ class Trainer(update.Trainer, orbit.AbstractTrainer):
         reached: set[str] = set()
 
         def of_part(part: Batch, index: tf.Tensor | int) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+            if self.devices.platform == "cpu" and not self.devices.use_xla:
+                part = _without_empty_rows(part)
             with tf.GradientTape() as tape:
                 loss, sums = self._loss(losses, part, counts, replica * parts + index)
             found = tape.gradient(loss, variables)
@@ -94,3 +96,12 @@ class Trainer(update.Trainer, orbit.AbstractTrainer):
             lambda i, *_: i < parts, add_part, start, parallel_iterations=1
         )
         return {name: totals[name] for name in sorted(reached)}, sums
+
+
+def _without_empty_rows(part: Batch) -> Batch:
+    """Packed examples have the rows of their run's fullest batch, which only a compiler needs."""
+    if "starts" not in part or "document_ids" not in part:
+        return part
+    rows = tf.reduce_max(part["starts"]) // part["input_ids"].shape[1] + 1
+    by_row = ("input_ids", "input_mask", "segment_ids", "document_ids")
+    return {name: x[:rows] if name in by_row else x for name, x in part.items()}
