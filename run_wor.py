@@ -1,4 +1,4 @@
-"""Word order recovery: learns from clean text to find and mend misplaced words.
+"""Word order recovery: learns from clean text or real errors to mend misplaced words.
 
 python run_wor.py --init_checkpoint=model --output_dir=out --do_train --do_eval --do_predict \\
     --train_file=corpus.txt --predict_file=sentences.txt
@@ -6,46 +6,74 @@ python run_wor.py --init_checkpoint=model --output_dir=out --do_train --do_eval 
 
 import dataclasses
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from pert_lib import cli, fields, settings
 from pert_lib.cli import flag
+from pert_lib.messages import UserError
+
+if TYPE_CHECKING:
+    from pert_lib.tasks.task import Task
 
 __all__ = ["Flags", "main"]
+
+_REAL_FORMATS = ("pairs", "m2", "tagged")
 
 
 @dataclasses.dataclass(frozen=True)
 class Flags(settings.FinetuningSettings):
     input_format: str = flag(
         "auto",
-        "The layout of the clean text. `tagged` reads real errors: a word and its tag per line.",
-        choices=(*settings.CORPUS_FORMATS, "tagged"),
+        "The layout of the clean text, or of real errors: pairs (wrong, then right), m2 or tagged.",
+        choices=(*settings.CORPUS_FORMATS, *_REAL_FORMATS),
     )
     text_field: str = flag("text", "Another name for --text_column.")
     segmenter: str = flag("auto", "What finds Chinese words.", choices=settings.SEGMENTERS)
     ltp_model: str | None = flag(None, "LTP's cws_model.bin, its folder or its hub name.")
     error_rate: float = flag(0.8, "The share of sentences that get errors.", low=0.01, high=1)
-    max_span_words: int = flag(4, "Most words in a span, with the one that moves.", low=2)
+    max_span_words: int = flag(4, "For one_word, the most words in a span.", low=2)
     dupe_factor: int = flag(
         1, "Copies of the training text, each with new errors.", low=1, high=1000
     )
     eval_fraction: float = flag(
-        0.02, "With no --eval_file or --data_dir, documents to set aside.", low=0, high=0.5
+        0.02, "With no --eval_file or --data_dir, the share to set aside.", low=0, high=0.5
     )
     text_column: str | None = flag(
         None, "The text's key in JSON, or its column in a table: a name, or a number from 1."
     )
+    error_shapes: str = flag(
+        "one_word",
+        "Made errors move one word, or exchange phrases as real errors do.",
+        choices=("one_word", "real"),
+    )
+    clean_file: str | None = flag(None, "Text to make errors in, to train on beside real ones.")
+    real_copies: int = flag(1, "Copies of the real errors in an epoch.", low=1, high=1000)
+    min_confidence: float | None = flag(
+        None, "Leave a span as it is below this. Default: the model's, or 0.", low=0, high=1
+    )
 
 
-def recover(flags: Flags) -> None:
-    from pert_lib.jobs import finetuning
+def task_for(flags: Flags) -> "Task":
     from pert_lib.tasks import word_order
 
     has_dev = flags.eval_file or flags.data_dir or flags.input_format == "tagged"
     errors = fields.subset(
         flags, word_order.Errors, text_field=flags.text_column or flags.text_field
     )
-    task = word_order.WordOrder(errors, None if has_dev else flags.train_file)
-    finetuning.run(task, flags)
+    return word_order.WordOrder(
+        errors, None if has_dev else flags.train_file, min_confidence=flags.min_confidence
+    )
+
+
+def recover(flags: Flags) -> None:
+    if flags.clean_file and flags.input_format not in _REAL_FORMATS:
+        raise UserError(
+            "--clean_file goes with real errors: pass --input_format=pairs, m2 or tagged. To train "
+            "on clean text alone, name it as --train_file."
+        )
+    from pert_lib.jobs import finetuning
+
+    finetuning.run(task_for(flags), flags)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -159,13 +159,16 @@ class Model:
         return _as_given(list(map(entities.describe, sentences, tags)), texts)
 
     @overload
-    def reorder(self, texts: str) -> str: ...  # type: ignore[overload-overlap]
+    def reorder(self, texts: str, min_confidence: float | None = None) -> str: ...  # type: ignore[overload-overlap]
     @overload
-    def reorder(self, texts: Iterable[str]) -> list[str]: ...
-    def reorder(self, texts: Texts) -> Any:
+    def reorder(self, texts: Iterable[str], min_confidence: float | None = None) -> list[str]: ...
+    def reorder(self, texts: Texts, min_confidence: float | None = None) -> Any:
         """Mends the word order of each sentence. It needs a model from `run_wor.py`."""
+        if not 0 <= (min_confidence or 0) <= 1:
+            raise UserError(f"min_confidence must be from 0 to 1, not {min_confidence}.")
         sentences = [Sentence.from_text(text) for text in _strings(texts)]
-        spans = map(word_order.spans_in, self._predict(word_order.WordOrder(), sentences))
+        task = word_order.WordOrder(min_confidence=min_confidence)
+        spans = map(word_order.spans_in, self._predict(task, sentences))
         return _as_given(list(map(word_order.swap, sentences, spans)), texts)
 
     def embed(self, texts: Texts, pooling: str | None = None) -> np.ndarray:

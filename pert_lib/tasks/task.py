@@ -23,7 +23,7 @@ _SPLIT_WORDS = {
 }
 # Ours are among them, for a `data_dir` that is also the `output_dir`.
 _NO_SPLIT = re.compile(
-    r"[.~]|cached_|eval_(results|history|classes|confusion|errors)\.|test_predictions\."
+    r"[.~]|cached_|eval_(results|history|classes|confusion|confidence|errors)\.|test_predictions\."
 )
 # Opens a file of the `output_dir` by name, and yields what adds a piece to it.
 Deliver = Callable[[str], contextlib.AbstractContextManager[Callable[[str | bytes], None]]]

@@ -1,106 +1,38 @@
-"""Word order recovery (paper, section 4.6).
-
-A span in error is tagged B I... E...: putting its E words before the others mends it. The unit
-is the word in English and the character in Chinese, as in the paper's example.
-"""
+"""Word order recovery (paper, section 4.6), on made errors or real ones."""
 
 import dataclasses
+import hashlib
 import itertools
 import random
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.data import corpus, holdout
 from pert_lib.data.segmentation import Segmenter
 from pert_lib.messages import UserError, log
-from pert_lib.tasks import plain_texts, tagging
+from pert_lib.tasks import plain_texts, tagging, word_order_pairs, word_order_scores
 from pert_lib.tasks.tagging import Sentence
 from pert_lib.tasks.task import Features, Setup, Split
+from pert_lib.tasks.word_order_errors import Errors, corrupt
+from pert_lib.tasks.word_order_scores import Tags
+from pert_lib.tasks.word_order_tags import (
+    LABELS,
+    Span,
+    best_tags,
+    reordered,
+    spans_in,
+    swap,
+    with_confidence,
+)
 from pert_lib.text import parquet
 from pert_lib.text.lines import numbered, peek
 
-LABELS = ("O", "B", "I", "E")
-Span = tuple[int, int, int]  # The first word, the first E, and the end.
-_MAY_FOLLOW = {"O": "OB", "B": "IE", "I": "IE", "E": "OBE"}
-_WORDS_PER_ERROR = 15
+__all__ = ["LABELS", "Errors", "Span", "WordOrder", "best_tags", "corrupt", "spans_in", "swap"]
 
-
-@dataclasses.dataclass(frozen=True)
-class Errors:
-    """How examples are made."""
-
-    input_format: str = "auto"
-    text_field: str = "text"
-    segmenter: str = "auto"
-    ltp_model: str | None = None
-    error_rate: float = 0.8
-    max_span_words: int = 4
-    dupe_factor: int = 1
-    eval_fraction: float = 0.0
-    random_seed: int = 0
-
-
-def spans_in(tags: Sequence[str]) -> list[Span]:
-    return [(m.start(), m.start(1), m.end()) for m in re.finditer("BI*(E+)", "".join(tags))]
-
-
-def swap(sentence: Sentence, spans: Sequence[Span]) -> str:
-    """The text with the two parts of each span exchanged. Spacing stays where it was."""
-    text, pieces, done = sentence.text, [], 0
-    for first, middle, end in spans:
-        (a, b), (c, d) = sentence.characters(first, middle), sentence.characters(middle, end)
-        pieces += [text[done:a], text[c:d], text[b:c], text[a:b]]
-        done = d
-    return "".join(pieces) + text[done:]
-
-
-def corrupt(text: str, segmenter: Segmenter, errors: Errors, rng: random.Random) -> Sentence:
-    """Moves one word to the other end of each of a few spans, and tags the result."""
-    clean = Sentence.from_text(text)
-    edges = list(range(len(clean.words) + 1))  # Of the words that may move, in units.
-    if segmenter.applies_to(text):
-        boundaries = set(segmenter.boundaries(text))
-        edges = [i for i, start in enumerate(clean.starts) if not i or start in boundaries]
-        edges.append(len(clean.words))
-    count = len(edges) - 1
-    wanted = (
-        rng.randint(1, 1 + count // _WORDS_PER_ERROR) if rng.random() < errors.error_rate else 0
-    )
-    spans: list[Span] = []
-    words, tags = list(clean.words), ["O"] * len(clean.words)
-    for _ in range(8 * wanted if count > 1 else 0):
-        size = rng.randint(2, min(errors.max_span_words, count))
-        at = rng.randint(0, count - size)
-        first, middle, end = edges[at], edges[at + rng.choice((1, size - 1))], edges[at + size]
-        moved = words[middle:end] + words[first:middle]
-        is_free = set(tags[first:end]) == {"O"} and moved != words[first:end]
-        if is_free and all(word[0].isalnum() for word in moved):
-            spans.append((first, middle, end))
-            words[first:end] = moved
-            tags[first:end] = ["B", *"I" * (end - middle - 1), *"E" * (middle - first)]
-            if len(spans) == wanted:
-                break
-    wrong = Sentence.from_text(swap(clean, sorted(spans)))
-    if wrong.words != words:  # Two Latin words in Chinese text ran together.
-        wrong, tags = clean, ["O"] * len(words)
-    return dataclasses.replace(wrong, tags=tags)
-
-
-def best_tags(scores: np.ndarray, labels: Sequence[str]) -> list[str]:
-    """The likeliest tags that form whole spans (Viterbi). `scores` is [words, labels]."""
-    penalty = np.array([[0 if b in _MAY_FOLLOW[a] else -np.inf for b in labels] for a in labels])
-    totals, came_from = penalty[labels.index("O")], []
-    for row in scores:
-        options = (totals + row)[:, None] + penalty
-        came_from.append(options.argmax(0))
-        totals = options.max(0)
-    state, tags = labels.index("O"), []  # The sentence ends as if an O followed.
-    for choices in reversed(came_from):
-        state = choices[state]
-        tags.append(labels[state])
-    return tags[::-1]
+_PAIR_READERS = {"pairs": word_order_pairs.from_table, "m2": word_order_pairs.from_m2}
 
 
 class WordOrder(tagging.Tagging):
@@ -108,10 +40,26 @@ class WordOrder(tagging.Tagging):
     fixed_labels = LABELS
     block_size = 2048
 
-    def __init__(self, errors: Errors | None = None, train_file: str | None = None) -> None:
-        """Given `train_file`, the dev split is `errors.eval_fraction` of that file's documents."""
+    def __init__(
+        self,
+        errors: Errors | None = None,
+        train_file: str | None = None,
+        *,
+        min_confidence: float | None = None,
+    ) -> None:
+        """Given `train_file`, the dev split is `errors.eval_fraction` of that file."""
         self._errors, self._train_file = errors or Errors(), train_file
+        self._min_confidence = min_confidence
+        # Each file is read once, since it may be a pipe that holds two splits.
         self._read: dict[str, list[corpus.Document]] = {}
+        self._read_pairs: dict[str, list[Sentence]] = {}
+
+    def continue_from(self, head: str, run: Manifest) -> None:
+        if self._min_confidence is None:
+            self._min_confidence = run.get("min_confidence")
+
+    def settings(self) -> Mapping[str, Any]:
+        return {"min_confidence": self._min_confidence} if self._min_confidence else {}
 
     def read(self, split: Split) -> list[Sentence]:
         errors, is_training = self._errors, split.name == "train"
@@ -122,19 +70,56 @@ class WordOrder(tagging.Tagging):
         if not split.labelled:
             return list(map(Sentence.from_text, self._texts_to_mend(path)))
         if errors.input_format == "tagged":
-            return tagging.read_columns(
+            real = tagging.read_columns(
                 path, lambda tag: tag.upper() if tag.upper() in LABELS else None, "O, B, I or E"
             )
+        elif errors.input_format in _PAIR_READERS:
+            real = self._real_errors(path)
+            if shares_file:
+                real = self._share_of_pairs(real, is_training, path)
+        else:
+            documents = self._documents(path, errors.input_format)
+            if shares_file:
+                documents = self._share_of(documents, is_training, path)
+            return self._made_errors(documents, is_training)
+        if not is_training:
+            return real
+        learnable = [sentence for sentence in real if sentence.tags is not None]
+        if not errors.clean_file:
+            return learnable * errors.real_copies
+        made = self._made_errors(self._documents(errors.clean_file, "auto"), is_training)
+        return learnable * errors.real_copies + made
 
-        documents = self._documents(path)
-        if shares_file:
-            documents = self._share_of(documents, is_training, path)
+    def _made_errors(self, documents: list[corpus.Document], is_training: bool) -> list[Sentence]:
+        errors = self._errors
         texts = [sentence for document in documents for sentence in document.sentences()]
         segmenter = Segmenter.choose(errors.segmenter, errors.ltp_model, texts[:2000])
         # Every run is scored on the same errors.
         rng = random.Random(errors.random_seed if is_training else "evaluation")
         copies = itertools.chain.from_iterable([texts] * (errors.dupe_factor if is_training else 1))
         return [corrupt(text, segmenter, errors, rng) for text in copies]
+
+    def _real_errors(self, path: str) -> list[Sentence]:
+        if path not in self._read_pairs:
+            pairs = _PAIR_READERS[self._errors.input_format](path, numbered(path))
+            self._read_pairs[path] = word_order_pairs.as_examples(pairs, path)
+        return self._read_pairs[path]
+
+    def _share_of_pairs(self, real: list[Sentence], is_training: bool, path: str) -> list[Sentence]:
+        def is_held_out(sentence: Sentence) -> bool:
+            """By its words in any order, so that a sentence stays with its correction."""
+            words = " ".join(sorted(reordered(sentence.words, ())))
+            draw = int.from_bytes(hashlib.blake2b(words.encode(), digest_size=4).digest())
+            return draw < self._errors.eval_fraction * 2**32
+
+        share = [sentence for sentence in real if is_held_out(sentence) != is_training]
+        if not share and not is_training:
+            raise UserError(
+                f"No pair of {path} is set aside. Raise `eval_fraction`, or give `eval_file`."
+            )
+        if is_training and len(share) < len(real):
+            log.info("%d sentences are set aside (`eval_fraction`).", len(real) - len(share))
+        return share
 
     def stream(self, split: Split) -> Iterable[Sentence]:
         if split.labelled:
@@ -143,6 +128,10 @@ class WordOrder(tagging.Tagging):
 
     def _texts_to_mend(self, path: str) -> Iterator[str]:
         head, lines = peek(numbered(path), 200)
+        if self._errors.input_format in _PAIR_READERS and (
+            sources := word_order_pairs.sources(path, head, lines, self._errors.input_format)
+        ):
+            return sources
         is_plain = self._errors.input_format in ("sentences", "paragraphs", "lines")
         is_table = self._errors.input_format in ("csv", "tsv") or plain_texts.is_table(path, head)
         if not parquet.is_parquet(path) and (is_plain or not is_table):
@@ -151,11 +140,13 @@ class WordOrder(tagging.Tagging):
         rows = plain_texts.from_table(path, lines, field, "`input_format=sentences`")
         return (text.replace("\n", " ") for text, _ in rows)  # Each result takes one line.
 
-    def _documents(self, path: str) -> list[corpus.Document]:
-        """Reads a file once, since it may be a pipe that holds two splits."""
+    def _documents(self, path: str, input_format: str) -> list[corpus.Document]:
         if path not in self._read:
-            reading = self._errors.input_format, self._errors.text_field
+            reading = input_format, self._errors.text_field
             self._read[path] = list(corpus.read_documents([path], *reading, needs_documents=False))
+            opening = (text for document in self._read[path][:20] for text in document.sentences())
+            if any(map(word_order_pairs.M2_EDIT.match, itertools.islice(opening, 200))):
+                raise UserError(f"{path} is M2, and not clean text. Pass `input_format=m2`.")
         return self._read[path]
 
     def _share_of(
@@ -196,26 +187,24 @@ class WordOrder(tagging.Tagging):
         self, examples: Sequence[Sentence], features: Features, logits: Sequence[np.ndarray]
     ) -> list[list[str]]:
         by_word = self.word_logits(examples, features, logits)
-        return [best_tags(scores, features.setup.labels) for scores in by_word]
+        labels, least = features.setup.labels, self._min_confidence or 0
+        return [Tags(with_confidence(scores, labels), len(scores), least) for scores in by_word]
 
     def score(
         self, examples: Sequence[Sentence], predictions: Sequence[Sequence[str]], setup: Setup
     ) -> dict[str, float]:
-        right = gold = guessed = mended = shown = 0
-        for sentence, tags in zip(examples, predictions, strict=True):
-            wanted, found = spans_in(sentence.tags or ()), spans_in(tags)
-            right += len(set(wanted) & set(found))
-            gold, guessed = gold + len(wanted), guessed + len(found)
-            mended += swap(sentence, wanted) == swap(sentence, found)
-            if wanted and shown < 3 and len(sentence.words) < 20:
-                shown += 1
-                log.info("   Given: %s\nRepaired: %s", sentence.text, swap(sentence, found))
-        return {
-            "precision": right / max(guessed, 1),
-            "recall": right / max(gold, 1),
-            "f1": 2 * right / max(gold + guessed, 1),
-            "sentence_accuracy": mended / len(examples),
-        }
+        pairs = zip(examples, predictions, strict=True)
+        short = ((x, tags) for x, tags in pairs if spans_in(x.tags or ()) and len(x.words) < 20)
+        for sentence, tags in itertools.islice(short, 3):
+            log.info("   Given: %s\nRepaired: %s", sentence.text, swap(sentence, spans_in(tags)))
+        return word_order_scores.scores(examples, predictions)
+
+    def reports(
+        self, examples: Sequence[Sentence], predictions: Sequence[Any], setup: Setup
+    ) -> Mapping[str, str]:
+        if not all(isinstance(tags, Tags) for tags in predictions):  # A subclass's own `decode`.
+            return {}
+        return {"eval_confidence.tsv": word_order_scores.by_confidence(examples, predictions)}
 
     def outputs(
         self, examples: Sequence[Sentence], predictions: Sequence[Sequence[str]], setup: Setup

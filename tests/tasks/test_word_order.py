@@ -1,0 +1,241 @@
+import collections
+import itertools
+import json
+import random
+
+import numpy as np
+import pytest
+
+import run_wor
+from benchmarks import word_order_data
+from pert_lib import api
+from pert_lib.data.segmentation import Segmenter
+from pert_lib.messages import UserError
+from pert_lib.tasks import word_order_scores
+from pert_lib.tasks.task import Split
+from pert_lib.tasks.word_order import Errors, WordOrder, corrupt
+from pert_lib.tasks.word_order_tags import LABELS, align, reordered, spans_in, swap, with_confidence
+from tests import support
+
+PAIRS = [
+    ("我每天一个吃苹果", "我每天吃一个苹果"),
+    ("Often I go there, too", "I often go there, too"),
+    ("他来了", "他来了"),
+    ("a b c", "c b a"),
+]
+TAGS = {
+    "我每天一个吃苹果": "OOOBIEOO",
+    "我每天吃一个苹果": "OOOOOOOO",
+    "Often I go there, too": "BEOOOO",
+    "I often go there, too": "OOOOOO",
+    "他来了": "OOO",
+    "a b c": None,
+    "c b a": "OOO",
+}
+WORDS = support.WORDS[:3], support.WORDS[3:6], support.WORDS[6:9]
+TSV = "".join(f"{wrong}\t{right}\n" for wrong, right in PAIRS)
+
+
+def read(path, content, split="dev", labelled=True, **errors):
+    path.write_bytes(content.encode())
+    errors.setdefault("input_format", "m2" if path.suffix == ".m2" else "pairs")
+    return WordOrder(Errors(**errors)).read(Split(split, str(path), None, labelled))
+
+
+def tags_of(sentences):
+    return {x.text: x.tags and "".join(x.tags) for x in sentences}
+
+
+def every_tagging(length):
+    for tags in itertools.product(LABELS, repeat=length):
+        spans = spans_in(tags)
+        if sum(end - first for first, _, end in spans) == length - tags.count("O"):
+            yield spans
+
+
+def test_alignment_finds_the_smallest_tagging_exactly_where_one_exists():
+    taggings, outcomes = list(every_tagging(6)), set()
+    for wrong in ("abcdef", "abacab", "aabbac"):
+        smallest = {}
+        for spans in taggings:
+            size = len(spans), sum(end - first for first, _, end in spans)
+            right = reordered(wrong, spans)
+            smallest[right] = min(size, smallest.get(right, size))
+        for right in set(itertools.permutations(wrong)):
+            spans = align(wrong, right)
+            outcomes.add(spans is None)
+            assert (spans is not None) == (right in smallest)
+            if spans is not None:
+                assert reordered(wrong, spans) == right
+                assert (len(spans), sum(end - first for first, _, end in spans)) == smallest[right]
+    assert outcomes == {True, False}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.tsv", TSV),
+        ("a.txt", "\ufeff" + TSV.replace("\n", "\r\n\r\n")),
+        ("a.tsv", "My pairs\nWrong\tRight\n" + TSV),
+        ("a.csv", "id,target,source\n" + "".join(f'1,"{b}","{a}"\n' for a, b in PAIRS)),
+        ("a.jsonl", "".join(json.dumps({"src": a, "tgt": b}) + "\n" for a, b in PAIRS)),
+    ],
+)
+def test_pairs_give_tags_and_those_beyond_them_are_counted(name, content, tmp_path, caplog):
+    assert tags_of(read(tmp_path / name, content)) == TAGS
+    assert "No tagging can express 1 of them, such as 'a b c'" in caplog.text
+    assert "a b c" not in tags_of(read(tmp_path / name, content, "train"))
+    to_mend = read(tmp_path / name, content, "test", labelled=False)
+    assert [x.text for x in to_mend if x.text] == [wrong for wrong, _ in PAIRS]
+
+
+M2 = """S 他 们 喜 欢 很 猫 猫
+T0-A0 他 们 很 喜 欢 猫
+A 2 5|||W|||很 喜 欢|||REQUIRED|||-NONE-|||0
+A 6 7|||R|||-NONE-|||REQUIRED|||-NONE-|||0
+T0-A1 他 们 很 喜 欢 猫
+A 2 2|||M|||很|||REQUIRED|||-NONE-|||0
+A 4 6|||R|||-NONE-|||REQUIRED|||-NONE-|||0
+
+S she goes often there
+A 1 1|||M:ADV|||often|||REQUIRED|||-NONE-|||0
+A 2 3|||U:ADV||||||REQUIRED|||-NONE-|||0
+A 2 4|||R:WO|||there often|||REQUIRED|||-NONE-|||1
+
+S it rains
+A -1 -1|||noop|||-NONE-|||REQUIRED|||-NONE-|||0
+"""
+
+
+def test_m2_keeps_the_errors_of_order_and_mends_the_others(tmp_path):
+    sentences = read(tmp_path / "a.m2", M2)
+    assert tags_of(sentences) == {
+        "他们喜欢很猫": "OOBIEO",
+        "他们很喜欢猫": "OOOOOO",
+        "she goes often there": "OBEO",
+        "she often goes there": "OOOO",
+        "she goes there often": "OOOO",
+        "it rains": "OO",
+    }
+    second_annotators = word_order_scores.scores([sentences[2]], ["OOBE"])
+    assert (second_annotators["restored"], second_annotators["f1"]) == (1, 0)
+    assert read(tmp_path / "a.m2", M2, "test", labelled=False)[0].text == "他们喜欢很猫猫"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "input_format", "message"),
+    [
+        ("a.tsv", "1\ta b\tb a\n", "pairs", "line 1: more than two fields, and no header"),
+        ("a.tsv", "a b\tb a\nc d\t\n", "pairs", "line 2: one side of the pair is empty"),
+        ("a.jsonl", '{"text": "a b"}', "pairs", "line 1: no right column"),
+        ("a.m2", M2.replace("A 2 4", "A 2 9"), "m2", "line 12: the edit lies outside"),
+        ("a.m2", M2.replace("A 6 7", "A 4 7"), "m2", "line 4: the edit overlaps"),
+        ("a.m2", TSV, "m2", "line 1: not M2"),
+        ("a.m2", M2, "auto", "is M2, and not clean text"),
+    ],
+)
+def test_faulty_real_errors_are_refused_by_line(name, content, input_format, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        read(tmp_path / name, content, input_format=input_format)
+
+
+def test_whole_sentences_are_scored_and_one_beyond_the_tags_is_never_restored(tmp_path):
+    sentences = read(tmp_path / "a.tsv", TSV)
+    guesses = TAGS | {"Often I go there, too": "OBEOOO", "他来了": "BEO", "a b c": "BIE"}
+    scores = word_order_scores.scores(sentences, [guesses[x.text] for x in sentences])
+    assert (scores["restored"], scores["false_alarms"]) == (1 / 3, 1 / 4)
+    assert (scores["precision"], scores["recall"]) == (1 / 3, 1 / 2)
+
+
+def test_confidence_is_the_geometric_mean_of_a_spans_tags():
+    rows = [[0.7, 0.1, 0.1, 0.1], [0.1, 0.8, 0.05, 0.05], [0.3, 0.1, 0.15, 0.45]]
+    found = with_confidence(np.log(rows) + 3, LABELS)
+    assert found == {(1, 2, 3): pytest.approx(0.6)}
+    assert word_order_scores.Tags(found, 3, 0.59) == ["O", "B", "E"]
+    assert word_order_scores.Tags(found, 3, 0.61) == ["O", "O", "O"]
+
+
+def test_a_sentence_and_its_correction_are_set_aside_together(tmp_path):
+    (path := tmp_path / "a.tsv").write_text("".join(f"w{i} x\tx w{i}\n" for i in range(200)))
+    task = WordOrder(Errors("pairs", eval_fraction=0.2), str(path))
+    train, dev = (
+        {frozenset(x.words) for x in task.read(Split(name, None, None, True))}
+        for name in ("train", "dev")
+    )
+    assert not train & dev
+    assert len(train | dev) == 200
+    assert 20 < len(dev) < 60
+
+
+def test_old_seeds_keep_their_errors():
+    rng, text = random.Random(7), "the quick brown fox, at last, jumps over the lazy dog"
+    made = [corrupt(text, Segmenter("none"), Errors(), rng).text for _ in range(3)]
+    made += [corrupt("我每天吃一个苹果，他也喜欢", Segmenter("jieba"), Errors(), rng).text]
+    assert made == [
+        "the quick brown fox, at last, jumps over lazy dog the",
+        "the quick brown fox, at last, jumps the lazy over dog",
+        "the quick brown fox, at last, jumps over the lazy dog",
+        "我吃每天一个苹果，他也喜欢",
+    ]
+
+
+def test_errors_of_real_shapes_move_whole_phrases_and_their_tags_undo_them():
+    rng, text = random.Random(0), " ".join(f"w{index}" for index in range(14))
+    parts = collections.Counter()
+    for _ in range(2000):
+        wrong = corrupt(text, Segmenter("none"), Errors(error_shapes="real"), rng)
+        spans = spans_in(wrong.tags)
+        assert swap(wrong, spans) == text
+        parts.update((middle - first, end - middle) for first, middle, end in spans)
+    assert parts.most_common(1)[0][0] == (1, 1)
+    assert parts.keys() >= {(2, 2), (3, 2), (1, 6)}
+
+
+def test_published_sets_become_pairs_with_no_sentence_in_two_parts(tmp_path):
+    def cged(sentence, correction, owner):
+        mistake = f"<MISTAKE {owner}>\n<TYPE>Disorder</TYPE>\n<CORRECTION>{correction}</CORRECTION>"
+        return f'<SENTENCE id="A-1">{sentence}</SENTENCE>\n{mistake}\n</MISTAKE>\n'
+
+    switch = {"sentence": "戊己庚", "operation": json.dumps([{"Switch": [2, 0, 1]}])}
+    for name, content in {
+        "cged2014/A_test.sgml": cged("甲乙", "乙甲", 'id="A-1"'),
+        "cged2015/Training.sgml": cged("甲乙", "乙甲", 'start_off="1"') + cged("丙丁", "丁丙", ""),
+        "mucgec/dev.txt": "1\t子丑\t没有错误\n2\t寅卯\t寅辰\t卯寅\n",
+        "fcgec/valid.json": json.dumps({"x": switch}),
+    }.items():
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text(content)
+    word_order_data.main(tmp_path, tmp_path / "out")
+    written = {path.stem: path.read_text() for path in (tmp_path / "out").glob("*.tsv")}
+    assert written.pop("train", "") + written.pop("dev", "") == "丙丁\t丁丙\n"
+    assert written == {
+        "test_cged2014": "甲乙\t乙甲\n",
+        "test_mucgec": "子丑\t子丑\n寅卯\t卯寅\n",
+        "test_fcgec": "戊己庚\t庚戊己\n",
+    }
+
+
+@pytest.mark.slow
+def test_the_first_layer_learns_from_pairs_and_keeps_its_confidence(tmp_path, capsys):
+    rows = [(f"{b} {a} {c}", f"{a} {b} {c}") for a, b, c in itertools.product(*WORDS)]
+    (pairs := tmp_path / "pairs.tsv").write_text("".join(f"{a}\t{b}\n" for a, b in rows))
+    (clean := tmp_path / "clean.txt").write_text("".join(f"{right}\n" for _, right in rows[:8]))
+    flags = {"input_format": "pairs", "eval_file": pairs, "output_dir": tmp_path / "out"}
+    training = {"train_file": pairs, "clean_file": clean, "real_copies": 2, "do_train": True}
+    training |= {"init_checkpoint": support.CHECKPOINT, "num_hidden_layers": 1}
+    training |= {"learning_rate": 5e-3, "num_train_steps": 200, "max_seq_length": 16}
+    support.run(run_wor, **flags, **training, do_eval=True, min_confidence=1)
+    log = capsys.readouterr().err
+    assert f"Read {4 * len(rows) + 8} train examples" in log
+    assert "leaves out encoder weights" not in log
+    assert support.results(tmp_path / "out")["eval_restored"] == 0
+    table = (tmp_path / "out/eval_confidence.tsv").read_text().splitlines()
+    assert table[:2] == ["min_confidence\trestored\tfalse_alarms\tf1", "0\t1.0000\t0.0000\t1.0000"]
+
+    model, (wrong, right) = api.load(tmp_path / "out"), rows[-1]
+    assert len(model.encoder.encoder_layers) == 1
+    assert (model.reorder(wrong), model.reorder(wrong, min_confidence=0.3)) == (wrong, right)
+    support.run(run_wor, **flags, do_eval=True, min_confidence=0)
+    assert support.results(tmp_path / "out")["eval_restored"] == 1
+    refusal = support.refusal(capsys, run_wor, **flags, **training | {"num_hidden_layers": 2})
+    assert "a different model config" in refusal
