@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pert_lib import cli, fields, launch
 from pert_lib.cli import flag
 from pert_lib.experiments.tables import BENCHMARKS, TABLES
-from pert_lib.messages import UserError, log
+from pert_lib.messages import UserError, listing, log
 
 __all__ = ["Flags", "main"]
 
@@ -30,17 +30,24 @@ class Flags:
     pretraining_flags: str = flag("", "More flags for run_pretraining.py, in one string.")
     finetuning_flags: str = flag("", "More flags for every fine-tuning run, in one string.")
     keep_checkpoints: bool = flag(False, "Keep each fine-tuned model after it has been scored.")
-    dry_run: bool = flag(False, "Print the commands that are still to run, and stop.")
+    dry_run: bool = flag(False, "Print the commands, their steps and their FLOPs, and stop.")
+    tasks: str | None = flag(None, "Run only these of the table's tasks, with commas: mrpc,cola.")
 
 
 def reproduce(flags: Flags) -> None:
     from pert_lib import files
+    from pert_lib.experiments import cost, report, runner
     from pert_lib.experiments import plan as planning
-    from pert_lib.experiments import report, runner
 
     table = TABLES[flags.table]
     seeds = flags.num_seeds or table.seeds
-    plan = planning.make_plan(table, fields.subset(flags, planning.Request, num_seeds=seeds))
+    known = list(dict.fromkeys(column.benchmark for column in table.columns))
+    tasks = cli.comma_list((flags.tasks or "").lower()) or known
+    if unknown := [task for task in tasks if task not in known]:
+        raise UserError(f"--tasks: this table has no {listing(unknown)}. Use {listing(known, 20)}.")
+    # The table also shows what other commands have finished.
+    whole = planning.make_plan(table, fields.subset(flags, planning.Request, num_seeds=seeds))
+    plan = whole.only(tasks)
     for key, found in plan.found.items():
         for split, reason in found.missing.items():
             log.warning("No data for %s %s: %s", BENCHMARKS[key].title, split, reason)
@@ -52,6 +59,7 @@ def reproduce(flags: Flags) -> None:
     if flags.dry_run:
         for command in plan.commands:
             print("# Done: " * command.is_done + launch.as_text(command.script, command.flags))
+        cost.report(plan)
         return
 
     stem = files.join(
@@ -62,14 +70,14 @@ def reproduce(flags: Flags) -> None:
         "Pre-training": flags.pretraining_flags,
         "Fine-tuning": flags.finetuning_flags,
     }
-    notes = report.notes(extras, {key: found.counts for key, found in plan.found.items()})
+    notes = report.notes(extras, {key: found.counts for key, found in whole.found.items()})
     files.refuse_overwriting([f"{stem}.md", f"{stem}.csv"], cli.comma_list(flags.corpus))
     files.check_writable(flags.output_dir)
     try:
         runner.execute(plan, flags.keep_checkpoints)
     finally:  # After a failure too, with the cells that are complete.
         rows = {
-            s.name: [runner.scores(plan, s.name, c) for c in table.columns] for s in plan.systems
+            s.name: [runner.scores(whole, s.name, c) for c in table.columns] for s in plan.systems
         }
         files.write(f"{stem}.md", text := report.markdown(table, rows, seeds, notes))
         files.write(f"{stem}.csv", report.as_csv(table, rows))

@@ -5,12 +5,14 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
+from pert_config import BertConfig
 from pert_lib import cli, files
-from pert_lib.checkpoints import bundle, sources
+from pert_lib.checkpoints import bundle, model_config, sources
 from pert_lib.data import shards
 from pert_lib.experiments import data, provenance
-from pert_lib.experiments.tables import BENCHMARKS, FIGURE_2_STEPS, Table
-from pert_lib.messages import UserError, listing
+from pert_lib.experiments.tables import BENCHMARKS, FIGURE_2_STEPS, PUBLISHED, Table
+from pert_lib.messages import UserError, listing, log
+from pert_lib.text.vocabulary import Vocabulary
 
 # Overriding one of these would give a row or a seed the score of another.
 _SET_BY_THE_PLAN = {
@@ -34,6 +36,7 @@ class Request:
     data_flags: str
     pretraining_flags: str
     finetuning_flags: str
+    dry_run: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +60,8 @@ class System:
     identity: str
     preparation: Sequence[Command] = ()
     earlier_identity: str | None = None  # As the first release saw it, where that differs.
+    config: BertConfig | None = None
+    vocabulary: Vocabulary | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,6 +75,10 @@ class Plan:
         wanted = [command for system in self.systems for command in system.preparation]
         wanted += [command for group in self.runs.values() for command in group]
         return list({command.folder: command for command in wanted}.values())
+
+    def only(self, benchmarks: Sequence[str]) -> "Plan":
+        runs = {key: group for key, group in self.runs.items() if key[1] in benchmarks}
+        return Plan(self.systems, runs, {key: self.found[key] for key in benchmarks})
 
 
 def make_plan(table: Table, request: Request) -> Plan:
@@ -149,7 +158,7 @@ def _systems(table: Table, request: Request) -> list[System]:
             f"--checkpoints: Table {table.key} has no row {listing(unknown)}. "
             f"It has {listing(table.variants)}."
         )
-    systems = {name: _given(name, path) for name, path in named.items()}
+    systems = {name: _given(name, path, request.dry_run) for name, path in named.items()}
     if request.corpus and not table.variants:
         raise UserError("--corpus is for Tables 10 to 12. The others take --checkpoints.")
     if request.corpus and table.variants:
@@ -166,9 +175,18 @@ def _systems(table: Table, request: Request) -> list[System]:
     return list(systems.values())
 
 
-def _given(name: str, path: str) -> System:
-    source = sources.open_source(path)
-    return System(name, path, provenance.of_model(source), (), source.earlier_fingerprints[0])
+def _given(name: str, path: str, dry_run: bool) -> System:
+    try:
+        source = sources.open_source(path)
+    except UserError as error:
+        if not (dry_run and path in PUBLISHED):
+            raise
+        log.warning("%s Its usual shape is counted, and the real runs get other folders.", error)
+        shape, same_vocabulary = PUBLISHED[path]
+        vocabulary = sources.load_vocabulary(same_vocabulary, None)
+        return System(name, path, path, config=model_config.read(shape), vocabulary=vocabulary)
+    identities = provenance.of_model(source), (), source.earlier_fingerprints[0]
+    return System(name, path, *identities, source.config, source.vocabulary)
 
 
 def _steps(items: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:

@@ -171,3 +171,9 @@ _TABLES = [
 ]
 TABLES = {table.key: table for table in _TABLES}
 FIGURE_2_STEPS = (300_000, 500_000, 1_000_000, 1_300_000, 1_500_000, 2_000_000)
+# The authors' checkpoints on the hub, each with its shape and a model that has its vocabulary.
+PUBLISHED = {
+    f"hfl/{language}-pert-{size}": (f"pert_{size}_{code}", f"google-bert/bert-base-{kind}")
+    for language, code, kind in (("chinese", "zh", "chinese"), ("english", "en", "uncased"))
+    for size in ("base", "large")
+}

@@ -11,7 +11,7 @@ import pytest
 import run_experiments
 from pert_lib import cli, configs, files, launch
 from pert_lib.experiments import plan, report
-from pert_lib.experiments.tables import BENCHMARKS, TABLES
+from pert_lib.experiments.tables import BENCHMARKS, PUBLISHED, TABLES
 from tests import support
 
 
@@ -250,3 +250,30 @@ def test_each_tasks_preset_is_accepted_by_its_script():
         assert cli.parse(kind, [f"--preset={task.preset}", "--output_dir=x"]) != kind(
             output_dir="x"
         )
+
+
+def test_a_dry_run_counts_the_steps_and_flops_of_the_chosen_tasks(tmp_path, capsys):
+    for name in ("lcqmc", "bq_corpus"):
+        write_pairs(tmp_path / name, train="a\tb\t0\nb\ta\t1", dev="a\tb\t1")
+    flags = table_5(tmp_path, num_seeds=2, tasks="LCQMC", dry_run=True)
+    extra = "--max_seq_length=32 --train_batch_size=100 --num_train_epochs=2"
+    support.run(run_experiments, **flags, finetuning_flags=extra)
+    printed = capsys.readouterr()
+    config = json.loads((support.REFERENCE / "bert_config.json").read_text())
+    width, inner = config["hidden_size"], config["intermediate_size"]
+    # Five tokens an example. A product is two operations, done once forwards and twice backwards.
+    products = 4 * width * width + 2 * width * inner + 2 * 5 * width
+    flops = 2 * 2 * 60_000 * 5 * config["num_hidden_layers"] * products * 6
+    assert f"In all: 2,400 steps and {flops:.2e} FLOPs." in printed.err
+    assert "preset=bq" not in printed.out
+    assert "has no mrpc" in support.refusal(capsys, run_experiments, **flags | {"tasks": "mrpc"})
+
+
+@pytest.mark.parametrize("key", ["4", "5", "6", "7", "9"])
+def test_a_tables_preset_names_published_models_for_the_papers_rows(key):
+    arguments = [f"--preset=table{key}", "--data_dir=x", "--output_dir=y"]
+    flags = cli.parse(run_experiments.Flags, arguments)
+    models = dict(item.split("=") for item in flags.checkpoints.split(","))
+    assert set(models) == {row for row in TABLES[flags.table].paper_rows() if row[:4] == "PERT"}
+    assert flags.table == key
+    assert all(PUBLISHED[name][0].endswith("en") == (key == "9") for name in models.values())
