@@ -1,4 +1,5 @@
-# PYTHON picks the interpreter. TEXT and MODEL give the demo your own text and a local model.
+# PYTHON picks the interpreter. TEXT and MODEL give a demo your own text and a local model,
+# and PAIRS gives demo-wor real errors.
 PYTHON ?= $(shell for name in python3 python3.12 python3.11; do \
 	$$name -c 'import sys; sys.exit(sys.version_info[:2] not in ((3, 11), (3, 12)))' 2>/dev/null \
 	&& echo $$name && break; done)
@@ -9,14 +10,14 @@ READY := .venv/.installed
 PEERS := .venv/.peers-installed
 PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
 
-.PHONY: install install-gpu install-tpu demo test test-all lint
+.PHONY: install install-gpu install-tpu demo demo-wor test test-all lint
 
 install: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	@test -n "$(PYTHON)" || { echo "PERT needs Python 3.11 or 3.12: make PYTHON=/path/to/it"; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $@
 
 install-gpu: install-gpu-$(BACKEND)
@@ -42,6 +43,10 @@ install-tpu-jax: $(READY)
 demo: $(READY)
 	$(BIN)/python demo.py $(if $(TEXT),--input_file='$(TEXT)') $(if $(MODEL),--init_checkpoint='$(MODEL)')
 
+demo-wor: $(READY)
+	$(BIN)/python demo_wor.py $(if $(TEXT),--input_file='$(TEXT)') \
+		$(if $(MODEL),--init_checkpoint='$(MODEL)') $(if $(PAIRS),--pairs_file='$(PAIRS)')
+
 test: $(READY)
 	$(PYTEST) -m 'not slow'
 
@@ -50,7 +55,7 @@ test-all: test $(PEERS)
 	KERAS_BACKEND=jax $(PYTEST) tests/training/on_jax
 
 $(PEERS): $(READY)
-	$(BIN)/pip install -c constraints.txt -e '.[benchmark]'
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[benchmark]'
 	touch $@
 
 lint: $(READY)

@@ -4,14 +4,12 @@ python demo.py [--input_file=your_text.txt]
 """
 
 import dataclasses
-import importlib
 import os
 import statistics
 from collections.abc import Sequence
 
 from pert_lib import cli, files, launch
 from pert_lib.cli import flag
-from pert_lib.messages import log
 
 __all__ = ["Flags", "main"]
 
@@ -30,9 +28,7 @@ class Flags:
 
 
 def _run(script: str, **flags: object) -> None:
-    """In this process, so that TensorFlow is imported once."""
-    log.info("\n$ %s", launch.as_text(script, flags))
-    importlib.import_module(script).main(cli.as_arguments(flags))
+    launch.run_here(script, flags)
 
 
 def demonstrate(flags: Flags) -> None:
@@ -41,8 +37,7 @@ def demonstrate(flags: Flags) -> None:
 
     sources.open_source(flags.init_checkpoint)  # With no hub, this says so at once.
     showcase.skip_xlas_greeting()
-    taken = [int(name) for name in files.names_in(flags.output_dir) if name.isdecimal()]
-    folder = os.path.join(flags.output_dir, str(max(taken, default=0) + 1))
+    folder = showcase.new_folder(flags.output_dir)
     text, train, held_out, model, curve = (
         os.path.join(folder, name)
         for name in ("text.txt", "train.tfrecord", "eval.tfrecord", "model", "curve.png")

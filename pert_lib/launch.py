@@ -1,4 +1,4 @@
-"""Runs one of the scripts in a process of its own, and reads its results."""
+"""Runs one of the scripts, as a rule in a process of its own, and reads its results."""
 
 import importlib.util
 import posixpath
@@ -10,7 +10,7 @@ import time
 from collections.abc import Mapping
 
 from pert_lib import cli, files
-from pert_lib.messages import UserError
+from pert_lib.messages import UserError, log
 
 
 def as_text(script: str, flags: Mapping[str, object]) -> str:
@@ -23,6 +23,12 @@ def as_text(script: str, flags: Mapping[str, object]) -> str:
 def _command(script: str, flags: Mapping[str, object]) -> list[str]:
     spec = importlib.util.find_spec(script)
     return [sys.executable, str(spec and spec.origin), *cli.as_arguments(flags)]
+
+
+def run_here(script: str, flags: Mapping[str, object]) -> None:
+    """In this process, so that TensorFlow is imported once."""
+    log.info("\n$ %s", as_text(script, flags))
+    importlib.import_module(script).main(cli.as_arguments(flags))
 
 
 def check(script: str, flags: Mapping[str, object]) -> None:

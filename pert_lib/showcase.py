@@ -22,6 +22,11 @@ from pert_lib.settings import ModelSettings
 from pert_lib.training import run_folder
 
 
+def new_folder(parent: str) -> str:
+    taken = [int(name) for name in files.names_in(parent) if name.isdecimal()]
+    return os.path.join(parent, str(max(taken, default=0) + 1))
+
+
 def python_prose() -> str:
     """The paragraphs of Python's own reference, each once, with a blank line between topics."""
     from pydoc_data.topics import topics

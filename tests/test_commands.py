@@ -11,6 +11,7 @@ import pytest
 
 import create_pretraining_data
 import demo
+import demo_wor
 import run_classifier
 import run_pretraining
 import run_squad
@@ -124,3 +125,20 @@ def test_the_demo_reports_repairs_plots_and_suggests_commands_that_run(
         _, script, *arguments = shlex.split(line)
         importlib.import_module(script.removesuffix(".py")).main(arguments)
     assert (tmp_path / "1/export/model.safetensors").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("with_pairs", [False, True])
+def test_the_word_order_demo_shows_held_out_repairs_and_its_runs_scores(
+    with_pairs, tmp_path, capsys
+):
+    flags = {"init_checkpoint": support.REFERENCE, "num_hidden_layers": 1, "output_dir": tmp_path}
+    if with_pairs:
+        (pairs := tmp_path / "pairs").write_text("".join(f"{i} a b\ta {i} b\n" for i in range(99)))
+        flags["pairs_file"] = pairs
+    support.run(demo_wor, **flags, num_train_steps=2)
+    printed, scores = capsys.readouterr().out, support.results(tmp_path / "1/model")
+    assert printed.count("Repaired: ") == 8
+    assert ("with real errors" in printed) == with_pairs
+    assert f"restores {scores['eval_restored']:.0%} of the wrong ones" in printed
+    assert f"changes {scores['eval_false_alarms']:.0%} of the correct" in printed

@@ -5,6 +5,7 @@ from pathlib import Path
 from pert_lib.messages import UserError
 
 _FOLDER = Path(__file__).parent
+EVERYDAY_CHINESE = str(_FOLDER / "everyday_zh.txt")  # Model-written, for demo_wor.py.
 
 
 def names(suffix: str) -> list[str]:

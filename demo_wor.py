@@ -1,0 +1,74 @@
+"""Teaches the first layers of a Chinese BERT to mend word order, and shows what it does.
+
+python demo_wor.py [--input_file=your_sentences.txt] [--pairs_file=wrong_and_right.tsv]
+
+It is a short form of the recipe in docs/word_order.md.
+"""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+
+from pert_lib import cli, configs, files, launch
+from pert_lib.cli import flag
+
+__all__ = ["Flags", "main"]
+
+_SENTENCES_SHOWN = 8
+_PASSED_ON = ("init_checkpoint", "num_hidden_layers", "num_train_steps")
+
+
+@dataclasses.dataclass(frozen=True)
+class Flags:
+    input_file: str | None = flag(None, "Clean text. Default: 290 model-written sentences.")
+    pairs_file: str | None = flag(None, "Real errors to learn from too, and to be scored on.")
+    init_checkpoint: str = flag("google-bert/bert-base-chinese", "A hub name or a local folder.")
+    output_dir: str = flag("demo_output", "Each run takes a new numbered folder in here.")
+    num_hidden_layers: int = flag(3, "How many of the model's first layers to take.", low=1)
+    num_train_steps: int = flag(200, "Updates in all.", low=1)
+
+
+def demonstrate(flags: Flags) -> None:
+    import run_wor
+    from pert_lib import api, showcase
+    from pert_lib.tasks import word_order
+    from pert_lib.tasks.task import Split
+
+    showcase.skip_xlas_greeting()
+    folder, text = showcase.new_folder(flags.output_dir), flags.input_file
+    if not text:  # A document each, so that any of them can be set aside.
+        sentences = files.read_lines(configs.EVERYDAY_CHINESE)
+        files.write(text := os.path.join(folder, "text.txt"), "\n\n".join(sentences))
+    given = {"preset": "wor_zh", "train_file": flags.pairs_file or text, "eval_fraction": 0.15}
+    given |= {"clean_file": text} if flags.pairs_file else {"input_format": "auto"}
+    given |= {"dupe_factor": None if flags.input_file else 25}
+    given |= {name: getattr(flags, name) for name in _PASSED_ON}
+    given |= {"do_train": True, "do_eval": True, "output_dir": os.path.join(folder, "model")}
+    launch.run_here("run_wor", given)
+
+    settings = cli.parse(run_wor.Flags, cli.as_arguments(given))
+    held_out = run_wor.task_for(settings).read(Split("dev", None, None, labelled=True))
+    shown = [x for x in held_out if word_order.spans_in(x.tags or ())][:_SENTENCES_SHOWN]
+    repairs = api.load(settings.output_dir).reorder([sentence.text for sentence in shown])
+    print("\nThe first wrong sentences of the held-out text:\n")
+    for sentence, repair in zip(shown, repairs, strict=True):
+        original = word_order.swap(sentence, word_order.spans_in(sentence.tags or ()))
+        verdict = "right" if repair == original else f"wrong; it was {original}"
+        print(f"   Given: {sentence.text}\nRepaired: {repair}  ({verdict})\n")
+    scores = launch.read_results(os.path.join(settings.output_dir, "eval_results.txt"))
+    restored, changed = (scores.get(f"eval_{name}", 0) for name in ("restored", "false_alarms"))
+    print(
+        f"Of {len(held_out)} held-out sentences, with {'real' if flags.pairs_file else 'made'} "
+        f"errors, it restores {restored:.0%} of the wrong ones and changes {changed:.0%} of the "
+        "correct ones."
+    )
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    if argv is None:
+        cli.prepare_process()
+    cli.run(Flags, demonstrate, argv)
+
+
+if __name__ == "__main__":
+    main()
