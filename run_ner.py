@@ -25,13 +25,17 @@ class Flags(FinetuningSettings):
         choices=("auto", "columns", "text"),
     )
     text_column: str | None = flag(None, "The text's key in JSON, or its column in a table.")
+    eval_fraction: float = flag(
+        0.1, "With no dev file, the share of the training file to set aside.", low=0, high=0.5
+    )
 
 
 def tag(flags: Flags) -> None:
     from pert_lib.jobs import finetuning
     from pert_lib.tasks.entities import Entities
 
-    task = Entities(flags.predict_format, cli.comma_list(flags.labels), flags.text_column)
+    tags = cli.comma_list(flags.labels)
+    task = Entities(flags.predict_format, tags, flags.text_column, flags.eval_fraction)
     finetuning.run(task, flags, flags.labels)
 
 

@@ -5,7 +5,7 @@ import functools
 import json
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,14 @@ from seqeval.metrics import sequence_labeling
 
 from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.messages import UserError, listing, log
-from pert_lib.tasks import entity_records, entity_spans, plain_texts, tagged_text, tagging
+from pert_lib.tasks import (
+    entity_records,
+    entity_spans,
+    label_sets,
+    plain_texts,
+    tagged_text,
+    tagging,
+)
 from pert_lib.tasks.tagging import Sentence, Span
 from pert_lib.tasks.task import NO_TARGET, Features, Setup, Split
 from pert_lib.text import formats, parquet
@@ -73,9 +80,10 @@ class Entities(tagging.Tagging):
         predict_format: str = "auto",
         tag_names: Sequence[str] = (),
         text_column: str | None = None,
+        held_out_share: float = 0.0,
     ) -> None:
         """`tag_names` are those of tags that a file gives by number."""
-        self._predict_format = predict_format
+        self._predict_format, self.held_out_share = predict_format, held_out_share
         self._tag_names, self._text_column = tag_names, text_column
 
     def continue_from(self, head: str, run: Manifest) -> None:
@@ -122,6 +130,11 @@ class Entities(tagging.Tagging):
         column, plain = self._text_column or "text", "`predict_format=text` or columns"
         rows = plain_texts.from_table(path, lines, column, plain)
         return (dataclasses.replace(Sentence.from_line(text), fields=row) for text, row in rows)
+
+    def strata(self, examples: Sequence[Sentence]) -> Sequence[tuple[Hashable, Hashable]]:
+        kinds = [[span.type for span in _gold_spans(sentence) or ()] for sentence in examples]
+        texts = (sentence.text for sentence in examples)
+        return list(zip(label_sets.rarest(kinds), texts, strict=True))
 
     def labels_in(self, examples: Sequence[Sentence]) -> Sequence[str]:
         tags = list({tag for sentence in examples for tag in sentence.tags or ()})

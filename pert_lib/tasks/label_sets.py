@@ -1,5 +1,6 @@
 """Reads the labels of a row that may have several: a list, `a,b`, or a 0 or 1 for each label."""
 
+import collections
 import re
 from collections.abc import Mapping, Sequence
 
@@ -61,3 +62,9 @@ def _marked(cells: Mapping[str, str], place: str) -> list[str]:
                 "Correct the row, or name the labels' columns with `label_column`."
             )
     return [label for label, found in marks.items() if found]
+
+
+def rarest(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Each row's rarest label, which is the one that a sample would miss."""
+    counts = collections.Counter(label for row in rows for label in row)
+    return [min(row, key=counts.__getitem__, default="") for row in rows]

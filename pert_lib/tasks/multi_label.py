@@ -1,6 +1,5 @@
 """Any number of labels for each text, each a decision of its own."""
 
-import collections
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -57,10 +56,8 @@ class MultiLabel(Problem):
         return len(targets) / (2 * np.where(targets, having, len(targets) - having))
 
     def strata(self, examples: Examples) -> Sequence[Hashable]:
-        """By each row's rarest label, which is the one that a sample would miss."""
         sets = [sorted(map(class_labels.folded, found)) for found in label_sets.read(examples)]
-        counts = collections.Counter(label for found in sets for label in found)
-        return [min(found, key=counts.__getitem__, default="") for found in sets]
+        return label_sets.rarest(sets)
 
     def predict(self, logits: np.ndarray) -> np.ndarray:
         return scipy.special.expit(logits)

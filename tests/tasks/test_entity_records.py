@@ -7,7 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from pert_lib.jobs.splits import Splits
 from pert_lib.messages import UserError
+from pert_lib.settings import FinetuningSettings
 from pert_lib.tasks import entities
 from pert_lib.tasks.entities import Entities
 from pert_lib.tasks.tagging import Sentence
@@ -215,3 +217,17 @@ def test_predictions_keep_the_users_fields(rows, kept, read, setup):
     written = Entities().outputs(examples, [["B-LOC"]], setup)["test_entities.jsonl"]
     entity = {"type": "LOC", "text": "Rome", "start": 0, "end": 4}
     assert json.loads(written) == kept | {"text": "Rome", "entities": [entity]}
+
+
+def test_one_file_gives_a_dev_set_with_each_type_that_a_later_command_finds_again(tmp_path):
+    kinds = ["PER"] * 40 + ["LOC"] * 2
+    rows = [{"text": f"w{i} ran", "label": [[0, len(f"w{i}"), x]]} for i, x in enumerate(kinds)]
+    (path := tmp_path / "all.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    task = Entities(held_out_share=0.1)
+    given = {"output_dir": "out", "train_file": str(path), "do_eval": True}
+    first = Splits(task, FinetuningSettings(do_train=True, **given), {})
+    dev = first.scored["dev"]
+    assert sorted(x.spans[0].type for x in dev) == ["LOC", *["PER"] * 4]
+    assert len({x.text for x in [*first.training, *dev]}) == len(first.training) + 5 == 42
+    later = Splits(task, FinetuningSettings(**given), {"held_out": first.held_out})
+    assert [x.text for x in later.scored["dev"]] == [x.text for x in dev]
