@@ -33,6 +33,7 @@ from pert_lib.text.lines import numbered, peek
 __all__ = ["LABELS", "Errors", "Span", "WordOrder", "best_tags", "corrupt", "spans_in", "swap"]
 
 _PAIR_READERS = {"pairs": word_order_pairs.from_table, "m2": word_order_pairs.from_m2}
+_FEW_ERRORS = 100  # Even with so many, the share restored has a standard error of 5 points.
 
 
 class WordOrder(tagging.Tagging):
@@ -117,6 +118,12 @@ class WordOrder(tagging.Tagging):
             raise UserError(
                 f"No pair of {path} is set aside. Raise `eval_fraction`, or give `eval_file`."
             )
+        wrong = sum(isinstance(sentence, word_order_pairs.Mistaken) for sentence in share)
+        if not is_training and wrong < _FEW_ERRORS:
+            log.warning(
+                "Only %d wrong sentence(s) are set aside, so the scores are rough. Raise "
+                "`eval_fraction`, or give `eval_file`.", wrong,
+            )  # fmt: skip
         if is_training and len(share) < len(real):
             log.info("%d sentences are set aside (`eval_fraction`).", len(real) - len(share))
         return share
@@ -143,6 +150,11 @@ class WordOrder(tagging.Tagging):
     def _documents(self, path: str, input_format: str) -> list[corpus.Document]:
         if path not in self._read:
             reading = input_format, self._errors.text_field
+            if reading == ("auto", "text") and word_order_pairs.holds_pairs(path):
+                raise UserError(
+                    f"{path} holds pairs of wrong and right sentences, and not clean text. To use "
+                    "them as real errors, pass `input_format=pairs`, and not as `clean_file`."
+                )
             self._read[path] = list(corpus.read_documents([path], *reading, needs_documents=False))
             opening = (text for document in self._read[path][:20] for text in document.sentences())
             if any(map(word_order_pairs.M2_EDIT.match, itertools.islice(opening, 200))):

@@ -7,13 +7,14 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from pert_lib import files
 from pert_lib.messages import UserError, log
 from pert_lib.tasks import tables
 from pert_lib.tasks.tagging import Sentence
 from pert_lib.tasks.word_order_tags import align, reordered, tags_for
 from pert_lib.text import formats, summary
 from pert_lib.text.delimited import evenness
-from pert_lib.text.lines import Line
+from pert_lib.text.lines import Line, numbered_or_pieces
 
 M2_EDIT = re.compile(r"A (-?\d{1,9}) (-?\d{1,9})\|\|\|(.*?)\|\|\|(.*?)\|\|\|.*\|\|\|\s*(\d+)")
 # As ChERRANT, ERRANT and NUCLE name an error of order.
@@ -60,6 +61,22 @@ def from_table(path: str, lines: Iterable[Line]) -> Iterator[Pair]:
             )
         if any(pair):
             yield pair
+
+
+def holds_pairs(path: str) -> bool:
+    """Whether most of the first rows have one sentence twice, in some order."""
+    if files.is_stream(path):
+        return False
+    head = list(itertools.islice(numbered_or_pieces(path), 50))
+    named = tables.preview(path, head, _COLUMNS)
+    rows = [[*row.values()] for row in named] if named else [text.split("\t") for _, text in head]
+    twins = [
+        (first, second)
+        for row in rows
+        for first, second in itertools.pairwise(filter(None, map(str.strip, row)))
+        if sorted(first.lower()) == sorted(second.lower())
+    ]
+    return 2 * len(twins) > sum(map(any, rows)) and any(a.lower() != b.lower() for a, b in twins)
 
 
 class _Edit(NamedTuple):

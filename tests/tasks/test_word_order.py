@@ -132,11 +132,20 @@ def test_m2_keeps_the_errors_of_order_and_mends_the_others(tmp_path):
         ("a.m2", M2.replace("A 6 7", "A 4 7"), "m2", "line 4: the edit overlaps"),
         ("a.m2", TSV, "m2", "line 1: not M2"),
         ("a.m2", M2, "auto", "is M2, and not clean text"),
+        ("a.tsv", TSV, "auto", "holds pairs.*input_format=pairs"),
+        ("a.csv", "id,wrong,right\n1,b a,a b\n", "auto", "holds pairs"),
+        ("a.jsonl", '{"text": "b a", "target": "a b"}', "auto", "holds pairs"),
     ],
 )
 def test_faulty_real_errors_are_refused_by_line(name, content, input_format, message, tmp_path):
     with pytest.raises(UserError, match=message):
         read(tmp_path / name, content, input_format=input_format)
+
+
+@pytest.mark.parametrize("row", ["a b c,a b c", "a b c,x y z"])
+def test_a_table_whose_second_text_is_no_reordering_is_clean_text(row, tmp_path):
+    (sentence,) = read(tmp_path / "a.csv", f"text,target\n{row}\n", input_format="auto")
+    assert sorted(sentence.words) == ["a", "b", "c"]
 
 
 def test_whole_sentences_are_scored_and_one_beyond_the_tags_is_never_restored(tmp_path):
@@ -155,7 +164,7 @@ def test_confidence_is_the_geometric_mean_of_a_spans_tags():
     assert word_order_scores.Tags(found, 3, 0.61) == ["O", "O", "O"]
 
 
-def test_a_sentence_and_its_correction_are_set_aside_together(tmp_path):
+def test_a_sentence_and_its_correction_are_set_aside_together(tmp_path, caplog):
     (path := tmp_path / "a.tsv").write_text("".join(f"w{i} x\tx w{i}\n" for i in range(200)))
     task = WordOrder(Errors("pairs", eval_fraction=0.2), str(path))
     train, dev = (
@@ -165,6 +174,7 @@ def test_a_sentence_and_its_correction_are_set_aside_together(tmp_path):
     assert not train & dev
     assert len(train | dev) == 200
     assert 20 < len(dev) < 60
+    assert f"Only {len(dev)} wrong sentence(s) are set aside" in caplog.text
 
 
 def test_old_seeds_keep_their_errors():
