@@ -25,6 +25,7 @@ from pert_lib.messages import UserError
 join = posixpath.join
 MAX_LINE_CHARACTERS = 10_000_000
 HEAD_BYTES = 1 << 16
+_SMALLEST_CORPUS_BYTES = 4096  # Less is a placeholder, or what a failed job left.
 PARQUET_SIGNATURE = b"PAR1\x15"
 _UNPACK = "Unpack it, and name the text files inside."
 # By first bytes, since a pipe has no suffix.
@@ -132,6 +133,20 @@ def refuse_overwriting(outputs: Iterable[str], inputs: Iterable[str | None]) -> 
             )
 
 
+def refuse_replacing(path: str, is_of_kind: Callable[[bytes], bool], kind: str) -> None:
+    """Guards a corpus that is named as the output by a slip. `is_of_kind` gets the first bytes."""
+    found = stat(path)
+    if not found or found.is_directory or found.length < _SMALLEST_CORPUS_BYTES:
+        return
+    with reading(path), open_binary(path) as file:
+        head = file.read(HEAD_BYTES)
+    if not is_of_kind(head):
+        raise UserError(
+            f"The output {path} exists, and does not hold {kind}. Check that input and output are "
+            "not swapped. To replace the file, remove it first."
+        )
+
+
 def names_in(folder: str) -> list[str]:
     """Empty for a folder that is empty or absent, and never for one that cannot be listed."""
     if not is_folder(folder := folder or "."):
@@ -153,12 +168,17 @@ def expand(patterns: str, setting: str) -> list[str]:
     for pattern in comma_list(patterns):
         matches = [pattern] if is_file(pattern) else _matching_files(pattern)
         if not matches:
-            hint = f" For all the files in it, write '{join(pattern, '*')}'."
-            raise UserError(f"`{setting}`: no file matches {pattern}.{hint * is_folder(pattern)}")
+            raise UserError(f"`{setting}`: no file matches {pattern}.{_pattern_hint(pattern)}")
         paths += matches
     if not paths:
         raise UserError(f"`{setting}` names no file.")
     return paths
+
+
+def _pattern_hint(name: str) -> str:
+    if is_folder(name):
+        return f" For all the files in it, write '{join(name, '*')}'."
+    return f" For its shards, write '{name}-*'." if _matching_files(f"{name}-*-of-*") else ""
 
 
 def _matching_files(pattern: str) -> list[str]:
@@ -267,7 +287,8 @@ def read_pieces(
             yield piece
     except UnicodeEncodeError:
         raise UserError(
-            f"{path}, line {number + 1}: this is not UTF-8 text. Save the file as UTF-8."
+            f"{path}, line {number + 1}: this is not UTF-8 text. Save the file as UTF-8 (in Excel, "
+            'as "CSV UTF-8").'
         ) from None
     except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
         if "requires too much memory" in str(error):

@@ -36,12 +36,14 @@ def paths_for(output_file: str | None, num_shards: int = 1) -> list[str]:
 
 
 def check_destinations(paths: Sequence[str], inputs: Sequence[str]) -> None:
-    """Refuses outputs that would overwrite an input or each other, or mix with an older set."""
+    """Refuses outputs that would overwrite a corpus or each other, or mix with an older set."""
     taken = set(map(files.canonical, inputs))
     for path in paths:
         if files.canonical(path) in taken:
             raise UserError(f"{path} is named twice among the input and output files.")
         taken.add(files.canonical(path))
+        if not NUMBERED.fullmatch(path) and not files.is_file(note_path(path)):
+            files.refuse_replacing(path, lambda head: head[8:12] == _checksum(head[:8]), "records")
     folder, name = posixpath.split(paths[0])
     ours = NUMBERED.fullmatch(name)
     stem, count = ours.groups() if ours else (name, None)

@@ -33,6 +33,7 @@ def create(request: Request) -> Vocabulary:
     inputs = files.expand(request.input_file, "input_file")
     files.refuse_overwriting([request.output_file], inputs)
     model_files.refuse_overwriting([request.output_file], request.extend)
+    files.refuse_replacing(request.output_file, lambda head: b"[UNK]" in head, "a vocabulary")
     base = _starting_point(request)
     size = request.vocab_size or (len(base.tokens) if request.extend else _USUAL_SIZE)
     kept = list(dict.fromkeys(fields.comma_list(request.keep_tokens)))

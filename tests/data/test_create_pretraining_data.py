@@ -10,9 +10,11 @@ import pytest
 
 import create_pretraining_data as script
 import tokenization
+from pert_lib import files
 from pert_lib.data import corpus as corpus_reader
 from pert_lib.data import creation, disk_shuffle
 from pert_lib.data.segmentation import Segmenter
+from pert_lib.messages import UserError
 from tests import support
 
 TOKENIZER = tokenization.FullTokenizer(str(support.VOCAB))
@@ -267,3 +269,20 @@ def test_text_from_standard_input_gives_the_records_of_its_file(corpus, tmp_path
     )
     subprocess.run(command, input=corpus.read_bytes(), check=True)
     assert (tmp_path / "pipe").read_bytes() == (tmp_path / "file").read_bytes() != b""
+
+
+def test_a_corpus_named_as_the_output_is_spared_and_records_are_replaced(corpus, tmp_path, capsys):
+    (other := tmp_path / "other.txt").write_text(text := "a precious line\n" * 1000)
+    flags = {"input_file": corpus, "vocab_file": support.VOCAB, "output_file": other}
+    assert "does not hold records" in support.refusal(capsys, script, **flags)
+    assert other.read_text() == text
+    create(corpus, tmp_path / "first", random_seed=1)
+    other.write_bytes(first := (tmp_path / "first").read_bytes())  # With no note, as BERT's.
+    create(corpus, other, random_seed=2)
+    assert other.read_bytes() != first
+
+
+def test_the_stem_of_shards_is_answered_with_their_pattern(corpus, tmp_path):
+    create(corpus, tmp_path / "train", num_shards=2)
+    with pytest.raises(UserError, match=r"For its shards, write '.*train-\*'"):
+        files.expand(str(tmp_path / "train"), "input_file")

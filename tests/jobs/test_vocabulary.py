@@ -143,3 +143,10 @@ def test_bad_input_is_refused_and_nothing_is_written(changes, message, base, tmp
     flags = {name: str(value).format(tmp_path) for name, value in flags.items()}
     assert message in support.refusal(capsys, create_vocabulary, **flags)
     assert sorted(x.name for x in tmp_path.iterdir()) == ["blank.txt", "model", "text.txt"]
+
+
+def test_swapped_input_and_output_spare_the_corpus(base, tmp_path, capsys):
+    (corpus := tmp_path / "corpus.txt").write_text(text := "a precious line\n" * 1000)
+    refusal = support.refusal(capsys, create_vocabulary, input_file=base, output_file=corpus)
+    assert "does not hold a vocabulary" in refusal
+    assert corpus.read_text() == text
