@@ -243,7 +243,8 @@ class Model:
 
 
 def _strings(texts: Texts) -> list[str]:
-    listed = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts]
+    is_many = isinstance(texts, Iterable) and not isinstance(texts, str | bytes)
+    listed = list(texts) if is_many else [texts]
     if strays := [x for x in listed if not isinstance(x, str)]:
         raise UserError(f"Pass a string or a list of strings. {strays[0]!r:.40} is no string.")
     return listed

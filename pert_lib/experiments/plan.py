@@ -181,7 +181,7 @@ def _given(name: str, path: str, dry_run: bool) -> System:
     except UserError as error:
         if not (dry_run and path in PUBLISHED):
             raise
-        log.warning("%s Its usual shape is counted, and the real runs get other folders.", error)
+        log.warning("%s The costs are those of its published shape.", error)
         shape, same_vocabulary = PUBLISHED[path]
         vocabulary = sources.load_vocabulary(same_vocabulary, None)
         return System(name, path, path, config=model_config.read(shape), vocabulary=vocabulary)

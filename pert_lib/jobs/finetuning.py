@@ -95,7 +95,7 @@ class Finetuning:
         )
         self.setup = Setup(vocabulary, length, labels)
         if labels:
-            log.info("The labels: %s.", listing(labels, 40))
+            log.info("The labels: %s.", listing((label[:40] for label in labels), 40))
 
         self.training = self._encode(splits.training, training=True)
         self.scored = {name: self._encode(rows) for name, rows in splits.scored.items()}

@@ -90,6 +90,11 @@ class Pretraining:
             repermutation=repermutation,
         )
         trainer = self.devices.trainer(self.objective, schedule, batches_from)
+        if settings.vocab_warmup_steps >= schedule.num_train_steps > 0:
+            log.warning(
+                "The run ends within `vocab_warmup_steps`, so its loss includes the tokens' "
+                "throughout, and it may learn no word order. Train longer, or warm up for less."
+            )
         watch = StallWatch(settings)
         with self.folder.training(description, settings), self.records.naming_damage():
             Loop(trainer, self.folder, settings, self._measure, on_report=watch).run()

@@ -94,7 +94,10 @@ class Splits:
             )
         marks = stratified(keys, share)
         if not any(marks):
-            raise UserError("No label has two texts, so none can be set aside. Pass `eval_file`.")
+            raise UserError(
+                "No label has two texts, so none can be set aside. Check that the labels are in "
+                "the right column, or pass `eval_file`."
+            )
         log.info(
             "Set aside %s of the %s training examples as a dev set, the same share of each label.",
             f"{sum(marks):,}", f"{len(marks):,}",

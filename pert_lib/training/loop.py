@@ -64,6 +64,8 @@ class Loop:
             log.info("Resuming %s at step %d of %d.", self.folder.path, step, last_step)
         else:
             log.info("Training for %d steps.", last_step)
+        if self.trainer.schedule.adam_bias_correction and step < last_step:
+            log.info("The learning rates below include Adam's bias correction.")
         self._evaluate_if_due(step)
 
         progress, pace = _Progress(self), 1
