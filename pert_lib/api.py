@@ -244,7 +244,7 @@ class Model:
 
 def _strings(texts: Texts) -> list[str]:
     is_many = isinstance(texts, Iterable) and not isinstance(texts, str | bytes)
-    listed = list(texts) if is_many else [texts]
+    listed: list[Any] = list(texts) if is_many else [texts]
     if strays := [x for x in listed if not isinstance(x, str)]:
         raise UserError(f"Pass a string or a list of strings. {strays[0]!r:.40} is no string.")
     return listed

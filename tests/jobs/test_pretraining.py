@@ -251,6 +251,16 @@ def test_the_vocabulary_head_learns_during_its_warm_up_only(records, tmp_path):
     assert (at[6][position] != at[10][position]).any()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("warmup", "is_warned"), [(2, True), (1, False)])
+def test_a_run_that_ends_in_its_vocabulary_warm_up_is_warned(
+    records, tmp_path, capsys, warmup, is_warned
+):
+    flags = pretraining_flags(records, tmp_path, num_train_steps=2, num_warmup_steps=1)
+    run(run_pretraining, **flags, vocab_warmup_steps=warmup)
+    assert ("ends within --vocab_warmup_steps" in capsys.readouterr().err) == is_warned
+
+
 def test_a_stall_is_warned_of_long_after_warm_up_with_the_remedy(caplog):
     watch = pretraining.StallWatch(PretrainingSettings(num_warmup_steps=100, max_seq_length=64))
     watch(500, {"perlm_moved_accuracy": 0.0})
