@@ -35,7 +35,7 @@ assert "tensorflow" not in sys.modules and "output_dir" not in flags.FLAGS
     done = subprocess.run(
         [sys.executable, "-c", program], cwd=support.ROOT, capture_output=True, check=True
     )
-    assert done.stdout.count(b"--preset:") == len(SCRIPTS) == 11
+    assert done.stdout.count(b"--preset:") == len(SCRIPTS) == 12
 
 
 def test_every_file_at_the_top_is_installed():
