@@ -41,7 +41,9 @@ def demonstrate(flags: Flags) -> None:
         files.write(text := os.path.join(folder, "text.txt"), "\n\n".join(sentences))
     given = {"preset": "wor_zh", "train_file": flags.pairs_file or text, "eval_fraction": 0.15}
     given |= {"clean_file": text} if flags.pairs_file else {"input_format": "auto"}
-    given |= {"dupe_factor": None if flags.input_file else 25}
+    given |= {"dupe_factor": 1 if flags.input_file else 25}
+    # The preset's values suit all twelve layers.
+    given |= {"error_rate": 0.6, "learning_rate": 2e-4}
     given |= {name: getattr(flags, name) for name in _PASSED_ON}
     given |= {"do_train": True, "do_eval": True, "output_dir": os.path.join(folder, "model")}
     launch.run_here("run_wor", given)

@@ -17,7 +17,9 @@ from pert_lib.checkpoints import model_config
 from pert_lib.models.objectives import SELECTION_RATE
 
 MODEL, LAYERS, LENGTH = "google-bert/bert-base-chinese", 3, 32
-PERLM_STEPS, SEEDS = 500, (1, 2, 3)
+PERLM_STEPS, SEEDS = 800, (1, 2, 3)
+# Half the preset's examples, since there are nine runs. Few layers bear a higher rate.
+SHORTER = {"dupe_factor": 1, "real_copies": 2, "error_rate": 0.6, "learning_rate": 2e-4}
 TESTS = ("cged2014", "nlpcc2018", "mucgec")
 MOST_FALSE_ALARMS = 0.08  # On dev. It leaves a margin under the aim of 10%.
 
@@ -68,7 +70,7 @@ def fine_tuned(model: str, seed: int, pairs: Path, folder: Path) -> dict[str, fl
         "run_wor", folder / "eval_results.txt", preset="wor_zh", init_checkpoint=model,
         num_hidden_layers=LAYERS, train_file=pairs / "train.tsv", clean_file=pairs / "clean.txt",
         eval_splits=f"dev={pairs}/dev.tsv,{tests}", random_seed=seed, output_dir=folder,
-        do_train=True,
+        do_train=True, **SHORTER,
     )  # fmt: skip
     dev = by_confidence(folder / "eval_confidence.tsv")
     chosen = next((i for i, row in enumerate(dev) if row["false_alarms"] <= MOST_FALSE_ALARMS), -1)
