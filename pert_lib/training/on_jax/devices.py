@@ -152,7 +152,8 @@ def connect(settings: DeviceSettings) -> Devices:
             "with `use_tpu` and without `tpu_name` or `master`."
         )
     if settings.deterministic_ops:
-        os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} `xla_gpu_deterministic_ops`"
+        given = os.environ.get("XLA_FLAGS", "")
+        os.environ["XLA_FLAGS"] = f"{given} --xla_gpu_deterministic_ops=true"
     workers = cluster.from_environment()
     try:
         if kind == "multi_worker":

@@ -129,6 +129,18 @@ def test_a_remote_tpu_is_refused(records, tmp_path, capsys):
     assert "every host of the TPU" in support.refusal(capsys, run_pretraining, **flags)
 
 
+def test_deterministic_ops_gives_xla_a_flag_that_it_accepts():
+    """XLA reads its flags once in a process, and aborts on one that it does not know."""
+    program = """
+import os
+from pert_lib.settings import DeviceSettings
+from pert_lib.training.on_jax import devices
+devices.connect(DeviceSettings(deterministic_ops=True))
+assert "--xla_gpu_deterministic_ops=true" in os.environ["XLA_FLAGS"].split()
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=support.ROOT, check=True)
+
+
 def test_a_step_needs_no_tensorflow():
     program = """
 import sys
