@@ -71,6 +71,11 @@ def recover(flags: Flags) -> None:
             "--clean_file goes with real errors: pass --input_format=pairs, m2 or tagged. To train "
             "on clean text alone, name it as --train_file."
         )
+    if flags.clean_file and flags.do_train and not (flags.train_file or flags.data_dir):
+        raise UserError(
+            "--clean_file goes with real errors, in --train_file. To train on clean text alone, "
+            "name it as --train_file, and pass --input_format=auto."
+        )
     from pert_lib.jobs import finetuning
 
     finetuning.run(task_for(flags), flags)

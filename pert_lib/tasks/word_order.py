@@ -27,7 +27,7 @@ from pert_lib.tasks.word_order_tags import (
     swap,
     with_confidence,
 )
-from pert_lib.text import parquet
+from pert_lib.text import formats, parquet
 from pert_lib.text.lines import numbered, peek
 
 __all__ = ["LABELS", "Errors", "Span", "WordOrder", "best_tags", "corrupt", "spans_in", "swap"]
@@ -56,8 +56,11 @@ class WordOrder(tagging.Tagging):
         self._read_pairs: dict[str, list[Sentence]] = {}
 
     def continue_from(self, head: str, run: Manifest) -> None:
-        if self._min_confidence is None:
-            self._min_confidence = run.get("min_confidence")
+        given, remembered = self._min_confidence, run.get("min_confidence")
+        if given is None:
+            self._min_confidence = remembered
+        elif remembered and given != remembered:  # A preset may have set it, unseen.
+            log.info("Using `min_confidence=%g`, and not the model's own %g.", given, remembered)
 
     def settings(self) -> Mapping[str, Any]:
         return {"min_confidence": self._min_confidence} if self._min_confidence else {}
@@ -103,7 +106,15 @@ class WordOrder(tagging.Tagging):
     def _real_errors(self, path: str) -> list[Sentence]:
         if path not in self._read_pairs:
             pairs = _PAIR_READERS[self._errors.input_format](path, numbered(path))
-            self._read_pairs[path] = word_order_pairs.as_examples(pairs, path)
+            try:
+                self._read_pairs[path] = word_order_pairs.as_examples(pairs, path)
+            except UserError as error:
+                if not formats.has_suffix(path, "txt"):
+                    raise
+                raise UserError(
+                    f"{error} It was read with `input_format={self._errors.input_format}`. If it "
+                    "is clean text, pass `input_format=auto`."
+                ) from None
         return self._read_pairs[path]
 
     def _share_of_pairs(self, real: list[Sentence], is_training: bool, path: str) -> list[Sentence]:
@@ -153,7 +164,8 @@ class WordOrder(tagging.Tagging):
             if reading == ("auto", "text") and word_order_pairs.holds_pairs(path):
                 raise UserError(
                     f"{path} holds pairs of wrong and right sentences, and not clean text. To use "
-                    "them as real errors, pass `input_format=pairs`, and not as `clean_file`."
+                    "them as real errors, pass `input_format=pairs`"
+                    + (", and not as `clean_file`." if path == self._errors.clean_file else ".")
                 )
             self._read[path] = list(corpus.read_documents([path], *reading, needs_documents=False))
             opening = (text for document in self._read[path][:20] for text in document.sentences())

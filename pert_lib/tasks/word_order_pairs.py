@@ -21,13 +21,19 @@ M2_EDIT = re.compile(r"A (-?\d{1,9}) (-?\d{1,9})\|\|\|(.*?)\|\|\|(.*?)\|\|\|.*\|
 _ORDER_TYPES = re.compile(r"W|(R:)?WO(inc|adv)?", re.IGNORECASE)
 _COLUMNS = tables.Columns(
     {
-        "wrong": ("wrong", "source", "src", "incorrect", "original", "input", "sentence", "text"),
-        "right": ("right", "target", "tgt", "correct", "corrected", "correction", "output"),
+        "wrong": (
+            "wrong", "source", "src", "incorrect", "original", "input", "sentence", "text",
+            "错误句子", "错句", "病句", "原句",
+        ),
+        "right": (
+            "right", "target", "tgt", "correct", "corrected", "correction", "output",
+            "正确句子", "正句", "改正", "修改后",
+        ),
     },
     required=("wrong", "right"),
     positions={"wrong": 0, "right": 1},
     advice="Name the two `wrong` and `right`.",
-)
+)  # fmt: skip
 _TEXTS = tables.Columns({"text": _COLUMNS.names["wrong"]}, required=("text",))
 
 

@@ -79,6 +79,7 @@ def test_alignment_finds_the_smallest_tagging_exactly_where_one_exists():
         ("a.tsv", "My pairs\nWrong\tRight\n" + TSV),
         ("a.csv", "id,target,source\n" + "".join(f'1,"{b}","{a}"\n' for a, b in PAIRS)),
         ("a.jsonl", "".join(json.dumps({"src": a, "tgt": b}) + "\n" for a, b in PAIRS)),
+        ("a.tsv", "错误句子\t正确句子\n" + TSV),
     ],
 )
 def test_pairs_give_tags_and_those_beyond_them_are_counted(name, content, tmp_path, caplog):
@@ -131,6 +132,7 @@ def test_m2_keeps_the_errors_of_order_and_mends_the_others(tmp_path):
         ("a.m2", M2.replace("A 2 4", "A 2 9"), "m2", "line 12: the edit lies outside"),
         ("a.m2", M2.replace("A 6 7", "A 4 7"), "m2", "line 4: the edit overlaps"),
         ("a.m2", TSV, "m2", "line 1: not M2"),
+        ("a.txt", "他来了\n他走了\n", "pairs", "line 1: .*clean text, pass `input_format=auto`"),
         ("a.m2", M2, "auto", "is M2, and not clean text"),
         ("a.tsv", TSV, "auto", "holds pairs.*input_format=pairs"),
         ("a.csv", "id,wrong,right\n1,b a,a b\n", "auto", "holds pairs"),
@@ -175,6 +177,11 @@ def test_a_sentence_and_its_correction_are_set_aside_together(tmp_path, caplog):
     assert len(train | dev) == 200
     assert 20 < len(dev) < 60
     assert f"Only {len(dev)} wrong sentence(s) are set aside" in caplog.text
+
+
+def test_clean_text_with_no_real_errors_is_refused_with_the_fix(tmp_path, capsys):
+    flags = {"preset": "wor_zh", "clean_file": "a.txt", "do_train": True, "output_dir": tmp_path}
+    assert "--input_format=auto" in support.refusal(capsys, run_wor, **flags)
 
 
 def test_old_seeds_keep_their_errors():
@@ -247,5 +254,8 @@ def test_the_first_layer_learns_from_pairs_and_keeps_its_confidence(tmp_path, ca
     assert (model.reorder(wrong), model.reorder(wrong, min_confidence=0.3)) == (wrong, right)
     support.run(run_wor, **flags, do_eval=True, min_confidence=0)
     assert support.results(tmp_path / "out")["eval_restored"] == 1
+    assert "Using --min_confidence=0, and not the model's own 1." in capsys.readouterr().err
+    support.run(run_wor, **flags, **training, min_confidence=0.3)
+    assert api.load(tmp_path / "out").reorder(wrong) == right
     refusal = support.refusal(capsys, run_wor, **flags, **training | {"num_hidden_layers": 2})
     assert "a different model config" in refusal
