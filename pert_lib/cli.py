@@ -45,6 +45,9 @@ def parse(kind: type[_Flags], arguments: Sequence[str], usage: str = "") -> _Fla
     try:
         leftovers = values(["", *_with_presets(arguments)])[1:]
     except (absl_flags.Error, ValueError) as error:
+        for name in _presets_in(arguments):
+            if getattr(error, "flagname", None) in configs.flags_of(name):
+                raise UserError(f"--preset={name} is for {configs.script_of(name)}.") from None
         raise UserError(f"{error} (--help lists the flags)") from None
     # `--do_train True` worked in the original, by accident. `--do_train False` also meant True.
     if stray := [word for word in leftovers if word.lower() != "true"]:
@@ -201,11 +204,14 @@ def _define(kind: type) -> absl_flags.FlagValues:
     return values
 
 
-def _with_presets(arguments: Sequence[str]) -> list[str]:
-    """Puts the flag file of each `--preset` first, so that every other flag overrides it."""
-    names = []
+def _presets_in(arguments: Sequence[str]) -> Iterator[str]:
     for word, following in zip(arguments, [*arguments[1:], ""], strict=False):
         name, equals, value = word.partition("=")
         if name in ("--preset", "-preset"):
-            names.append(value if equals else following)
-    return [*(f"--flagfile={configs.flag_file(name)}" for name in names), *arguments]
+            yield value if equals else following
+
+
+def _with_presets(arguments: Sequence[str]) -> list[str]:
+    """Puts the flag file of each `--preset` first, so that every other flag overrides it."""
+    paths = map(configs.flag_file, _presets_in(arguments))
+    return [*(f"--flagfile={path}" for path in paths), *arguments]

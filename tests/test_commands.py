@@ -15,7 +15,7 @@ import demo_wor
 import run_classifier
 import run_pretraining
 import run_squad
-from pert_lib import cli, showcase
+from pert_lib import cli, configs, showcase
 from tests import support
 
 PROJECT = tomllib.loads((support.ROOT / "pyproject.toml").read_text())
@@ -82,6 +82,12 @@ def test_a_flag_file_is_overridden_by_what_follows_and_a_stray_word_is_refused(t
         capsys, run_squad, "--do_train", "False"
     )
     assert "does not take an argument" in support.refusal(capsys, run_squad, "--nodo_train=true")
+
+
+def test_another_scripts_preset_is_refused_by_name(capsys):
+    assert "mrpc is for run_classifier.py." in support.refusal(capsys, run_squad, preset="mrpc")
+    assert "flag 'typo'" in support.refusal(capsys, run_squad, preset="squad2", typo=1)
+    assert set(map(configs.script_of, configs.names(".flags"))) <= {f"{x}.py" for x in SCRIPTS}
 
 
 def test_the_demos_text_repeats_no_paragraph():

@@ -1,5 +1,6 @@
 """Presets: model shapes (`*.json`) and absl flag files (`*.flags`), found by name."""
 
+import re
 from pathlib import Path
 
 from pert_lib.messages import UserError
@@ -16,6 +17,15 @@ def flag_file(name: str) -> str:
     if name not in names(".flags"):
         raise UserError(f"`preset={name}` is unknown. Use one of: {', '.join(names('.flags'))}.")
     return str(_FOLDER / f"{name}.flags")
+
+
+def flags_of(name: str) -> list[str]:
+    return re.findall(r"^--(\w+)", Path(flag_file(name)).read_text("utf-8"), re.MULTILINE)
+
+
+def script_of(name: str) -> str:
+    """Each flag file opens with a comment that names it."""
+    return Path(flag_file(name)).read_text("utf-8").removeprefix("# ").partition(":")[0]
 
 
 def model_file(name_or_path: str) -> str:
