@@ -22,7 +22,9 @@ class Flags:
     )
     output_dir: str = flag(None, "Where runs and tables go.", required=True)
     checkpoints: str | None = flag(
-        None, "Models as ROW=path, with commas. A row of the paper's gets its figures alongside."
+        None,
+        "Models as ROW=path, with commas. A row of the paper's gets its figures alongside. A bare "
+        "path is PERT-base, or the first row of Tables 10 to 12.",
     )
     corpus: str | None = flag(None, "Tables 10 to 12: text to pre-train the missing rows on.")
     num_seeds: int | None = flag(None, "Runs per cell. Default: as in the paper.", low=1)
@@ -70,7 +72,8 @@ def reproduce(flags: Flags) -> None:
         "Pre-training": flags.pretraining_flags,
         "Fine-tuning": flags.finetuning_flags,
     }
-    notes = report.notes(extras, {key: found.counts for key, found in whole.found.items()})
+    counts = {key: found.counts for key, found in whole.found.items()}
+    notes = report.notes(extras, counts, {s.name: s.checkpoint for s in plan.systems})
     files.refuse_overwriting([f"{stem}.md", f"{stem}.csv"], cli.comma_list(flags.corpus))
     files.check_writable(flags.output_dir)
     try:

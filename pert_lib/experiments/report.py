@@ -57,8 +57,14 @@ def _escape(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", " ".join(text.split()))
 
 
-def notes(extra_flags: Mapping[str, str], counts: Mapping[str, Mapping[str, int]]) -> Iterator[str]:
-    """What may set a table apart from the paper's: other flags, or a part of a data set."""
+def notes(
+    extra_flags: Mapping[str, str],
+    counts: Mapping[str, Mapping[str, int]],
+    models: Mapping[str, str] | None = None,
+) -> Iterator[str]:
+    """What may set a table apart from the paper's: other models or flags, or part of a data set."""
+    if models:
+        yield " ".join(["Models.", *(f"{row}: {path}." for row, path in models.items())])
     for stage, text in extra_flags.items():
         if text:
             yield f"{stage} had flags that the paper's settings do not: {text}"

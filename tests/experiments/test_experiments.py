@@ -56,6 +56,7 @@ def test_a_table_is_measured_marked_where_data_is_missing_and_resumed(
     page = (tmp_path / "out/table6.md").read_text()
     assert f"{max(recalls):.1f} ({sum(recalls) / 2:.1f})" in page
     assert "People's Daily: 40 train, 20 dev." in page
+    assert f"Models. PERT-base: {support.CHECKPOINT}." in page.replace("\\", "")
     assert r"Fine-tuning had flags that the paper's settings do not: --max\_seq" in page
 
 
