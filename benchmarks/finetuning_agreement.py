@@ -18,13 +18,10 @@ import numpy as np
 import torch
 import transformers
 
-import run_classifier
+from benchmarks.finetuning_step import MODEL, job_for
 from pert_lib.checkpoints import sources
-from pert_lib.jobs import finetuning
-from pert_lib.tasks.classification import Classification
 from pert_lib.training import batching
 
-MODEL = "google-bert/bert-base-uncased"
 LIMIT = 1e-3
 FIRST_MOMENT = 0.1  # The share of the clipped gradient that Adam keeps after one step.
 
@@ -36,9 +33,8 @@ def main(data_dir: str, folder: str) -> None:
     peer = transformers.BertForSequenceClassification.from_pretrained(MODEL).eval()
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
     peer.save_pretrained(start := f"{folder}/start")
-    given = {"preset": "mrpc", "init_checkpoint": MODEL, "data_dir": data_dir, "do_train": True}
-    flags = cli.parse(run_classifier.Flags, cli.as_arguments(given | {"output_dir": folder}))
-    job = finetuning.Finetuning(Classification("mrpc"), flags)
+    job = job_for(data_dir, "mrpc", folder)
+    flags = job.settings
     sources.open_source(start).load_into(job.model)
 
     lines = Path(data_dir, "train.tsv").read_text("utf-8").rstrip("\n").split("\n")[1:]

@@ -30,6 +30,13 @@ MODEL = "google-bert/bert-base-uncased"
 STEPS = 5
 
 
+def job_for(data_dir: str, preset: str, folder: str) -> finetuning.Finetuning:
+    """A preset's training run, with its data read and no weights loaded."""
+    given = {"preset": preset, "init_checkpoint": MODEL, "data_dir": data_dir}
+    arguments = cli.as_arguments(given | {"output_dir": folder, "do_train": True})
+    return finetuning.Finetuning(Classification(preset), cli.parse(run_classifier.Flags, arguments))
+
+
 def padded(features: Features, members: np.ndarray) -> dict[str, torch.Tensor]:
     """To the longest example of the batch, as `DataCollatorWithPadding` does."""
     rows = [torch.tensor(features.ids[member]).long() for member in members]
@@ -60,10 +67,8 @@ def peer_step(batches: Iterator[dict[str, torch.Tensor]]) -> Callable[[], None]:
 def main(data_dir: str, preset: str, profile: str | None) -> None:
     transformers.logging.set_verbosity_error()
     with tempfile.TemporaryDirectory() as folder:
-        given = {"preset": preset, "init_checkpoint": MODEL, "data_dir": data_dir}
-        arguments = cli.as_arguments(given | {"output_dir": folder, "do_train": True})
-        flags = cli.parse(run_classifier.Flags, arguments)
-        job = finetuning.Finetuning(Classification(preset), flags)
+        job = job_for(data_dir, preset, folder)
+    flags = job.settings
     assert job.source
     job.source.load_into(job.model)
     trainer, features, size = job.make_trainer(), job.training.features, flags.train_batch_size
