@@ -8,12 +8,11 @@ import dataclasses
 from collections.abc import Sequence
 
 from pert_lib import cli, fields, settings
-from pert_lib.cli import flag
 from pert_lib.data import workers
+from pert_lib.fields import setting as flag
 from pert_lib.messages import UserError, log
 from pert_lib.models.objectives import OBJECTIVES
-
-__all__ = ["Flags", "main"]
+from pert_lib.text.formats import CORPUS_FORMATS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +35,7 @@ class Flags:
     pack_sequences: bool = flag(False, "Put several short documents in one record.")
     dupe_factor: int = flag(10, "Copies of the text, each selected anew.", low=1, high=1000)
     random_seed: int = flag(12345, "The same seed gives the same records.")
-    input_format: str = flag("auto", "The layout of the text.", choices=settings.CORPUS_FORMATS)
+    input_format: str = flag("auto", "The layout of the text.", choices=CORPUS_FORMATS)
     text_field: str = flag("text", "Another name for --text_column.")
     segmenter: str = flag("auto", "What finds Chinese words.", choices=settings.SEGMENTERS)
     ltp_model: str | None = flag(None, "LTP's cws_model.bin, its folder or its hub name.")
@@ -95,7 +94,7 @@ def create(flags: Flags) -> None:
             max_predictions_per_seq=_predictions_per_record(flags),
             do_whole_word_mask=whole_words,
         ),
-        vocabulary.keeping(cli.comma_list(flags.keep_tokens)),
+        vocabulary.keeping(fields.comma_list(flags.keep_tokens)),
         outputs,
         held_out,
     )

@@ -9,9 +9,7 @@ import statistics
 from collections.abc import Sequence
 
 from pert_lib import cli, files, launch
-from pert_lib.cli import flag
-
-__all__ = ["Flags", "main"]
+from pert_lib.fields import setting as flag
 
 _EVAL_BATCH_SIZE, _EVAL_STEPS = 32, 30
 _SENTENCES_SHOWN = 5

@@ -9,10 +9,8 @@ import dataclasses
 import os
 from collections.abc import Sequence
 
-from pert_lib import cli, configs, files, launch
-from pert_lib.cli import flag
-
-__all__ = ["Flags", "main"]
+from pert_lib import cli, configs, fields, files, launch
+from pert_lib.fields import setting as flag
 
 _SENTENCES_SHOWN = 8
 _PASSED_ON = ("init_checkpoint", "num_hidden_layers", "num_train_steps")
@@ -48,7 +46,7 @@ def demonstrate(flags: Flags) -> None:
     given |= {"do_train": True, "do_eval": True, "output_dir": os.path.join(folder, "model")}
     launch.run_here("run_wor", given)
 
-    settings = cli.parse(run_wor.Flags, cli.as_arguments(given))
+    settings = cli.parse(run_wor.Flags, fields.as_arguments(given))
     held_out = run_wor.task_for(settings).read(Split("dev", None, None, labelled=True))
     shown = [x for x in held_out if word_order.spans_in(x.tags or ())][:_SENTENCES_SHOWN]
     repairs = api.load(settings.output_dir).reorder([sentence.text for sentence in shown])

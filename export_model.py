@@ -7,10 +7,8 @@ import dataclasses
 from collections.abc import Sequence
 
 from pert_lib import cli
-from pert_lib.cli import flag
+from pert_lib.fields import setting as flag
 from pert_lib.settings import ModelSettings
-
-__all__ = ["Flags", "main"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,11 +27,11 @@ class Flags(ModelSettings):
 
 
 def export(flags: Flags) -> None:
-    from pert_lib.checkpoints import sources
+    from pert_lib.checkpoints import resolution, sources
     from pert_lib.jobs.export import Exporter
 
     source = sources.open_source(flags.init_checkpoint)
-    config, vocabulary = sources.resolve_with_vocabulary(flags, source)
+    config, vocabulary = resolution.resolve_with_vocabulary(flags, source)
     exporter = Exporter(source, config, vocabulary, flags.max_seq_length)
     exporter.write(flags.export_dir, flags.format, flags.int8)
 

@@ -7,12 +7,10 @@ import dataclasses
 import re
 from collections.abc import Sequence
 
-from pert_lib import cli
-from pert_lib.cli import flag
+from pert_lib import cli, fields
+from pert_lib.fields import setting as flag
 from pert_lib.messages import UserError, log
 from pert_lib.settings import DeviceSettings, ModelSettings
-
-__all__ = ["Flags", "main"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +25,7 @@ class Flags(DeviceSettings, ModelSettings):
 
 
 def _layers(text: str | None, depth: int) -> list[int]:
-    names = cli.comma_list(text) or ["-1", "-2", "-3", "-4"][:depth]
+    names = fields.comma_list(text) or ["-1", "-2", "-3", "-4"][:depth]
     if not all(re.fullmatch(r"-?\d+", name) and -depth <= int(name) < depth for name in names):
         raise UserError(f"--layers={text}: this model's layers go from {-depth} to {depth - 1}.")
     return [int(name) for name in names]
@@ -36,7 +34,7 @@ def _layers(text: str | None, depth: int) -> list[int]:
 def extract(flags: Flags) -> None:
     import modeling
     from pert_lib import files
-    from pert_lib.checkpoints import model_files, sources
+    from pert_lib.checkpoints import loading, model_files, resolution, sources
     from pert_lib.jobs import extraction
     from pert_lib.tasks import task
     from pert_lib.training import backends, prediction
@@ -46,12 +44,12 @@ def extract(flags: Flags) -> None:
     model_files.refuse_overwriting([flags.output_file], *models)
     found = backends.connect(flags)
     source = sources.open_source(flags.init_checkpoint)
-    config, vocabulary = sources.resolve_with_vocabulary(flags, source)
-    length = sources.usable_length(flags.max_seq_length, 128, config)
+    config, vocabulary = resolution.resolve_with_vocabulary(flags, source)
+    length = resolution.usable_length(flags.max_seq_length, 128, config)
     layers = _layers(flags.layers, config.num_hidden_layers)
     with found.scope():
         encoder = modeling.BertModel(config, dtype=found.dtype_policy)
-    source.load_into(encoder)
+    loading.assign(source, encoder)
     log.info("Parameters: %s.", f"{encoder.count_params():,}")
 
     predictor = prediction.for_states(encoder, layers, found)

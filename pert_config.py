@@ -5,8 +5,6 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-__all__ = ["BertConfig"]
-
 _ACTIVATIONS = ("gelu", "relu", "tanh", "linear")
 
 

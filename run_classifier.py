@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 
 from pert_lib import cli, fields
-from pert_lib.cli import flag
+from pert_lib.fields import setting as flag
 from pert_lib.messages import UserError, listing
 from pert_lib.settings import LONG_TEXTS, PROBLEM_TYPES, FinetuningSettings
 from pert_lib.tasks import processors

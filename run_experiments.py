@@ -7,8 +7,8 @@ import dataclasses
 from collections.abc import Sequence
 
 from pert_lib import cli, fields, launch
-from pert_lib.cli import flag
 from pert_lib.experiments.tables import BENCHMARKS, TABLES
+from pert_lib.fields import setting as flag
 from pert_lib.messages import UserError, listing, log
 
 __all__ = ["Flags", "main"]
@@ -44,7 +44,7 @@ def reproduce(flags: Flags) -> None:
     table = TABLES[flags.table]
     seeds = flags.num_seeds or table.seeds
     known = list(dict.fromkeys(column.benchmark for column in table.columns))
-    tasks = cli.comma_list((flags.tasks or "").lower()) or known
+    tasks = fields.comma_list((flags.tasks or "").lower()) or known
     if unknown := [task for task in tasks if task not in known]:
         raise UserError(f"--tasks: this table has no {listing(unknown)}. Use {listing(known, 20)}.")
     # The table also shows what other commands have finished.
@@ -74,7 +74,7 @@ def reproduce(flags: Flags) -> None:
     }
     counts = {key: found.counts for key, found in whole.found.items()}
     notes = report.notes(extras, counts, {s.name: s.checkpoint for s in plan.systems})
-    files.refuse_overwriting([f"{stem}.md", f"{stem}.csv"], cli.comma_list(flags.corpus))
+    files.refuse_overwriting([f"{stem}.md", f"{stem}.csv"], fields.comma_list(flags.corpus))
     files.check_writable(flags.output_dir)
     try:
         runner.execute(plan, flags.keep_checkpoints)

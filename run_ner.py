@@ -7,11 +7,9 @@ python run_ner.py --init_checkpoint=model --output_dir=out --do_train --do_eval 
 import dataclasses
 from collections.abc import Sequence
 
-from pert_lib import cli
-from pert_lib.cli import flag
+from pert_lib import cli, fields
+from pert_lib.fields import setting as flag
 from pert_lib.settings import FinetuningSettings
-
-__all__ = ["Flags", "main"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +32,7 @@ def tag(flags: Flags) -> None:
     from pert_lib.jobs import finetuning
     from pert_lib.tasks.entities import Entities
 
-    tags = cli.comma_list(flags.labels)
+    tags = fields.comma_list(flags.labels)
     task = Entities(flags.predict_format, tags, flags.text_column, flags.eval_fraction)
     finetuning.run(task, flags, flags.labels)
 

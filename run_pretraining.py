@@ -11,8 +11,6 @@ from pert_lib import cli
 from pert_lib.messages import UserError
 from pert_lib.settings import PretrainingSettings as Flags
 
-__all__ = ["Flags", "main"]
-
 
 def pretrain(flags: Flags) -> None:
     if flags.plan_for:

@@ -8,11 +8,9 @@ import dataclasses
 from collections.abc import Sequence
 
 from pert_lib import cli, fields
-from pert_lib.cli import flag
+from pert_lib.fields import setting as flag
 from pert_lib.messages import UserError
 from pert_lib.settings import FinetuningSettings
-
-__all__ = ["Flags", "main"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,14 +39,14 @@ def answer(flags: Flags) -> None:
     from pert_lib import files
     from pert_lib.jobs import finetuning
     from pert_lib.tasks import answer_scores, span
-    from pert_lib.training import run_folder
+    from pert_lib.training.run_folder import results
 
     if flags.predictions_file and gold_file:
         if flags.output_dir:
             inputs = flags.predictions_file, flags.eval_file, flags.predict_file
             files.refuse_overwriting([files.join(flags.output_dir, "eval_results.txt")], inputs)
         scores = answer_scores.score_file(flags.predictions_file, gold_file, flags.scoring_rule)
-        run_folder.report({f"eval_{name}": x for name, x in scores.items()}, flags.output_dir)
+        results.report({f"eval_{name}": x for name, x in scores.items()}, flags.output_dir)
         return
     if not flags.data_dir:  # The original had only --predict_file for the dev set.
         flags = dataclasses.replace(flags, eval_file=gold_file)

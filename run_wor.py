@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from pert_lib import cli, fields, settings
-from pert_lib.cli import flag
+from pert_lib.fields import setting as flag
 from pert_lib.messages import UserError
+from pert_lib.text.formats import CORPUS_FORMATS
 
 if TYPE_CHECKING:
     from pert_lib.tasks.task import Task
 
-__all__ = ["Flags", "main"]
 
 _REAL_FORMATS = ("pairs", "m2", "tagged")
 
@@ -25,7 +25,7 @@ class Flags(settings.FinetuningSettings):
     input_format: str = flag(
         "auto",
         "The layout of the clean text, or of real errors: pairs (wrong, then right), m2 or tagged.",
-        choices=(*settings.CORPUS_FORMATS, *_REAL_FORMATS),
+        choices=(*CORPUS_FORMATS, *_REAL_FORMATS),
     )
     text_field: str = flag("text", "Another name for --text_column.")
     segmenter: str = flag("auto", "What finds Chinese words.", choices=settings.SEGMENTERS)

@@ -8,6 +8,7 @@ import sys
 import tempfile
 
 from pert_lib import cli
+from pert_lib.checkpoints import loading
 
 cli.prepare_process()
 
@@ -37,7 +38,7 @@ def measure(task: Task, model: str, data_dir: str, pack: bool) -> tuple[float, f
         )
         job = finetuning.Finetuning(task, flags)
     if job.source:
-        job.source.load_into(job.model)
+        loading.assign(job.source, job.model)
     (data,) = job.scored.values()
 
     def predict() -> np.ndarray:

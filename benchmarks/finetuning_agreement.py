@@ -19,7 +19,7 @@ import torch
 import transformers
 
 from benchmarks.finetuning_step import MODEL, job_for
-from pert_lib.checkpoints import sources
+from pert_lib.checkpoints import loading, sources
 from pert_lib.training import batching
 
 LIMIT = 1e-3
@@ -35,7 +35,7 @@ def main(data_dir: str, folder: str) -> None:
     peer.save_pretrained(start := f"{folder}/start")
     job = job_for(data_dir, "mrpc", folder)
     flags = job.settings
-    sources.open_source(start).load_into(job.model)
+    loading.assign(sources.open_source(start), job.model)
 
     lines = Path(data_dir, "train.tsv").read_text("utf-8").rstrip("\n").split("\n")[1:]
     rows = [line.split("\t") for line in lines]

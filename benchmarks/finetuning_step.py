@@ -11,7 +11,8 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 
-from pert_lib import cli
+from pert_lib import cli, fields
+from pert_lib.checkpoints import loading
 
 cli.prepare_process()
 
@@ -33,7 +34,7 @@ STEPS = 5
 def job_for(data_dir: str, preset: str, folder: str) -> finetuning.Finetuning:
     """A preset's training run, with its data read and no weights loaded."""
     given = {"preset": preset, "init_checkpoint": MODEL, "data_dir": data_dir}
-    arguments = cli.as_arguments(given | {"output_dir": folder, "do_train": True})
+    arguments = fields.as_arguments(given | {"output_dir": folder, "do_train": True})
     return finetuning.Finetuning(Classification(preset), cli.parse(run_classifier.Flags, arguments))
 
 
@@ -70,7 +71,7 @@ def main(data_dir: str, preset: str, profile: str | None) -> None:
         job = job_for(data_dir, preset, folder)
     flags = job.settings
     assert job.source
-    job.source.load_into(job.model)
+    loading.assign(job.source, job.model)
     trainer, features, size = job.make_trainer(), job.training.features, flags.train_batch_size
     members = batching.plan_training(features, STEPS + 1, 1, size, flags.random_seed, False).members
     steps: dict[str, Callable[[], object]] = {

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import create_pretraining_data
-from pert_lib import cli
+from pert_lib import fields
 from pert_lib.messages import log
 
 PAPER_BYTES = 20e9
@@ -30,7 +30,7 @@ def measure(text: Path, vocabulary: str, **flags: object) -> tuple[dict[str, flo
         flags |= {"input_file": text, "output_file": f"{folder}/out", "vocab_file": vocabulary}
         flags |= {"max_seq_length": 512, "num_shards": 8, "num_workers": 1}
         log.addFilter(note)
-        create_pretraining_data.main(cli.as_arguments(flags))
+        create_pretraining_data.main(fields.as_arguments(flags))
         log.removeFilter(note)
         return clock, sum(path.stat().st_size for path in Path(folder).glob("out*"))
 

@@ -28,7 +28,7 @@ def ours(side: str) -> Callable[[int], object]:
     from pert_lib.models.objective import Objective
     from pert_lib.models.perlm import PerLM
     from pert_lib.settings import DeviceSettings
-    from pert_lib.training import devices, trainer
+    from pert_lib.training import devices, trainer, update
 
     found = devices.connect(DeviceSettings(use_xla="use_xla" in side))
     config = modeling.BertConfig(**workload.shape(LAYERS, WIDTH))
@@ -38,7 +38,7 @@ def ours(side: str) -> Callable[[int], object]:
         objective = MaskedLM(config, next_sentence=False)
         renamed = {"positions": "positions", "ids": "labels", "weights": "weights"}
         batch |= {f"masked_lm_{new}": batch[f"perlm_{old}"] for new, old in renamed.items()}
-    schedule = trainer.Schedule(ROWS, 1, 1e-4, 10**6, 0, 0.1, 0)
+    schedule = update.Schedule(ROWS, 1, 1e-4, 10**6, 0, 0.1, 0)
     batches = tf.data.Dataset.from_tensors(batch).repeat()
     return trainer.Trainer(objective, schedule, found, lambda _: batches).train
 

@@ -8,7 +8,7 @@ The TPU's rows need the `tpu` extra. The CPU's figures compare steps, and are no
 from typing import TYPE_CHECKING, Any, NamedTuple
 from unittest import mock
 
-from pert_lib import cli
+from pert_lib import cli, fields
 from pert_lib.hardware import GIB
 from pert_lib.jobs.planning import isolation
 from pert_lib.settings import PretrainingSettings
@@ -48,9 +48,7 @@ def main() -> None:
 
     peers = {}
     for platform, machine, flags, target in CASES:
-        name = (
-            f"{machine if platform == 'tpu' else 'CPU'} {' '.join(cli.as_arguments(flags))}".strip()
-        )
+        name = " ".join([machine if platform == "tpu" else "CPU", *fields.as_arguments(flags)])
         if platform == "tpu" and not isolation.has_tpu_compiler():
             print(f"{name}: not compiled, for want of libtpu (target: {target})")
             continue

@@ -14,7 +14,7 @@ from typing import Any, overload
 import numpy as np
 
 import modeling
-from pert_lib.checkpoints import sentence_embedding, sources
+from pert_lib.checkpoints import resolution, sentence_embedding, sources
 from pert_lib.jobs import head_choice, onnx_runner, text_length
 from pert_lib.messages import UserError, log
 from pert_lib.settings import ModelSettings
@@ -49,7 +49,7 @@ def load(
     path = os.fspath(init_checkpoint)
     source = onnx_runner.open_export(path) or sources.open_source(path)
     settings = ModelSettings(source.name, bert_config_file, vocab_file, do_lower_case)
-    config, vocabulary = sources.resolve_with_vocabulary(settings, source)
+    config, vocabulary = resolution.resolve_with_vocabulary(settings, source)
     if isinstance(keep_tokens, str):
         raise UserError("Pass `keep_tokens` as a list of strings, as in ['[unused1]'].")
     vocabulary = vocabulary.keeping(_strings(keep_tokens))

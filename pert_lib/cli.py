@@ -20,14 +20,8 @@ from absl import flags as absl_flags
 from absl import logging as absl_logging
 
 from pert_lib import configs, process, settings
-from pert_lib.compatibility import formerly
-from pert_lib.fields import as_arguments, comma_list, subset
-from pert_lib.fields import setting as flag
 from pert_lib.messages import UserError, log
 
-__all__ = ["as_arguments", "comma_list", "flag", "parse", "prepare_process", "run"]
-
-narrow = formerly(flags="settings")(subset)  # Its name in release 0.1.
 _Flags = TypeVar("_Flags")
 _MODULE = "flags"
 _OUT_OF_MEMORY = (

@@ -18,7 +18,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from pert_lib import storage
-from pert_lib.compatibility import formerly
 from pert_lib.fields import comma_list
 from pert_lib.messages import UserError
 
@@ -161,7 +160,6 @@ def hidden(path: str, suffix: str) -> str:
     return join(folder, f".{name}{suffix}")
 
 
-@formerly(flag="setting")
 def expand(patterns: str, setting: str) -> list[str]:
     """The files that comma-separated paths and patterns name. Each pattern must match one."""
     paths: list[str] = []
@@ -401,12 +399,3 @@ def check_writable(folder: str) -> None:
 
 def write_json(path: str, value: Any) -> None:
     write(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
-
-
-def __getattr__(name: str) -> Any:
-    """Release 0.1 had `files.gfile`."""
-    if name != "gfile":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    import tensorflow as tf
-
-    return tf.io.gfile

@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Mapping
 
-from pert_lib import cli, files
+from pert_lib import fields, files
 from pert_lib.messages import UserError, log
 
 
@@ -17,18 +17,18 @@ def as_text(script: str, flags: Mapping[str, object]) -> str:
     """The command as a user would type it: a script in a checkout, or else its installed name."""
     is_script = sys.argv[0].endswith(".py")
     program = ["python", f"{script}.py"] if is_script else [f"pert-{script.replace('_', '-')}"]
-    return shlex.join([*program, *cli.as_arguments(flags)])
+    return shlex.join([*program, *fields.as_arguments(flags)])
 
 
 def _command(script: str, flags: Mapping[str, object]) -> list[str]:
     spec = importlib.util.find_spec(script)
-    return [sys.executable, str(spec and spec.origin), *cli.as_arguments(flags)]
+    return [sys.executable, str(spec and spec.origin), *fields.as_arguments(flags)]
 
 
 def run_here(script: str, flags: Mapping[str, object]) -> None:
     """In this process, so that TensorFlow is imported once."""
     log.info("\n$ %s", as_text(script, flags))
-    importlib.import_module(script).main(cli.as_arguments(flags))
+    importlib.import_module(script).main(fields.as_arguments(flags))
 
 
 def check(script: str, flags: Mapping[str, object]) -> None:

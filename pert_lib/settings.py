@@ -5,15 +5,6 @@ import dataclasses
 from pert_lib.fields import setting
 from pert_lib.hardware import MACHINES
 from pert_lib.models import objectives
-from pert_lib.text.formats import CORPUS_FORMATS as CORPUS_FORMATS
-
-__all__ = [
-    "DeviceSettings",
-    "FinetuningSettings",
-    "ModelSettings",
-    "PretrainingSettings",
-    "TrainingSettings",
-]
 
 OBJECTIVES = tuple(objectives.OBJECTIVES)
 GRANULARITIES = ("none", "word", "ngram", "sentence")
@@ -36,7 +27,6 @@ class ModelSettings:
     do_lower_case: bool | None = setting(
         None, "Lower-case the text. Default: the model's, or True."
     )
-    _: dataclasses.KW_ONLY  # So that the fields of subclasses keep their places.
     keep_tokens: str | None = setting(
         None, "Tokens never to split, with commas: [unused1],[unused2]."
     )
@@ -63,7 +53,6 @@ class DeviceSettings:
     deterministic_ops: bool = setting(
         False, "Make a GPU repeatable to the bit, at a cost in speed."
     )
-    _: dataclasses.KW_ONLY
     backend: str = setting("tensorflow", "What computes. jax needs that extra.", choices=BACKENDS)
     recompute: bool | None = setting(
         None, "Compute each layer twice, to save memory. Default: if a step would not fit."
@@ -168,7 +157,6 @@ class FinetuningSettings(TrainingSettings):
         None, "Score a fixed random sample of this size.", low=1
     )
     pack_sequences: bool = setting(True, "Let short examples share a row. Same loss, less padding.")
-    _: dataclasses.KW_ONLY
     best_metric: str | None = setting(
         None, "The score that picks the best checkpoint: macro_f1, loss... Default: the task's."
     )

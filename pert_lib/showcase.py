@@ -15,11 +15,11 @@ import tensorflow as tf
 from matplotlib import figure, ticker
 
 from pert_lib import files
-from pert_lib.checkpoints import sources
+from pert_lib.checkpoints import loading, resolution, sources
 from pert_lib.data import records, stream
 from pert_lib.models.perlm import PerLM
 from pert_lib.settings import ModelSettings
-from pert_lib.training import run_folder
+from pert_lib.training.run_folder.results import read_history
 
 
 def new_folder(parent: str) -> str:
@@ -84,9 +84,9 @@ class Repair:
 def held_out_repairs(model_dir: str, eval_file: str, rows: int = 1024) -> list[Repair]:
     """Those of the first `rows` whose text the shuffle changed, in the order of the file."""
     source = sources.open_source(model_dir)
-    config, vocabulary = sources.resolve_with_vocabulary(ModelSettings(), source)
+    config, vocabulary = resolution.resolve_with_vocabulary(ModelSettings(), source)
     model = PerLM(config)
-    source.load_into(model)
+    loading.assign(source, model)
     batch = _first_rows(eval_file, rows)
     logits = model.position_head(model.encoder.encode(batch)[-1], batch["perlm_positions"], batch)
     words, repairs = vocabulary.tokenizer.convert_ids_to_tokens, []
@@ -133,7 +133,7 @@ def _first_rows(eval_file: str, rows: int) -> dict[str, np.ndarray]:
 
 
 def moved_accuracy_by_step(model_dir: str) -> list[tuple[int, float]]:
-    entries = run_folder.read_history(model_dir)
+    entries = read_history(model_dir)
     return [(entry["global_step"], entry["perlm_moved_accuracy"]) for entry in entries]
 
 

@@ -6,6 +6,7 @@ TensorFlow takes seconds to import, so only a path with a scheme, such as `gs://
 import contextlib
 import glob
 import os
+import shutil
 import stat
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -41,6 +42,9 @@ class Disk:
 
     def remove(self, path: str) -> None:
         os.remove(path)
+
+    def remove_tree(self, folder: str) -> None:
+        shutil.rmtree(folder)
 
 
 class StandardInput(Disk):
@@ -86,6 +90,10 @@ class Bucket(Disk):
     def remove(self, path: str) -> None:
         with _gfile() as gfile:
             gfile.remove(path)
+
+    def remove_tree(self, folder: str) -> None:
+        with _gfile() as gfile:
+            gfile.rmtree(folder)
 
 
 class _BucketFile(contextlib.AbstractContextManager):

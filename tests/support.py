@@ -11,7 +11,7 @@ import pytest
 import tensorflow as tf
 
 import modeling
-from pert_lib import cli, launch
+from pert_lib import fields, launch
 from pert_lib.checkpoints import bundle
 
 ROOT = Path(__file__).parent.parent
@@ -42,11 +42,11 @@ def as_text(docs):
 def run(script, *arguments, **flags):
     if script.__name__.startswith(_SCRIPTS_THAT_COMPUTE):
         flags = _BACKEND | flags
-    script.main([*arguments, *cli.as_arguments(flags)])
+    script.main([*arguments, *fields.as_arguments(flags)])
 
 
 def command(script, **flags):
-    return [sys.executable, str(ROOT / f"{script}.py"), *cli.as_arguments(_BACKEND | flags)]
+    return [sys.executable, str(ROOT / f"{script}.py"), *fields.as_arguments(_BACKEND | flags)]
 
 
 def refusal(capsys, script, *arguments, **flags):

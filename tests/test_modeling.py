@@ -6,11 +6,12 @@ import tensorflow as tf
 
 import modeling
 import optimization
-from pert_lib.checkpoints import bundle, sources
+from pert_lib.checkpoints import bundle, loading, sources
 from pert_lib.models.masked_lm import MaskedLM
 from pert_lib.models.perlm import PerLM
 from pert_lib.training import devices
-from pert_lib.training.trainer import Schedule, Trainer
+from pert_lib.training.trainer import Trainer
+from pert_lib.training.update import Schedule
 from tests import support
 
 EXPECTED = dict(support.expected())
@@ -20,7 +21,7 @@ SOURCE = sources.open_source(str(support.CHECKPOINT))
 
 
 def loaded(layer):
-    SOURCE.load_into(layer)
+    loading.assign(SOURCE, layer)
     return layer
 
 

@@ -12,7 +12,6 @@ import tensorflow as tf
 
 from pert_lib import files
 from pert_lib.checkpoints.manifest import FORMAT_VERSION
-from pert_lib.checkpoints.model_files import prefix_of as prefix_of
 from pert_lib.messages import UserError, log
 
 VERSION_KEY = "pert/format_version"

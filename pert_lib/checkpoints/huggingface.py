@@ -14,11 +14,10 @@ from modeling import LinearHead
 from pert_lib import files
 from pert_lib.checkpoints import pytorch_files
 from pert_lib.checkpoints.bundle import Arrays
-from pert_lib.checkpoints.model_files import WEIGHT_FILES as WEIGHT_FILES
 from pert_lib.checkpoints.tokenizer_files import Locate
 from pert_lib.messages import UserError
 from pert_lib.models import objectives
-from pert_lib.models.heads import HEADS, Tagger, weight_names
+from pert_lib.models.heads import HEADS, weight_names
 
 ARCHITECTURES = {name: head.architecture for name, head in HEADS.items()}
 _PYTORCH, _INDEX = (".bin", ".pt", ".pth"), ".index.json"
@@ -58,12 +57,8 @@ def shards_of(path: str, locate: Locate) -> list[str]:
     return shards
 
 
-def read(path: str, is_tagger: bool = False, architecture: str | None = None) -> Arrays:
-    """`architecture` says which head a `classifier` is. Release 0.1 said it with `is_tagger`."""
-    return read_shards([path], Tagger.architecture if is_tagger else architecture)
-
-
-def read_shards(paths: Sequence[str], architecture: str | None) -> Arrays:
+def read(paths: Sequence[str], architecture: str | None = None) -> Arrays:
+    """`architecture` says which head a `classifier` is."""
     stored = {name: array for path in paths for name, array in _read_file(path).items()}
     heads = dict(reversed(_linear_layers(architecture)))
     arrays = {}

@@ -2,22 +2,19 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import keras
 import numpy as np
 
 import modeling
+from pert_lib.checkpoints.sources import Source
 from pert_lib.messages import UserError, listing, log
-
-if TYPE_CHECKING:
-    from pert_lib.checkpoints.sources import Source
 
 START_OVER = "Choose a new `output_dir`. To go on from these weights, pass it as `init_checkpoint`."
 _LAYER = re.compile(r"bert/encoder/layer_\d+/")
 
 
-def assign(source: "Source", layer: keras.Layer) -> list[str]:
+def assign(source: Source, layer: keras.Layer) -> list[str]:
     """Returns the names of the weights, all in heads, that are left fresh."""
     variables = modeling.named_variables(layer)
     fresh = [name for name in variables if name not in source.arrays]
@@ -44,7 +41,7 @@ def assign(source: "Source", layer: keras.Layer) -> list[str]:
     return fresh
 
 
-def _check_missing(source: "Source", fresh: Sequence[str], wanted: Iterable[str]) -> None:
+def _check_missing(source: Source, fresh: Sequence[str], wanted: Iterable[str]) -> None:
     if missing := [name for name in fresh if _is_encoder(name)]:
         raise UserError(
             f"{source.name} lacks encoder weights: {listing(missing, 3)}. Is it a BERT, and does "
@@ -60,7 +57,7 @@ def _check_missing(source: "Source", fresh: Sequence[str], wanted: Iterable[str]
         raise UserError(f"{source.name} holds only part of a head: it lacks {listing(halves, 3)}.")
 
 
-def _check_unused(source: "Source", wanted: Mapping[str, object]) -> None:
+def _check_unused(source: Source, wanted: Mapping[str, object]) -> None:
     unused = sorted(x for x in source.weight_names if _is_encoder(x) and x not in wanted)
     # A config may ask for the first layers only.
     if strange := [x for x in unused if _LAYER.sub("bert/encoder/layer_0/", x) not in wanted]:

@@ -1,24 +1,19 @@
 """Settles which config and vocabulary a job uses, between its settings and its checkpoints."""
 
 import dataclasses
-from typing import TYPE_CHECKING
 
 import tokenization
 from pert_config import BertConfig
 from pert_lib import configs, fields
 from pert_lib.checkpoints import growth, model_config, model_files
-from pert_lib.compatibility import formerly
+from pert_lib.checkpoints.sources import Source
 from pert_lib.messages import UserError, listing, log
 from pert_lib.settings import ModelSettings, TrainingSettings
 from pert_lib.text.vocabulary import Vocabulary
 
-if TYPE_CHECKING:
-    from pert_lib.checkpoints.sources import Source
 
-
-@formerly(flags="settings")
 def resolve(
-    settings: ModelSettings, *found: "Source | None", of_records: Vocabulary | None = None
+    settings: ModelSettings, *found: Source | None, of_records: Vocabulary | None = None
 ) -> tuple[BertConfig, Vocabulary | None]:
     """The config and vocabulary: those that settings name, or else those of the first source.
 
@@ -50,9 +45,8 @@ def resolve(
     return config, vocabulary
 
 
-@formerly(flags="settings")
 def resolve_with_vocabulary(
-    settings: ModelSettings, *found: "Source | None"
+    settings: ModelSettings, *found: Source | None
 ) -> tuple[BertConfig, Vocabulary]:
     config, vocabulary = resolve(settings, *found)
     if not vocabulary:
@@ -86,7 +80,7 @@ def _vocabulary(
     )
 
 
-def _config(settings: ModelSettings, present: "list[Source]", tokens: int | None) -> BertConfig:
+def _config(settings: ModelSettings, present: list[Source], tokens: int | None) -> BertConfig:
     """`tokens` is the size of the vocabulary, if there is one."""
     named, source = settings.bert_config_file, next(iter(present), None)
     if not named:
@@ -115,7 +109,7 @@ def _config(settings: ModelSettings, present: "list[Source]", tokens: int | None
     return config
 
 
-def _first_layers(count: int | None, config: BertConfig, source: "Source | None") -> BertConfig:
+def _first_layers(count: int | None, config: BertConfig, source: Source | None) -> BertConfig:
     """Takes the other layers out of `source`, in place."""
     if count is None or count == config.num_hidden_layers:
         return config
@@ -133,7 +127,7 @@ def _first_layers(count: int | None, config: BertConfig, source: "Source | None"
     return dataclasses.replace(config, num_hidden_layers=count)
 
 
-def _rows(source: "Source") -> int:
+def _rows(source: Source) -> int:
     return len(source.arrays.get(growth.WORDS, ()))
 
 

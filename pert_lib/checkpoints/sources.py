@@ -7,20 +7,13 @@ import posixpath
 from collections.abc import Sequence
 from typing import cast
 
-import keras
 import numpy as np
 
 import modeling
 from pert_lib import files, hub
-from pert_lib.checkpoints import bundle, huggingface, loading, manifest, model_config, model_files
+from pert_lib.checkpoints import bundle, huggingface, manifest, model_config, model_files
 from pert_lib.checkpoints.description import BEST_FOLDER
-from pert_lib.checkpoints.loading import START_OVER as START_OVER
 from pert_lib.checkpoints.manifest import RUN_FILE, Manifest
-from pert_lib.checkpoints.model_files import load_vocabulary as load_vocabulary
-from pert_lib.checkpoints.resolution import check_vocab_size as check_vocab_size
-from pert_lib.checkpoints.resolution import resolve as resolve
-from pert_lib.checkpoints.resolution import resolve_with_vocabulary as resolve_with_vocabulary
-from pert_lib.checkpoints.resolution import usable_length as usable_length
 from pert_lib.checkpoints.tokenizer_files import Locate, read_optional
 from pert_lib.messages import UserError, log
 from pert_lib.models import heads, objectives
@@ -92,10 +85,6 @@ class Source:
                 "false), but PERT's MLM head uses the word embeddings. It can only be fine-tuned."
             )
 
-    def load_into(self, layer: keras.Layer) -> list[str]:
-        """Sets the layer's weights. Returns the names of those, all in heads, left fresh."""
-        return loading.assign(self, layer)
-
 
 class _ReadOnDemand(collections.UserDict):
     def __init__(self, source: str) -> None:
@@ -107,7 +96,7 @@ class _ReadOnDemand(collections.UserDict):
 
 
 def open_source(source: str) -> Source:
-    prefix = bundle.prefix_of(source)
+    prefix = model_files.prefix_of(source)
     if files.is_file(f"{prefix}.index"):
         return _from_bundle(prefix, bundle.read(prefix))
     if files.is_file(source) and source.endswith(huggingface.SUFFIXES):
@@ -157,13 +146,6 @@ def open_latest(folder: str, with_slots: bool = False) -> Source | None:
     return _from_bundle(*latest) if latest else None
 
 
-def read_config(path: str) -> modeling.BertConfig:
-    return model_config.read(path)
-
-
-settle_length = usable_length  # Its name in release 0.1.
-
-
 def _from_bundle(prefix: str, arrays: bundle.Arrays) -> Source:
     folder = posixpath.dirname(prefix)
     locate = model_files.in_folder(folder)
@@ -176,7 +158,7 @@ def _from_bundle(prefix: str, arrays: bundle.Arrays) -> Source:
         prefix,
         arrays,
         files.fingerprint(f"{prefix}.index", whole=True),  # It has every tensor's checksum.
-        read_config(config) if config else None,
+        model_config.read(config) if config else None,
         model_files.vocabulary_beside(locate, run),
         run,
         [files.fingerprint(f"{prefix}.index", whole=False)],
@@ -203,7 +185,7 @@ def _from_huggingface(name: str, weights: str, locate: Locate) -> Source:
     if problem := described.get("problem_type"):
         run["problem_type"] = problem
     shards = huggingface.shards_of(weights, locate)
-    arrays = huggingface.read_shards(shards, architecture)
+    arrays = huggingface.read(shards, architecture)
     whole, head = ("+".join(files.fingerprint(x, whole) for x in shards) for whole in (True, False))
     return Source(
         name, arrays, whole, shape, model_files.vocabulary_beside(locate, {}), run, [head]

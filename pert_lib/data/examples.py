@@ -51,9 +51,6 @@ class ChunkRecords:
     counts: collections.Counter[str]
 
 
-Made = ChunkRecords  # Its name in release 0.1.
-
-
 @dataclasses.dataclass
 class ExampleMaker:
     recipe: Recipe

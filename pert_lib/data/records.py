@@ -13,7 +13,6 @@ from typing import Any
 import tensorflow as tf
 
 from pert_lib import fields, files
-from pert_lib.compatibility import formerly
 from pert_lib.data import shards
 from pert_lib.messages import UserError, log
 from pert_lib.models import objectives
@@ -178,7 +177,6 @@ def _threads() -> Iterator[concurrent.futures.Executor]:
         pool.shutdown(cancel_futures=True)
 
 
-@formerly(flag="setting")
 def inspect(patterns: str, setting: str, known: Mapping[str, Any]) -> RecordSet:
     """Describes the files. Only one that has no note, beside it or `known`, is opened."""
     paths = files.expand(patterns, setting)

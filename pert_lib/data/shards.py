@@ -66,12 +66,6 @@ def _any_note(path: str) -> dict[str, Any]:
     return note
 
 
-def read_note(path: str, expected_fingerprint: str) -> dict[str, Any] | None:
-    """The note of a shard, unless there is none or the shard's first bytes have changed since."""
-    note = _any_note(path)
-    return note if note.get("fingerprint") == expected_fingerprint else None
-
-
 def note_for_size(path: str, size: int) -> dict[str, Any] | None:
     """The note of a shard of `size` bytes, found without opening the shard if that is its size."""
     if not (note := _any_note(path)).keys() >= _NOTED:

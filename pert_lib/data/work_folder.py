@@ -5,12 +5,11 @@ import hashlib
 import itertools
 import json
 import posixpath
-import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 
 import pert_lib
-from pert_lib import files
+from pert_lib import files, storage
 from pert_lib.data import shards
 from pert_lib.data.examples import Chunk, ExampleMaker
 from pert_lib.messages import UserError, log
@@ -59,7 +58,7 @@ def remove(folder: str) -> None:
     try:
         with files.writing(folder):
             if files.is_folder(folder):
-                (files.gfile if files.is_remote(folder) else shutil).rmtree(folder)
+                storage.of(folder).remove_tree(folder)
     except files.StorageError:
         log.warning("Could not remove %s, which is no longer needed.", folder)
 

@@ -62,7 +62,9 @@ def report(plan: Plan) -> None:
 
 
 def _flags_of(command: Command) -> Any:
-    return cli.parse(importlib.import_module(command.script).Flags, cli.as_arguments(command.flags))
+    return cli.parse(
+        importlib.import_module(command.script).Flags, fields.as_arguments(command.flags)
+    )
 
 
 def _model_of(system: System) -> tuple[BertConfig | None, Vocabulary | None]:

@@ -6,8 +6,8 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from pert_config import BertConfig
-from pert_lib import cli, files
-from pert_lib.checkpoints import bundle, model_config, sources
+from pert_lib import fields, files
+from pert_lib.checkpoints import bundle, model_config, model_files, sources
 from pert_lib.data import shards
 from pert_lib.experiments import data, provenance
 from pert_lib.experiments.tables import BENCHMARKS, FIGURE_2_STEPS, PUBLISHED, Table
@@ -146,7 +146,7 @@ def _extra_flags(request: Request, name: str) -> dict[str, object]:
 def _systems(table: Table, request: Request) -> list[System]:
     items = [
         item.partition("=")[::2] if "=" in item else ("", item)
-        for item in cli.comma_list(request.checkpoints)
+        for item in fields.comma_list(request.checkpoints)
     ]
     if table.key == "figure2":
         items = _steps(items)
@@ -183,7 +183,7 @@ def _given(name: str, path: str, dry_run: bool) -> System:
             raise
         log.warning("%s The costs are those of its published shape.", error)
         shape, same_vocabulary = PUBLISHED[path]
-        vocabulary = sources.load_vocabulary(same_vocabulary, None)
+        vocabulary = model_files.load_vocabulary(same_vocabulary, None)
         return System(name, path, path, config=model_config.read(shape), vocabulary=vocabulary)
     identities = provenance.of_model(source), (), source.earlier_fingerprints[0]
     return System(name, path, *identities, source.config, source.vocabulary)

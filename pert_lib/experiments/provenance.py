@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 from absl import flags as absl_flags
 
-from pert_lib import cli, configs, fields, files
-from pert_lib.checkpoints import sources
+from pert_lib import configs, fields, files
+from pert_lib.checkpoints import model_files, sources
 from pert_lib.messages import UserError, log
 
 # The flags that name files, apart from those that the plan sets and accounts for.
@@ -41,7 +41,7 @@ def folder_for(stem: str, flags: Mapping[str, object], inputs: object, earlier: 
 
 def _resolved(flags: Mapping[str, object]) -> dict[str, str]:
     """The flags, with those that their preset and flag file hold."""
-    arguments = cli.as_arguments(flags)
+    arguments = fields.as_arguments(flags)
     if preset := flags.get("preset"):
         arguments.insert(0, f"--flagfile={configs.flag_file(str(preset))}")
     try:
@@ -54,7 +54,7 @@ def _resolved(flags: Mapping[str, object]) -> dict[str, str]:
 def _contents(flag: str, value: str) -> object:
     """A hub name stands for itself."""
     if flag == "vocab_file" and files.is_folder(value):
-        vocabulary = sources.load_vocabulary(value, None)
+        vocabulary = model_files.load_vocabulary(value, None)
         return vocabulary.digest, vocabulary.settings
     if flag == "eval_file":
         return [files.fingerprint(path, whole=True) for path in files.expand(value, flag)]

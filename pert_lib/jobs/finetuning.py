@@ -13,9 +13,9 @@ from typing import Any, cast
 import numpy as np
 
 from pert_lib import fields
-from pert_lib.checkpoints import sources
+from pert_lib.checkpoints import loading, resolution, sources
+from pert_lib.checkpoints.description import Description
 from pert_lib.checkpoints.manifest import Manifest
-from pert_lib.compatibility import former_attribute, formerly
 from pert_lib.jobs import head_choice
 from pert_lib.jobs.splits import Splits
 from pert_lib.jobs.unlabelled import Unlabelled
@@ -26,13 +26,10 @@ from pert_lib.settings import FinetuningSettings
 from pert_lib.tasks.task import Features, Setup, Split, Task
 from pert_lib.training import backends, batching, prediction
 from pert_lib.training.loop import Loop, Metrics
-from pert_lib.training.run_folder import Description, RunFolder
+from pert_lib.training.run_folder.folder import RunFolder
 from pert_lib.training.update import Schedule, Trainer
 
-__all__ = ["Finetuning", "run"]
 
-
-@formerly(flags="settings")
 def run(task: Task, settings: FinetuningSettings, labels: str | None = None) -> None:
     if not (settings.do_train or settings.do_eval or settings.do_predict or settings.eval_splits):
         raise UserError("Nothing to do. Pass `do_train`, `do_eval` or `do_predict`.")
@@ -54,9 +51,6 @@ class Data:
 class Finetuning:
     """Reads and checks all the data first, so that a bad test file cannot waste a training run."""
 
-    flags = former_attribute("settings")
-
-    @formerly(flags="settings")
     def __init__(
         self, task: Task, settings: FinetuningSettings, labels: Sequence[str] = ()
     ) -> None:
@@ -67,7 +61,7 @@ class Finetuning:
         self.folder = RunFolder(settings, self.devices.is_chief)
         source = self.folder.source_to_use()
         if settings.keep_best_checkpoint and not settings.do_train:
-            source = sources.open_latest(self.folder.file("best")) or source
+            source = sources.open_latest(self.folder.layout.file("best")) or source
         self._continued = Manifest()  # That of a model that is used or resumed, not trained anew.
         if source and source.head and (source.is_resumed or not settings.do_train):
             self._continued = source.run
@@ -82,12 +76,12 @@ class Finetuning:
                 f"{settings.output_dir} has no checkpoint. Pass `do_train`, or a fine-tuned model "
                 "as `init_checkpoint`."
             )
-        self.config, vocabulary = sources.resolve_with_vocabulary(
+        self.config, vocabulary = resolution.resolve_with_vocabulary(
             settings, source, self.folder.initial
         )
         saved = source.run if source and source.run.get("job") == task.job else Manifest()
         usual = saved.get("max_seq_length", task.default_length)
-        length = sources.usable_length(settings.max_seq_length, usual, self.config)
+        length = resolution.usable_length(settings.max_seq_length, usual, self.config)
         examples = splits.with_labels
         in_data = task.labels_in(examples) if examples and not labels else task.fixed_labels
         self.source, labels = head_choice.choose_weights_and_labels(
@@ -115,12 +109,7 @@ class Finetuning:
         self.step = self.source.step if self.source else 0
         if self.source and not settings.do_train:
             log.info("Using %s.", self.source.name)
-            self.source.load_into(self.model)
-
-    @functools.cached_property
-    def unlabelled(self) -> Data:
-        """All of the file to predict, in memory. `predict` does without."""
-        return self._encode(list(self._unlabelled.examples()) if self._unlabelled else [])
+            loading.assign(self.source, self.model)
 
     def _encode(self, examples: Sequence[Any], **options: bool) -> Data:
         features = self.task.encode(examples, self.setup, **options)
@@ -205,7 +194,7 @@ class Finetuning:
         metric = metric.removeprefix("eval_")
         self.folder.check_same_run(description := self._describe(watched, metric))
         if self.source:
-            self.source.load_into(self.model)
+            loading.assign(self.source, self.model)
             self.source = self.source.left_on_disk()
         else:
             log.warning("There is no `init_checkpoint`, so training starts from random weights.")
@@ -225,7 +214,7 @@ class Finetuning:
         self.devices.share(0)  # The chief has written its last checkpoint by now.
         if best := self.folder.open_best():
             log.info("The best evaluation was at step %d: %s.", best.step, best.name)
-            best.load_into(self.model)
+            loading.assign(best, self.model)
             self.step = best.step
 
     def _score(self, data: Data, reported_as: str | None = None) -> Metrics:
@@ -236,7 +225,7 @@ class Finetuning:
         scores = self.task.score(data.examples, predictions, self.setup)
         if reported_as is not None:
             for name, content in self.task.reports(data.examples, predictions, self.setup).items():
-                self.folder.deliver(reported_as.join(posixpath.splitext(name)), content)
+                self.folder.journal.deliver(reported_as.join(posixpath.splitext(name)), content)
         return {name: float(x) for name, x in (scores | {"loss": loss}).items() if x is not None}
 
     def evaluate(self) -> None:
@@ -249,7 +238,7 @@ class Finetuning:
             results |= {
                 f"{split}_{name}": x for split in scores for name, x in scores[split].items()
             }
-        self.folder.report(results)
+        self.folder.journal.report(results)
 
     def predict(self) -> None:
         if not self._unlabelled:
@@ -258,7 +247,7 @@ class Finetuning:
         if (scores := self._unlabelled.predict(self.predictor, size, self.folder)) is not None:
             is_taken = self.settings.do_eval or self.settings.eval_splits
             name = "predict_results.txt" if is_taken else "eval_results.txt"
-            self.folder.report({"global_step": self.step, **_as_eval(scores)}, name)
+            self.folder.journal.report({"global_step": self.step, **_as_eval(scores)}, name)
 
 
 def _digest(features: Features) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import modeling
+from pert_lib.checkpoints import loading
 from pert_lib.checkpoints.sources import Source
 from pert_lib.messages import UserError, listing, log
 from pert_lib.models.heads import HEADS, Head, weight_names
@@ -20,7 +21,7 @@ def restore(source: Source, config: modeling.BertConfig) -> Any:
         if source.head
         else modeling.BertModel(config)
     )
-    source.load_into(network)
+    loading.assign(source, network)
     return network
 
 

@@ -7,7 +7,7 @@ import posixpath
 from typing import Any
 
 from pert_lib import files
-from pert_lib.checkpoints import manifest, model_files, sources
+from pert_lib.checkpoints import manifest, model_config, model_files, sources
 from pert_lib.checkpoints.description import CONFIG_FILE
 from pert_lib.messages import UserError
 from pert_lib.training import direct
@@ -47,7 +47,7 @@ def open_export(path: str) -> Export | None:
     if not (run_file := locate(manifest.RUN_FILE)) or locate("checkpoint"):
         return None
     run = manifest.read(run_file)
-    config = sources.read_config(files.join(folder, CONFIG_FILE))
+    config = model_config.read(files.join(folder, CONFIG_FILE))
     vocabulary = model_files.vocabulary_beside(locate, run)
     session = _session(files.join(folder, MODEL_FILE))
     return Export(path, {}, "", config, vocabulary, run, session=session)

@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 import modeling
 from pert_lib import fields
-from pert_lib.checkpoints import sources
+from pert_lib.checkpoints import loading, resolution
+from pert_lib.checkpoints.description import Description
 from pert_lib.checkpoints.manifest import Manifest
-from pert_lib.compatibility import former_attribute, formerly
 from pert_lib.data import records, stream
 from pert_lib.messages import UserError, listing, log
 from pert_lib.models import objectives
@@ -18,18 +18,13 @@ from pert_lib.settings import PretrainingSettings
 from pert_lib.text.vocabulary import Vocabulary
 from pert_lib.training import backends
 from pert_lib.training.loop import Loop, Metrics
-from pert_lib.training.run_folder import Description, RunFolder
+from pert_lib.training.run_folder.folder import RunFolder
 from pert_lib.training.update import Schedule
-
-__all__ = ["Pretraining"]
 
 
 class Pretraining:
     """Checks settings, records and model against each other, then trains or evaluates."""
 
-    flags = former_attribute("settings")
-
-    @formerly(flags="settings")
     def __init__(self, settings: PretrainingSettings) -> None:
         self.devices = backends.connect(settings)
         self.folder = RunFolder(settings, self.devices.is_chief)
@@ -41,7 +36,7 @@ class Pretraining:
         self.source = self.folder.source_to_use()
         if not self.source and not settings.do_train:
             raise UserError(f"Nothing to evaluate: {settings.output_dir} has no checkpoint.")
-        self.config, vocabulary = sources.resolve(
+        self.config, vocabulary = resolution.resolve(
             settings, self.source, self.folder.initial, of_records=self.records.vocabulary()
         )
         self.vocabulary = self.records.vocabulary_to_use(vocabulary, settings.do_lower_case)
@@ -71,7 +66,7 @@ class Pretraining:
         )
         self.folder.check_same_run(description := Description(self.config, self.vocabulary, run))
         if self.source:
-            self.source.load_into(self.objective)
+            loading.assign(self.source, self.objective)
             self.source = self.source.left_on_disk()
         else:
             if settings.sinusoidal_init:
@@ -103,7 +98,7 @@ class Pretraining:
     def evaluate(self) -> None:
         if self.source and not self.settings.do_train:
             log.info("Evaluating %s.", self.source.name)
-            if untrained := self.source.load_into(self.objective):
+            if untrained := loading.assign(self.source, self.objective):
                 raise UserError(
                     f"{self.source.name} has no trained head for {self.settings.objective}, so its "
                     f"scores would be random: it lacks {listing(untrained, 3)}. Pass `do_train`, "
@@ -111,7 +106,7 @@ class Pretraining:
                 )
         if not self.held_out:
             log.info("Evaluating on `input_file`. `eval_file` names held-out records.")
-        self.folder.report({"global_step": self._step, **self._measure()})
+        self.folder.journal.report({"global_step": self._step, **self._measure()})
 
     def _measure(self) -> Metrics:
         data, size = (
@@ -136,7 +131,6 @@ class Pretraining:
         )
 
 
-@formerly(flags="settings")
 def build_objective(
     settings: PretrainingSettings, config: modeling.BertConfig, dtype: str
 ) -> Objective:
@@ -187,8 +181,8 @@ def _check_records(
         )
     if data.settings and training.settings and data.settings != training.settings:
         raise UserError("`eval_file` and `input_file` differ in `do_lower_case` or `keep_tokens`.")
-    sources.usable_length(data.layout.max_seq_length, 0, config)
-    sources.check_vocab_size(data.vocab_size, config, "The records use a vocabulary of")
+    resolution.usable_length(data.layout.max_seq_length, 0, config)
+    resolution.check_vocab_size(data.vocab_size, config, "The records use a vocabulary of")
     if config.type_vocab_size < 2:
         raise UserError("The records have two segments, so type_vocab_size must be at least 2.")
     if vocabulary and data.noted("vocab_digest", vocabulary.digest) != vocabulary.digest:
@@ -201,7 +195,6 @@ def _check_records(
 class StallWatch:
     """Warns, at each doubling of the steps, of a model that has settled on pointing at itself."""
 
-    @formerly(flags="settings")
     def __init__(self, settings: PretrainingSettings) -> None:
         warm_up = max(settings.num_warmup_steps, settings.vocab_warmup_steps)
         self._next_step = warm_up + max(warm_up // 2, 1000)

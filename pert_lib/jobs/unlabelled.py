@@ -10,7 +10,7 @@ from pert_lib.messages import log
 from pert_lib.spool import Spool, blocks_of
 from pert_lib.tasks.task import Features, Setup, Split, Task
 from pert_lib.training import prediction
-from pert_lib.training.run_folder import RunFolder
+from pert_lib.training.run_folder.folder import RunFolder
 
 
 class Unlabelled:

@@ -12,8 +12,6 @@ from pert_lib.messages import UserError, listing, log
 from pert_lib.text import word_pieces
 from pert_lib.text.vocabulary import Vocabulary
 
-__all__ = ["Request", "create"]
-
 _USUAL_SIZE = 30522  # BERT's.
 
 

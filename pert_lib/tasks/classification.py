@@ -168,8 +168,6 @@ class Classification(Task):
     def reports(
         self, examples: Sequence[InputExample], predictions: Sequence[np.ndarray], setup: Setup
     ) -> Mapping[str, str]:
-        if type(self).decode is not Classification.decode:  # Then predictions may be anything.
-            return {}
         problem = self._problem
         answers = problem.targets(examples, setup.labels), np.array(predictions), setup.labels
         errors = class_report.errors_table(
@@ -194,9 +192,8 @@ class Classification(Task):
 
             def join(examples: Sequence[InputExample], predictions: Sequence[np.ndarray]) -> None:
                 nonlocal add
-                rows: list[Any] = [getattr(example, "row", None) for example in examples]
-                # A subclass may make examples or predictions of its own.
-                if self._table.shape and all(rows) and type(self).decode is Classification.decode:
+                rows: list[Any] = [example.row for example in examples]
+                if self._table.shape:
                     add = add or stack.enter_context(joined.writing(self._table.shape, deliver))
                     add(rows, [self._problem.columns(x, setup.labels) for x in predictions])
 
@@ -205,8 +202,6 @@ class Classification(Task):
 
 class ProcessedClassification(Classification):
     """Examples from a `DataProcessor` written for the original BERT."""
-
-    block_size = Classification.block_size
 
     def __init__(self, processor: DataProcessor, options: TextOptions | None = None) -> None:
         super().__init__(options=options)

@@ -123,11 +123,6 @@ class Task(abc.ABC):
     # at a time. Examples and notes must then pickle, and any scores must be means over examples.
     block_size: int | None = None
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        # Not inherited: a subclass may have a `read` of its own, or need the whole file at once.
-        cls.block_size = vars(cls).get("block_size")
-
     def continue_from(self, head: str, run: Manifest) -> None:
         """Takes up what was saved with a model that is used or resumed, before anything is read."""
         return None

@@ -20,8 +20,6 @@ from pert_lib.tasks.word_order_errors import Errors, corrupt
 from pert_lib.tasks.word_order_scores import Tags
 from pert_lib.tasks.word_order_tags import (
     LABELS,
-    Span,
-    best_tags,
     reordered,
     spans_in,
     swap,
@@ -29,8 +27,6 @@ from pert_lib.tasks.word_order_tags import (
 )
 from pert_lib.text import formats, parquet
 from pert_lib.text.lines import numbered, peek
-
-__all__ = ["LABELS", "Errors", "Span", "WordOrder", "best_tags", "corrupt", "spans_in", "swap"]
 
 _PAIR_READERS = {"pairs": word_order_pairs.from_table, "m2": word_order_pairs.from_m2}
 _FEW_ERRORS = 100  # Even with so many, the share restored has a standard error of 5 points.
@@ -226,8 +222,6 @@ class WordOrder(tagging.Tagging):
     def reports(
         self, examples: Sequence[Sentence], predictions: Sequence[Any], setup: Setup
     ) -> Mapping[str, str]:
-        if not all(isinstance(tags, Tags) for tags in predictions):  # A subclass's own `decode`.
-            return {}
         return {"eval_confidence.tsv": word_order_scores.by_confidence(examples, predictions)}
 
     def outputs(

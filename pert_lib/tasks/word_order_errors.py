@@ -32,7 +32,6 @@ class Errors:
     dupe_factor: int = 1
     eval_fraction: float = 0.0
     random_seed: int = 0
-    _: dataclasses.KW_ONLY
     error_shapes: str = "one_word"
     clean_file: str | None = None
     real_copies: int = 1

@@ -13,14 +13,14 @@ from tensorflow.compiler.tf2xla.python import xla
 
 import modeling
 from pert_lib import hardware
-from pert_lib.compatibility import formerly
 from pert_lib.data import hosts
 from pert_lib.messages import UserError, log
 from pert_lib.models.objective import Objective
 from pert_lib.settings import DeviceSettings
 from pert_lib.training import cluster, lean
 from pert_lib.training.seam import MakeBatches
-from pert_lib.training.trainer import Schedule, Trainer
+from pert_lib.training.trainer import Trainer
+from pert_lib.training.update import Schedule
 
 Batch = dict[str, tf.Tensor]
 
@@ -141,7 +141,6 @@ def single() -> Devices:
     return Devices(tf.distribute.get_strategy())
 
 
-@formerly(flags="settings")
 def connect(settings: DeviceSettings) -> Devices:
     """Call this before any TensorFlow operation: a cluster can only be joined then."""
     cluster.check_backend(settings)

@@ -7,12 +7,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 
-from pert_lib.compatibility import former_attribute, formerly
 from pert_lib.messages import UserError, log
 from pert_lib.models.objective import Objective
 from pert_lib.settings import TrainingSettings
 from pert_lib.training import best
-from pert_lib.training.run_folder import RunFolder
+from pert_lib.training.run_folder.folder import RunFolder
 from pert_lib.training.update import Totals, Trainer
 
 Metrics = Mapping[str, float]
@@ -27,7 +26,6 @@ class Loop:
     best_metric: str | None = None
     on_report: Callable[[int, Metrics], None] | None = None
 
-    @formerly(flags="settings")
     def __init__(
         self,
         trainer: Trainer,
@@ -42,8 +40,6 @@ class Loop:
         self.patience = patience
         self.trainer, self.folder, self.settings = trainer, folder, settings
         self.evaluate, self.best_metric, self.on_report = evaluate, best_metric, on_report
-
-    flags = former_attribute("settings")
 
     def run(self) -> None:
         trainer, last_step = self.trainer, self.trainer.schedule.num_train_steps
@@ -81,7 +77,7 @@ class Loop:
                         break
                 if stop or step == last_step or self._is_evaluated_at(step):
                     progress.report()
-                self.folder.save(trainer.snapshot())
+                self.folder.saver.save(trainer.snapshot())
             # In a cluster, a signal that came during the save is this worker's alone.
             if stop := stop or max(received, default=0):
                 log.warning("Stopped at step %d, and saved. The same command resumes.", step)
@@ -130,7 +126,7 @@ class Loop:
         )
 
     def _evaluate_if_due(self, step: int) -> None:
-        history = self.folder.history
+        history = self.folder.journal.history
         is_done = self.trainer.devices.share(any(e["global_step"] == step for e in history)).all()
         if not self.evaluate or not step or is_done or not self._is_evaluated_at(step):
             return
@@ -138,13 +134,13 @@ class Loop:
         log.info("Step %d, evaluation: %s", step, _headline(self.trainer.objective, metrics))
         name = self.best_metric
         if name and not best.evaluations_since([*history, metrics], name):
-            self.folder.save_best(self.trainer.snapshot(with_slots=False))
-        self.folder.record_evaluation(step, metrics)
+            self.folder.saver.save_best(self.trainer.snapshot(with_slots=False))
+        self.folder.journal.record_evaluation(step, metrics)
 
     def _has_stalled(self, step: int) -> bool:
         if not (self.patience and self.best_metric):
             return False
-        waited = best.evaluations_since(self.folder.history, self.best_metric)
+        waited = best.evaluations_since(self.folder.journal.history, self.best_metric)
         # Workers' scores may differ in their last bits, and one that went on alone would hang.
         if not self.trainer.devices.share(waited >= self.patience).any():
             return False
@@ -196,7 +192,7 @@ class _Progress:
                 line += f", {extras['utilisation']:.1%} utilisation"
             line += f", {left} left"
         log.info("%s", line)
-        loop.folder.summarize("train", step, metrics | extras)
+        loop.folder.journal.summarize("train", step, metrics | extras)
         if loop.on_report:
             loop.on_report(step, metrics)
         self._totals, self._steps, self._seconds = Totals(), 0, 0.0

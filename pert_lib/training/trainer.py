@@ -10,12 +10,10 @@ import tensorflow as tf
 from pert_lib.models.objective import Objective
 from pert_lib.training import update
 from pert_lib.training.seam import Batch, MakeBatches
-from pert_lib.training.update import Schedule, Totals, dropout_seed
+from pert_lib.training.update import Schedule
 
 if TYPE_CHECKING:
     from pert_lib.training.devices import Devices
-
-__all__ = ["Schedule", "Totals", "Trainer", "dropout_seed"]
 
 
 class Trainer(update.Trainer, orbit.AbstractTrainer):

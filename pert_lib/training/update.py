@@ -16,7 +16,6 @@ import modeling
 import optimization
 from modeling import Tensor
 from pert_lib import hardware
-from pert_lib.compatibility import formerly
 from pert_lib.messages import UserError, log
 from pert_lib.models.objective import Objective
 from pert_lib.training.seam import Batch, Devices, MakeBatches
@@ -201,7 +200,6 @@ def footprint(objective: Objective, rows: int, length: int, fused: bool) -> hard
     return hardware.Footprint(config, parameters, rows, length, element_bytes, fused)
 
 
-@formerly(lane="part_number")
 def dropout_seed(seed: int, step: Tensor, part_number: Tensor) -> Tensor:
     """A seed for one step and one part of its batch. Parts are numbered over all replicas."""
     # Spread out, or the second part of one seed would be the first part of the next seed.

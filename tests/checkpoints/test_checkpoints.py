@@ -7,7 +7,7 @@ import pytest
 
 import modeling
 import run_pretraining
-from pert_lib.checkpoints import bundle, sources
+from pert_lib.checkpoints import bundle, loading, model_config, sources
 from pert_lib.messages import UserError
 from pert_lib.models.masked_lm import MaskedLM
 from pert_lib.models.perlm import PerLM
@@ -27,14 +27,14 @@ def test_the_authors_folder_loads_with_a_fresh_perlm_head(tmp_path):
     for path in [*support.REFERENCE.glob("bert_*"), support.VOCAB]:
         shutil.copy(path, tmp_path / path.name.replace("bert_", "pert_"))
     source = sources.open_source(str(tmp_path))
-    fresh = source.load_into(PerLM(source.config))
+    fresh = loading.assign(source, PerLM(source.config))
     assert {name.split("/")[1] for name in fresh} == {"perlm"}
 
 
 def test_a_tf_model_h5_gives_the_outputs_of_transformers():
     source, expected = sources.open_source(str(H5)), np.load(H5 / "expected.npz")
     model = MaskedLM(source.config)
-    assert source.load_into(model) == []
+    assert loading.assign(source, model) == []
     states = model.encoder({"input_ids": expected["input_ids"]})
     words = model.vocabulary_head(states["sequence_output"], model.encoder.get_embedding_table())
     np.testing.assert_allclose(words, expected["prediction_logits"], atol=1e-5)
@@ -48,7 +48,7 @@ def test_hub_models_load_with_every_encoder_weight_used(name, from_hub):
     from_hub(f"google-bert/{name}", "model.safetensors")
     source = sources.open_source(f"google-bert/{name}")
     encoder = modeling.BertModel(source.config)
-    assert source.load_into(encoder) == []
+    assert loading.assign(source, encoder) == []
     stored = {key for key in source.arrays if key.startswith("bert/")}
     assert stored == modeling.named_variables(encoder).keys()
     assert not source.config.gelu_approximate
@@ -56,7 +56,7 @@ def test_hub_models_load_with_every_encoder_weight_used(name, from_hub):
 
 def test_our_names_and_shapes_are_those_of_googles_chinese_model(data):
     folder = data / "tf1_checkpoints/chinese_base_index_only"
-    model = MaskedLM(sources.read_config(f"{folder}/bert_config.json"))
+    model = MaskedLM(model_config.read(f"{folder}/bert_config.json"))
     ours = {name: list(x.shape) for name, x in modeling.named_variables(model).items()}
     assert ours == bundle.shapes(f"{folder}/bert_model.ckpt")
 

@@ -14,7 +14,15 @@ import safetensors.numpy
 import export_model
 import run_classifier
 from pert_lib import api, hub
-from pert_lib.checkpoints import bundle, huggingface, sources
+from pert_lib.checkpoints import (
+    bundle,
+    huggingface,
+    loading,
+    model_config,
+    model_files,
+    resolution,
+    sources,
+)
 from pert_lib.messages import UserError
 from pert_lib.models.masked_lm import MaskedLM
 from pert_lib.settings import ModelSettings
@@ -77,7 +85,7 @@ def model_folder(folder, contents=(), weights=(), outputs=1, **config):
 
 
 def ids_of(folder):
-    tokenizer = sources.load_vocabulary(folder, None).tokenizer
+    tokenizer = model_files.load_vocabulary(folder, None).tokenizer
     return [row.tolist() for row in tokenizer.encode_batch(TEXTS).rows()]
 
 
@@ -104,7 +112,7 @@ def test_added_tokens_and_accents_are_kept_and_exported(kind, tmp_path):
     support.run(export_model, init_checkpoint=folder, export_dir=tmp_path / "out", format=kind)
     for source in map(sources.open_source, (folder, f"{tmp_path}/out")):
         for flags in (ModelSettings(), ModelSettings(vocab_file=f"{folder}/vocab.txt")):
-            tokens = sources.resolve(flags, source)[1].tokenizer.tokenize("Schön<e1>COVID-19")
+            tokens = resolution.resolve(flags, source)[1].tokenizer.tokenize("Schön<e1>COVID-19")
             assert tokens == ["schön", "<e1>", "covid-19"]
 
 
@@ -173,7 +181,7 @@ def test_a_decoder_of_its_own_is_refused_for_the_mlm_head(tmp_path):
     decoder = {"cls.predictions.decoder.weight": np.ones((100, 32), "f")}
     source = sources.open_source(model_folder(tmp_path / "in", weights=decoder))
     with pytest.raises(UserError, match="tie_word_embeddings"):
-        source.load_into(MaskedLM(source.config))
+        loading.assign(source, MaskedLM(source.config))
 
 
 def test_weights_that_differ_only_at_their_end_have_different_fingerprints(tmp_path):
@@ -188,7 +196,7 @@ def test_weights_that_differ_only_at_their_end_have_different_fingerprints(tmp_p
 @pytest.mark.parametrize("form", [{}, {"model_type": "bert"}])
 def test_a_misspelt_key_of_a_config_is_named(form, tmp_path, caplog):
     (tmp_path / "c.json").write_text(json.dumps({"vocab_size": 9, "num_heads": 4} | form))
-    sources.read_config(f"{tmp_path}/c.json")
+    model_config.read(f"{tmp_path}/c.json")
     assert "ignoring 'num_heads'" in caplog.text and "num_attention_heads is 12" in caplog.text
 
 

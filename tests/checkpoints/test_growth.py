@@ -13,7 +13,7 @@ import export_model
 import run_classifier
 import run_pretraining
 from pert_lib import api
-from pert_lib.checkpoints import huggingface, sources
+from pert_lib.checkpoints import huggingface, loading, resolution, sources
 from pert_lib.checkpoints.growth import WORDS
 from pert_lib.jobs.pretraining import Pretraining
 from pert_lib.messages import UserError
@@ -51,7 +51,7 @@ def extended(tmp_path):
 
 
 def resolve(*found, **settings):
-    return sources.resolve(TrainingSettings(**{"do_train": True} | settings), *found)
+    return resolution.resolve(TrainingSettings(**{"do_train": True} | settings), *found)
 
 
 def assert_grown(after, before, names=(WORDS, BIAS)):
@@ -78,7 +78,7 @@ def test_a_model_of_transformers_keeps_its_tied_decoder_and_its_rules(base, exte
     safetensors.numpy.save_file(stored, path := f"{base}/model.safetensors")
     (tmp_path / "base/tokenizer_config.json").write_text('{"strip_accents": false}')
     config, vocabulary = resolve(source := sources.open_source(path), vocab_file=extended)
-    assert source.load_into(MaskedLM(config)) == []
+    assert loading.assign(source, MaskedLM(config)) == []
     assert_grown(source.arrays, before)
     assert vocabulary.rules.strip_accents is False
 

@@ -12,7 +12,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from pert_lib.checkpoints import huggingface, model_files, pytorch_files, sources
+from pert_lib.checkpoints import huggingface, loading, model_files, pytorch_files, sources
 from pert_lib.messages import UserError
 from pert_lib.models.masked_lm import MaskedLM
 from tests import support
@@ -71,7 +71,7 @@ def test_every_layout_gives_the_ids_and_logits_of_transformers(tmp_path):
         assert source.vocabulary.tokenizer.encode_batch([TEXT]).ids.tolist() == ids[0][1:-1]
         assert {96, 97} < set(ids[0])
         model = MaskedLM(source.config)
-        assert source.load_into(model) == []
+        assert loading.assign(source, model) == []
         states = model.encoder({"input_ids": np.int32(ids)})["sequence_output"]
         ours = model.vocabulary_head(states, model.encoder.get_embedding_table())
         np.testing.assert_allclose(ours, logits, rtol=0, atol=2e-5, err_msg=form)
@@ -90,7 +90,7 @@ def test_views_of_a_shared_storage_and_each_precision_are_read(name):
     assert tensors.keys() == wanted.keys()
     for key, values in wanted.items():
         np.testing.assert_array_equal(tensors[key].astype(float), np.float64(values), strict=True)
-    floats = huggingface.read(str(SAVED / name))
+    floats = huggingface.read([str(SAVED / name)])
     assert floats.keys() == wanted.keys() - {"ids"}
     assert {x.dtype for x in floats.values()} == {np.dtype("float32")}
 

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import create_pretraining_data as script
-from pert_lib import cli
+from pert_lib import fields
 from pert_lib.data import creation
 from pert_lib.data.examples import ExampleMaker
 
@@ -48,7 +48,7 @@ def flags(corpus, folder, **changes):
 
 def run(corpus, folder, **changes):
     """Returns the indices of the chunks that had to be made."""
-    script.main(cli.as_arguments(flags(corpus, folder, **changes)))
+    script.main(fields.as_arguments(flags(corpus, folder, **changes)))
     return sorted(index for index, _ in made_since_last_asked())
 
 

@@ -18,7 +18,7 @@ from pert_lib.messages import UserError
 from pert_lib.settings import PretrainingSettings
 from pert_lib.text.vocabulary import Vocabulary
 from pert_lib.training.loop import Loop
-from pert_lib.training.run_folder import RunFolder
+from pert_lib.training.run_folder.folder import RunFolder
 from tests import support
 from tests.storage import Storage
 from tests.support import pretraining_flags, refusal, run
@@ -134,7 +134,7 @@ def test_a_resumed_run_reads_in_the_order_in_which_it_began(release, plain, path
 
 def test_a_run_saves_the_casing_of_its_records(corpus, records, tmp_path, capsys, monkeypatch):
     cased = create(corpus, tmp_path / "cased", do_lower_case=False, keep_tokens="[MASK]")
-    monkeypatch.setattr(Loop, "run", lambda loop: loop.folder.save(loop.trainer.snapshot()))
+    monkeypatch.setattr(Loop, "run", lambda loop: loop.folder.saver.save(loop.trainer.snapshot()))
     flags = pretraining_flags(cased, tmp_path / "out", vocab_file=support.VOCAB)
     for changes, message in [
         ({"do_lower_case": True}, "but the records were made with False"),

@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 import create_pretraining_data as script
-from pert_lib import cli, files
+from pert_lib import fields, files
 from pert_lib.data import local_job, shards
 from tests import support
 from tests.data import jobs
@@ -31,7 +31,7 @@ def test_a_job_killed_twice_goes_on_to_the_same_bytes(objective, corpus, watched
     chunks = jobs.run(corpus, tmp_path / "whole", objective=objective)
     summary = capsys.readouterr().err.partition("Used ")[2].replace("/whole/", "/cut/")
     flags = jobs.flags("/dev/stdin", tmp_path / "cut", objective=objective)
-    command = [sys.executable, "-m", jobs.__name__, *cli.as_arguments(flags)]
+    command = [sys.executable, "-m", jobs.__name__, *fields.as_arguments(flags)]
     for fatal in (2, 6):
         (watched / f"die-{fatal}").touch()
         done = subprocess.run(

@@ -12,7 +12,7 @@ import tensorflow as tf
 import export_model
 import modeling
 from pert_lib import api
-from pert_lib.checkpoints import bundle, sources
+from pert_lib.checkpoints import bundle, loading, sources
 from pert_lib.models.task_model import TaskModel
 from tests import support
 
@@ -76,7 +76,7 @@ def our_outputs(folder):
     if not source.head:
         return api.load(folder).encoder(inputs)["sequence_output"].numpy()
     classes = len(source.arrays[sources.HEAD_WEIGHTS[source.head]])
-    source.load_into(model := TaskModel(source.config, source.head, classes))
+    loading.assign(source, model := TaskModel(source.config, source.head, classes))
     places = {"starts": tf.constant([0, 6]), "lengths": tf.constant([6, 4])}
     return model.logits(inputs | places).numpy()
 

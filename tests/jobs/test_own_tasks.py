@@ -13,7 +13,7 @@ from pert_lib.checkpoints import sources
 from pert_lib.models.task_model import TaskModel
 from pert_lib.tasks.task import Features, Setup
 from pert_lib.training import batching
-from pert_lib.training.run_folder import read_history
+from pert_lib.training.run_folder.results import read_history
 from tests import support
 
 LOSSES = {

@@ -8,7 +8,7 @@ import pytest
 
 import modeling
 import run_pretraining
-from pert_lib import cli, hardware
+from pert_lib import cli, fields, hardware
 from pert_lib.jobs.planning import isolation, plan
 from pert_lib.jobs.planning.step import Figures
 from pert_lib.messages import UserError
@@ -19,7 +19,7 @@ TINY = {"bert_config_file": support.REFERENCE / "bert_config.json", "train_batch
 
 
 def parsed(**flags):
-    return cli.parse(PretrainingSettings, cli.as_arguments({"plan_for": "v3-8"} | flags))
+    return cli.parse(PretrainingSettings, fields.as_arguments({"plan_for": "v3-8"} | flags))
 
 
 @pytest.fixture

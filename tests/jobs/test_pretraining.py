@@ -15,7 +15,7 @@ from pert_lib.data import stream
 from pert_lib.jobs import pretraining
 from pert_lib.models.perlm import PerLM
 from pert_lib.settings import PretrainingSettings
-from pert_lib.training import trainer
+from pert_lib.training import update
 from tests import support
 from tests.support import pretraining_flags, refusal, run
 
@@ -271,7 +271,7 @@ def test_a_stall_is_warned_of_long_after_warm_up_with_the_remedy(caplog):
 
 
 def test_steps_and_replicas_have_their_own_dropout_seeds():
-    seeds = [trainer.dropout_seed(s, t, part) for s in (1, 2) for t in (0, 1) for part in (0, 1)]
+    seeds = [update.dropout_seed(s, t, part) for s in (1, 2) for t in (0, 1) for part in (0, 1)]
     assert len({tuple(seed.numpy()) for seed in seeds}) == 8
 
 

@@ -14,9 +14,7 @@ import run_ner
 import run_squad
 import run_wor
 from pert_lib import files
-from pert_lib.jobs import finetuning
 from pert_lib.messages import UserError
-from pert_lib.settings import FinetuningSettings
 from pert_lib.tasks import classification, entities, question_shapes, span, word_order
 from pert_lib.text import json_records
 from pert_lib.text.lines import numbered_pieces
@@ -111,21 +109,6 @@ def test_a_failure_in_a_later_block_leaves_the_earlier_results(
         flags = {"init_checkpoint": classifier, "predict_file": piped, "output_dir": tmp_path}
         assert "last block" in support.refusal(capsys, run_classifier, **flags, do_predict=True)
     assert os.listdir(tmp_path) == [earlier.name] and earlier.read_text() == "earlier\n"
-
-
-def test_a_users_subclass_gets_its_own_examples_all_at_once(classifier, tmp_path):
-    class Counting(classification.Classification):
-        def read(self, split):
-            return [run_classifier.InputExample(lambda: "No pickle holds this.", "cat")] * 4100
-
-        def outputs(self, examples, predictions, setup):
-            return {"count.txt": str(len(predictions))}
-
-    flags = FinetuningSettings(
-        init_checkpoint=str(classifier), output_dir=str(tmp_path), do_predict=True
-    )
-    finetuning.run(Counting(), flags)
-    assert (tmp_path / "count.txt").read_text() == "4100"
 
 
 @pytest.mark.parametrize("indent", [None, 1])

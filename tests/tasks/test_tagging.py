@@ -8,7 +8,7 @@ import run_ner
 import run_wor
 from pert_lib.data.segmentation import Segmenter
 from pert_lib.messages import UserError
-from pert_lib.tasks import entities, tagging, word_order
+from pert_lib.tasks import entities, tagging, word_order, word_order_tags
 from pert_lib.tasks.tagging import Sentence
 from pert_lib.tasks.task import Setup
 from pert_lib.text.vocabulary import Vocabulary
@@ -92,7 +92,7 @@ def test_the_tags_of_a_made_error_mend_it(text):
 
 def test_decoding_gives_whole_spans_only():
     scores = np.log([[0.4, 0.1, 0.4, 0.1], [0.1, 0.6, 0.2, 0.1], [0.2, 0.1, 0.4, 0.3]])
-    assert word_order.best_tags(scores, word_order.LABELS) == ["O", "B", "E"]
+    assert word_order_tags.best_tags(scores, word_order.LABELS) == ["O", "B", "E"]
 
 
 def test_a_model_learns_from_clean_text_to_repair_sentences(repairer, tmp_path):

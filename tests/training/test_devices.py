@@ -24,7 +24,7 @@ from pert_lib.data.hosts import Host
 from pert_lib.messages import UserError
 from pert_lib.models.perlm import PerLM
 from pert_lib.settings import DeviceSettings
-from pert_lib.training import devices, trainer
+from pert_lib.training import devices, trainer, update
 from tests import steps, support
 from tests.support import pretraining_flags, run
 
@@ -134,7 +134,7 @@ def test_replicas_draw_different_dropout_masks(records):
     with found.strategy.scope():
         model = Recorder(modeling.BertConfig(96, 8, 1, 1, 8))
     batches = stream.training_batches(record_sets.inspect(records, "", {}), 4, 0)
-    trainer.Trainer(model, trainer.Schedule(4, 1, 0.1, 9, 0, 0, 0), found, lambda _: batches).train(
+    trainer.Trainer(model, update.Schedule(4, 1, 0.1, 9, 0, 0, 0), found, lambda _: batches).train(
         2
     )
     assert len({mask.tobytes() for mask in masks}) == len(masks) == 4
@@ -144,7 +144,7 @@ def small_trainer(records, precision):
     found = devices.connect(DeviceSettings(precision=precision))
     model = PerLM(modeling.BertConfig(96, 8, 1, 1, 8), dtype=found.dtype_policy)
     batches = stream.training_batches(record_sets.inspect(records, "", {}), 4, 0)
-    return trainer.Trainer(model, trainer.Schedule(4, 1, 0.1, 9, 0, 0, 0), found, lambda _: batches)
+    return trainer.Trainer(model, update.Schedule(4, 1, 0.1, 9, 0, 0, 0), found, lambda _: batches)
 
 
 @pytest.mark.slow
@@ -183,7 +183,7 @@ def steps_of(kind, config, parts=1, found=None):
     """The training and evaluation steps, each as one function of a batch, as a TPU gets them."""
     found = found or devices.single()
     model = steps.model_of(kind, config)
-    schedule = trainer.Schedule(4, parts, 1e-4, 9, 1, 0.1, 0, True)
+    schedule = update.Schedule(4, parts, 1e-4, 9, 1, 0.1, 0, True)
     train = trainer.Trainer(model, schedule, found, None).make_step(model.losses_at(0))
     return train, steps.evaluation_of(model, found)
 
@@ -234,7 +234,7 @@ def test_the_real_tpu_strategy_builds_a_replicated_step(records):
         found = dataclasses.replace(found, recompute=True)
         with found.strategy.scope():
             model = PerLM(modeling.BertConfig(96, 8, 1, 1, 8), dtype=found.dtype_policy)
-        training = trainer.Trainer(model, trainer.Schedule(32, 2, 0.1, 9, 0, 0, 0), found, None)
+        training = trainer.Trainer(model, update.Schedule(32, 2, 0.1, 9, 0, 0, 0), found, None)
         batches = found.distribute(lambda: stream.training_batches(data, 32, 0))
         step = training.make_step(("perlm_loss",))
 

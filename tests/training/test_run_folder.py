@@ -22,9 +22,11 @@ import run_classifier
 import run_pretraining
 from pert_lib import claims, files, launch
 from pert_lib.checkpoints import bundle, sources
+from pert_lib.checkpoints.description import Description
 from pert_lib.messages import UserError
 from pert_lib.settings import FinetuningSettings
-from pert_lib.training.run_folder import Description, RunFolder, summaries
+from pert_lib.training.run_folder import summaries
+from pert_lib.training.run_folder.folder import RunFolder
 from tests import support
 from tests.storage import Storage
 from tests.support import pretraining_flags, refusal, run
@@ -43,13 +45,13 @@ def train(folder, last_step, **changes):
     with place.training(description, flags):
         while True:
             state = {"global_step": np.int64(step), "w": np.float32(weights)}
-            if step in (1, 2) and step > len(place.history):
-                place.save_best(state)
-                place.write("eval_history.jsonl", history_to(step))
+            if step in (1, 2) and step > len(place.journal.history):
+                place.saver.save_best(state)
+                place.journal.write("eval_history.jsonl", history_to(step))
             if step >= last_step:
                 return
             step, weights = step + 1, np.sin(np.float32(weights) + step)
-            place.save({"global_step": np.int64(step), "w": np.float32(weights)})
+            place.saver.save({"global_step": np.int64(step), "w": np.float32(weights)})
 
 
 def history_to(step):
@@ -233,7 +235,7 @@ def test_a_diverged_run_gives_no_result_and_is_not_to_be_resumed(table, capsys):
 def test_weights_that_are_not_finite_are_never_saved(tmp_path):
     place = RunFolder(FinetuningSettings(output_dir=str(tmp_path)), True)
     with pytest.raises(UserError, match="step 1 are not finite"):
-        place.save({"global_step": np.int64(1), "w": np.float32("nan")})
+        place.saver.save({"global_step": np.int64(1), "w": np.float32("nan")})
     assert not os.listdir(tmp_path)
 
 

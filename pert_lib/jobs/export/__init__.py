@@ -10,8 +10,6 @@ from pert_lib.jobs.export import huggingface, saved_model, tf1
 from pert_lib.jobs.export.contents import Contents
 from pert_lib.messages import UserError, log
 
-__all__ = ["Exporter"]
-
 
 class Exporter(Contents):
     def write(self, folder: str, export_format: str, int8: bool = False) -> None:

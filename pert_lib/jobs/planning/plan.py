@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from pert_lib import hardware
-from pert_lib.checkpoints import sources
+from pert_lib.checkpoints import resolution, sources
 from pert_lib.jobs.planning import isolation
 from pert_lib.jobs.planning.step import Figures, Step
 from pert_lib.messages import UserError, log
@@ -28,8 +28,8 @@ def describe(settings: PretrainingSettings) -> Step:
     cluster.check_backend(settings)
     needs_source = settings.init_checkpoint and not settings.bert_config_file
     source = sources.open_source(settings.init_checkpoint or "") if needs_source else None
-    config, _ = sources.resolve(dataclasses.replace(settings, vocab_file=None), source)
-    length = sources.usable_length(settings.max_seq_length, 512, config)
+    config, _ = resolution.resolve(dataclasses.replace(settings, vocab_file=None), source)
+    length = resolution.usable_length(settings.max_seq_length, 512, config)
     if (settings.max_predictions_per_seq or 0) > length:
         raise UserError(f"`max_predictions_per_seq` is more than the length, {length}.")
     if settings.input_file:

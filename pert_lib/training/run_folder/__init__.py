@@ -1,4 +1,4 @@
-"""An `output_dir`. `RunFolder` opens one, and has a piece for each of its jobs.
+"""An `output_dir`. `folder.RunFolder` opens one, and has a piece for each of its jobs.
 
 | Piece | Job |
 |---|---|
@@ -8,9 +8,3 @@
 | `retention` | Tidies old checkpoints away |
 | `journal` | Logs summaries, evaluations and results |
 """
-
-from pert_lib.checkpoints.description import Description
-from pert_lib.training.run_folder.folder import RunFolder
-from pert_lib.training.run_folder.results import HISTORY_FILE, read_history, report
-
-__all__ = ["HISTORY_FILE", "Description", "RunFolder", "read_history", "report"]

@@ -2,13 +2,12 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from pert_lib import fields, files
 from pert_lib.checkpoints import bundle, sources
 from pert_lib.checkpoints.description import Description
 from pert_lib.checkpoints.manifest import Manifest
-from pert_lib.compatibility import formerly
 from pert_lib.data import records
 from pert_lib.messages import UserError
 from pert_lib.settings import TrainingSettings
@@ -22,7 +21,6 @@ from pert_lib.training.run_folder.saver import Saver
 class RunFolder:
     """Every worker reads the folder. Only the chief writes to it, and only one job trains in it."""
 
-    @formerly(flags="settings")
     def __init__(self, settings: TrainingSettings, is_chief: bool) -> None:
         self.path, self._settings, self._is_chief = settings.output_dir, settings, is_chief
         if is_chief:
@@ -38,35 +36,10 @@ class RunFolder:
         self.latest = latest and dataclasses.replace(latest, is_resumed=settings.do_train)
         named = settings.init_checkpoint
         self.initial = sources.open_source(named) if named else None
-        self.history = self.journal.history
-
-    def file(self, name: str) -> str:
-        return self.layout.file(name)
-
-    def save(self, arrays: bundle.Arrays) -> None:
-        self.saver.save(arrays)
-
-    def save_best(self, arrays: bundle.Arrays) -> None:
-        self.saver.save_best(arrays)
-
-    def write(self, name: str, content: str) -> None:
-        self.journal.write(name, content)
-
-    def deliver(self, name: str, content: str | bytes | Iterator[str]) -> None:
-        self.journal.deliver(name, content)
-
-    def summarize(self, kind: str, step: int, metrics: Mapping[str, float]) -> None:
-        self.journal.summarize(kind, step, metrics)
-
-    def record_evaluation(self, step: int, metrics: Mapping[str, float]) -> None:
-        self.journal.record_evaluation(step, metrics)
-
-    def report(self, metrics: Mapping[str, float], name: str = "eval_results.txt") -> None:
-        self.journal.report(metrics, name)
 
     def open_records(self, patterns: str, setting: str) -> records.RecordSet:
         """Records in the order in which the run began. Those without a note are counted once."""
-        path = self.file(COUNTS_FILE)
+        path = self.layout.file(COUNTS_FILE)
         known = files.read_json_object(path) if files.is_file(path) else {}
         found = records.inspect(patterns, setting, known)
         if found.counted.keys() - known.keys() and self._is_chief:
@@ -125,7 +98,6 @@ class RunFolder:
             yield
         self._steps = bundle.steps_in(self.path)
 
-    @formerly(settled_flags="settings")
     def begin_training(self, description: Description, settings: TrainingSettings) -> None:
         """Records the run that is about to begin or resume. `settings` have no gaps left."""
         latest, keeping = self.latest, Retention.asked_for(self._settings)
@@ -142,6 +114,6 @@ class RunFolder:
             run["keeps_best"] |= latest.run.get("keeps_best", True)
         spare = self.layout.users_own(description, None if latest else self.initial)
         self.saver.begin(dataclasses.replace(description, run=run), keeping, spare)
-        self.write(SETTINGS_FILE, "\n".join(fields.as_arguments(vars(settings))) + "\n")
+        self.journal.write(SETTINGS_FILE, "\n".join(fields.as_arguments(vars(settings))) + "\n")
         if latest and self._is_chief:  # The job before may have ended between saving and tidying.
             retention.tidy(self.path, bundle.step_of(latest.name), keeping)

@@ -5,8 +5,9 @@ from typing import Any
 
 from pert_config import BertConfig
 from pert_lib.checkpoints.description import Description
+from pert_lib.checkpoints.loading import START_OVER
 from pert_lib.checkpoints.manifest import Manifest
-from pert_lib.checkpoints.sources import START_OVER, Source
+from pert_lib.checkpoints.sources import Source
 from pert_lib.messages import UserError, log
 
 # What a resumed run may not change, as its refusal words it.

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from pert_lib import files
-from pert_lib.checkpoints import bundle
+from pert_lib.checkpoints import bundle, model_files
 from pert_lib.checkpoints.manifest import Manifest, SavedRetention
 from pert_lib.messages import log
 from pert_lib.settings import TrainingSettings
@@ -34,7 +34,7 @@ class Retention:
         recent = now.recent
         if recent == TrainingSettings.keep_checkpoint_max and before.recent > recent:
             log.info("Keeping the last %d checkpoints, as the run began.", recent := before.recent)
-        named = files.canonical(bundle.prefix_of(settings.init_checkpoint or ""))
+        named = files.canonical(model_files.prefix_of(settings.init_checkpoint or ""))
         prefixes = {s: files.canonical(bundle.prefix_for(settings.output_dir, s)) for s in steps}
         inputs = [step for step in steps if prefixes[step] == named]
         kept = sorted({*before.for_good, *inputs, *filter(before._is_for_good, steps)})

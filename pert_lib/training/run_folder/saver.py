@@ -8,6 +8,7 @@ import numpy as np
 from pert_lib import claims
 from pert_lib.checkpoints import bundle
 from pert_lib.checkpoints.description import BEST_FOLDER, Description
+from pert_lib.checkpoints.manifest import FORMAT_VERSION
 from pert_lib.messages import UserError
 from pert_lib.training.run_folder import retention
 from pert_lib.training.run_folder.layout import Layout
@@ -76,5 +77,5 @@ def _write(folder: str, arrays: bundle.Arrays, keeping: Retention | None) -> Non
     step = int(arrays["global_step"])
     prefix = bundle.prefix_for(folder, step)
     bundle.remove(prefix)  # What a kill cut short, or what was found damaged.
-    bundle.write(prefix, {**arrays, bundle.VERSION_KEY: np.array(bundle.FORMAT_VERSION)})
+    bundle.write(prefix, {**arrays, bundle.VERSION_KEY: np.array(FORMAT_VERSION)})
     retention.tidy(folder, step, keeping)
