@@ -12,7 +12,6 @@ from pert_lib.data import workers
 from pert_lib.fields import setting as flag
 from pert_lib.messages import UserError, log
 from pert_lib.models.objectives import OBJECTIVES
-from pert_lib.text.formats import CORPUS_FORMATS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Flags:
     pack_sequences: bool = flag(False, "Put several short documents in one record.")
     dupe_factor: int = flag(10, "Copies of the text, each selected anew.", low=1, high=1000)
     random_seed: int = flag(12345, "The same seed gives the same records.")
-    input_format: str = flag("auto", "The layout of the text.", choices=CORPUS_FORMATS)
+    input_format: str = flag("auto", "The layout of the text.", choices=settings.CORPUS_FORMATS)
     text_field: str = flag("text", "Another name for --text_column.")
     segmenter: str = flag("auto", "What finds Chinese words.", choices=settings.SEGMENTERS)
     ltp_model: str | None = flag(None, "LTP's cws_model.bin, its folder or its hub name.")

@@ -8,9 +8,8 @@ python create_vocabulary.py --input_file=papers.parquet --output_file=vocab.txt 
 import dataclasses
 from collections.abc import Sequence
 
-from pert_lib import cli, fields
+from pert_lib import cli, fields, settings
 from pert_lib.fields import setting as flag
-from pert_lib.text.formats import CORPUS_FORMATS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,7 +20,7 @@ class Flags:
         None, "Tokens in all. Default: 30522, or as many as `extend` has.", low=6, high=10**7
     )
     do_lower_case: bool | None = flag(None, "Lower-case the text. Default: as `extend`, or True.")
-    input_format: str = flag("auto", "The layout of the text.", choices=CORPUS_FORMATS)
+    input_format: str = flag("auto", "The layout of the text.", choices=settings.CORPUS_FORMATS)
     text_column: str = flag("text", "The text's column or key: a name, or a number from 1.")
     extend: str | None = flag(
         None, "A vocab.txt, or a model's folder or hub name, to add the text's words to."

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from pert_lib import cli, fields, settings
 from pert_lib.fields import setting as flag
 from pert_lib.messages import UserError
-from pert_lib.text.formats import CORPUS_FORMATS
 
 if TYPE_CHECKING:
     from pert_lib.tasks.task import Task
@@ -25,7 +24,7 @@ class Flags(settings.FinetuningSettings):
     input_format: str = flag(
         "auto",
         "The layout of the clean text, or of real errors: pairs (wrong, then right), m2 or tagged.",
-        choices=(*CORPUS_FORMATS, *_REAL_FORMATS),
+        choices=(*settings.CORPUS_FORMATS, *_REAL_FORMATS),
     )
     text_field: str = flag("text", "Another name for --text_column.")
     segmenter: str = flag("auto", "What finds Chinese words.", choices=settings.SEGMENTERS)

@@ -12,11 +12,11 @@ import sys
 from pathlib import Path
 
 from pert_lib.data.segmentation import Segmenter
+from pert_lib.tables.lines import numbered
 from pert_lib.tasks import word_order_pairs
 from pert_lib.tasks.tagging import Sentence
 from pert_lib.tasks.word_order_errors import SHAPES, Errors, word_edges
 from pert_lib.tasks.word_order_tags import Span, align, reordered
-from pert_lib.text.lines import numbered
 
 DRAWS = 100_000  # At most, for each span.
 JIEBA = Segmenter("jieba")

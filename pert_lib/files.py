@@ -1,21 +1,19 @@
 """Reading and writing files, wherever they are: on a disk, at `gs://` or at `ram://`."""
 
-import bz2
 import contextlib
-import gzip
 import hashlib
 import io
 import json
-import lzma
 import os
 import pathlib
 import posixpath
 import re
 import sys
 import uuid
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+
+import xopen
 
 from pert_lib import storage
 from pert_lib.fields import comma_list
@@ -229,26 +227,6 @@ class RawFile(io.RawIOBase):
         super().close()
 
 
-def _open_zstandard(stream: Any) -> Any:
-    import pyarrow
-
-    return io.BufferedReader(pyarrow.CompressedInputStream(stream, "zstd"), 1 << 18)
-
-
-_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh\d(1AY&SY|\x17rE8P)": bz2.open,
-    rb"\xfd7zXZ": lzma.open,
-    rb"\x28\xb5\x2f\xfd|[P-_]\*M\x18": _open_zstandard,  # pzstd opens with a skippable frame.
-}
-
-
-def _unpacked(stream: Any) -> Any:
-    head = stream.peek(16)
-    found = (unpack for signature, unpack in _DECOMPRESSORS.items() if re.match(signature, head))
-    return unpack(stream) if (unpack := next(found, None)) else stream
-
-
 def read_lines(
     path: str,
     on_read: Callable[[int], object] | None = None,
@@ -270,7 +248,9 @@ def read_pieces(
 ) -> Iterator[str]:
     """As `read_lines`, but a line keeps its ending, and comes in pieces of at most `size`."""
     require_file(path)
-    stream = _unpacked(io.BufferedReader(RawFile(path, on_read), 1 << 18))
+    raw = io.BufferedReader(RawFile(path, on_read), 1 << 18)
+    is_pzstd = raw.peek(4).startswith(b"P*M\x18")  # Its opening frame is unknown to xopen.
+    stream: Any = xopen.xopen(raw, "rb", threads=0, format="zst" if is_pzstd else None)
     # Escaping bad bytes, then encoding each line, finds the line that they are on.
     text = io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape", newline)
     number = 0
@@ -288,12 +268,9 @@ def read_pieces(
             f"{path}, line {number + 1}: this is not UTF-8 text. Save the file as UTF-8 (in Excel, "
             'as "CSV UTF-8").'
         ) from None
-    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
-        if "requires too much memory" in str(error):
-            raise UserError(
-                f"{path} was compressed with zstd --long. Unpack it with zstd -dc --long=31, and "
-                "read the result from a file, or from standard input as -."
-            ) from None
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:  # Each decompressor has an error of its own.
         raise UserError(f"{path} is truncated or damaged after line {number}: {error}") from None
 
 

@@ -7,6 +7,9 @@ from pert_lib.hardware import MACHINES
 from pert_lib.models import objectives
 
 OBJECTIVES = tuple(objectives.OBJECTIVES)
+CORPUS_FORMATS = (
+    "auto", "sentences", "paragraphs", "lines", "jsonl", "wikiextractor", "csv", "tsv", "parquet",
+)  # fmt: skip
 GRANULARITIES = ("none", "word", "ngram", "sentence")
 SEGMENTERS = ("auto", "ltp", "jieba", "whitespace", "none")
 PROBLEM_TYPES = ("single_label", "multi_label", "regression")

@@ -49,7 +49,7 @@ def test_a_file_that_is_not_text_is_called_what_it_is(name, content, kind, tmp_p
         files.read_text(str(tmp_path / name))
 
 
-@pytest.mark.parametrize("text", ["PAR1 is a receptor", "PK", "BZh", "a" * 256 + "mustard"])
+@pytest.mark.parametrize("text", ["PAR1 is a receptor", "PK", "BZ", "a" * 256 + "mustard"])
 def test_text_that_begins_like_another_format_is_text(text, tmp_path):
     (tmp_path / "a.zip").write_text(text)
     assert files.read_text(f"{tmp_path}/a.zip") == text

@@ -8,15 +8,21 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from pert_lib.messages import UserError, listing, log
-from pert_lib.text import formats, parquet, summary
-from pert_lib.text.lines import numbered, numbered_or_pieces, peek
-from pert_lib.text.text_column import TextColumn
+from pert_lib.tables import formats, layout, parquet
+from pert_lib.tables.columns import Columns
+from pert_lib.tables.lines import Line, numbered, peek
+from pert_lib.tables.reader import Row, Table
+from pert_lib.tables.report import Report
 from tokenization import HAN
 
-_Lines = Iterable[tuple[int, str]]
 _PART_CHARACTERS = 250_000
 _FORMAT_NAMES = {"jsonl": "JSON", "csv": "CSV", "tsv": "TSV", "parquet": "Parquet"}  # With columns.
 _PLAIN_LAYOUTS = {"sentences": "sentences", "paragraphs": "wrapped"}  # By format.
+_NO_TEXT = (
+    "no text under {name!r}. Give `text_column` the name, or the number from 1, of one of these: "
+    "{headers}. If the file is plain text, pass `input_format=sentences`, paragraphs or lines."
+)
+_MARKUP = re.compile(r"<(\?xml|!doctype|html|mediawiki|(doc|p|div|body)>)", re.IGNORECASE)
 _SENTENCE_END = re.compile(
     r"[。！？]+[”’」』）》\"]*"
     # Not after an initial or a title, and only before something that can open a sentence.
@@ -53,29 +59,6 @@ def split_sentences(text: str) -> list[str]:
     return [piece for a, b in itertools.pairwise(cuts) if (piece := text[a:b].strip())]
 
 
-@dataclasses.dataclass
-class _Tally:
-    """What the files of one format held."""
-
-    column: TextColumn
-    paths: list[str] = dataclasses.field(default_factory=list)
-    documents: int = 0
-    lines: int = 0
-    empty: int = 0
-
-    def log(self, kind: str) -> None:
-        amounts = {"document(s)": self.documents, "line(s) of text": self.lines}
-        amounts |= {"empty document(s) left out": self.empty} if self.empty else {}
-        chosen = {"text": listing(self.column.chosen, 3)} if self.column.chosen else {}
-        name = _FORMAT_NAMES.get(kind, kind)
-        summary.log_reading(listing(self.paths, 3), name, amounts, chosen, self.column.ignored)
-        if kind not in _FORMAT_NAMES and not self.column.is_default:
-            log.warning(
-                "%s: `text_column` is ignored in plain text. For a table, pass `input_format=csv` "
-                "or tsv.", listing(self.paths, 3),
-            )  # fmt: skip
-
-
 def read_documents(
     paths: Sequence[str],
     input_format: str = "auto",
@@ -91,35 +74,41 @@ def read_documents(
     gains the "documents" that were read, and the "empty_documents" that were left out.
     """
     wanted = text_field or "text"
+    columns = Columns(
+        {"text": [wanted]},
+        ["text"],
+        guesses_text=wanted == "text",
+        only_strings=True,
+        refusal=_NO_TEXT,
+    )
     counts = collections.Counter() if counts is None else counts
     numbers = itertools.count()
-    tallies: dict[str, _Tally] = collections.defaultdict(lambda: _Tally(TextColumn(wanted)))
+    reports: dict[str, list[Report]] = {}  # By format.
     undivided = []
     for path in paths:
-        if not (source := _open(path, input_format, wanted, on_read)):
+        table = Table(path, columns)
+        if not (source := _open(table, input_format, on_read)):
             log.warning("%s is empty.", path)
             continue
-        kind, read = source
-        if kind not in tallies:
+        kind, texts = source
+        if kind not in reports:
             log.info("Reading %s as %s.", path, kind)
-        tally = tallies[kind]
-        tally.paths.append(path)
-        layout = _PLAIN_LAYOUTS.get(kind, "paragraphs")
-        documents_before, lines_before = tally.documents, tally.lines
-        for document in read(tally.column):
+        line_layout = _PLAIN_LAYOUTS.get(kind, "paragraphs")
+        documents = lines = empty = 0
+        for text in texts:
             number, size = next(numbers), 0
-            for part in _parts(document):
+            for part in _parts(text):
                 size += len(part)
-                yield Document(number, part, layout)
-            tally.documents += size > 0
-            tally.empty += size == 0
-            tally.lines += size
+                yield Document(number, part, line_layout)
+            documents, lines, empty = documents + (size > 0), lines + size, empty + (size == 0)
             counts["documents" if size else "empty_documents"] += 1
-        is_one_document = tally.documents - documents_before == 1 < tally.lines - lines_before
-        if is_one_document and kind in _PLAIN_LAYOUTS:
+        amounts = {"document(s)": documents, "line(s) of text": lines, **table.report().amounts}
+        amounts |= {"empty document(s) left out": empty} if empty else {}
+        reports.setdefault(kind, []).append(dataclasses.replace(table.report(), amounts=amounts))
+        if documents == 1 < lines and kind in _PLAIN_LAYOUTS:
             undivided.append(path)
-    for kind, tally in tallies.items():
-        tally.log(kind)
+    for kind, of_kind in reports.items():
+        _log_together(of_kind, kind, wanted)
     if undivided and needs_documents:
         log.warning(
             "%s: no blank line divides the text, so the whole file is one document. If each "
@@ -128,51 +117,63 @@ def read_documents(
         )
 
 
+def _log_together(reports: Sequence[Report], kind: str, wanted: str) -> None:
+    """One line for all the files of a format, since there may be thousands."""
+    paths, amounts = listing((report.source for report in reports), 3), collections.Counter[str]()
+    for report in reports:
+        amounts.update(report.amounts)
+    names = dict.fromkeys(name for report in reports for name in report.chosen.values())
+    ignored = dict.fromkeys(name for report in reports for name in report.ignored)
+    chosen = {"text": listing(names, 3)} if names else {}
+    Report(paths, _FORMAT_NAMES.get(kind, kind), amounts, chosen, ignored).log()
+    if kind not in _FORMAT_NAMES and wanted != "text":
+        log.warning(
+            "%s: `text_column` is ignored in plain text. For a table, pass `input_format=csv` or "
+            "tsv.", paths,
+        )  # fmt: skip
+
+
 def _open(
-    path: str, input_format: str, wanted: str, on_read: Callable[[int], object] | None
-) -> tuple[str, Callable[[TextColumn], Iterator[Iterable[str]]]] | None:
-    """A file's format, and what gives the lines of each document. None for an empty file."""
-    if parquet.is_parquet(path):
-        return "parquet", lambda column: map(_lines_in, column.from_parquet(path, on_read))
-    may_be_json = input_format in ("auto", "jsonl")
-    head, lines = peek((numbered_or_pieces if may_be_json else numbered)(path, on_read), 200)
+    table: Table, input_format: str, on_read: Callable[[int], object] | None
+) -> tuple[str, Iterator[Iterable[str]]] | None:
+    """A file's format, and the lines of each document. None for an empty file."""
+    if parquet.is_parquet(table.path):
+        return "parquet", _texts_of(table.from_parquet(on_read))
+    head, lines = peek(numbered(table.path, on_read, input_format in ("auto", "jsonl")), 200)
     if not head:
         return None
-    texts = [text.strip() for _, text in head]
-    kind, separator = _choose_format(path, texts, input_format, wanted)
+    kind, separator = _choose_format(table, head, input_format)
+    if kind == "jsonl":
+        return kind, _texts_of(table.from_json(lines))
+    if separator:
+        return kind, _texts_of(table.from_delimited(head, lines, separator))
+    if kind == "wikiextractor":
+        return kind, _wiki_documents(((number, text.strip()) for number, text in lines), table.path)
     stripped = (text.strip() for _, text in lines)
-
-    def read(column: TextColumn) -> Iterator[Iterable[str]]:
-        if kind == "jsonl":
-            return map(_lines_in, column.from_json(lines, path))
-        if separator:
-            return map(_lines_in, column.from_delimited(lines, path, head, separator))
-        if kind == "wikiextractor":
-            return _wiki_documents(((number, text.strip()) for number, text in lines), path)
-        if kind == "lines":
-            return ([text] for text in stripped if text)
-        return (group for has_text, group in itertools.groupby(stripped, bool) if has_text)
-
-    return kind, read
+    if kind == "lines":
+        return kind, ([text] for text in stripped if text)
+    return kind, (group for has_text, group in itertools.groupby(stripped, bool) if has_text)
 
 
-def _choose_format(
-    path: str, head: Sequence[str], input_format: str, wanted: str
-) -> tuple[str, str | None]:
+def _choose_format(table: Table, head: Sequence[Line], input_format: str) -> tuple[str, str | None]:
     """The format of a file that is not Parquet and, for a table, its likeliest separator."""
+    path, texts = table.path, [text.strip() for _, text in head]
     if input_format == "parquet":
         raise UserError(f"{path} is no Parquet file. Leave out `input_format`.")
-    if input_format == "wikiextractor" and head[0][0] == "{":
+    if input_format == "wikiextractor" and texts[0][0] == "{":
         return "jsonl", None
     if input_format != "auto":
         return input_format, {"csv": ",", "tsv": "\t"}.get(input_format)
-    kind = detect_format(head)
+    kind = _detect_format(texts)
     if kind not in _PLAIN_LAYOUTS:
         return kind, None
-    separator = TextColumn(wanted).heading_separator(head[0])
-    if separator := separator or formats.table_separator(path, head):
+    separator = formats.table_separator(path, texts)
+    named = None if table.columns.guesses_text else layout.by_name(head[:1], table.columns, ",")
+    if named and named.dialect.width > 1:
+        separator = named.dialect.separator
+    if separator:
         return "tsv" if separator == "\t" else "csv", separator
-    if formats.is_markup(head):
+    if _MARKUP.match(texts[0]):
         raise UserError(
             f"{path} is HTML or XML, which is not read as a corpus. Save its text alone, as plain "
             f"text or JSON Lines. If it is plain text already, pass `input_format={kind}`."
@@ -180,7 +181,7 @@ def _choose_format(
     return kind, None
 
 
-def detect_format(head: Sequence[str]) -> str:
+def _detect_format(head: Sequence[str]) -> str:
     if head[0].startswith("<doc "):
         return "wikiextractor"
     if formats.is_json(head):
@@ -202,11 +203,11 @@ def _parts(lines: Iterable[str]) -> Iterator[list[str]]:
         yield part
 
 
-def _lines_in(text: str) -> Iterable[str]:
-    return map(str.strip, text.split("\n"))
+def _texts_of(rows: Iterable[Row]) -> Iterator[Iterable[str]]:
+    return (map(str.strip, cells["text"].split("\n")) for _, cells, _ in rows)
 
 
-def _wiki_documents(lines: _Lines, path: str) -> Iterator[Iterable[str]]:
+def _wiki_documents(lines: Iterable[Line], path: str) -> Iterator[Iterable[str]]:
     lines = iter(lines)
 
     def body(opened_at: int) -> Iterator[str]:

@@ -6,8 +6,8 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from pert_lib.messages import UserError, listing, log
+from pert_lib.tables.columns import NUMBER
 from pert_lib.tasks.processors import InputExample
-from pert_lib.tasks.table_layout import NUMBER
 
 _MISSING = re.compile(r"nan|null|<na>|\\N|#N/A|#NV|#[A-Z/0]+[!?]|-?inf", re.IGNORECASE)
 _MISSING_OR_CLASS = re.compile(r"n/?a|n\.a\.|none|nil|missing|[-–—?.]+", re.IGNORECASE)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from pert_lib.messages import listing, log
+from pert_lib.tables import spreadsheet
 from pert_lib.tasks.problem import Mistake
-from pert_lib.text import spreadsheet
 
 CLASSES_FILE = "eval_classes.csv"
 CONFUSION_FILE = "eval_confusion.svg"

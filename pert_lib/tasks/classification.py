@@ -11,7 +11,9 @@ import numpy as np
 from pert_lib import fields
 from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.messages import UserError, log
-from pert_lib.tasks import class_labels, class_report, datasets, joined, problem_choice, tables
+from pert_lib.tables import writer
+from pert_lib.tables.report import Report
+from pert_lib.tasks import class_labels, class_report, datasets, problem_choice
 from pert_lib.tasks.problem import Problem
 from pert_lib.tasks.problem_choice import PROBLEMS
 from pert_lib.tasks.processors import DataProcessor, InputExample
@@ -19,7 +21,6 @@ from pert_lib.tasks.regression import Regression
 from pert_lib.tasks.single_label import SingleLabel
 from pert_lib.tasks.task import Deliver, Features, Setup, Split, Task
 from pert_lib.tasks.text_table import TextTable
-from pert_lib.text import summary
 
 _SHARE_CUT_UNREMARKED = 0.1
 
@@ -194,7 +195,7 @@ class Classification(Task):
                 nonlocal add
                 rows: list[Any] = [example.row for example in examples]
                 if self._table.shape:
-                    add = add or stack.enter_context(joined.writing(self._table.shape, deliver))
+                    add = add or stack.enter_context(writer.writing(self._table.shape, deliver))
                     add(rows, [self._problem.columns(x, setup.labels) for x in predictions])
 
             yield join
@@ -224,10 +225,10 @@ class ProcessedClassification(Classification):
             self.fixed_labels = [str(label) for label in self._processor.get_labels()]
         labels = collections.Counter(str(e.label) for e in examples if split.labelled)
         amounts = {"row(s)": len(examples)}
-        summary.log_reading(str(split.data_dir), f"{owner}.{method} does", amounts, labels=labels)
+        Report(str(split.data_dir), f"{owner}.{method} does", amounts, labels=labels).log()
         if not split.labelled:
             width = 3 if any(e.text_b is not None for e in examples) else 2
-            self._table.shape = tables.Shape("", "\t", ["guid", "text", "text_b"][:width], width)
+            self._table.shape = writer.Shape("", "\t", ["guid", "text", "text_b"][:width], width)
         examples = [
             InputExample(
                 f"{owner}, example {e.guid}",

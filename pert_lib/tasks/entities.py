@@ -13,6 +13,8 @@ from seqeval.metrics import sequence_labeling
 
 from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.messages import UserError, listing, log
+from pert_lib.tables import formats, parquet
+from pert_lib.tables.lines import Line, numbered, peek
 from pert_lib.tasks import (
     entity_records,
     entity_spans,
@@ -23,8 +25,6 @@ from pert_lib.tasks import (
 )
 from pert_lib.tasks.tagging import Sentence, Span
 from pert_lib.tasks.task import NO_TARGET, Features, Setup, Split
-from pert_lib.text import formats, parquet
-from pert_lib.text.lines import Line, numbered, numbered_or_pieces, peek
 from tokenization import has_han
 
 _OTHER_SPELLINGS = {"M": "I", "L": "E", "U": "S"}
@@ -96,7 +96,7 @@ class Entities(tagging.Tagging):
         path = self.locate(split)
         if not split.labelled:
             return list(self._unlabelled(path))
-        head, lines = peek(numbered_or_pieces(path), 200)
+        head, lines = peek(numbered(path), 200)
         if formats.is_json([text for _, text in head]):
             found = tagging.with_types_unified(list(self._reader(path).labelled(lines)), path)
         else:
@@ -115,7 +115,7 @@ class Entities(tagging.Tagging):
 
     def _unlabelled(self, path: str) -> Iterator[Sentence]:
         is_auto = self._predict_format == "auto" or parquet.is_parquet(path)
-        head, lines = peek(numbered_or_pieces(path) if is_auto else numbered(path), 500)
+        head, lines = peek(numbered(path, may_be_json=is_auto), 500)
         if not head:
             return iter(())
         if is_auto and formats.is_json([text for _, text in head]):

@@ -7,10 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from pert_lib.messages import UserError, listing, log
-from pert_lib.tasks import datasets, entity_spans, table_layout, tagged_text
+from pert_lib.tables import columns, json_records
+from pert_lib.tables.lines import Line
+from pert_lib.tables.report import Report
+from pert_lib.tasks import datasets, entity_spans, tagged_text
 from pert_lib.tasks.tagging import Sentence, Span
-from pert_lib.text import json_records, places, summary
-from pert_lib.text.lines import Line
+from pert_lib.text import places
 
 _WORDS = ("tokens", "words")
 _TAGS = ("ner_tags", "tags", "ner", "labels", "label")
@@ -211,7 +213,7 @@ class Reader:
     def _log(self) -> None:
         ignored = [key for key in self._keys if key not in self._chosen.values()]
         amounts = +self._amounts or {"text(s)": 0}
-        summary.log_reading(self.path, "records", amounts, self._chosen, ignored, self._labels)
+        Report(self.path, "records", amounts, self._chosen, ignored, self._labels).log()
         for lines, what in (
             (
                 self._moved,
@@ -227,8 +229,8 @@ class Reader:
 
 def _key(record: Mapping[str, Any], names: Iterable[str]) -> str | None:
     """The first of `names` that the record has, however it spells it."""
-    keys = {table_layout.key(key): key for key in reversed(list(record))}
-    return next(filter(None, (keys.get(table_layout.key(name)) for name in names)), None)
+    keys = {columns.key(key): key for key in reversed(list(record))}
+    return next(filter(None, (keys.get(columns.key(name)) for name in names)), None)
 
 
 def _offset(value: Any) -> int | None:

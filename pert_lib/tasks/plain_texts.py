@@ -4,9 +4,13 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from pert_lib.tasks import datasets, table_layout, tables
-from pert_lib.text import formats, summary
-from pert_lib.text.lines import Line
+from pert_lib.tables import formats
+from pert_lib.tables.columns import NO_COLUMN, Columns, is_position
+from pert_lib.tables.lines import Line
+from pert_lib.tables.reader import Table
+from pert_lib.tables.report import Report
+from pert_lib.tables.writer import Shape
+from pert_lib.tasks import datasets
 
 
 def is_table(path: str, head: Sequence[Line]) -> bool:
@@ -19,14 +23,20 @@ def from_table(
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each text with its whole row. `field` is a name, or a number from 1."""
     advice = f"Name it with `text_column`. If the file is plain text, pass {plain_flag}."
-    positions = {"text": int(field) - 1} if table_layout.is_position(field) else None
-    names = [field] if positions else list(dict.fromkeys((field, *datasets.TEXT_NAMES)))
-    table = tables.Table(path, tables.Columns({"text": names}, ["text"], positions, advice=advice))
+    names = {"text": [field] if is_position(field) else [field, *datasets.TEXT_NAMES]}
+    columns = Columns(
+        names,
+        ["text"],
+        guesses_text=field == "text",
+        needs_every_row=True,
+        refusal=f"{NO_COLUMN} {advice}",
+    )
+    table = Table(path, columns)
     for _, cells, row in table.rows(lines):
         yield cells["text"], row if isinstance(row, dict) else _by_header(row, table.shape)
 
 
-def _by_header(cells: Sequence[str], shape: tables.Shape) -> dict[str, str]:
+def _by_header(cells: Sequence[str], shape: Shape) -> dict[str, str]:
     """A column with no name of its own goes by its number."""
     row: dict[str, str] = {}
     pairs = itertools.zip_longest(shape.header, cells[: shape.width], fillvalue="")
@@ -42,4 +52,4 @@ def from_lines(path: str, lines: Iterable[Line]) -> Iterator[str]:
         amounts["line(s)"] += 1
         amounts["of them blank"] += not text.strip()
         yield text
-    summary.log_reading(path, "plain text, a sentence on each line", amounts)
+    Report(path, "plain text, a text on each line", amounts).log()

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from pert_lib.tables.columns import NUMBER
 from pert_lib.tasks import class_labels, label_sets
 from pert_lib.tasks.multi_label import MultiLabel
 from pert_lib.tasks.problem import Examples, Problem
 from pert_lib.tasks.regression import Regression
 from pert_lib.tasks.single_label import SingleLabel
-from pert_lib.tasks.table_layout import NUMBER
 
 PROBLEMS: dict[str, type[Problem]] = {x.name: x for x in (SingleLabel, MultiLabel, Regression)}
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from pert_lib import files
 from pert_lib.messages import UserError
-from pert_lib.text import delimited
+from pert_lib.tables import delimited
 
 
 @dataclasses.dataclass

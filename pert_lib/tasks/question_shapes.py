@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self, TypeVar
 import pydantic
 
 from pert_lib.messages import UserError, listing
-from pert_lib.text.json_records import with_whole_characters
+from pert_lib.tables.json_records import with_whole_characters
 
 EXPECTED = (
     'Expected SQuAD\'s {"data": [{"paragraphs": [{"context": …, "qas": [{"id": …, "question": …, '

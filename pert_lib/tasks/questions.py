@@ -10,9 +10,11 @@ import numpy as np
 
 from pert_lib.messages import UserError, listing, log
 from pert_lib.spool import Spool, blocks_of
+from pert_lib.tables import json_records
+from pert_lib.tables.lines import numbered_pieces, peek
+from pert_lib.tables.report import Report
 from pert_lib.tasks import question_shapes as shapes
-from pert_lib.text import json_records, places, summary
-from pert_lib.text.lines import numbered_pieces, peek
+from pert_lib.text import places
 from tokenization import has_han
 
 
@@ -61,7 +63,7 @@ def stream(path: str, store: Spool | list[list[tuple[Question, bool]]]) -> Itera
         ] += 1
         yield q
     amounts = {"question(s)": len(ids), "context(s)": len(np.unique(contexts))}
-    summary.log_reading(path, keys.layout, amounts, keys.chosen, keys.ignored, kinds)
+    Report(path, keys.layout, amounts, keys.chosen, keys.ignored, kinds).log()
     if moved:
         log.info(
             "%s: %d answer_start values are wrong. Those answers were searched for.", path, moved

@@ -8,9 +8,9 @@ import numpy as np
 import scipy.stats
 
 from pert_lib.messages import UserError, listing, log
+from pert_lib.tables.columns import NUMBER
 from pert_lib.tasks import class_labels
 from pert_lib.tasks.problem import Examples, Mistake, Problem, as_float
-from pert_lib.tasks.table_layout import NUMBER
 
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _LARGEST = 1e15  # Its square is still a float32.

@@ -10,8 +10,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from pert_lib.messages import UserError, log
-from pert_lib.text import formats, summary
-from pert_lib.text.lines import Line, peek
+from pert_lib.tables import formats
+from pert_lib.tables.columns import is_name, names_label
+from pert_lib.tables.lines import Line, peek
+from pert_lib.tables.report import Report
 
 ENTITY_TAGS = "O (the letter), or B-, I-, E- or S- and then a type, as in B-PER"
 ParseTag = Callable[[str], str | None]
@@ -55,8 +57,8 @@ def _tags_in(field: str) -> Sequence[str]:
 
 def _is_header(text: str) -> bool:
     *others, last = fields_of(text) or [""]
-    is_named = bool(others) and formats.names_label(last) and not _SURELY_A_TAG.fullmatch(last)
-    return is_named and all(map(formats.is_name, others))
+    is_named = bool(others) and names_label(last) and not _SURELY_A_TAG.fullmatch(last)
+    return is_named and all(map(is_name, others))
 
 
 def _is_row(text: str) -> bool:
@@ -101,14 +103,14 @@ def stream(
         tags.update(sentence.tags)
         yield sentence
     columns = {"words": reader.word_column} | ({"tags": reader.width - 1} if parse_tag else {})
-    summary.log_reading(
+    Report(
         path,
         reader.layout + (f", below the header {header!r}" if header else ""),
         amounts,
         {role: f"column {index + 1}" for role, index in columns.items()},
         (f"column {index + 1}" for index in range(reader.width) if index not in columns.values()),
         tags,
-    )
+    ).log()
 
 
 @dataclasses.dataclass

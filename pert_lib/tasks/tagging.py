@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pert_lib.tables.lines import Line, numbered
 from pert_lib.tasks import tagged_text, task
 from pert_lib.tasks.tagged_text import ParseTag, Tagged
 from pert_lib.tasks.task import NO_TARGET, Features, Setup, Task
-from pert_lib.text.lines import Line, numbered
 from pert_lib.text.vocabulary import Vocabulary
 from tokenization import HAN
 

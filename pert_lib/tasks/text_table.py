@@ -1,16 +1,19 @@
 """Reads texts and their labels from a data set or the user's table, and knows its columns."""
 
 import collections
+import dataclasses
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from pert_lib import fields
 from pert_lib.messages import log
-from pert_lib.tasks import class_labels, datasets, label_sets, table_layout, tables
+from pert_lib.tables import delimited, formats, layout, parquet
+from pert_lib.tables.columns import Columns, is_position, key, names_text
+from pert_lib.tables.lines import Line, numbered, peek
+from pert_lib.tables.reader import Cells, Table, preview
+from pert_lib.tables.writer import Shape
+from pert_lib.tasks import class_labels, datasets, label_sets, plain_texts
 from pert_lib.tasks.processors import InputExample
-from pert_lib.tasks.table_layout import Columns, is_position
-from pert_lib.text import delimited, formats, parquet, summary
-from pert_lib.text.lines import Line, numbered, peek
 
 _NO_GOLD_LABEL = "-"
 _ROW_NUMBERS = re.compile(r"|id|idx|index|unnamed:\d+")
@@ -25,7 +28,7 @@ class TextTable:
         self._remembered: Mapping[str, str] = {}
         self._is_pair: bool | None = None
         self.columns: dict[str, str] = {}  # Those of the first labelled file, as `chosen` has them.
-        self.shape: tables.Shape | None = None  # Of the file to predict.
+        self.shape: Shape | None = None  # Of the file to predict.
 
     def remember(self, columns: Mapping[str, str]) -> None:
         """Looks first for the columns that a model was trained on, and then for the usual."""
@@ -35,9 +38,11 @@ class TextTable:
     def examples(self, path: str, labelled: bool) -> Iterator[InputExample]:
         head, lines = peek(numbered(path))
         if not labelled and self._is_plain_text(path, head):
-            yield from self._from_lines(path, lines)
+            self.shape = Shape(path, "\t", ["text"], 1)
+            for number, text in enumerate(plain_texts.from_lines(path, lines), 1):
+                yield InputExample(f"{path}, line {number}", text, row=(number, [text]))
             return
-        table = tables.Table(path, self._find_columns(path, head, labelled))
+        table = Table(path, self._find_columns(path, head, labelled))
         left_out, empty, first_empty = collections.Counter[str](), 0, ""
         for index, (number, row, whole) in enumerate(table.rows(lines)):
             if not index:
@@ -57,6 +62,12 @@ class TextTable:
                 if not row["text"].strip():
                     empty, first_empty = empty + 1, first_empty or example.guid
                 yield example
+        unread = [shown for shown, header in table.ignored.items() if names_text(header)]
+        if unread and "text_b" not in table.names:
+            log.warning(
+                "%s: the column %s is ignored. For pairs of texts, name it with `text_b_column`.",
+                path, unread[0],
+            )  # fmt: skip
         if empty:
             log.warning("%d row(s) have an empty text, first at %s.", empty, first_empty)
         for reason, count in left_out.items():
@@ -68,7 +79,7 @@ class TextTable:
             return {}
         return {name: str(i) for i, name in enumerate(parquet.class_names(path, names["label"]))}
 
-    def _note(self, table: tables.Table, first_row: Mapping[str, object], labelled: bool) -> None:
+    def _note(self, table: Table, first_row: Mapping[str, object], labelled: bool) -> None:
         self._is_pair = "text_b" in first_row  # Every later file must agree.
         if not labelled:
             self.shape = table.shape
@@ -76,9 +87,7 @@ class TextTable:
             self.columns = {role: x for role, x in table.names.items() if role.startswith("text")}
             self.columns["label"] = ",".join(table.names[x] for x in _label_roles(table.names))
 
-    def _add_label(
-        self, example: InputExample, row: tables.Cells, names: Mapping[str, str]
-    ) -> None:
+    def _add_label(self, example: InputExample, row: Cells, names: Mapping[str, str]) -> None:
         cell = row["label"]
         if len(roles := _label_roles(row)) > 1:
             cell = {names[role]: str(row[role]) for role in roles}
@@ -90,20 +99,20 @@ class TextTable:
         chosen = dict(self._chosen)
         if "," in (several := self._remembered.get("label", "")):
             chosen.setdefault("label", several)
-        if tables.preview(path, head, self._layout(chosen, labelled=False)) is None:
+        if preview(path, head, self._columns(chosen, labelled=False)) is None:
             chosen = {role: x for role, x in self._remembered.items() if is_position(x)} | chosen
-        columns = self._layout(chosen, labelled)
-        if not labelled or tables.preview(path, head, columns) is not None:
+        columns = self._columns(chosen, labelled)
+        if not labelled or preview(path, head, columns) is not None:
             return columns
         labels = fields.comma_list(chosen.get("label"))
         if not labels and not self._is_published:
-            labels = _columns_of_marks(tables.preview(path, head, self._layout(chosen, False)))
+            labels = _columns_of_marks(preview(path, head, self._columns(chosen, False)))
         if len(labels) < 2:
             return columns
         roles = ["label", *(f"label {number}" for number in range(2, len(labels) + 1))]
-        return self._layout(chosen | dict(zip(roles, labels, strict=True)), labelled)
+        return self._columns(chosen | dict(zip(roles, labels, strict=True)), labelled)
 
-    def _layout(self, chosen: Mapping[str, str], labelled: bool) -> Columns:
+    def _columns(self, chosen: Mapping[str, str], labelled: bool) -> Columns:
         dataset = self._dataset
         names: dict[str, Sequence[str]] = {
             "text": datasets.TEXT_NAMES,
@@ -119,10 +128,15 @@ class TextTable:
         if not is_pair and (self._is_published or "text" in chosen or self._is_pair is False):
             del names["text_b"]
         required = ["text", *["text_b"] * is_pair, *_label_roles(names) * labelled]
-        by_number = {role: int(x) - 1 for role, x in chosen.items() if is_position(x)}
-        if set(required) <= set(by_number):
-            return Columns(dict.fromkeys(names, ()), required, by_number)
-        return Columns(names, required, dataset.positions, literal_quotes=self._is_published)
+        is_known = "text" in chosen or is_position(self._remembered.get("text", ""))
+        return Columns(
+            names,
+            required,
+            dataset.positions,
+            guesses_text=not is_known and not self._is_published,
+            needs_every_row=not labelled,
+            literal_quotes=self._is_published,
+        )
 
     def _wants_pairs(self, chosen: Mapping[str, str]) -> bool:
         return self._dataset.is_pair or "text_b" in chosen or bool(self._is_pair)
@@ -135,16 +149,10 @@ class TextTable:
             return False
         if formats.has_suffix(path, "tsv") or any(_divides(x, texts) for x in formats.SEPARATORS):
             return False
-        layout = table_layout.by_name(path, head, self._layout(self._chosen, labelled=False))
+        columns = dataclasses.replace(self._columns(self._chosen, False), guesses_text=False)
+        found = layout.by_name(head, columns, "\t")
         # Further down, a line that says "review" is a text. The lines above it must not be lost.
-        return not layout or (layout.dialect.width == 1 and layout.start > head[0][0])
-
-    def _from_lines(self, path: str, lines: Iterable[Line]) -> Iterator[InputExample]:
-        """A blank line is a text too, so that the results line up with the file."""
-        self.shape, number = tables.Shape(path, "\t", ["text"], 1), 0
-        for number, text in lines:
-            yield InputExample(f"{path}, line {number}", text, row=(number, [text]))
-        summary.log_reading(path, "plain text, a text on each line", {"line(s)": number})
+        return not found or (found.dialect.width == 1 and found.start > head[0][0])
 
 
 def _label_roles(roles: Iterable[str]) -> list[str]:
@@ -156,7 +164,7 @@ def _divides(mark: str, texts: Sequence[str]) -> bool:
     """Whether all lines have as many of `mark`, and never as punctuation."""
     widths = delimited.widths(texts, mark)
     is_even = len(widths) > 1 and min(widths) == max(widths) > 1
-    return is_even and f"{mark} " not in delimited.QUOTED.sub("_", "\n".join(texts))
+    return is_even and not delimited.is_spaced(texts, mark)
 
 
 def _columns_of_marks(rows: Sequence[Mapping[str, str]] | None) -> list[str]:
@@ -164,8 +172,6 @@ def _columns_of_marks(rows: Sequence[Mapping[str, str]] | None) -> list[str]:
     found = []
     for name in rows[0] if rows else ():
         marks = [label_sets.mark(x[name]) for x in rows or () if x.get(name, "").strip()]
-        if 2 * marks.count(None) < len(marks) and not _ROW_NUMBERS.fullmatch(
-            table_layout.key(name)
-        ):
+        if 2 * marks.count(None) < len(marks) and not _ROW_NUMBERS.fullmatch(key(name)):
             found.append(name)
     return found

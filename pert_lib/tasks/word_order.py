@@ -13,6 +13,8 @@ from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.data import corpus, holdout
 from pert_lib.data.segmentation import Segmenter
 from pert_lib.messages import UserError, log
+from pert_lib.tables import formats, parquet
+from pert_lib.tables.lines import numbered, peek
 from pert_lib.tasks import plain_texts, tagging, word_order_pairs, word_order_scores
 from pert_lib.tasks.tagging import Sentence
 from pert_lib.tasks.task import Features, Setup, Split
@@ -25,8 +27,6 @@ from pert_lib.tasks.word_order_tags import (
     swap,
     with_confidence,
 )
-from pert_lib.text import formats, parquet
-from pert_lib.text.lines import numbered, peek
 
 _PAIR_READERS = {"pairs": word_order_pairs.from_table, "m2": word_order_pairs.from_m2}
 _FEW_ERRORS = 100  # Even with so many, the share restored has a standard error of 5 points.
@@ -141,7 +141,7 @@ class WordOrder(tagging.Tagging):
         return map(Sentence.from_text, self._texts_to_mend(self.locate(split)))
 
     def _texts_to_mend(self, path: str) -> Iterator[str]:
-        head, lines = peek(numbered(path), 200)
+        head, lines = peek(numbered(path, may_be_json=False), 200)
         if self._errors.input_format in _PAIR_READERS and (
             sources := word_order_pairs.sources(path, head, lines, self._errors.input_format)
         ):

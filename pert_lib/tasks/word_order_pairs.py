@@ -9,17 +9,19 @@ from typing import NamedTuple
 
 from pert_lib import files
 from pert_lib.messages import UserError, log
-from pert_lib.tasks import tables
+from pert_lib.tables import formats
+from pert_lib.tables.columns import NO_COLUMN, Columns
+from pert_lib.tables.delimited import evenness
+from pert_lib.tables.lines import Line, numbered
+from pert_lib.tables.reader import Table, preview
+from pert_lib.tables.report import Report
 from pert_lib.tasks.tagging import Sentence
 from pert_lib.tasks.word_order_tags import align, reordered, tags_for
-from pert_lib.text import formats, summary
-from pert_lib.text.delimited import evenness
-from pert_lib.text.lines import Line, numbered_or_pieces
 
 M2_EDIT = re.compile(r"A (-?\d{1,9}) (-?\d{1,9})\|\|\|(.*?)\|\|\|(.*?)\|\|\|.*\|\|\|\s*(\d+)")
 # As ChERRANT, ERRANT and NUCLE name an error of order.
 _ORDER_TYPES = re.compile(r"W|(R:)?WO(inc|adv)?", re.IGNORECASE)
-_COLUMNS = tables.Columns(
+_COLUMNS = Columns(
     {
         "wrong": (
             "wrong", "source", "src", "incorrect", "original", "input", "sentence", "text",
@@ -32,9 +34,10 @@ _COLUMNS = tables.Columns(
     },
     required=("wrong", "right"),
     positions={"wrong": 0, "right": 1},
-    advice="Name the two `wrong` and `right`.",
+    needs_every_row=True,
+    refusal=NO_COLUMN + " Name the two `wrong` and `right`.",
 )  # fmt: skip
-_TEXTS = tables.Columns({"text": _COLUMNS.names["wrong"]}, required=("text",))
+_TEXTS = Columns({"text": _COLUMNS.names["wrong"]}, required=("text",))
 
 
 class Pair(NamedTuple):
@@ -52,7 +55,7 @@ class Mistaken(Sentence):
 
 
 def from_table(path: str, lines: Iterable[Line]) -> Iterator[Pair]:
-    table = tables.Table(path, _COLUMNS)
+    table = Table(path, _COLUMNS)
     for number, cells, row in table.rows(lines):
         pair = Pair(cells["wrong"].strip(), cells["right"].strip())
         if not table.shape.header and isinstance(row, list) and any(map(str.strip, row[2:])):
@@ -73,8 +76,8 @@ def holds_pairs(path: str) -> bool:
     """Whether most of the first rows have one sentence twice, in some order."""
     if files.is_stream(path):
         return False
-    head = list(itertools.islice(numbered_or_pieces(path), 50))
-    named = tables.preview(path, head, _COLUMNS)
+    head = list(itertools.islice(numbered(path), 50))
+    named = preview(path, head, _COLUMNS)
     rows = [[*row.values()] for row in named] if named else [text.split("\t") for _, text in head]
     twins = [
         (first, second)
@@ -130,7 +133,7 @@ def _m2_sentences(
                 f"{path}, line {number}: not M2. A sentence opens with `S `, and each edit below "
                 "it reads `A start end|||type|||correction|||REQUIRED|||-NONE-|||annotator`."
             )
-    summary.log_reading(path, "M2", amounts)
+    Report(path, "M2", amounts).log()
 
 
 def _edit(
@@ -173,11 +176,11 @@ def sources(
     if input_format == "m2":
         is_m2 = any(map(M2_EDIT.match, texts)) or formats.has_suffix(path, "m2")
         return (_as_text(tokens) for tokens, _ in _m2_sentences(path, lines)) if is_m2 else None
-    is_headless = not formats.is_json(texts) and not tables.preview(path, head, _TEXTS)
-    separator = "," if formats.has_suffix(path, "csv") else "\t"
-    if tables.preview(path, head, _COLUMNS) or (is_headless and evenness(texts, separator)):
-        rows = tables.stream(path, lines, _COLUMNS)
-        return (cells["wrong"].replace("\n", " ") for _, cells in rows)
+    is_headless = not formats.is_json(texts) and not preview(path, head, _TEXTS)
+    separator = formats.natural_separator(path)
+    if preview(path, head, _COLUMNS) or (is_headless and evenness(texts, separator)):
+        rows = Table(path, _COLUMNS).rows(lines)
+        return (cells["wrong"].replace("\n", " ") for _, cells, _ in rows)
     return None
 
 

@@ -1,1 +1,1 @@
-"""What the readers of corpora and of task data have in common."""
+"""Vocabularies, and finding words in a text."""

@@ -104,9 +104,10 @@ def test_compressed_files_are_read_whole_or_refused(suffix, read):
         read(pack(random.Random(0).randbytes(9999).hex().encode())[:-20])
 
 
-def test_zstandard_with_a_window_too_long_says_how_to_unpack_it(read):
-    with pytest.raises(UserError, match="--long=31"):
-        read(b"\x28\xb5\x2f\xfd\x00\xa8" + b"\x09\x00\x00a")  # One raw block, in a 2 GB window.
+def test_zstandard_is_read_with_a_long_window_or_from_pzstd(read):
+    assert read(b"\x28\xb5\x2f\xfd\x00\xa8" + b"\x09\x00\x00a") == [["a"]]  # A 2 GB window.
+    frame = PACKERS["zst"](table(HEADER))
+    assert read(b"P*M\x18\x04\0\0\0" + len(frame).to_bytes(4, "little") + frame) == DOCUMENTS
 
 
 def test_each_line_may_be_a_document(read):

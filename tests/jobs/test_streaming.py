@@ -15,9 +15,9 @@ import run_squad
 import run_wor
 from pert_lib import files
 from pert_lib.messages import UserError
+from pert_lib.tables import json_records
+from pert_lib.tables.lines import numbered_pieces
 from pert_lib.tasks import classification, entities, question_shapes, span, word_order
-from pert_lib.text import json_records
-from pert_lib.text.lines import numbered_pieces
 from pert_lib.training import batching
 from tests import support
 

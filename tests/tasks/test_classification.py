@@ -68,7 +68,7 @@ def test_columns_are_named_or_numbered(tmp_path):
     ("content", "message"),
     [
         ("", "is empty"),
-        ("body,label\na,1\n", "line 1: no text column.*`text_column`"),
+        ("blurb,label\na,1\n", "line 1: no text column.*`text_column`"),
         ("text,label\na,1\nb,c,1\n", "line 3: 3 field"),
         ('text,label\n"a,1\nb,0\n', "line 2: a quote is left open"),
         ("text,label\na,\n", "line 2: the label is empty"),

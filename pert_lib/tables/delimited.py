@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from pert_lib import files
 from pert_lib.messages import UserError
-from pert_lib.text.lines import Line
+from pert_lib.tables.lines import Line
 
-QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
+_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 
 
 class long_cells(contextlib.AbstractContextManager):
@@ -50,22 +50,17 @@ class Dialect:
     quotes_freely: bool = False  # Cells between tabs are quoted even where they need not be.
 
     def split(self, lines: Iterable[Line], path: str) -> Iterator[Record]:
-        lines, is_tsv = iter(lines), self.separator == "\t"
-        line = next(lines, None)
-        while line:
-            taken, record = [line], None
-            if not is_tsv or ('"' in line[1] and not self.literal_quotes):
-                record = self._by_csv_rules(taken, lines, path)
-            if record and (not is_tsv or self._needs_its_quotes(record)):
-                yield record
-            elif len(taken) > 1:
-                # The last line has the next quote, which may open a cell in its turn.
-                yield from itertools.starmap(self._literally, taken[:-1])
-                line = taken[-1]
-                continue
-            else:
-                yield self._literally(*line)
-            line = next(lines, None)
+        if self.separator == "\t":
+            yield from self._between_tabs(iter(lines))
+            return
+        taken: list[Line] = []
+        try:
+            yield from self._by_csv_rules(lines, taken)
+        except csv.Error as error:
+            raise UserError(
+                f"{path}, line {taken[0][0]}: a quote is left open or misplaced ({error}). Put "
+                'the whole text in double quotes, and write each quote inside it as "".'
+            ) from None
 
     def sample(self, head: Iterable[Line]) -> list[Record]:
         """The records that are not empty among a file's first lines, which may end in a quote."""
@@ -76,30 +71,45 @@ class Dialect:
 
     def fitted(self, first_line: str, sample: Sequence[Record]) -> "Dialect":
         """With `quotes_freely` if the file shows it."""
-        is_quoted = all(map(QUOTED.fullmatch, first_line.split("\t")))
+        is_quoted = all(map(_QUOTED.fullmatch, first_line.split("\t")))
         needs_quotes = any(re.search("[\t\n]", cell) for row in sample for cell in row.cells)
         return dataclasses.replace(self, quotes_freely=is_quoted or needs_quotes)
 
-    def _by_csv_rules(self, taken: list[Line], later: Iterator[Line], path: str) -> Record | None:
-        """Reads the record that opens on the line in `taken`, and adds its other lines there."""
+    def _by_csv_rules(self, lines: Iterable[Line], taken: list[Line]) -> Iterator[Record]:
+        """`taken` holds the lines of the record that is being read."""
 
         def texts() -> Iterator[str]:
-            yield taken[0][1] + "\n"
-            for line in later:
+            for line in lines:
                 taken.append(line)
                 yield line[1] + "\n"
 
         reader = csv.reader(texts(), delimiter=self.separator, strict=True, skipinitialspace=True)
-        try:
+        while True:
             with long_cells():
-                return Record(taken[0][0], next(reader), [text for _, text in taken])
-        except csv.Error as error:
-            if self.separator == "\t":
-                return None
-            raise UserError(
-                f"{path}, line {taken[0][0]}: a quote is left open or misplaced ({error}). Put "
-                'the whole text in double quotes, and write each quote inside it as "".'
-            ) from None
+                cells = next(reader, None)
+            if cells is None:
+                return
+            yield Record(taken[0][0], cells, [text for _, text in taken])
+            taken.clear()
+
+    def _between_tabs(self, lines: Iterator[Line]) -> Iterator[Record]:
+        line = next(lines, None)
+        while line:
+            taken: list[Line] = []
+            record = None
+            if '"' in line[1] and not self.literal_quotes:
+                with contextlib.suppress(csv.Error):
+                    record = next(self._by_csv_rules(itertools.chain([line], lines), taken))
+            if record and self._needs_its_quotes(record):
+                yield record
+            elif len(taken) > 1:
+                # The last line has the next quote, which may open a cell in its turn.
+                yield from itertools.starmap(self._literally, taken[:-1])
+                line = taken[-1]
+                continue
+            else:
+                yield self._literally(*line)
+            line = next(lines, None)
 
     def _needs_its_quotes(self, record: Record) -> bool:
         first, last = (record.lines[index].count("\t") + 1 for index in (0, -1))
@@ -117,15 +127,15 @@ class Dialect:
         return Record(number, cells, [text])
 
     def _unquote(self, cell: str) -> str:
-        match = QUOTED.fullmatch(cell)
+        match = _QUOTED.fullmatch(cell)
         if match and (self.quotes_freely or '""' in cell):
             return match[1].replace('""', '"')
         return cell
 
-    def has_spaced_separator(self, record: Record) -> bool:
-        """A comma with a space after it, outside quotes, is likelier punctuation."""
-        unquoted = QUOTED.sub("_", "\n".join(record.lines)).rstrip()
-        return self.separator != "\t" and f"{self.separator} " in unquoted
+
+def is_spaced(texts: Sequence[str], separator: str) -> bool:
+    """A comma with a space after it, outside quotes, is likelier punctuation."""
+    return separator != "\t" and f"{separator} " in _QUOTED.sub("_", "\n".join(texts)).rstrip()
 
 
 def widths(texts: Sequence[str], separator: str) -> list[int]:

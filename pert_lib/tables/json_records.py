@@ -8,7 +8,7 @@ from typing import Any
 
 from pert_lib import files
 from pert_lib.messages import UserError
-from pert_lib.text.lines import Line
+from pert_lib.tables.lines import Line
 
 _DECODER = json.JSONDecoder()
 _NOT_SPACE = re.compile(r"\S")
@@ -54,7 +54,7 @@ def _parts(cursor: "_Cursor", nested: Sequence[str]) -> Iterator[tuple[int, Any]
 
 def without_surrogates(text: str) -> str:
     """A lone surrogate, which JSON can spell, is no character."""
-    return text.encode(errors="ignore").decode()
+    return text if text.isascii() else text.encode(errors="ignore").decode()
 
 
 def with_whole_characters(text: str) -> str:

@@ -6,10 +6,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from pert_lib.tables import lines, parquet
 from pert_lib.tasks import questions
 from pert_lib.tasks.classification import Classification
 from pert_lib.tasks.task import Split
-from pert_lib.text import lines, parquet
 
 CLASSES = {"names": ["bad", "good"], "_type": "ClassLabel"}
 

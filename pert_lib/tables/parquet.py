@@ -56,14 +56,23 @@ def batches(
             yield batch
 
 
-def json_lines(path: str, on_read: Callable[[int], object] | None = None) -> Iterator[str]:
-    """Each row as a JSON object, with names for the numbers of Hugging Face's `ClassLabel`."""
+def records(
+    path: str, columns: Sequence[str] | None, on_read: Callable[[int], object] | None
+) -> Iterator[dict[str, Any]]:
+    """Each row as JSON can hold it, with names for the numbers of Hugging Face's `ClassLabel`."""
     with opened(path) as file:
         features = _features(file)
-        for batch in batches(file, None, on_read, path):
-            for values in zip(*map(_values, batch.columns), strict=True):
-                row = dict(zip(batch.schema.names, values, strict=True))
-                yield json.dumps(_plain(row, features), ensure_ascii=False)
+        for batch in batches(file, columns, on_read, path):
+            rows: list[dict[str, Any]] = [{} for _ in range(len(batch))]
+            for name, column in zip(batch.schema.names, batch.columns, strict=True):
+                for row, value in zip(rows, _values(column, features.get(name)), strict=True):
+                    row[name] = value
+            yield from rows
+
+
+def column_names(path: str) -> list[str]:
+    with opened(path) as file:
+        return file.schema_arrow.names
 
 
 def class_names(path: str, column: str) -> list[str]:
@@ -92,10 +101,11 @@ def _names(feature: dict[str, Any]) -> list[str]:
     return feature.get("names") or [] if feature.get("_type") == "ClassLabel" else []
 
 
-def _values(column: Any) -> list[Any]:
+def _values(column: Any, feature: Any) -> list[Any]:
     if str(column.type) == "float":  # Widened directly, 3.8 would become 3.799999952316284.
         column = column.cast("string").cast("double")
-    return column.to_pylist()
+    inner = _inner(feature)
+    return [x if isinstance(x, str) else _plain(x, inner) for x in column.to_pylist()]
 
 
 def _plain(value: Any, feature: dict[str, Any]) -> Any:

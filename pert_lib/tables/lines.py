@@ -4,40 +4,41 @@ A Parquet file has a line for each row, which holds it as a JSON object.
 """
 
 import itertools
+import json
 from collections.abc import Callable, Iterable, Iterator
 
 from pert_lib import files
 from pert_lib.messages import UserError
-from pert_lib.text import formats, parquet
+from pert_lib.tables import formats, parquet
 
 Line = tuple[int, str]
-_PIECE_CHARACTERS = 1 << 16
+_PIECE_CHARACTERS = 1 << 14
 
 
 def numbered(
-    path: str,
-    on_read: Callable[[int], object] | None = None,
-    limit: int = files.MAX_LINE_CHARACTERS,
+    path: str, on_read: Callable[[int], object] | None = None, may_be_json: bool = True
 ) -> Iterator[Line]:
+    """Whole lines, but for those of a JSON array, which come as from `numbered_pieces`."""
     if parquet.is_parquet(path):
-        yield from enumerate(parquet.json_lines(path, on_read), 1)
-    else:
-        yield from _whole(files.read_pieces(path, _PIECE_CHARACTERS, on_read), path, limit)
+        rows = parquet.records(path, None, on_read)
+        return enumerate((json.dumps(row, ensure_ascii=False) for row in rows), 1)
+    pieces, ahead = itertools.tee(files.read_pieces(path, _PIECE_CHARACTERS, on_read))
+    head = list(itertools.islice(filter(str.strip, ahead), 4))
+    if may_be_json and head and head[0].lstrip().startswith("[") and formats.is_json(head):
+        return _cut_after_commas(pieces, _PIECE_CHARACTERS)
+    return _whole(pieces, path)
 
 
-def numbered_pieces(path: str, size: int = _PIECE_CHARACTERS) -> Iterator[Line]:
+def numbered_pieces(path: str, size: int = 4 * _PIECE_CHARACTERS) -> Iterator[Line]:
     """For JSON, whose one line may be a whole data set. A long line is cut after commas."""
     if parquet.is_parquet(path):
-        yield from numbered(path)
-    else:
-        yield from _cut_after_commas(files.read_pieces(path, size), size)
+        return numbered(path)
+    return _cut_after_commas(files.read_pieces(path, size), size)
 
 
-def _whole(
-    pieces: Iterable[str], path: str, limit: int = files.MAX_LINE_CHARACTERS
-) -> Iterator[Line]:
+def _whole(pieces: Iterable[str], path: str) -> Iterator[Line]:
     """The lines that the pieces from `files.read_pieces` make up."""
-    number, held = 1, ""
+    number, held, limit = 1, "", files.MAX_LINE_CHARACTERS
     for piece in pieces:
         held += piece.removesuffix("\n")
         if len(held) > limit:
@@ -62,17 +63,6 @@ def _cut_after_commas(pieces: Iterable[str], size: int) -> Iterator[Line]:
             number, held = number + 1, ""
     if held:
         yield number, held
-
-
-def numbered_or_pieces(path: str, on_read: Callable[[int], object] | None = None) -> Iterator[Line]:
-    """`numbered_pieces` for a JSON array, which may be one endless line, and else `numbered`."""
-    if parquet.is_parquet(path):
-        return numbered(path, on_read)
-    size = _PIECE_CHARACTERS // 4  # The caller looks at hundreds of them.
-    pieces, ahead = itertools.tee(files.read_pieces(path, size, on_read))
-    head = list(itertools.islice(filter(str.strip, ahead), 4))
-    is_array = bool(head) and head[0].lstrip().startswith("[") and formats.is_json(head)
-    return _cut_after_commas(pieces, size) if is_array else _whole(pieces, path)
 
 
 def peek(lines: Iterable[Line], count: int = 1000) -> tuple[list[Line], Iterator[Line]]:

@@ -1,27 +1,38 @@
-"""Writes the rows of a file to predict again, in its format, with each row's prediction added."""
+"""Writes a table's rows again, in its format, with each row's results added."""
 
 import abc
 import contextlib
 import io
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from pert_lib import files
-from pert_lib.tasks.tables import Shape
-from pert_lib.tasks.task import Deliver
-from pert_lib.text import parquet, spreadsheet
+from pert_lib.tables import parquet, spreadsheet
 
 FILE_NAMES = {
     kind: f"test_predictions.{kind}" for kind in ("csv", "tsv", "jsonl", "json", "parquet")
 }
-Rows = Sequence[tuple[int, Any]]  # As `InputExample.row` has them.
+Rows = Sequence[tuple[int, Any]]  # Each has its number, and all its cells.
 Added = Sequence[Mapping[str, Any]]
+_Write = Callable[[str | bytes], None]
+
+
+class Shape(NamedTuple):
+    """How a table was saved."""
+
+    path: str
+    separator: str = ""  # JSON has none.
+    header: Sequence[str] = ()
+    width: int = 0
+    is_array: bool = False
 
 
 @contextlib.contextmanager
-def writing(shape: Shape, deliver: Deliver) -> Iterator[Callable[[Rows, Added], None]]:
-    """Yields what adds a block of rows."""
+def writing(
+    shape: Shape, open_file: Callable[[str], contextlib.AbstractContextManager[_Write]]
+) -> Iterator[Callable[[Rows, Added], None]]:
+    """Yields what adds a block of rows. `open_file` is given one of `FILE_NAMES`."""
     writer: type[_Writer]
     if shape.separator:
         writer, kind = _Delimited, "tsv" if shape.separator == "\t" else "csv"
@@ -29,7 +40,7 @@ def writing(shape: Shape, deliver: Deliver) -> Iterator[Callable[[Rows, Added], 
         writer, kind = _Parquet, "parquet"
     else:
         writer, kind = _Json, "json" if shape.is_array else "jsonl"
-    with deliver(FILE_NAMES[kind]) as write, writer(shape, write) as opened:
+    with open_file(FILE_NAMES[kind]) as write, writer(shape, write) as opened:
         yield opened.add
 
 
@@ -45,7 +56,7 @@ def _renamed(added: Mapping[str, Any], taken: Collection[str]) -> dict[str, Any]
 
 
 class _Writer(contextlib.ExitStack):
-    def __init__(self, shape: Shape, write: Callable[[str | bytes], None]) -> None:
+    def __init__(self, shape: Shape, write: _Write) -> None:
         super().__init__()
         self._shape, self._write, self._is_begun = shape, write, False
 

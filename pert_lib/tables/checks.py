@@ -1,0 +1,118 @@
+"""Finds the records of CSV and TSV that are no rows, or that were cut in the wrong places."""
+
+import collections
+
+from pert_lib.messages import UserError, log
+from pert_lib.tables import delimited
+from pert_lib.tables.columns import Columns, key
+from pert_lib.tables.delimited import Record
+from pert_lib.tables.layout import Layout
+
+
+class RowChecks:
+    def __init__(self, path: str, columns: Columns, layout: Layout) -> None:
+        self._path, self._columns, self._layout = path, columns, layout
+        self._separator, self._width = layout.dialect.separator, layout.dialect.width
+        self._header = [key(name) for name in layout.header]
+        self._longest_header = 2 * sum(map(len, layout.header)) + 30
+        self._advice = (
+            f"A text that holds {self._separator!r} or a line break must be in double quotes."
+        )
+        has_one_label = columns.is_labelled and "label 2" not in layout.positions
+        self._doubts_labels = has_one_label and self._separator != "\t"
+        # A row that could be read in two ways, under the label that the other way gives it.
+        self._doubts: dict[str, tuple[str | None, str]] = {}
+        self._rows_past_label: list[dict[str, tuple[str, str]]] = []  # The first two, as doubts.
+        self._has_warned = False
+
+    def is_row(self, record: Record) -> bool:
+        """False for the header again. Refuses a record whose cells are not where they belong."""
+        if len(record.lines[0]) <= self._longest_header and self._repeats_header(record):
+            log.warning("%s repeats the header, and is skipped.", self._place(record))
+            return False
+        if len(record.cells) != self._width:
+            self._check_width(record)
+        if self._doubts_labels:
+            self._note_doubts(record)
+        elif self._columns.needs_every_row and len(record.lines) > 1:
+            self._check_several_lines(record)
+        return True
+
+    def settle_doubts(self, labels: collections.Counter[str]) -> None:
+        """Refuses a row whose label is unique, where reading it otherwise gives a known one."""
+        if len(self._rows_past_label) == 1:  # No other row has anything in that column.
+            self._doubts |= self._rows_past_label[0]
+        for other_label, (label, doubt) in self._doubts.items():
+            if other_label and other_label in labels and labels[label or ""] <= 1:
+                raise UserError(doubt)
+
+    def _place(self, record: Record) -> str:
+        return f"{self._path}, line {record.number}"
+
+    def _repeats_header(self, record: Record) -> bool:
+        """Exports that were joined each bring a header."""
+        header, positions = self._header, self._layout.positions
+        if len(header) < 2:  # Only its exact spelling sets it apart from a text.
+            return bool(header) and record.cells == self._layout.header
+        cells = [key(cell) for cell in record.cells]
+        if set(filter(None, cells)) != set(filter(None, header)):
+            return len(positions) > 1 and self._columns.named(record.cells) == positions
+        if any(cells[i : i + 1] != header[i : i + 1] for i in positions.values()):
+            raise UserError(
+                f"{self._place(record)}: the header comes again, with its columns in another "
+                "order. Give every part of the table the same order."
+            )
+        return True
+
+    def _check_width(self, record: Record) -> None:
+        layout, cells, width = self._layout, record.cells, self._width
+        is_right = len(cells) >= layout.dialect.needed and not any(map(str.strip, cells[width:]))
+        if is_right and len(cells) > width:
+            # Either a spare separator ends the row, or one in the text has pushed the cells on.
+            is_right = width - 1 in layout.positions.values() or layout.rows_end_in_separator
+            is_right = is_right and not delimited.is_spaced(record.lines, self._separator)
+        if not is_right:
+            raise UserError(
+                f"{self._place(record)}: {len(cells)} field(s) where {width} are expected. "
+                f"{self._advice}"
+            )
+
+    def _check_several_lines(self, record: Record) -> None:
+        """With no labels to go by, only its shape tells a long text from rows behind a quote."""
+        are_rows = all(
+            line.count(self._separator) == self._width - 1 > 0 and f"{self._separator} " not in line
+            for line in record.lines
+        )
+        if are_rows:
+            raise UserError(self._open_quote(record))
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "%s: the %d lines between two quotes are one text, with one result.",
+                self._place(record), len(record.lines),
+            )  # fmt: skip
+
+    def _open_quote(self, record: Record) -> str:
+        return (
+            f"{self._place(record)}: a quote opens here, and takes in {len(record.lines)} lines "
+            "that each look like a row. Put the whole text in double quotes, and write each quote "
+            'as "".'
+        )
+
+    def _note_doubts(self, record: Record) -> None:
+        index, cells = self._layout.positions["label"], record.cells
+        if len(record.lines) > 1:
+            rows = [line.split(self._separator) for line in record.lines]
+            if all(len(row) == self._width for row in rows):
+                other_label = rows[1 if index == 0 else 0][index]
+                self._doubts.setdefault(other_label, (None, self._open_quote(record)))
+        elif index + 1 < len(cells) and cells[index + 1]:
+            label, following = cells[index : index + 2]
+            doubt = (
+                f"{self._place(record)}: the label would be {label!r}, though the label "
+                f"{following!r} follows it. {self._advice}"
+            )
+            if self._separator.join(["", f" {label}", following]) in record.lines[0]:
+                self._doubts.setdefault(following, (label.strip(), doubt))
+            if len(self._rows_past_label) < 2:
+                self._rows_past_label.append({following: (label.strip(), doubt)})

@@ -1,0 +1,207 @@
+"""Finds a table's separator, header and columns in its first lines."""
+
+import csv
+import dataclasses
+import functools
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from pert_lib.messages import UserError, listing, log
+from pert_lib.tables import delimited, formats
+from pert_lib.tables.columns import (
+    NUMBER,
+    Columns,
+    are_names,
+    is_name,
+    key,
+    names_label,
+    names_text,
+)  # fmt: skip
+from pert_lib.tables.delimited import Dialect, Record
+from pert_lib.tables.lines import Line
+
+_HEADER_WITHIN = 20
+_TITLE_ROWS = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    dialect: Dialect
+    positions: Mapping[str, int]
+    header: Sequence[str] = ()
+    start: int = 0  # Rows begin below this line.
+    rows_end_in_separator: bool = False
+
+    def records(self, head: Sequence[Line]) -> list[Record]:
+        return self.dialect.sample([line for line in head if line[0] > self.start])
+
+
+class _TopLine(NamedTuple):
+    """A line that may be the header, cut at its commonest separator."""
+
+    number: int
+    text: str
+    separator: str
+    cells: list[str]
+
+
+def find(path: str, head: Sequence[Line], columns: Columns, separator: str | None = None) -> Layout:
+    """`separator`, or else the one that the file's name implies, holds unless `head` differs."""
+    natural = separator or formats.natural_separator(path)
+    top = _top(head, natural)
+    if columns.are_among(columns.numbered):
+        layout = _by_position(path, head, natural, columns, columns.numbered)
+    elif named := by_name(head, columns, natural):
+        layout = named
+    elif columns.positions:
+        layout = _by_position(path, head, natural, columns, columns.positions)
+    else:
+        line = _below_title(top)
+        raise columns.missing(f"{path}, line {line.number}", line.cells, columns.find(line.cells))
+    if layout.start > top[0].number:
+        log.warning(
+            "%s: the header is on line %d. What is above it is skipped.", path, layout.start
+        )
+
+    dialect, rows = layout.dialect, layout.records(head)
+    first = next(text for number, text in head if number == (layout.start or top[0].number))
+    return dataclasses.replace(
+        layout,
+        dialect=dialect.fitted(first, rows),
+        rows_end_in_separator=all(len(row.cells) > dialect.width for row in rows),
+    )
+
+
+def by_name(head: Sequence[Line], columns: Columns, natural: str) -> Layout | None:
+    """None if no header names the required columns."""
+    if not head or columns.are_among(columns.numbered):
+        return None
+    top = _top(head, natural)
+    upper = _below_title(top)
+    named, guessed = [], []
+    for line in top:
+        found, names = columns.find(line.cells), columns.named(line.cells)
+        is_a_row = line is not top[0] and any(map(NUMBER.fullmatch, line.cells))
+        if is_a_row or not columns.are_among(found):
+            continue
+        dialect = Dialect(
+            line.separator, len(line.cells), columns.needed(found), columns.literal_quotes
+        )
+        layout = Layout(dialect, found, line.cells, line.number)
+        if columns.guesses_text and "text" not in names:
+            if (names or line is upper) and _could_head(line, found["text"]):
+                guessed.append(layout)
+        # Below a full row of names, a lone cell that says "text" is a value.
+        elif len(names) > 1 or (names and not (columns.guesses_text and _heads(upper, line))):
+            named.append(layout)
+    return next(iter(named + guessed), None)
+
+
+def _top(head: Sequence[Line], natural: str) -> list[_TopLine]:
+    top = []
+    for number, text in [x for x in head if x[1].strip(' \t,;"')][:_HEADER_WITHIN] or head[:1]:
+        separator = min(formats.SEPARATORS, key=lambda mark: (-text.count(mark), mark != natural))
+        cells = next(csv.reader([text[:100_000]], delimiter=separator, skipinitialspace=True))
+        top.append(_TopLine(number, text, separator, cells))
+    return top
+
+
+def _below_title(top: Sequence[_TopLine]) -> _TopLine:
+    """A title is one cell."""
+    return next((line for line in top if any(map(str.strip, line.cells[1:]))), top[0])
+
+
+def _heads(upper: _TopLine, line: _TopLine) -> bool:
+    is_above = upper.number < line.number and len(upper.cells) == len(line.cells) > 1
+    return is_above and are_names(upper.cells) and all(upper.cells[1:])
+
+
+def _could_head(line: _TopLine, index: int) -> bool:
+    """Several words, such as "Great article", are a name only in a plain row of names."""
+    name = line.cells[index].strip()
+    is_plain = len(line.cells) > 1 and not delimited.is_spaced([line.text], line.separator)
+    return are_names(line.cells) and names_text(name) and (is_plain or " " not in name)
+
+
+def _by_position(
+    path: str, head: Sequence[Line], natural: str, columns: Columns, positions: Mapping[str, int]
+) -> Layout:
+    texts, needed = [text for _, text in head], columns.needed(positions)
+    separator = _separator(texts, natural, needed, max(positions.values()) > 0)
+    widths = delimited.widths(texts, separator) or [1]
+    for role, index in columns.numbered.items():
+        if role in columns.required and index >= max(widths):
+            flag = f"{role.split()[0]}_column={index + 1}"
+            raise UserError(f"{path} has {max(widths)} column(s), so `{flag}` is none.")
+    width = max(statistics.mode(widths), needed)
+    dialect = Dialect(separator, width, needed, columns.literal_quotes)
+    records = dataclasses.replace(dialect, quotes_freely=True).sample(head)
+    if header := _header_among(records, positions, columns):
+        log.warning(
+            "%s, line %d is taken for a header: %s. If it is an example, put a header above it.",
+            path, header.number, listing(map(repr, header.cells)),
+        )  # fmt: skip
+        dialect = dataclasses.replace(dialect, width=max(len(header.cells), needed))
+        return Layout(dialect, positions, header.cells, header.number + len(header.lines) - 1)
+    if needed == 1:  # Nothing but its width shows that a row was not cut at a comma.
+        is_lines = width == 1 and separator == "\t" and not formats.has_suffix(path, "tsv")
+        dialect = Dialect(separator, width, width, columns.literal_quotes or is_lines)
+    return Layout(dialect, positions)
+
+
+def _separator(texts: Sequence[str], natural: str, needed: int, has_columns: bool) -> str:
+    """The one that cuts most rows into equally many cells."""
+    evenness = functools.partial(delimited.evenness, texts)
+    is_spaced = functools.partial(delimited.is_spaced, texts)
+    if natural == "\t" and evenness("\t"):
+        return "\t"
+    marks = list(dict.fromkeys("\t" + natural + formats.SEPARATORS))
+    if needed == 1 and natural == "\t":  # This may be running text, with commas of its own.
+        marks = [mark for mark in marks if evenness(mark) == 1 and not is_spaced(mark)]
+        marks = [x for x in marks if has_columns or formats.table_separator("", texts) == x]
+    best = max(marks, key=lambda mark: (evenness(mark), not is_spaced(mark)), default=natural)
+    return best if evenness(best) else natural
+
+
+def _header_among(
+    records: Sequence[Record], positions: Mapping[str, int], columns: Columns
+) -> Record | None:
+    """The header of a table whose columns were given by number, if it has one."""
+    texts = [index for role, index in positions.items() if not role.startswith("label")]
+    wanted = max(positions.values() if columns.is_labelled else texts)
+    if not (rows := [record for record in records if len(record.cells) > wanted]):
+        return None
+    # Only with the usual names of both a text and a label can it be told from a title above it.
+    row = next((row for row in rows[:_TITLE_ROWS] if _has_usual_names(row.cells)), rows[0])
+    cells, others = row.cells, [other.cells for other in rows if other.cells != row.cells]
+    if len(cells) > 1 and cells == [str(index) for index in range(len(cells))]:
+        return row  # A data frame's columns without names.
+    if not all(is_name(cells[index]) for index in texts):
+        return None
+    # Several words, such as "Great article", are likelier a text than a name.
+    words = [cells[index] for index in texts if " " not in cells[index].strip()]
+    is_header = _has_usual_names(cells) or any(map(names_text, words))
+    if not columns.is_labelled:
+        # A short first text would look the same, so this is not enough where it needs a result.
+        stands_out = not columns.needs_every_row and not any(map(are_names, others))
+        is_header = is_header or (stands_out and are_names(cells))
+        return row if is_header or _heads_numbers(cells, others) else None
+
+    label, labels = cells[positions["label"]], [other[positions["label"]] for other in others]
+    if not is_name(label) or key(label) in map(key, labels):
+        return None
+    stands_out = bool(words) and 2 <= len(set(labels)) <= len(labels) / 2
+    stands_out = stands_out or _heads_numbers([label], [[other] for other in labels])
+    return row if is_header or stands_out or names_label(label) else None
+
+
+def _has_usual_names(cells: Sequence[str]) -> bool:
+    return any(map(names_text, cells)) and any(map(names_label, cells))
+
+
+def _heads_numbers(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    return any(
+        is_name(name) and all(NUMBER.fullmatch(cell.strip()) for cell in column)
+        for name, column in zip(cells, zip(*below, strict=False), strict=False)
+    )

@@ -1,0 +1,177 @@
+"""Streams the rows of CSV, TSV, JSON or Parquet. One row in is one row out."""
+
+import collections
+import contextlib
+import itertools
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from pert_lib.messages import UserError, listing
+from pert_lib.tables import formats, json_records, layout, parquet
+from pert_lib.tables.checks import RowChecks
+from pert_lib.tables.columns import Columns
+from pert_lib.tables.lines import Line, peek
+from pert_lib.tables.report import Report
+from pert_lib.tables.writer import Shape
+
+Cells = dict[str, Any]  # By role. Each is a text, but in JSON a label may be a list of them.
+Row = tuple[int, Cells, list[str] | dict[str, Any]]  # With its line, and all its cells as they are.
+_KEY_SETS_KEPT = 100
+_BLANK = "blank row(s) skipped"
+
+
+def preview(path: str, head: Sequence[Line], columns: Columns) -> list[dict[str, str]] | None:
+    """The first rows, by header, if that names the required columns. Nothing is logged."""
+    if not formats.is_json([text for _, text in head]):
+        if not (found := layout.by_name(head, columns, formats.natural_separator(path))):
+            return None
+        return [dict(zip(found.header, row.cells, strict=False)) for row in found.records(head)]
+    records: list[dict[str, Any]] = []
+    with contextlib.suppress(UserError):  # The look-ahead may end inside a record.
+        records.extend(x for _, x in json_records.read(head, path) if isinstance(x, dict))
+    if not records or not columns.are_among(columns.find(list(records[0]))):
+        return None
+    return [{key: str(value) for key, value in record.items()} for record in records]
+
+
+class Table:
+    """One pass over a table, and what it has understood so far."""
+
+    def __init__(self, path: str, columns: Columns) -> None:
+        self.path, self.columns = path, columns
+        self.shape = Shape(path)
+        self.names: dict[str, str] = {}  # Each role's header or, if it has none, its number.
+        self.ignored: dict[str, str] = {}  # The other headers, by how the log names them.
+        self._format = "JSON"
+        self._chosen: dict[str, str] = {}
+        self._amounts = collections.Counter({"row(s)": 0})
+        self._labels = collections.Counter[str]()
+
+    def report(self) -> Report:
+        amounts = +self._amounts
+        return Report(self.path, self._format, amounts, self._chosen, self.ignored, self._labels)
+
+    def rows(self, lines: Iterable[Line]) -> Iterator[Row]:
+        """Reads the format that `lines` turn out to have, and then logs the report."""
+        head, lines = peek(lines)
+        if not head:
+            raise UserError(f"{self.path} is empty.")
+        if parquet.is_parquet(self.path):
+            rows = self.from_parquet()
+        elif formats.is_json([text for _, text in head]):
+            self.shape = Shape(self.path, is_array=head[0][1].lstrip().startswith("["))
+            rows = self.from_json(lines)
+        else:
+            rows = self.from_delimited(head, lines)
+        for number, cells, whole in rows:
+            self._amounts["row(s)"] += 1
+            if self.columns.is_labelled and "label 2" not in cells:
+                label = cells["label"]
+                self._labels.update([label.strip()] if isinstance(label, str) else label)
+            yield number, cells, whole
+        if not self._amounts["row(s)"]:
+            raise UserError(f"{self.path} has no rows below its header.")
+        self.report().log()
+
+    def from_parquet(self, on_read: Callable[[int], object] | None = None) -> Iterator[Row]:
+        self._format, names = "Parquet", parquet.column_names(self.path)
+        keys = self._note_keys(self.columns.find(names), names, self.path)
+        wanted = None if self.columns.needs_every_row else list(keys.values())
+        for number, record in enumerate(parquet.records(self.path, wanted, on_read), 1):
+            cells = {}
+            for role, key in keys.items():
+                is_text = isinstance(value := record[key], str)
+                cells[role] = value if is_text else self._cell(value, role, f"row {number}")
+            yield number, cells, record
+
+    def from_json(self, lines: Iterable[Line]) -> Iterator[Row]:
+        known: dict[tuple[str, ...], dict[str, str]] = {}  # Each role's key, by a record's keys.
+        for number, record in json_records.read(lines, self.path):
+            if isinstance(record, str) and list(self.columns.required) == ["text"]:
+                record = {self.columns.names["text"][0]: record}
+            if not isinstance(record, dict):
+                raise UserError(
+                    f"{self.path}, line {number}: the record is {repr(record)[:40]}, which is no "
+                    'text with a name. Write each as an object, such as {"text": "…"}.'
+                )
+            if not (keys := known.get(names := tuple(record))):
+                found = self.columns.named(names) if known else self.columns.find(names)
+                keys = self._note_keys(found, names, f"{self.path}, line {number}")
+                if not known:  # It settles a number or a guess, or a title might pass for a text.
+                    self.columns = self.columns.preferring(keys)
+                if len(known) < _KEY_SETS_KEPT:
+                    known[names] = keys
+            cells = {x: self._cell(record[key], x, f"line {number}") for x, key in keys.items()}
+            yield number, cells, record
+
+    def from_delimited(
+        self, head: Sequence[Line], lines: Iterable[Line], separator: str | None = None
+    ) -> Iterator[Row]:
+        """`head` is the first of `lines`, and `separator` holds unless they show another."""
+        found = layout.find(self.path, head, self.columns, separator)
+        dialect, positions = found.dialect, found.positions
+        self.shape = Shape(self.path, dialect.separator, found.header, dialect.width)
+        self._format = formats.table_format(dialect.separator) if dialect.width > 1 else "a column"
+        self._format += "" if found.header else " with no header"
+        self._note_columns(positions, found.header or [""] * dialect.width)
+        checks = RowChecks(self.path, self.columns, found)
+        below_header = itertools.dropwhile(lambda line: line[0] <= found.start, lines)
+        empty_rows: list[int] = []  # They count only once a later row shows that they are inside.
+        for record in dialect.split(below_header, self.path):
+            number, cells, texts = record
+            if record.is_empty and not (self.columns.needs_every_row and '"' in texts[0]):
+                if self.columns.needs_every_row and (dialect.width == 1 or len(cells) > 1):
+                    empty_rows.append(number)
+                self._amounts[_BLANK] += 1
+            elif checks.is_row(record):
+                if empty_rows:
+                    self._amounts[_BLANK] -= len(empty_rows)
+                    yield from ((x, dict.fromkeys(positions, ""), []) for x in empty_rows)
+                    empty_rows.clear()
+                if len(texts) > 1:
+                    self._amounts["row(s) of several lines"] += 1
+                yield number, {x: cells[i] for x, i in positions.items() if i < len(cells)}, cells
+        checks.settle_doubts(self._labels)
+
+    def _note_keys(self, found: dict[str, int], names: Sequence[str], place: str) -> dict[str, str]:
+        if not self.columns.are_among(found):
+            raise self.columns.missing(place, names, found)
+        return {role: names[index] for role, index in self._note_columns(found, names).items()}
+
+    def _note_columns(self, positions: Mapping[str, int], header: Sequence[str]) -> dict[str, int]:
+        """Returns the positions of the roles that are read."""
+        if len(set(positions.values())) < len(positions):
+            raise UserError(f"{self.path}: {listing(positions)} must be different columns.")
+        shown = [repr(name[:40]) if name else f"column {i}" for i, name in enumerate(header, 1)]
+        used = {
+            role: positions[role]
+            for role in self.columns.names
+            if positions.get(role, len(header)) < len(header)
+            if self.columns.is_labelled or role != "label"
+        }
+        for role, index in used.items():
+            name = header[index].strip()
+            is_name = name and (not name.isdecimal() or name in self.columns.names[role])
+            self.names.setdefault(role, name if is_name else str(index + 1))
+            self._chosen.setdefault(role, shown[index])
+        if len(self.ignored) < _KEY_SETS_KEPT:
+            self.ignored |= {shown[i]: x for i, x in enumerate(header) if i not in used.values()}
+        return used
+
+    def _cell(self, value: object, role: str, place: str) -> Any:
+        if isinstance(value, str):
+            return json_records.without_surrogates(value)
+        if value is None:
+            return ""
+        if self.columns.only_strings:
+            raise UserError(
+                f"{self.path}, {place}: {self._chosen[role]} is {repr(value)[:40]}, which is no "
+                f"UTF-8 text. Name another column with `{role}_column`."
+            )
+        if role == "label" and isinstance(value, list):
+            return [self._cell(item, "label's item", place) for item in value]
+        if isinstance(value, list | dict):
+            or_a_list = ", or a list" if role == "label" else ""
+            raise UserError(f"{self.path}, {place}: the {role} must be a single value{or_a_list}.")
+        return json.dumps(value)
