@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from pert_lib import cli, fields, settings
-from pert_lib.data import workers
+from pert_lib.data.runners import workers
 from pert_lib.fields import setting as flag
 from pert_lib.messages import UserError, log
 from pert_lib.models.objectives import OBJECTIVES
@@ -79,7 +79,9 @@ def create(flags: Flags) -> None:
         workers.warm_up()
 
     from pert_lib.checkpoints import model_files
-    from pert_lib.data import creation, examples, shards
+    from pert_lib.data import creation
+    from pert_lib.data.examples import making
+    from pert_lib.data.records import shards
 
     outputs = shards.paths_for(flags.output_file, flags.num_shards)
     held_out = shards.paths_for(flags.eval_output_file)
@@ -89,7 +91,7 @@ def create(flags: Flags) -> None:
         fields.subset(flags, creation.Reading, num_workers=processes, text_field=text_field),
         fields.subset(
             flags,
-            examples.Recipe,
+            making.Recipe,
             max_predictions_per_seq=_predictions_per_record(flags),
             do_whole_word_mask=whole_words,
         ),

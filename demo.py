@@ -8,7 +8,8 @@ import os
 import statistics
 from collections.abc import Sequence
 
-from pert_lib import cli, files, launch
+from pert_lib import cli, files
+from pert_lib.cli import launch
 from pert_lib.fields import setting as flag
 
 _EVAL_BATCH_SIZE, _EVAL_STEPS = 32, 30

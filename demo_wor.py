@@ -9,7 +9,8 @@ import dataclasses
 import os
 from collections.abc import Sequence
 
-from pert_lib import cli, configs, fields, files, launch
+from pert_lib import cli, configs, fields, files
+from pert_lib.cli import launch
 from pert_lib.fields import setting as flag
 
 _SENTENCES_SHOWN = 8

@@ -6,7 +6,8 @@ python run_experiments.py --table=6 --checkpoints=PERT-base=model --data_dir=dat
 import dataclasses
 from collections.abc import Sequence
 
-from pert_lib import cli, fields, launch
+from pert_lib import cli, fields
+from pert_lib.cli import launch
 from pert_lib.experiments.tables import BENCHMARKS, TABLES
 from pert_lib.fields import setting as flag
 from pert_lib.messages import UserError, listing, log

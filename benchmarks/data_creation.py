@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import psutil
 
-from pert_lib import hub
+from pert_lib.files import hub
 
 ONE_WORKER = ["-m", "create_pretraining_data", "--num_workers=1"]
 TWO_WORKERS = ["-m", "create_pretraining_data", "--num_workers=2"]

@@ -7,11 +7,11 @@ import sys
 
 import numpy as np
 
-from pert_lib.data import records, stream
+from pert_lib.data.records import inspection, stream
 
 
 def main(pattern: str) -> None:
-    data = records.inspect(pattern, "eval_file", {})
+    data = inspection.inspect(pattern, "eval_file", {})
     (rows,) = stream.evaluation_batches(data, sum(data.counts)).as_numpy_iterator()
     row, slot = np.nonzero(rows["perlm_weights"])
     shifts = (rows["perlm_labels"] - rows["perlm_positions"])[row, slot]

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import tensorflow as tf
 
 from benchmarks import workload
-from pert_lib.data import records, stream
+from pert_lib.data.records import inspection, stream
 
 ROWS, BATCHES = 416, 25
 
@@ -21,7 +21,7 @@ def drain(batches: Iterator[object]) -> None:
 
 
 def main(pattern: str) -> None:
-    data = records.inspect(pattern, "input_file", {})
+    data = inspection.inspect(pattern, "input_file", {})
     serialized = tf.data.TFRecordDataset(list(data.notes)).repeat().batch(ROWS)
     fresh = stream.Repermutation(0.15, "none")
     pipelines = {

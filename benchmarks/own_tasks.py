@@ -15,7 +15,7 @@ import numpy as np
 import scipy.stats
 import sklearn.metrics
 
-from pert_lib import launch
+from pert_lib.cli import launch
 
 MODEL = "google/bert_uncased_L-2_H-128_A-2"
 LENGTH, WARMUP, DECAY, EPSILON = 128, 0.1, 0.01, 1e-6

@@ -28,7 +28,8 @@ def ours(side: str) -> Callable[[int], object]:
     from pert_lib.models.objective import Objective
     from pert_lib.models.perlm import PerLM
     from pert_lib.settings import DeviceSettings
-    from pert_lib.training import devices, trainer, update
+    from pert_lib.training import update
+    from pert_lib.training.on_tensorflow import devices, trainer
 
     found = devices.connect(DeviceSettings(use_xla="use_xla" in side))
     config = modeling.BertConfig(**workload.shape(LAYERS, WIDTH))

@@ -20,7 +20,7 @@ from official.nlp.tools import tokenization as original
 
 import tokenization
 from benchmarks import workload
-from pert_lib import hub
+from pert_lib.files import hub
 
 LINES = 10_000
 

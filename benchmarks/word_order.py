@@ -12,8 +12,10 @@ import statistics
 import sys
 from pathlib import Path
 
-from pert_lib import cli, hardware, hub, launch
+from pert_lib import cli, hardware
 from pert_lib.checkpoints import model_config
+from pert_lib.cli import launch
+from pert_lib.files import hub
 from pert_lib.models.objectives import SELECTION_RATE
 
 MODEL, LAYERS, LENGTH = "google-bert/bert-base-chinese", 3, 32

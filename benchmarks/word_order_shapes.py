@@ -11,7 +11,7 @@ import random
 import sys
 from pathlib import Path
 
-from pert_lib.data.segmentation import Segmenter
+from pert_lib.data.examples.segmentation import Segmenter
 from pert_lib.tables.lines import numbered
 from pert_lib.tasks import word_order_pairs
 from pert_lib.tasks.tagging import Sentence

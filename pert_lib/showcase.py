@@ -16,7 +16,7 @@ from matplotlib import figure, ticker
 
 from pert_lib import files
 from pert_lib.checkpoints import loading, resolution, sources
-from pert_lib.data import records, stream
+from pert_lib.data.records import inspection, stream
 from pert_lib.models.perlm import PerLM
 from pert_lib.settings import ModelSettings
 from pert_lib.training.run_folder.results import read_history
@@ -128,7 +128,7 @@ def repairs(model_dir: str, eval_file: str, count: int = 3) -> Iterator[str]:
 
 
 def _first_rows(eval_file: str, rows: int) -> dict[str, np.ndarray]:
-    found = records.inspect(eval_file, "eval_file", {})
+    found = inspection.inspect(eval_file, "eval_file", {})
     return next(stream.evaluation_batches(found, min(rows, sum(found.counts))).as_numpy_iterator())
 
 

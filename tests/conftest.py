@@ -35,7 +35,7 @@ import run_ner
 import run_pretraining
 import run_squad
 import run_wor
-from pert_lib import hub
+from pert_lib.files import hub
 from pert_lib.messages import UserError
 from tests import support
 

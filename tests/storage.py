@@ -6,7 +6,7 @@ from unittest import mock
 
 import tensorflow as tf
 
-from pert_lib import storage
+from pert_lib.files import storage
 
 _CALLS = ("stat", "open", "listdir", "glob", "makedirs", "rename", "remove")
 

@@ -11,8 +11,9 @@ import pytest
 import tensorflow as tf
 
 import modeling
-from pert_lib import fields, launch
+from pert_lib import fields
 from pert_lib.checkpoints import bundle
+from pert_lib.cli import launch
 
 ROOT = Path(__file__).parent.parent
 REFERENCE = ROOT / "tests/fixtures/tf1_bert"

@@ -12,7 +12,8 @@ from unittest import mock
 import pytest
 
 import run_classifier
-from pert_lib import cli, process
+from pert_lib import cli
+from pert_lib.cli import process
 from pert_lib.messages import UserError, log
 from pert_lib.models.heads import HEADS
 from pert_lib.models.objectives import OBJECTIVES
@@ -21,7 +22,7 @@ from pert_lib.tasks.task import Split
 from tests import support
 
 LIBRARY = support.ROOT / "pert_lib"
-KNOW_FLAGS = ("cli.py", "launch.py", "process.py", "experiments")
+KNOW_FLAGS = ("cli", "experiments")
 
 
 def nodes(paths):
@@ -73,9 +74,9 @@ def test_reading_text_tables_and_configs_imports_no_framework(corpus, tmp_path):
     program = f"""
 import sys
 from pert_lib.checkpoints import model_config, model_files
-from pert_lib.data import corpus
+from pert_lib.data.corpus import loader
 from pert_lib.tasks import classification, entities, span, task, word_order
-assert len(list(corpus.read_documents(["{corpus}"]))) == 60
+assert len(list(loader.read_documents(["{corpus}"]))) == 60
 assert classification.Classification().read(task.Split("train", None, "{tmp_path}", True))
 assert model_config.read("pert_base_zh").vocab_size == 21128
 assert model_files.load_vocabulary("{support.REFERENCE}", None).tokenizer.tokenize("a") == ["a"]

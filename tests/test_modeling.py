@@ -9,8 +9,8 @@ import optimization
 from pert_lib.checkpoints import bundle, loading, sources
 from pert_lib.models.masked_lm import MaskedLM
 from pert_lib.models.perlm import PerLM
-from pert_lib.training import devices
-from pert_lib.training.trainer import Trainer
+from pert_lib.training.on_tensorflow import devices
+from pert_lib.training.on_tensorflow.trainer import Trainer
 from pert_lib.training.update import Schedule
 from tests import support
 

@@ -5,9 +5,10 @@ import posixpath
 import re
 from collections.abc import Sequence
 
-from pert_lib import files, hub
+from pert_lib import files
 from pert_lib.checkpoints import manifest, tokenizer_files
 from pert_lib.checkpoints.tokenizer_files import Locate
+from pert_lib.files import hub
 from pert_lib.messages import UserError
 from pert_lib.text.vocabulary import Vocabulary
 

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import pydantic
 
-from pert_lib import files, hub
+from pert_lib import files
 from pert_lib.checkpoints import model_files
 from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.checkpoints.tokenizer_files import Locate, read_optional
+from pert_lib.files import hub
 from pert_lib.messages import UserError
 
 if TYPE_CHECKING:

@@ -10,11 +10,12 @@ from typing import cast
 import numpy as np
 
 import modeling
-from pert_lib import files, hub
+from pert_lib import files
 from pert_lib.checkpoints import bundle, huggingface, manifest, model_config, model_files
 from pert_lib.checkpoints.description import BEST_FOLDER
 from pert_lib.checkpoints.manifest import RUN_FILE, Manifest
 from pert_lib.checkpoints.tokenizer_files import Locate, read_optional
+from pert_lib.files import hub
 from pert_lib.messages import UserError, log
 from pert_lib.models import heads, objectives
 from pert_lib.models.heads import HEADS

@@ -13,16 +13,19 @@ import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from pert_lib import files
-from pert_lib.data import corpus, duplicates, holdout, report, shards, strangers, work_folder
-from pert_lib.data.corpus import Document
-from pert_lib.data.examples import Chunk, ExampleMaker, Recipe
-from pert_lib.data.local_job import LocalJob
-from pert_lib.data.segmentation import Segmenter
+from pert_lib.data.corpus import duplicates, holdout, loader
+from pert_lib.data.corpus.loader import Document
+from pert_lib.data.examples import random_documents
+from pert_lib.data.examples.making import Chunk, ExampleMaker, Recipe
+from pert_lib.data.examples.segmentation import Segmenter
+from pert_lib.data.records import report, shards
+from pert_lib.data.runners import work_folder
+from pert_lib.data.runners.local_job import LocalJob
 from pert_lib.messages import UserError, listing, log
 from pert_lib.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
-    from pert_lib.data.beam_job import BeamJob
+    from pert_lib.data.runners.beam_job import BeamJob
 
 _Destinations = Mapping[bool, Sequence[str]]  # The shards, by whether they are held out.
 _CHUNK_CHARACTERS = 2_500_000  # Over all copies. It bounds a worker's memory.
@@ -70,7 +73,7 @@ def create_records(
         with contextlib.closing(_read(inputs, reading, read)) as documents:
             chunks = _chunks(documents, recipe, reading.eval_fraction if eval_paths else 0)
             if recipe.described.next_sentence:
-                chunks = strangers.supply(chunks)
+                chunks = random_documents.supply(chunks)
             head = list(itertools.islice(chunks, 3))
             sample = [line for chunk in head for part in chunk.documents for line in part.lines]
             segmenter = Segmenter.choose(reading.segmenter, reading.ltp_model, sample[:2000])
@@ -99,7 +102,7 @@ def _job(
         raise UserError(
             "`beam_options` needs Apache Beam. In this project's folder: pip install '.[beam]'"
         )
-    from pert_lib.data.beam_job import BeamJob
+    from pert_lib.data.runners.beam_job import BeamJob
 
     return BeamJob(folder, destinations, seed, reading.beam_options)
 
@@ -109,7 +112,7 @@ def _read(
 ) -> Generator[Document, None, None]:
     size = sum(found.length for found in map(files.stat, inputs) if found)  # A pipe has none.
     with _progress("Reading", size or None, "B") as bar:
-        documents = corpus.read_documents(
+        documents = loader.read_documents(
             inputs, reading.input_format, reading.text_field, bar.update, counts=counts
         )
         yield from duplicates.drop(documents, counts) if reading.deduplicate else documents

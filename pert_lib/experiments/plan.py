@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pert_config import BertConfig
 from pert_lib import fields, files
 from pert_lib.checkpoints import bundle, model_config, model_files, sources
-from pert_lib.data import shards
+from pert_lib.data.records import shards
 from pert_lib.experiments import data, provenance
 from pert_lib.experiments.tables import BENCHMARKS, FIGURE_2_STEPS, PUBLISHED, Table
 from pert_lib.messages import UserError, listing, log

@@ -1,9 +1,11 @@
 """Carries out a plan, and collects the scores that it has produced."""
 
-from pert_lib import claims, files, launch
+from pert_lib import files
 from pert_lib.checkpoints import bundle
+from pert_lib.cli import launch
 from pert_lib.experiments.plan import Command, Plan
 from pert_lib.experiments.tables import Column
+from pert_lib.files import locks
 from pert_lib.messages import UserError, log
 
 
@@ -17,7 +19,7 @@ def execute(plan: Plan, keep_checkpoints: bool) -> None:
         log_file = files.join(command.folder, "log.txt")
         log.info("[%d/%d] %s, logging to %s", number, len(waiting), command.script, log_file)
         refusal = f"Another job is running {command.folder}. Wait for it, then run this again."
-        with claims.hold(files.join(command.folder, ".experiment"), refusal):
+        with locks.hold(files.join(command.folder, ".experiment"), refusal):
             if not command.is_done:  # The tables share runs, so another job may have done it.
                 _run(command, log_file, keep_checkpoints)
 

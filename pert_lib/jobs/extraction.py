@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from pert_lib import files
+from pert_lib.files.temporary import Spool, blocks_of
 from pert_lib.messages import UserError, log
-from pert_lib.spool import Spool, blocks_of
 from pert_lib.tasks.task import NO_TARGET, Features, Setup
 from pert_lib.training.prediction import Predictor, progress_bar
 

@@ -10,7 +10,7 @@ from pert_lib import fields
 from pert_lib.checkpoints import loading, resolution
 from pert_lib.checkpoints.description import Description
 from pert_lib.checkpoints.manifest import Manifest
-from pert_lib.data import records, stream
+from pert_lib.data.records import inspection, stream
 from pert_lib.messages import UserError, listing, log
 from pert_lib.models import objectives
 from pert_lib.models.objective import Objective
@@ -49,7 +49,7 @@ class Pretraining:
         self.objective.encoder.kernels = self.devices.kernels(recompute=False)
         self._step = self.source.step if self.source else 0
 
-    def _inspect(self, patterns: str, setting: str) -> records.RecordSet:
+    def _inspect(self, patterns: str, setting: str) -> inspection.RecordSet:
         found = self.folder.open_records(patterns, setting)
         log.info("`%s`: %s records (%s).", setting, f"{sum(found.counts):,}", found.layout)
         return found
@@ -137,7 +137,7 @@ def build_objective(
     return objectives.OBJECTIVES[settings.objective or ""].build(settings, config, dtype)
 
 
-def _completed(settings: PretrainingSettings, data: records.RecordSet) -> PretrainingSettings:
+def _completed(settings: PretrainingSettings, data: inspection.RecordSet) -> PretrainingSettings:
     """The settings, with what the records decide filled in."""
     found = {
         name: getattr(data.layout, name)
@@ -170,8 +170,8 @@ def _completed(settings: PretrainingSettings, data: records.RecordSet) -> Pretra
 
 
 def _check_records(
-    data: records.RecordSet,
-    training: records.RecordSet,
+    data: inspection.RecordSet,
+    training: inspection.RecordSet,
     config: modeling.BertConfig,
     vocabulary: Vocabulary | None,
 ) -> None:

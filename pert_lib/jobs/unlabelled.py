@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from pert_lib.files.temporary import Spool, blocks_of
 from pert_lib.messages import log
-from pert_lib.spool import Spool, blocks_of
 from pert_lib.tasks.task import Features, Setup, Split, Task
 from pert_lib.training import prediction
 from pert_lib.training.run_folder.folder import RunFolder

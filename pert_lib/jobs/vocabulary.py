@@ -7,7 +7,7 @@ import tqdm
 
 from pert_lib import fields, files
 from pert_lib.checkpoints import model_files
-from pert_lib.data import corpus
+from pert_lib.data.corpus import loader
 from pert_lib.messages import UserError, listing, log
 from pert_lib.text import word_pieces
 from pert_lib.text.vocabulary import Vocabulary
@@ -94,7 +94,7 @@ def _count_words(request: Request, inputs: Sequence[str], base: Vocabulary) -> w
     with tqdm.tqdm(
         desc="Reading", total=size or None, unit="B", unit_scale=True, delay=10, mininterval=2
     ) as bar:
-        documents = corpus.read_documents(
+        documents = loader.read_documents(
             inputs, request.input_format, request.text_column, bar.update, needs_documents=False
         )
         counts = word_pieces.count_words((" ".join(x.lines) for x in documents), base)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pert_lib.data import sequences
+from pert_lib.data.examples import sequences
 
 Piece = tuple[np.ndarray, np.ndarray]  # The tokens of a first text, and of a second or none.
 HEAD_SHARE = 0.25  # With `head_tail`. Conclusions tend to come last.

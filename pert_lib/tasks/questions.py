@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from pert_lib.files.temporary import Spool, blocks_of
 from pert_lib.messages import UserError, listing, log
-from pert_lib.spool import Spool, blocks_of
 from pert_lib.tables import json_records
 from pert_lib.tables.lines import numbered_pieces, peek
 from pert_lib.tables.report import Report

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.special
 
+from pert_lib.files.temporary import Spool
 from pert_lib.messages import UserError, listing, log
-from pert_lib.spool import Spool
 from pert_lib.tasks import answer_scores, questions, task
 from pert_lib.tasks.questions import Question
 from pert_lib.tasks.task import NO_TARGET, Features, Setup, Split, Task

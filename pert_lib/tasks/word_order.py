@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from pert_lib.checkpoints.manifest import Manifest
-from pert_lib.data import corpus, holdout
-from pert_lib.data.segmentation import Segmenter
+from pert_lib.data.corpus import holdout, loader
+from pert_lib.data.examples.segmentation import Segmenter
 from pert_lib.messages import UserError, log
 from pert_lib.tables import formats, parquet
 from pert_lib.tables.lines import numbered, peek
@@ -48,7 +48,7 @@ class WordOrder(tagging.Tagging):
         self._errors, self._train_file = errors or Errors(), train_file
         self._min_confidence = min_confidence
         # Each file is read once, since it may be a pipe that holds two splits.
-        self._read: dict[str, list[corpus.Document]] = {}
+        self._read: dict[str, list[loader.Document]] = {}
         self._read_pairs: dict[str, list[Sentence]] = {}
 
     def continue_from(self, head: str, run: Manifest) -> None:
@@ -90,7 +90,7 @@ class WordOrder(tagging.Tagging):
         made = self._made_errors(self._documents(errors.clean_file, "auto"), is_training)
         return learnable * errors.real_copies + made
 
-    def _made_errors(self, documents: list[corpus.Document], is_training: bool) -> list[Sentence]:
+    def _made_errors(self, documents: list[loader.Document], is_training: bool) -> list[Sentence]:
         errors = self._errors
         texts = [sentence for document in documents for sentence in document.sentences()]
         segmenter = Segmenter.choose(errors.segmenter, errors.ltp_model, texts[:2000])
@@ -154,7 +154,7 @@ class WordOrder(tagging.Tagging):
         rows = plain_texts.from_table(path, lines, field, "`input_format=sentences`")
         return (text.replace("\n", " ") for text, _ in rows)  # Each result takes one line.
 
-    def _documents(self, path: str, input_format: str) -> list[corpus.Document]:
+    def _documents(self, path: str, input_format: str) -> list[loader.Document]:
         if path not in self._read:
             reading = input_format, self._errors.text_field
             if reading == ("auto", "text") and word_order_pairs.holds_pairs(path):
@@ -163,15 +163,15 @@ class WordOrder(tagging.Tagging):
                     "them as real errors, pass `input_format=pairs`"
                     + (", and not as `clean_file`." if path == self._errors.clean_file else ".")
                 )
-            self._read[path] = list(corpus.read_documents([path], *reading, needs_documents=False))
+            self._read[path] = list(loader.read_documents([path], *reading, needs_documents=False))
             opening = (text for document in self._read[path][:20] for text in document.sentences())
             if any(map(word_order_pairs.M2_EDIT.match, itertools.islice(opening, 200))):
                 raise UserError(f"{path} is M2, and not clean text. Pass `input_format=m2`.")
         return self._read[path]
 
     def _share_of(
-        self, documents: list[corpus.Document], is_training: bool, path: str
-    ) -> list[corpus.Document]:
+        self, documents: list[loader.Document], is_training: bool, path: str
+    ) -> list[loader.Document]:
         share = holdout.Share(self._errors.eval_fraction)
         held_out = list(filter(share.takes, documents))
         if not is_training:

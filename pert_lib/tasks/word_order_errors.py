@@ -5,7 +5,7 @@ import itertools
 import random
 from collections.abc import Callable, Sequence
 
-from pert_lib.data.segmentation import Segmenter
+from pert_lib.data.examples.segmentation import Segmenter
 from pert_lib.tasks.tagging import Sentence
 from pert_lib.tasks.word_order_tags import Span, swap
 

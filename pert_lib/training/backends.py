@@ -8,7 +8,7 @@ from keras import ops
 import modeling
 from pert_lib.messages import UserError
 from pert_lib.settings import DeviceSettings
-from pert_lib.training.seam import Devices
+from pert_lib.training.interface import Devices
 
 
 def connect(settings: DeviceSettings) -> Devices:
@@ -19,7 +19,7 @@ def connect(settings: DeviceSettings) -> Devices:
             f"{running}. Start a new one, or set KERAS_BACKEND={settings.backend} beforehand."
         )
     if settings.backend == "tensorflow":
-        from pert_lib.training import devices
+        from pert_lib.training.on_tensorflow import devices
 
         return devices.connect(settings)
     from pert_lib.training.on_jax import devices as jax_devices
@@ -32,7 +32,7 @@ def connect(settings: DeviceSettings) -> Devices:
 def single() -> Devices:
     """The default device, with no change to the process's settings."""
     if keras.backend.backend() == "tensorflow":
-        from pert_lib.training import devices
+        from pert_lib.training.on_tensorflow import devices
 
         return devices.single()
     from pert_lib.training.on_jax import devices as jax_devices

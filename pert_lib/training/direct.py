@@ -16,8 +16,8 @@ from pert_lib.models.heads import HEADS
 from pert_lib.models.task_model import TaskModel
 from pert_lib.tasks.task import Features
 from pert_lib.training import backends, prediction
+from pert_lib.training.interface import Batch
 from pert_lib.training.run_folder.results import require_finite
-from pert_lib.training.seam import Batch
 
 INPUTS = ("input_ids", "input_mask", "segment_ids")
 # From those, stacked as [3, B, N], to a row for each example. Each argument slows a call down.

@@ -15,8 +15,8 @@ from modeling import Tensor
 from pert_lib.models.task_model import TaskModel
 from pert_lib.tasks.task import Features
 from pert_lib.training import batching
+from pert_lib.training.interface import Batch, Devices
 from pert_lib.training.run_folder.results import require_finite
-from pert_lib.training.seam import Batch, Devices
 
 
 @dataclasses.dataclass

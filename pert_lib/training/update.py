@@ -18,7 +18,7 @@ from modeling import Tensor
 from pert_lib import hardware
 from pert_lib.messages import UserError, log
 from pert_lib.models.objective import Objective
-from pert_lib.training.seam import Batch, Devices, MakeBatches
+from pert_lib.training.interface import Batch, Devices, MakeBatches
 
 _FIRST_LOSS_SCALE = 2.0**15
 _STEPS_TO_DOUBLE_SCALE = 2000

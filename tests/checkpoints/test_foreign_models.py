@@ -13,7 +13,7 @@ import safetensors.numpy
 
 import export_model
 import run_classifier
-from pert_lib import api, hub
+from pert_lib import api
 from pert_lib.checkpoints import (
     bundle,
     huggingface,
@@ -23,6 +23,7 @@ from pert_lib.checkpoints import (
     resolution,
     sources,
 )
+from pert_lib.files import hub
 from pert_lib.messages import UserError
 from pert_lib.models.masked_lm import MaskedLM
 from pert_lib.settings import ModelSettings

@@ -1,6 +1,6 @@
 import pytest
 
-from pert_lib.data import work_folder
+from pert_lib.data.runners import work_folder
 from tests.data import jobs
 
 

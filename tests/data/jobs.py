@@ -8,7 +8,7 @@ from pathlib import Path
 import create_pretraining_data as script
 from pert_lib import fields
 from pert_lib.data import creation
-from pert_lib.data.examples import ExampleMaker
+from pert_lib.data.examples.making import ExampleMaker
 
 _VOCAB = Path(__file__).parents[1] / "fixtures/tf1_bert/vocab.txt"
 SMALL = {"vocab_file": _VOCAB, "max_seq_length": 32, "dupe_factor": 2, "num_workers": 1}

@@ -11,9 +11,10 @@ import pytest
 import create_pretraining_data as script
 import tokenization
 from pert_lib import files
-from pert_lib.data import corpus as corpus_reader
-from pert_lib.data import creation, disk_shuffle
-from pert_lib.data.segmentation import Segmenter
+from pert_lib.data import creation
+from pert_lib.data.corpus import loader as corpus_reader
+from pert_lib.data.examples.segmentation import Segmenter
+from pert_lib.data.runners import disk_shuffle
 from pert_lib.messages import UserError
 from tests import support
 

@@ -9,7 +9,8 @@ import shutil
 import pytest
 
 import run_experiments
-from pert_lib import cli, configs, files, launch
+from pert_lib import cli, configs, files
+from pert_lib.cli import launch
 from pert_lib.experiments import plan, report
 from pert_lib.experiments.tables import BENCHMARKS, PUBLISHED, TABLES
 from tests import support

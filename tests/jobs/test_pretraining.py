@@ -10,8 +10,8 @@ import modeling
 import run_pretraining
 from pert_lib import cli
 from pert_lib.checkpoints import bundle, model_config
-from pert_lib.data import records as record_sets
-from pert_lib.data import stream
+from pert_lib.data.records import inspection as record_sets
+from pert_lib.data.records import stream
 from pert_lib.jobs import pretraining
 from pert_lib.models.perlm import PerLM
 from pert_lib.settings import PretrainingSettings

@@ -8,8 +8,8 @@ import pyarrow.parquet
 import pytest
 
 from pert_lib import files
+from pert_lib.files.temporary import blocks_of
 from pert_lib.messages import UserError
-from pert_lib.spool import blocks_of
 from pert_lib.tables import spreadsheet
 from pert_lib.tasks import text_tasks
 from pert_lib.tasks.task import Setup, Split

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pert_lib.data import corpus
+from pert_lib.data.corpus import loader
 from pert_lib.messages import UserError
 from pert_lib.tasks import questions
 from pert_lib.tasks.classification import Classification
@@ -155,7 +155,7 @@ def test_documents_read_back(save, documents, style, saving):
         content = "".join(f'<doc id="1">\n{text}\n</doc>\n' for text in texts)
     else:
         content = as_json([{"id": 1, "text": text} for text in texts], style)
-    assert [d.lines for d in corpus.read_documents([save(content, saving)])] == documents
+    assert [d.lines for d in loader.read_documents([save(content, saving)])] == documents
 
 
 KEYS = ["text", "label", "data", "paragraphs", "context", "qas", "id", "question", "answers"]
@@ -194,5 +194,5 @@ def test_anything_else_is_read_as_text_or_refused(save, content, name, labelled)
     with contextlib.suppress(UserError):
         texts += [text for q in questions.read(path) for text in (q.text, *(q.answers or ()))]
     with contextlib.suppress(UserError):
-        texts += [text for part in corpus.read_documents([path]) for text in part.sentences()]
+        texts += [text for part in loader.read_documents([path]) for text in part.sentences()]
     assert [text.encode(errors="ignore").decode() for text in texts] == texts

@@ -6,7 +6,7 @@ import pytest
 
 import run_ner
 import run_wor
-from pert_lib.data.segmentation import Segmenter
+from pert_lib.data.examples.segmentation import Segmenter
 from pert_lib.messages import UserError
 from pert_lib.tasks import entities, tagging, word_order, word_order_tags
 from pert_lib.tasks.tagging import Sentence

@@ -9,7 +9,7 @@ import pytest
 import run_wor
 from benchmarks import word_order_data
 from pert_lib import api
-from pert_lib.data.segmentation import Segmenter
+from pert_lib.data.examples.segmentation import Segmenter
 from pert_lib.messages import UserError
 from pert_lib.tasks import word_order_scores
 from pert_lib.tasks.task import Split

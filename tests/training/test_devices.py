@@ -18,13 +18,14 @@ import run_classifier
 import run_ner
 import run_pretraining
 from pert_lib import configs, files, hardware
-from pert_lib.data import records as record_sets
-from pert_lib.data import stream
 from pert_lib.data.hosts import Host
+from pert_lib.data.records import inspection as record_sets
+from pert_lib.data.records import stream
 from pert_lib.messages import UserError
 from pert_lib.models.perlm import PerLM
 from pert_lib.settings import DeviceSettings
-from pert_lib.training import devices, trainer, update
+from pert_lib.training import update
+from pert_lib.training.on_tensorflow import devices, trainer
 from tests import steps, support
 from tests.support import pretraining_flags, run
 

@@ -20,9 +20,11 @@ import extract_features
 import modeling
 import run_classifier
 import run_pretraining
-from pert_lib import claims, files, launch
+from pert_lib import files
 from pert_lib.checkpoints import bundle, sources
 from pert_lib.checkpoints.description import Description
+from pert_lib.cli import launch
+from pert_lib.files import locks
 from pert_lib.messages import UserError
 from pert_lib.settings import FinetuningSettings
 from pert_lib.training.run_folder import summaries
@@ -189,15 +191,15 @@ def test_the_claim_of_another_process_holds_until_it_is_killed(tmp_path):
 
 
 def test_on_a_bucket_a_living_claim_refuses_a_dead_one_lapses_and_a_lost_one_stops(monkeypatch):
-    monkeypatch.setattr(claims, "RENEWAL_SECONDS", 0.3)
+    monkeypatch.setattr(locks, "RENEWAL_SECONDS", 0.3)
     path = "ram://claims/.claim"
-    with claims.hold(path, "in use"), pytest.raises(UserError, match="in use"):
-        claims.hold(path, "in use").__enter__()
+    with locks.hold(path, "in use"), pytest.raises(UserError, match="in use"):
+        locks.hold(path, "in use").__enter__()
     assert not files.is_file(path)
     files.write(path, "a machine that was lost")
     train("ram://claims", 1)
     assert bundle.steps_in("ram://claims") == [1]
-    with claims.hold(path, "in use") as confirm:
+    with locks.hold(path, "in use") as confirm:
         files.write(path, "a job that began at the same moment")
         with pytest.raises(UserError, match="in use"):
             confirm()

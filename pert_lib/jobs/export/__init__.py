@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 
 import keras
 
-from pert_lib import claims, files
+from pert_lib import files
+from pert_lib.files import locks
 from pert_lib.jobs import onnx_runner
 from pert_lib.jobs.export import huggingface, saved_model, tf1
 from pert_lib.jobs.export.contents import Contents
@@ -16,9 +17,7 @@ class Exporter(Contents):
         """The file that marks the format is written last, so a folder that has it is whole."""
         write = _writer(export_format, int8)
         advice = "Choose an empty or new folder."
-        with claims.hold(
-            files.join(folder, ".export"), f"Another job writes to {folder}. {advice}"
-        ):
+        with locks.hold(files.join(folder, ".export"), f"Another job writes to {folder}. {advice}"):
             if names := [name for name in files.names_in(folder) if not name.startswith(".")]:
                 raise UserError(f"`export_dir` already holds {names[0]}. {advice}")
             write(self, folder)

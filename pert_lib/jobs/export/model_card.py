@@ -8,9 +8,10 @@ from typing import Any
 
 import huggingface_hub
 
-from pert_lib import __version__, fields, files, hub
+from pert_lib import __version__, fields, files
 from pert_lib.checkpoints import manifest, sources
 from pert_lib.checkpoints.description import BEST_FOLDER
+from pert_lib.files import hub
 from pert_lib.jobs.export.contents import Contents
 from pert_lib.training.run_folder import layout, results
 

@@ -14,7 +14,8 @@ from pert_lib.jobs.planning.step import Figures, Step
 from pert_lib.messages import UserError, log
 from pert_lib.models import objectives
 from pert_lib.settings import PretrainingSettings
-from pert_lib.training import cluster, devices
+from pert_lib.training import cluster
+from pert_lib.training.on_tensorflow import devices
 
 _STEP_NAMES = {"tensorflow": "TensorFlow's step", "jax": "JAX's step"}
 _MOST_REMEDIES_COMPILED = 3

@@ -11,7 +11,7 @@ from pert_lib import fields, hardware
 from pert_lib.models import objectives
 from pert_lib.settings import PretrainingSettings
 from pert_lib.training import update
-from pert_lib.training.seam import Devices
+from pert_lib.training.interface import Devices
 
 
 @dataclasses.dataclass(frozen=True)

@@ -21,9 +21,9 @@ from pert_lib.messages import UserError, log
 from pert_lib.models.objective import Objective
 from pert_lib.settings import DeviceSettings
 from pert_lib.training import cluster
+from pert_lib.training.interface import Batch, MakeBatches
 from pert_lib.training.on_jax import attention, recomputation
 from pert_lib.training.on_jax.trainer import AXIS, Trainer
-from pert_lib.training.seam import Batch, MakeBatches
 from pert_lib.training.update import Schedule
 
 

@@ -10,7 +10,7 @@ import keras
 from jax.sharding import PartitionSpec
 
 from pert_lib.training import update
-from pert_lib.training.seam import Batch
+from pert_lib.training.interface import Batch
 
 if TYPE_CHECKING:
     from pert_lib.training.on_jax.devices import Devices

@@ -8,7 +8,7 @@ from pert_lib import fields, files
 from pert_lib.checkpoints import bundle, sources
 from pert_lib.checkpoints.description import Description
 from pert_lib.checkpoints.manifest import Manifest
-from pert_lib.data import records
+from pert_lib.data.records import inspection
 from pert_lib.messages import UserError
 from pert_lib.settings import TrainingSettings
 from pert_lib.training.run_folder import identity, retention
@@ -37,11 +37,11 @@ class RunFolder:
         named = settings.init_checkpoint
         self.initial = sources.open_source(named) if named else None
 
-    def open_records(self, patterns: str, setting: str) -> records.RecordSet:
+    def open_records(self, patterns: str, setting: str) -> inspection.RecordSet:
         """Records in the order in which the run began. Those without a note are counted once."""
         path = self.layout.file(COUNTS_FILE)
         known = files.read_json_object(path) if files.is_file(path) else {}
-        found = records.inspect(patterns, setting, known)
+        found = inspection.inspect(patterns, setting, known)
         if found.counted.keys() - known.keys() and self._is_chief:
             files.write_json(path, known | found.counted)
         if not self.latest:

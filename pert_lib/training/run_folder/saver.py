@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 
-from pert_lib import claims
 from pert_lib.checkpoints import bundle
 from pert_lib.checkpoints.description import BEST_FOLDER, Description
 from pert_lib.checkpoints.manifest import FORMAT_VERSION
+from pert_lib.files import locks
 from pert_lib.messages import UserError
 from pert_lib.training.run_folder import retention
 from pert_lib.training.run_folder.layout import Layout
@@ -32,7 +32,7 @@ class Saver:
         )
         with contextlib.ExitStack() as stack:
             if self._is_chief:
-                claim = claims.hold(self._layout.file(".claim"), refusal)
+                claim = locks.hold(self._layout.file(".claim"), refusal)
                 self._confirm_claim = stack.enter_context(claim)
             yield
 

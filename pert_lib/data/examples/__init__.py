@@ -1,0 +1,1 @@
+"""From documents to serialised examples: the work that is done on each chunk."""

@@ -1,0 +1,140 @@
+"""Makes the records of one chunk of documents. This is the work of a worker process."""
+
+import collections
+import dataclasses
+import random
+from collections.abc import Sequence
+
+import numpy as np
+
+from pert_lib.data.corpus.loader import Document
+from pert_lib.data.examples import masking, permutation, sequences, serialization
+from pert_lib.data.examples.segmentation import Segmenter
+from pert_lib.models import objectives
+from pert_lib.text.vocabulary import Vocabulary
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """What decides what a record holds."""
+
+    objective: str
+    max_seq_length: int
+    max_predictions_per_seq: int
+    masked_lm_prob: float
+    short_seq_prob: float
+    do_whole_word_mask: bool
+    permutation_granularity: str
+    pack_sequences: bool
+    dupe_factor: int
+    random_seed: int
+
+    @property
+    def described(self) -> objectives.PretrainingObjective:
+        return objectives.OBJECTIVES[self.objective]
+
+
+@dataclasses.dataclass(frozen=True)
+class Chunk:
+    """A unit of work. Its `index` seeds it, so the number of workers does not matter."""
+
+    index: int
+    held_out: bool
+    documents: Sequence[Document]
+    strangers: Sequence[Document] = ()  # Other documents, for NSP's random sentences.
+
+
+@dataclasses.dataclass(frozen=True)
+class ChunkRecords:
+    held_out: bool
+    records: np.ndarray  # [records, bytes]
+    counts: collections.Counter[str]
+
+
+@dataclasses.dataclass
+class ExampleMaker:
+    recipe: Recipe
+    vocabulary: Vocabulary
+    segmenter: Segmenter
+
+    def __call__(self, chunk: Chunk) -> ChunkRecords:
+        recipe = self.recipe
+        text = self._tokenize(chunk.documents, chunk.strangers)
+        splits = text.document_splits[: len(text.document_splits) - text.strangers]
+        ids = text.ids[: splits[-1]]
+        sentences = np.diff(np.searchsorted(np.flatnonzero(text.sentence_starts), splits))
+        counts = collections.Counter(
+            tokens=len(ids),
+            unknown=int((ids == self.vocabulary.id_of("[UNK]")).sum()),
+            documents=len(sentences),
+            one_sentence_documents=int((sentences == 1).sum()),
+        )
+        if not len(ids):
+            return ChunkRecords(chunk.held_out, np.zeros((0, 0), np.uint8), counts)
+        rng = random.Random(f"{recipe.random_seed} {chunk.index}")
+        copies = [self._make_copy(text, rng, counts) for _ in range(recipe.dupe_factor)]
+        return ChunkRecords(chunk.held_out, np.concatenate(copies), counts)
+
+    def _tokenize(self, own: Sequence[Document], strangers: Sequence[Document]) -> sequences.Text:
+        documents = [*own, *strangers]
+        by_document = [document.sentences() for document in documents]
+        sentences = [sentence for group in by_document for sentence in group]
+        whole_words = self.recipe.do_whole_word_mask
+        needs_offsets = whole_words and any(map(self.segmenter.applies_to, sentences))
+        encoding = self.vocabulary.tokenizer.encode_batch(sentences, offsets=needs_offsets)
+        if needs_offsets:
+            word_starts = self.segmenter.word_starts(sentences, encoding)
+        elif whole_words:
+            word_starts = encoding.word_starts
+        else:
+            word_starts = np.ones(len(encoding.ids), bool)
+        sentence_starts = np.zeros(len(encoding.ids) + 1, bool)
+        sentence_starts[encoding.row_splits] = True
+        splits = encoding.row_splits[np.cumsum([0, *map(len, by_document)])]
+        with_tokens = np.flatnonzero(np.diff(splits))
+        return sequences.Text(
+            encoding.ids,
+            word_starts,
+            sentence_starts[:-1],
+            np.unique(splits),
+            [documents[index].number for index in with_tokens],
+            int((with_tokens >= len(own)).sum()),
+        )
+
+    def _make_copy(
+        self, text: sequences.Text, rng: random.Random, counts: collections.Counter[str]
+    ) -> np.ndarray:
+        recipe, length = self.recipe, self.recipe.max_seq_length
+        with_nsp = recipe.described.next_sentence
+        cut = sequences.next_sentence_spans if with_nsp else sequences.consecutive_spans
+        spans = cut(text, length - sequences.SPECIAL_TOKENS, recipe.short_seq_prob, rng)
+        cls, sep = map(self.vocabulary.id_of, ("[CLS]", "[SEP]"))
+        rows = sequences.build_rows(text, spans, length, cls, sep, recipe.pack_sequences)
+
+        features, selection, kept = self._corrupt(rows, np.array([rng.getrandbits(63), 0]))
+        if with_nsp:
+            features["next_sentence_labels"] = spans[:, 4:]
+            counts.update(pairs=len(spans), random_pairs=int(spans[:, 4].sum()))
+
+        counts.update(
+            positions=rows["input_mask"].size,
+            padding=int((rows["input_mask"] == 0).sum()),
+            text=int((spans[:, 1] - spans[:, 0] + spans[:, 3] - spans[:, 2]).sum()),
+            selected=int(selection.used.sum()),
+            kept=int(kept.sum()),
+        )
+        counts.update({f"{n}-grams": int((selection.ngram_words == n).sum()) for n in range(1, 5)})
+        limits = dict.fromkeys(("input_ids", "masked_lm_ids"), len(self.vocabulary.tokens))
+        for name in ("document_ids", "perlm_positions", "perlm_labels", "masked_lm_positions"):
+            limits[name] = length - 1
+        return serialization.serialize(features, limits)
+
+    def _corrupt(
+        self, rows: permutation.Rows, seed: np.ndarray
+    ) -> tuple[dict[str, np.ndarray], permutation.Selection, np.ndarray]:
+        recipe = self.recipe
+        sizes = recipe.max_predictions_per_seq, recipe.masked_lm_prob
+        if recipe.described.permutes:
+            return permutation.permute(rows, *sizes, recipe.permutation_granularity, seed)
+        vocabulary = self.vocabulary.id_of("[MASK]"), len(self.vocabulary.tokens)
+        return masking.mask(rows, *sizes, recipe.described.selects_ngrams, *vocabulary, seed)

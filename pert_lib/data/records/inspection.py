@@ -1,0 +1,278 @@
+"""Finds out what a set of TFRecord files holds, whoever wrote them."""
+
+import collections
+import concurrent.futures
+import contextlib
+import dataclasses
+import fnmatch
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from pert_lib import fields, files
+from pert_lib.data.records import shards
+from pert_lib.messages import UserError, log
+from pert_lib.models import objectives
+from pert_lib.text.vocabulary import Vocabulary
+
+_FRAME_BYTES = 16  # Around each record: its length, and two checksums.
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """The length of each feature of a record."""
+
+    lengths: Mapping[str, int]
+
+    @classmethod
+    def from_note(cls, note: Mapping[str, Any]) -> "Layout":
+        """What a file was found to hold, or what its recipe makes."""
+        if "lengths" in note:
+            return cls(note["lengths"])
+        sizes = note["max_seq_length"], note["max_predictions_per_seq"], note["pack_sequences"]
+        return cls(objectives.OBJECTIVES[note["objective"]].record_lengths(*sizes))
+
+    @property
+    def described(self) -> objectives.PretrainingObjective:
+        return objectives.of_features(self.lengths) or objectives.DEFAULT
+
+    @property
+    def objective(self) -> str:
+        return self.described.name
+
+    @property
+    def max_seq_length(self) -> int:
+        return self.lengths["input_ids"]
+
+    @property
+    def max_predictions_per_seq(self) -> int:
+        return self.lengths[self.described.labels]
+
+    def __str__(self) -> str:
+        kind = "packed " * ("document_ids" in self.lengths) + self.objective
+        return f"{kind}, length {self.max_seq_length}, {self.max_predictions_per_seq} predictions"
+
+    def parse(self, serialized: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Parses a batch. Integers become int32, which a TPU needs."""
+        spec = {
+            name: tf.io.FixedLenFeature([n], tf.float32 if name.endswith("weights") else tf.int64)
+            for name, n in self.lengths.items()
+        }
+        return {
+            name: tf.cast(values, tf.int32) if values.dtype == tf.int64 else values
+            for name, values in tf.io.parse_example(serialized, spec).items()
+        }
+
+
+@dataclasses.dataclass(frozen=True)
+class RecordSet:
+    layout: Layout
+    notes: Mapping[str, Mapping[str, Any]]  # By path. Other programs' files get a shorter note.
+
+    @property
+    def counts(self) -> list[int]:
+        return [note["records"] for note in self.notes.values()]
+
+    @property
+    def vocab_size(self) -> int:
+        return max(note["vocab_size"] for note in self.notes.values())
+
+    @property
+    def fingerprint(self) -> str:
+        joined = " ".join(sorted(note["fingerprint"] for note in self.notes.values()))
+        return hashlib.sha256(joined.encode()).hexdigest()[:16]
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """For a run to save. `shards` has a digest of each file's records, in their order."""
+        digests = [note.get("digest", note["fingerprint"]) for note in self.notes.values()]
+        return {"data": self.fingerprint, "shards": digests}
+
+    @property
+    def counted(self) -> dict[str, Mapping[str, Any]]:
+        """The notes that were made by reading a file, as `inspect` takes them back."""
+        return {note["stamp"]: note for note in self.notes.values() if "stamp" in note}
+
+    def ordered_as(self, digests: Sequence[str]) -> "RecordSet":
+        """The same files in the order of an earlier `identity`, whatever their names are now."""
+        waiting, notes = collections.defaultdict(list), {}
+        for path, note in self.notes.items():
+            # The first release's notes had no digest, so a run on them saved the fingerprint.
+            for key in {note["fingerprint"], note.get("digest")}:
+                waiting[key].append(path)
+        for digest in digests:
+            if waiting[digest]:
+                path = waiting[digest].pop(0)
+                notes[path] = {**self.notes[path], "digest": digest}
+        return RecordSet(self.layout, notes) if len(notes) == len(self.notes) else self
+
+    def ordered_as_patterns(self, patterns: str) -> "RecordSet":
+        """The same files in the order that other `patterns` gave them, if those name them all."""
+        paths = sorted(self.notes)
+        order = [
+            x for pattern in fields.comma_list(patterns) for x in fnmatch.filter(paths, pattern)
+        ]
+        if set(order) != set(paths):
+            return self
+        return RecordSet(self.layout, {path: self.notes[path] for path in order})
+
+    def noted(self, key: str, default: Any = None) -> Any:
+        return next((note[key] for note in self.notes.values() if key in note), default)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """How the text was tokenized, where the notes say."""
+        return next(filter(None, map(_settings, self.notes.values())), {})
+
+    def vocabulary(self) -> Vocabulary | None:
+        for shard, note in self.notes.items():
+            path = shards.vocabulary_path(shard, note.get("vocab_digest", ""))
+            if "vocab_digest" in note and files.is_file(path):
+                return Vocabulary.read(path).with_settings(self.settings)
+        return None
+
+    def vocabulary_to_use(
+        self, given: Vocabulary | None, do_lower_case: bool | None
+    ) -> Vocabulary | None:
+        """The model's vocabulary, or else the records', in any case with the records' casing."""
+        if do_lower_case not in (None, self.settings.get("do_lower_case", do_lower_case)):
+            raise UserError(
+                f"`do_lower_case` is {do_lower_case}, but the records were made with "
+                f"{not do_lower_case}. Leave it out, or make the records again."
+            )
+        if not given:
+            return self.vocabulary()
+        fitted = given.with_settings(self.settings).keeping(given.rules.special_tokens)
+        if fitted != given:
+            log.info("The model takes the records' way of tokenizing: %s.", fitted.settings)
+        return fitted
+
+    @contextlib.contextmanager
+    def naming_damage(self) -> Iterator[None]:
+        """`tf.data` does not say in which file it met a bad checksum, so this looks for it."""
+        try:
+            yield
+        except tf.errors.DataLossError:
+            log.info("A record is damaged. Looking for its file.")
+            with _threads() as pool:
+                list(pool.map(_read_through, self.notes))
+            raise
+
+
+def _settings(note: Mapping[str, Any]) -> dict[str, Any]:
+    if "do_lower_case" not in note:
+        return {}
+    return {"do_lower_case": note["do_lower_case"], "tokenizer": note.get("tokenizer", {})}
+
+
+@contextlib.contextmanager
+def _threads() -> Iterator[concurrent.futures.Executor]:
+    pool = concurrent.futures.ThreadPoolExecutor(8)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def inspect(patterns: str, setting: str, known: Mapping[str, Any]) -> RecordSet:
+    """Describes the files. Only one that has no note, beside it or `known`, is opened."""
+    paths = files.expand(patterns, setting)
+    with _threads() as pool:
+        results = zip(paths, pool.map(lambda path: _inspect_file(path, known), paths), strict=True)
+        found = {path: result for path, result in results if result}
+    if not found:
+        raise UserError(f"`{setting}={patterns}` holds no records.")
+    first_path, (layout, _) = next(iter(found.items()))
+    for path, (other, _) in found.items():
+        if other != layout:
+            raise UserError(f"`{setting}` mixes {first_path} ({layout}) with {path} ({other}).")
+    notes = {path: note for path, (_, note) in found.items()}
+    if len({note.get("vocab_digest") for note in notes.values()} - {None}) > 1:
+        raise UserError(f"`{setting}` mixes records made with different vocabularies.")
+    by_settings = {json.dumps(_settings(note)): path for path, note in notes.items()}
+    if len(ways := [f"{path} ({way})" for way, path in by_settings.items() if way != "{}"]) > 1:
+        raise UserError(f"`{setting}` mixes two ways of tokenizing: {ways[0]} and {ways[1]}.")
+    numbered = [match.groups() for match in map(shards.NUMBERED.fullmatch, paths) if match]
+    for stem, count in sorted(set(numbered)):
+        if (present := numbered.count((stem, count))) < int(count):
+            log.warning(
+                "`%s` holds only %d of the %d shards of %s.", setting, present, int(count), stem
+            )
+    return RecordSet(layout, notes)
+
+
+def _inspect_file(path: str, known: Mapping[str, Any]) -> tuple[Layout, dict[str, Any]] | None:
+    found = files.stat(path)
+    if not found or files.is_stream(path):
+        raise UserError(f"{path} is a pipe, or is gone. Records must be in files.")
+    stamp = f"{files.canonical(path)} {found.length} {found.mtime_nsec}"
+    note = shards.note_for_size(path, found.length) or known.get(stamp)
+    if not note and not found.length:
+        log.warning("%s is empty.", path)
+        return None
+    note = note or {"stamp": stamp, **_count(path, found.length)}
+    return Layout.from_note(note), note
+
+
+@contextlib.contextmanager
+def _reading_records(path: str) -> Iterator[tf.data.Dataset]:
+    with files.reading(path):
+        try:
+            yield tf.data.TFRecordDataset(path, buffer_size=8 << 20)
+        except tf.errors.DataLossError:
+            raise _damaged(path) from None
+        except tf.errors.InvalidArgumentError:
+            raise UserError(f"{path} holds records of different lengths or kinds.") from None
+
+
+def _damaged(path: str) -> UserError:
+    return UserError(
+        f"{path} is truncated, damaged or not a TFRecord file. Copy it again, or make it from text "
+        "with create_pretraining_data.py."
+    )
+
+
+def _read_through(path: str) -> None:
+    with _reading_records(path) as records:
+        for _ in records.batch(1024):
+            pass
+
+
+def _layout_of(serialized: bytes, path: str) -> Layout:
+    features = tf.train.Example.FromString(serialized).features.feature
+    names = set(features)
+    if not objectives.of_features(names):
+        raise UserError(f"{path} holds no pre-training records: its features are {sorted(names)}.")
+    targets = (name for x in objectives.OBJECTIVES.values() for name in x.targets)
+    wanted = sorted(names & {*objectives.INPUTS, *targets, *objectives.OPTIONAL_FEATURES})
+    return Layout(
+        {n: len(features[n].int64_list.value or features[n].float_list.value) for n in wanted}
+    )
+
+
+def _count(path: str, size: int) -> dict[str, Any]:
+    log.info("Counting the records of %s.", path)
+    layout, count, highest, size_read = None, 0, 0, 0
+    digest = hashlib.sha256()
+    with _reading_records(path) as records:
+        for serialized in records.batch(1024).prefetch(1):
+            layout = layout or _layout_of(serialized[0].numpy(), path)
+            batch = layout.parse(serialized)
+            count += len(serialized)
+            digest.update(joined := b"".join(serialized.numpy()))
+            size_read += len(joined)
+            for name in {"input_ids", "masked_lm_ids"} & set(batch):
+                highest = max(highest, int(batch[name].numpy().max()))
+    # TensorFlow takes a cut inside a record's header for the end of the file.
+    if not layout or size_read + count * _FRAME_BYTES != size:
+        raise _damaged(path)
+    return {
+        "fingerprint": files.fingerprint(path, whole=False),
+        "digest": digest.hexdigest()[:16],
+        "lengths": layout.lengths,
+        "records": count,
+        "vocab_size": highest + 1,
+    }

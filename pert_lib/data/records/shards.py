@@ -1,0 +1,169 @@
+"""Shards on disk. Beside each lies a hidden note of its record count and how it was made."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import itertools
+import json
+import posixpath
+import re
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import google_crc32c
+
+from pert_lib import files
+from pert_lib.data.examples.making import Recipe
+from pert_lib.fields import comma_list
+from pert_lib.files import locks
+from pert_lib.messages import UserError, listing, log
+from pert_lib.text.vocabulary import Vocabulary
+
+FORMAT_VERSION = 1
+NUMBERED = re.compile(r"(.*)-\d{5}-of-(\d{5})")
+_RECORDS_A_WRITE = 64
+_NOTED = {"fingerprint", "records", "vocab_size", "objective", "max_seq_length"}
+
+
+def paths_for(output_file: str | None, num_shards: int = 1) -> list[str]:
+    paths = comma_list(output_file)
+    if num_shards == 1:
+        return paths
+    if len(paths) != 1:
+        raise UserError("`num_shards` needs a single `output_file`, which it numbers.")
+    return [f"{paths[0]}-{index:05}-of-{num_shards:05}" for index in range(num_shards)]
+
+
+def check_destinations(paths: Sequence[str], inputs: Sequence[str]) -> None:
+    """Refuses outputs that would overwrite a corpus or each other, or mix with an older set."""
+    taken = set(map(files.canonical, inputs))
+    for path in paths:
+        if files.canonical(path) in taken:
+            raise UserError(f"{path} is named twice among the input and output files.")
+        taken.add(files.canonical(path))
+        if not NUMBERED.fullmatch(path) and not files.is_file(note_path(path)):
+            files.refuse_replacing(path, lambda head: head[8:12] == _checksum(head[:8]), "records")
+    folder, name = posixpath.split(paths[0])
+    ours = NUMBERED.fullmatch(name)
+    stem, count = ours.groups() if ours else (name, None)
+    others = filter(None, map(NUMBERED.fullmatch, files.names_in(folder)))
+    if stale := [other[0] for other in others if other[1] == stem and other[2] != count]:
+        raise UserError(
+            f"Shards of an earlier run would be mixed with the new ones: {listing(stale, 3)}. "
+            "Remove them, or choose another `output_file`."
+        )
+
+
+def note_path(shard: str) -> str:
+    return files.hidden(shard, ".json")
+
+
+def _any_note(path: str) -> dict[str, Any]:
+    note = files.read_json_object(note_path(path)) if files.is_file(note_path(path)) else {}
+    if note.get("format_version", 0) > FORMAT_VERSION:
+        raise UserError(f"{path} was written by a newer release of PERT. Upgrade to read it.")
+    return note
+
+
+def note_for_size(path: str, size: int) -> dict[str, Any] | None:
+    """The note of a shard of `size` bytes, found without opening the shard if that is its size."""
+    if not (note := _any_note(path)).keys() >= _NOTED:
+        return None
+    noted_size, _, head = note["fingerprint"].partition("-")
+    if size == int(noted_size):
+        return note
+    if size < int(noted_size) and (
+        size < files.HEAD_BYTES or files.fingerprint(path, whole=False).endswith(head)
+    ):
+        raise UserError(
+            f"{path} is truncated: it has {size:,} of the {int(noted_size):,} bytes that its "
+            f"{note['records']:,} records took. Copy or make it again. If you replaced it on "
+            f"purpose, remove {note_path(path)}."
+        )
+    log.warning("%s is not the file that its note describes, so the note is ignored.", path)
+    return None
+
+
+def vocabulary_path(shard: str, digest: str) -> str:
+    return files.join(posixpath.dirname(shard), f".vocab-{digest}.txt")
+
+
+def frame(record: bytes) -> bytes:
+    """A record as a TFRecord file holds it: its length and itself, each with a checksum."""
+    return b"".join((_header(len(record)), record, _checksum(record)))
+
+
+@functools.lru_cache(1)  # The records of a job have one length.
+def _header(size: int) -> bytes:
+    length = struct.pack("<Q", size)
+    return length + _checksum(length)
+
+
+def _checksum(data: bytes) -> bytes:
+    """CRC32C, rotated and offset as the format asks."""
+    crc = google_crc32c.value(data)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
+
+def _remove_on_success(path: str, error_type: type | None, *_: object) -> None:
+    if not error_type:
+        files.remove(path)
+
+
+class Writer(contextlib.ExitStack):
+    """Writes shards under hidden names, and gives them their real ones when all are complete."""
+
+    def __init__(self, paths: Sequence[str], recipe: Recipe, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self._recipe, self._vocabulary = recipe, vocabulary
+        self._partial: dict[str, str] = {}
+        with contextlib.ExitStack() as stack:
+            for stem in dict.fromkeys(NUMBERED.sub(r"\1", path) for path in paths):
+                refusal = f"Another job is writing {stem}. Wait for it, or choose another name."
+                stack.enter_context(locks.hold(files.hidden(stem, ".claim"), refusal))
+            # Undone in reverse: the old note goes, the shard arrives, and then its note. So no
+            # note ever lies beside a shard that it does not describe.
+            for path in paths:
+                for name in (note_path(path), path):
+                    self._partial[name] = stack.enter_context(files.staged(name, is_claimed=True))
+                stack.push(functools.partial(_remove_on_success, note_path(path)))
+            self.push(stack.pop_all())
+
+    def write(
+        self,
+        paths: Sequence[str],
+        records: Iterator[bytes],
+        count: int,
+        on_write: Callable[[int], object],
+    ) -> None:
+        if count < len(paths):
+            raise UserError(f"{count} records cannot fill {len(paths)} shards. Ask for fewer.")
+        vocabulary = self._vocabulary
+        for index, path in enumerate(paths):
+            share, digest = len(range(index, count, len(paths))), hashlib.sha256()
+            own = itertools.islice(records, share)
+            with files.writing(path), files.open_binary(self._partial[path], "wb") as file:
+                while batch := list(itertools.islice(own, _RECORDS_A_WRITE)):
+                    file.write(b"".join(map(frame, batch)))
+                    digest.update(b"".join(batch))
+                    on_write(len(batch))
+            note = {
+                "format_version": FORMAT_VERSION,
+                "fingerprint": files.fingerprint(self._partial[path], whole=False),
+                "digest": digest.hexdigest()[:16],
+                "records": share,
+                "vocab_size": len(vocabulary.tokens),
+                "vocab_digest": vocabulary.digest,
+                **vocabulary.settings,
+                **dataclasses.asdict(self._recipe),
+            }
+            self._stage(note_path(path), json.dumps(note, indent=2) + "\n")
+            if (beside := vocabulary_path(path, vocabulary.digest)) not in self._partial:
+                self._partial[beside] = self.enter_context(files.staged(beside))
+                self._stage(beside, vocabulary.text)
+
+    def _stage(self, path: str, content: str) -> None:
+        with files.writing(path), files.open_binary(self._partial[path], "wb") as file:
+            file.write(content.encode())

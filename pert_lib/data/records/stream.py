@@ -1,0 +1,111 @@
+"""Batches of records, in an order that is a function of the seed and the step.
+
+Each epoch shuffles the shards and reads them a few at a time, in turn. That stream is shuffled
+within fixed blocks. Knowing the count of each shard, a resumed run goes straight to the shards
+that it was reading, and re-reads only those. Each host parses and permutes only its own rows.
+"""
+
+import dataclasses
+
+import tensorflow as tf
+
+from pert_lib.data.examples import permutation
+from pert_lib.data.hosts import ONLY_HOST, Host
+from pert_lib.data.records.inspection import RecordSet
+
+_READERS = 4
+_BLOCK = 8192
+
+
+@dataclasses.dataclass(frozen=True)
+class Repermutation:
+    """How to permute a record afresh each time it is read."""
+
+    rate: float
+    granularity: str
+
+
+def training_batches(
+    records: RecordSet,
+    batch_size: int,
+    seed: int,
+    first_step: int = 0,
+    repermutation: Repermutation | None = None,
+    host: Host = ONLY_HOST,
+) -> tf.data.Dataset:
+    """A host's rows of endless batches, beginning with that of `first_step`."""
+
+    def prepare(step: tf.Tensor, serialized: tf.Tensor) -> dict[str, tf.Tensor]:
+        rows = records.layout.parse(host.rows_of(serialized))
+        if repermutation:
+            rows, _, _ = permutation.permute(
+                {**rows, "input_ids": permutation.restore(rows)},
+                records.layout.max_predictions_per_seq,
+                repermutation.rate,
+                repermutation.granularity,
+                _seed(seed, 0, step),
+                host,
+            )
+        return _for_model(rows, records, batch_size // host.hosts)
+
+    batches = _shuffled(records, seed, first_step * batch_size).batch(batch_size, True)
+    return batches.enumerate(first_step).map(prepare, tf.data.AUTOTUNE, deterministic=True)
+
+
+def evaluation_batches(
+    records: RecordSet, batch_size: int, host: Host = ONLY_HOST
+) -> tf.data.Dataset:
+    """Every record once. The last batch is filled with empty rows, which carry no weight."""
+
+    def prepare(serialized: tf.Tensor) -> dict[str, tf.Tensor]:
+        own, size = host.rows_of(serialized, batch_size), batch_size // host.hosts
+        padding = [[0, size - tf.shape(own)[0]], [0, 0]]
+        rows = {name: tf.pad(x, padding) for name, x in records.layout.parse(own).items()}
+        return _for_model(rows, records, size)
+
+    return tf.data.TFRecordDataset(list(records.notes)).batch(batch_size).map(prepare)
+
+
+def _for_model(rows: permutation.Rows, records: RecordSet, size: int) -> dict[str, tf.Tensor]:
+    return {
+        name: tf.ensure_shape(rows[name], [size, length])
+        for name, length in records.layout.lengths.items()
+        if not name.endswith("_starts")
+    }
+
+
+def _seed(seed: int, *path: tf.Tensor | int) -> tf.Tensor:
+    key = tf.constant([seed, 0], tf.int64)
+    for part in path:
+        key = tf.random.fold_in(key, tf.cast(part, tf.int64))
+    return key
+
+
+def _random_order(count: tf.Tensor | int, seed: tf.Tensor) -> tf.Tensor:
+    return tf.argsort(tf.random.stateless_uniform([count], seed, dtype=tf.float64))
+
+
+def _shuffled(records: RecordSet, seed: int, start: int) -> tf.data.Dataset:
+    """Endless serialised records, from number `start` on."""
+    paths, counts = tf.constant(list(records.notes)), tf.constant(records.counts, tf.int64)
+    total = sum(records.counts)
+
+    def epoch(number: tf.Tensor) -> tf.data.Dataset:
+        order = _random_order(len(records.counts), _seed(seed, 1, number))
+        firsts = number * total + tf.cumsum(tf.gather(counts, order), exclusive=True)
+        groups = tf.data.Dataset.from_tensor_slices((order, firsts)).batch(_READERS)
+        return groups.filter(lambda shards, at: at[-1] + counts[shards[-1]] > start)
+
+    def read_group(shards: tf.Tensor, firsts: tf.Tensor) -> tf.data.Dataset:
+        def shuffle(block: tf.Tensor, serialized: tf.Tensor) -> tf.Tensor:
+            order = _random_order(tf.size(serialized), _seed(seed, 2, firsts[0], block))
+            return tf.gather(serialized, order)
+
+        done = tf.maximum(start - firsts[0], 0)
+        stream = tf.data.Dataset.from_tensor_slices(tf.gather(paths, shards)).interleave(
+            lambda path: tf.data.TFRecordDataset(path, buffer_size=8 << 20), cycle_length=_READERS
+        )
+        blocks = stream.skip(done - done % _BLOCK).batch(_BLOCK).enumerate(done // _BLOCK)
+        return blocks.map(shuffle).prefetch(1).unbatch().skip(done % _BLOCK)
+
+    return tf.data.Dataset.counter(start // total).flat_map(epoch).flat_map(read_group)

@@ -1,0 +1,1 @@
+"""What spreads the chunks over workers and shuffles their records: this machine, or Beam."""

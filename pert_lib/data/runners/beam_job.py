@@ -1,0 +1,86 @@
+"""Makes records with Apache Beam. This is the part on the launching machine.
+
+It cuts the text into the chunks that a local job would make, because a document's number, and so
+its chunk and whether it is held out, depends on all the text before it. The records never come
+here: workers write the shards, and this machine renames them once all are complete.
+"""
+
+import collections
+import concurrent.futures
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from pert_lib import files
+from pert_lib.data.examples.making import Chunk, ExampleMaker
+from pert_lib.data.records import report, shards
+from pert_lib.data.runners import beam_pipeline, beam_runner, work_folder
+from pert_lib.data.runners.beam_pipeline import RECORDS, TEXT
+from pert_lib.files import storage
+from pert_lib.messages import log
+
+_UPLOADS = 16  # At once. A bucket takes far longer to answer than to receive a chunk.
+
+
+class BeamJob(contextlib.ExitStack):
+    def __init__(
+        self, folder: str, destinations: Mapping[bool, Sequence[str]], seed: int, options: str
+    ) -> None:
+        super().__init__()
+        self._destinations = destinations
+        # Not in the work folder, which may lie on another disk than a shard's final name.
+        attempts = {
+            held_out: [work_folder.beside(path, ".attempts") for path in paths]
+            for held_out, paths in destinations.items()
+        }
+        self._plan = beam_pipeline.Plan(folder, attempts, seed % 2**64)
+        self._runner = beam_runner.Runner(options, [folder, *self._plan.attempt_folders])
+        for place in self._plan.attempt_folders:
+            files.make_folder(place)
+            self.callback(work_folder.remove, place)
+
+    def make(self, maker: ExampleMaker, chunks: Iterator[Chunk]) -> report.Tally:
+        plan, self._vocabulary = self._plan, maker.vocabulary
+        found = set(files.names_in(plan.folder))
+        keys = self._upload(work_folder.keyed(chunks, maker), found)
+        for stale in found - {key + suffix for key in keys for suffix in (TEXT, RECORDS)}:
+            files.remove(files.join(plan.folder, stale))
+        report.log_resumed(sum(key + RECORDS in found for key in keys))
+        plan.save(f"{plan.name}.maker", maker)
+        plan.save(f"{plan.name}.keys", keys)
+        log.info("Handing %s chunk(s) to Beam.", f"{len(keys):,}")
+        self._runner.run(plan)
+        return plan.load(f"{plan.name}.tally")
+
+    def write(self, writer: shards.Writer, on_write: Callable[[int], object]) -> None:
+        """Moves each shard to where `writer` would have written it."""
+        written = self._plan.load(f"{self._plan.name}.shards")
+        beside = set()
+        for held_out, paths in self._destinations.items():
+            for index, path in enumerate(paths):
+                attempt = written[held_out, index]
+                on_write(files.read_json_object(shards.note_path(attempt))["records"])
+                _stage(attempt, path)
+                _stage(shards.note_path(attempt), shards.note_path(path))
+                beside.add(shards.vocabulary_path(path, self._vocabulary.digest))
+        for path in beside:
+            files.write(path, self._vocabulary.text)
+
+    def _upload(self, chunks: Iterator[tuple[str, Chunk]], found: set[str]) -> list[str]:
+        keys = []
+        pending: collections.deque[concurrent.futures.Future[None]] = collections.deque()
+        with concurrent.futures.ThreadPoolExecutor(_UPLOADS) as pool:
+            for key, chunk in chunks:
+                keys.append(key)
+                if key + TEXT not in found:
+                    pending.append(pool.submit(self._plan.save, key + TEXT, chunk))
+                if len(pending) > _UPLOADS:
+                    pending.popleft().result()
+        for upload in pending:
+            upload.result()
+        return keys
+
+
+def _stage(finished: str, path: str) -> None:
+    """Gives a file the name that `files.staged` has made ready for the claimed `path`."""
+    with files.writing(path):
+        storage.of(finished).rename(finished, files.hidden(path, ".partial"))

@@ -1,0 +1,147 @@
+"""What Beam's workers do: make the records of each chunk, deal them out, and write each shard.
+
+A runner may repeat any step, even twice at once. So a step's files appear whole, and have either
+the same content each time or a name of their own. All counts travel as elements, which a runner
+delivers once, and not as metrics, which it need not.
+"""
+
+import dataclasses
+import itertools
+import pickle
+import tempfile
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+
+from pert_lib import files
+from pert_lib.data.examples.making import ChunkRecords, ExampleMaker
+from pert_lib.data.records import report, shards
+from pert_lib.messages import UserError
+
+TEXT, RECORDS = ".text", ".records"  # After a chunk's key, the names of its two files.
+
+_Block = tuple[int, int, bytes]  # A chunk's index, the size of a record, and some of its records.
+_Made = tuple[int, str, bool, int, dict[str, int]]  # Index, key, held out, records, counts.
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """Large things lie in the work folder, because runners limit the size of a pipeline."""
+
+    folder: str
+    attempts: Mapping[bool, Sequence[str]]  # By held out or not, the folder to write each shard in.
+    seed: int
+    # A job that lost its launcher may still be running, and must not answer for this one.
+    name: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex[:12])
+
+    @property
+    def attempt_folders(self) -> set[str]:
+        return set(itertools.chain(*self.attempts.values()))
+
+    def save(self, name: str, value: object) -> None:
+        files.write(files.join(self.folder, name), pickle.dumps(value))
+
+    def load(self, name: str) -> Any:
+        path = files.join(self.folder, name)
+        with files.reading(path), files.open_binary(path) as file:
+            return pickle.loads(file.read())
+
+
+def build(pipeline: beam.Pipeline, plan: Plan) -> None:
+    """Needs NAME.maker, NAME.keys and each chunk's text. Leaves NAME.tally and NAME.shards."""
+    (
+        pipeline
+        | beam.Impulse()
+        | "List chunks" >> beam.FlatMap(_list_chunks, plan)
+        | "Spread text" >> beam.Reshuffle()
+        | "Make records" >> beam.ParDo(_MakeRecords(plan))
+        | "Gather counts" >> beam.combiners.ToList()
+        | "Number records" >> beam.FlatMap(_number_records, plan)
+        | "Spread records" >> beam.Reshuffle()
+        | "Deal" >> beam.FlatMap(_deal, plan)
+        | "Gather each shard" >> beam.GroupByKey()
+        | "Write shard" >> beam.Map(_write_shard, plan)
+        | "Gather shards" >> beam.combiners.ToList()
+        | "Report" >> beam.Map(_report_shards, plan)
+    )
+
+
+def _list_chunks(_: bytes, plan: Plan) -> Iterator[tuple[int, str]]:
+    for folder in (plan.folder, *plan.attempt_folders):
+        if not files.is_folder(folder):
+            raise UserError(
+                f"Beam's workers cannot see {folder}. Put the outputs and `work_dir` in a bucket, "
+                "or on a disk that all of them share."
+            )
+    yield from enumerate(plan.load(f"{plan.name}.keys"))
+
+
+class _MakeRecords(beam.DoFn):
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+
+    def setup(self) -> None:
+        self._maker: ExampleMaker = self._plan.load(f"{self._plan.name}.maker")
+
+    def process(self, element: tuple[int, str]) -> Iterator[_Made]:
+        (index, key), plan = element, self._plan
+        if files.is_file(files.join(plan.folder, key + RECORDS)):
+            done: ChunkRecords = plan.load(key + RECORDS)
+        else:
+            done = self._maker(plan.load(key + TEXT))
+            plan.save(key + RECORDS, done)
+        yield index, key, done.held_out, len(done.records), dict(done.counts)
+
+
+def _number_records(made: list[_Made], plan: Plan) -> Iterator[tuple[int, str, int]]:
+    """Gives each chunk the number of its first record, so that the shards come out even."""
+    tally = report.Tally()
+    for index, key, held_out, records, counts in sorted(made):
+        if records:
+            yield index, key, tally.records[held_out]
+            tally.examples = tally.examples or list(plan.load(key + RECORDS).records[:3].copy())
+        tally.add(held_out, records, counts)
+    plan.save(f"{plan.name}.tally", tally)
+
+
+def _deal(element: tuple[int, str, int], plan: Plan) -> Iterator[tuple[tuple[bool, int], _Block]]:
+    index, key, first = element
+    done: ChunkRecords = plan.load(key + RECORDS)
+    count = len(plan.attempts[done.held_out])
+    order = np.random.default_rng([plan.seed, 0, index]).permutation(len(done.records))
+    for turn in range(min(count, len(order))):
+        block = index, done.records.shape[1], done.records[order[turn::count]].tobytes()
+        yield (done.held_out, (first + turn) % count), block
+
+
+def _write_shard(
+    element: tuple[tuple[bool, int], Iterable[_Block]], plan: Plan
+) -> tuple[tuple[bool, int], str]:
+    """Shuffles on the worker's disk. The order in which the blocks arrive changes nothing."""
+    (held_out, shard), blocks = element
+    maker: ExampleMaker = plan.load(f"{plan.name}.maker")
+    path = files.join(plan.attempts[held_out][shard], uuid.uuid4().hex)
+    with tempfile.TemporaryFile() as spool:
+        starts = {}
+        for index, size, data in blocks:
+            starts[index] = range(spool.tell(), spool.tell() + len(data), size)
+            with files.writing(f"to a worker's {tempfile.gettempdir()}"):
+                spool.write(data)
+                spool.flush()
+        order = np.fromiter(itertools.chain(*(starts[x] for x in sorted(starts))), np.int64)
+        np.random.default_rng([plan.seed, 1 + held_out, shard]).shuffle(order)
+
+        def read(start: int) -> bytes:
+            spool.seek(start)
+            return spool.read(size)
+
+        with shards.Writer([path], maker.recipe, maker.vocabulary) as writer:
+            writer.write([path], map(read, order), len(order), lambda _: None)
+    return (held_out, shard), path
+
+
+def _report_shards(written: list[tuple[tuple[bool, int], str]], plan: Plan) -> None:
+    plan.save(f"{plan.name}.shards", dict(written))

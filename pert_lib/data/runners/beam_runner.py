@@ -1,0 +1,79 @@
+"""Hands the pipeline to the runner that the user chose, and turns its failures into messages."""
+
+import contextlib
+import os
+import pathlib
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
+
+import pert_lib
+from pert_lib import files
+from pert_lib.data.runners import beam_pipeline
+from pert_lib.messages import UserError, log
+
+_LOCAL = "FnApiRunner"
+_LOCAL_TRIES = 4  # The local runner, unlike a cluster's, gives up with the first worker it loses.
+
+
+class Runner:
+    def __init__(self, arguments: str, folders: Sequence[str]) -> None:
+        """Checks the options now, before the text is read. Workers must see the `folders`."""
+        try:
+            self._options = PipelineOptions(shlex.split(arguments))
+            self._options.get_all_options()  # Beam parses them only when asked.
+            standard = self._options.view_as(StandardOptions)
+            # DirectRunner would download a program, Prism, which ignores the --direct_* options.
+            if re.fullmatch("(direct|fnapi)(runner)?", standard.runner or "direct", re.IGNORECASE):
+                standard.runner = _LOCAL
+            self._name = standard.runner
+            if "dataflow" in self._name.lower() and not all(map(files.is_remote, folders)):
+                raise ValueError("on Dataflow, the outputs and `work_dir` must be in a bucket.")
+            runner = beam.runners.create_runner(self._name)
+            if errors := PipelineOptionsValidator(self._options, runner).validate():
+                raise ValueError(" ".join(errors))
+        except (ValueError, ImportError, AttributeError) as error:
+            raise UserError(f"`beam_options`: {error}") from None
+        except SystemExit:
+            raise UserError("`beam_options`: Beam refused them, for the reason above.") from None
+
+    def run(self, plan: beam_pipeline.Plan) -> None:
+        for tries_left in reversed(range(_LOCAL_TRIES if self._name == _LOCAL else 1)):
+            try:
+                with _importable(), beam.Pipeline(options=self._options) as pipeline:
+                    beam_pipeline.build(pipeline, plan)
+                break
+            except Exception as error:
+                # A worker's exception comes back as the text of its traceback.
+                said = f"{type(error).__name__}: {error}".strip()
+                if ours := re.findall(r"(?:User|Storage)Error: (.*?)(?: \[while .*)?$", said, re.M):
+                    raise UserError(ours[-1]) from None
+                if missing := re.search("No module named '(pert_lib|tokenization)", said):
+                    raise UserError(
+                        f"Beam's workers cannot import {missing[1]}. Add --sdk_container_image or "
+                        "--extra_package to `beam_options`: see docs/large_corpora.md."
+                    ) from None
+                cause = said.splitlines()[-1]
+                if not tries_left:
+                    raise UserError(f"The job failed on {self._name}: {cause}") from None
+                log.warning("Beam failed (%s). Going on from the finished chunks.", cause)
+        if not files.is_file(files.join(plan.folder, f"{plan.name}.shards")):
+            raise UserError(f"The job on {self._name} ended early. Was it cancelled?")
+
+
+@contextlib.contextmanager
+def _importable() -> Iterator[None]:
+    """Lets workers that start on this machine find this package, even if it is not installed."""
+    before = os.environ.get("PYTHONPATH")
+    root = str(pathlib.Path(pert_lib.__file__).parents[1])
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [before, root]))
+    try:
+        yield
+    finally:
+        del os.environ["PYTHONPATH"]
+        if before is not None:
+            os.environ["PYTHONPATH"] = before

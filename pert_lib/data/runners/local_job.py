@@ -1,0 +1,139 @@
+"""Makes records on this machine, and goes on from the finished chunks of a job that was stopped.
+
+The piles of the shuffle are the saved work, so nothing is written twice. After each chunk, a line
+of the journal notes how long they are. To resume is to cut them back to a line that still holds.
+"""
+
+import collections
+import contextlib
+import io
+import itertools
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from pert_lib import files
+from pert_lib.data.examples.making import Chunk, ExampleMaker
+from pert_lib.data.records import report, shards
+from pert_lib.data.runners import work_folder, workers
+from pert_lib.data.runners.disk_shuffle import DiskShuffle
+from pert_lib.messages import log
+
+_FEWEST_CHUNKS_FOR_WORKERS = 3
+
+
+class LocalJob(contextlib.ExitStack):
+    def __init__(
+        self, folder: str, destinations: Mapping[bool, Sequence[str]], seed: int, processes: int
+    ) -> None:
+        super().__init__()
+        self._destinations, self._processes = destinations, processes
+        self._journal = self.enter_context(_WorkFile(files.join(folder, "journal")))
+        self._piles = {
+            held_out: self.enter_context(
+                _KeptShuffle([seed % 2**64, held_out], files.join(folder, name))
+            )
+            for held_out, name in ((False, "train"), (True, "eval"))
+            if held_out in destinations
+        }
+
+    def make(self, maker: ExampleMaker, chunks: Iterator[Chunk]) -> report.Tally:
+        tally = report.Tally()
+        unfinished = self._resume(work_folder.keyed(chunks, maker), tally)
+        head = list(itertools.islice(unfinished, _FEWEST_CHUNKS_FOR_WORKERS))
+        processes = self._processes if len(head) == _FEWEST_CHUNKS_FOR_WORKERS else 1
+        keys: collections.deque[str] = collections.deque()
+
+        def handed_out() -> Iterator[Chunk]:
+            for key, chunk in itertools.chain(head, unfinished):
+                keys.append(key)
+                yield chunk
+
+        for done in workers.ordered_map(maker, handed_out(), processes):
+            pile = self._piles[done.held_out]
+            if len(done.records):
+                pile.add(done.records)
+            tally.add(done.held_out, len(done.records), done.counts)
+            tally.examples = tally.examples or list(done.records[:3].copy())
+            entry = keys.popleft(), done.held_out, len(done.records), done.counts, pile.state()
+            self._journal.write(json.dumps(entry).encode() + b"\n")
+        return tally
+
+    def write(self, writer: shards.Writer, on_write: Callable[[int], object]) -> None:
+        for held_out, pile in self._piles.items():
+            writer.write(self._destinations[held_out], pile.drain(), pile.count, on_write)
+
+    def _resume(
+        self, chunks: Iterator[tuple[str, Chunk]], tally: report.Tally
+    ) -> Iterator[tuple[str, Chunk]]:
+        """Counts the chunks that the journal has, up to the first it has not. Returns the rest."""
+        states = {held_out: pile.state() for held_out, pile in self._piles.items()}
+        finished = end = 0
+        self._journal.seek(0)
+        for key, chunk in chunks:
+            line = self._journal.readline()
+            try:
+                noted_key, held_out, records, counts, state = json.loads(line)
+            except ValueError:  # The end, or a line that the kill cut short.
+                noted_key = None
+            if noted_key != key or line[-1:] != b"\n" or not self._piles[held_out].holds(state):
+                chunks = itertools.chain([(key, chunk)], chunks)
+                if noted_key:
+                    log.info("The text, the settings or the work changed at chunk %d.", finished)
+                break
+            tally.add(held_out, records, counts)
+            states[held_out], finished, end = state, finished + 1, end + len(line)
+        self._journal.cut(end)  # First, so that it never tells of records that are gone.
+        for held_out, pile in self._piles.items():
+            pile.restore(states[held_out])
+        report.log_resumed(finished)
+        return chunks
+
+
+class _WorkFile(io.BufferedRandom):
+    """Keeps what it held, and hands each write to the system, where it outlives a kill."""
+
+    def __init__(self, path: str) -> None:
+        with files.writing(path):
+            super().__init__(io.FileIO(path, "a+"))
+        self.seek(0)
+
+    def write(self, data: Any) -> int:
+        with files.writing(self.name):
+            size = super().write(data)
+            self.flush()
+        return size
+
+    def cut(self, size: int) -> None:
+        self.truncate(size)
+        self.seek(0, os.SEEK_END)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):  # On a full disk, closing repeats the failed write.
+            super().close()
+
+
+class _KeptShuffle(DiskShuffle):
+    """A shuffle whose piles have names, and which can go back to an earlier `state`."""
+
+    def __init__(self, seed: Sequence[int], prefix: str) -> None:
+        super().__init__(seed)
+        self._files = [_WorkFile(f"{prefix}-{index:02}") for index in range(len(self._piles))]
+        for nameless in self._piles:
+            nameless.close()
+        self._piles[:] = self._files
+
+    def state(self) -> list[Any]:
+        sizes = [file.tell() for file in self._files]
+        return [sizes, self.count, self._record_size, self._rng.bit_generator.state]
+
+    def holds(self, state: list[Any]) -> bool:
+        """After a power cut, the journal can be ahead of the piles."""
+        sizes = (os.fstat(file.fileno()).st_size for file in self._files)
+        return all(size >= noted for size, noted in zip(sizes, state[0], strict=True))
+
+    def restore(self, state: list[Any]) -> None:
+        sizes, self.count, self._record_size, self._rng.bit_generator.state = state
+        for file, size in zip(self._files, sizes, strict=True):
+            file.cut(size)

@@ -1,0 +1,82 @@
+"""Where a job keeps its finished chunks, and how a later job knows them for its own."""
+
+import contextlib
+import hashlib
+import itertools
+import json
+import posixpath
+import tempfile
+from collections.abc import Iterable, Iterator
+
+import pert_lib
+from pert_lib import files
+from pert_lib.data.examples.making import Chunk, ExampleMaker
+from pert_lib.data.records import shards
+from pert_lib.files import storage
+from pert_lib.messages import UserError, log
+
+_WORTH_KEEPING_BYTES = 1 << 20
+
+
+def beside(shard: str, suffix: str) -> str:
+    """A hidden name that all the shards of one set share."""
+    return files.canonical(files.hidden(shards.NUMBERED.sub(r"\1", shard), suffix))
+
+
+def choose(shard: str, work_dir: str | None, needs_disk: bool) -> str:
+    """A folder of the job's own. `needs_disk` rules out a bucket, which cannot append."""
+    folder = beside(shard, ".work")
+    if needs_disk and not work_dir and files.is_remote(folder):
+        work_dir = tempfile.gettempdir()
+    if not work_dir:
+        return folder
+    if needs_disk and files.is_remote(work_dir):
+        raise UserError("`work_dir` must be on a disk, unless `beam_options` is given.")
+    place = hashlib.sha256(folder.encode()).hexdigest()[:12]  # Outputs elsewhere may share a name.
+    return files.join(files.canonical(work_dir), f"{posixpath.basename(folder)[1:]}-{place}")
+
+
+@contextlib.contextmanager
+def kept(folder: str) -> Iterator[str]:
+    """The folder outlasts the block only if that fails with some work done."""
+    files.check_writable(folder)
+    log.info("Working in %s. If this job is stopped, the same command goes on from there.", folder)
+    try:
+        yield folder
+    except BaseException:
+        with contextlib.suppress(files.StorageError):  # The first error is the one to report.
+            found = (files.stat(files.join(folder, name)) for name in files.names_in(folder))
+            sizes = itertools.accumulate(file.length for file in found if file)
+            if any(size > _WORTH_KEEPING_BYTES for size in sizes):
+                log.info("The work so far stays in %s. Remove it if you will not go on.", folder)
+            else:
+                remove(folder)
+        raise
+    remove(folder)
+
+
+def remove(folder: str) -> None:
+    try:
+        with files.writing(folder):
+            if files.is_folder(folder):
+                storage.of(folder).remove_tree(folder)
+    except files.StorageError:
+        log.warning("Could not remove %s, which is no longer needed.", folder)
+
+
+def keyed(chunks: Iterable[Chunk], maker: ExampleMaker) -> Iterator[tuple[str, Chunk]]:
+    """A chunk's key is a digest of all that decides its records.
+
+    Names and dates of files play no part. So a pipe resumes too, and no edit goes unseen.
+    """
+    vocabulary, segmenter = maker.vocabulary, maker.segmenter
+    settings = [vars(maker.recipe), vocabulary.tokens, vocabulary.settings, segmenter.name]
+    common = hashlib.sha256(json.dumps([pert_lib.__version__, *settings]).encode())
+    common.update(segmenter.ltp_weights)
+    for chunk in chunks:
+        digest = common.copy()
+        digest.update(f"{chunk.index} {chunk.held_out} {len(chunk.documents)}".encode())
+        for part in (*chunk.documents, *chunk.strangers):
+            heading = f"\n{part.number} {part.layout} {len(part.lines)}"
+            digest.update("\n".join([heading, *part.lines]).encode())
+        yield digest.hexdigest()[:32], chunk

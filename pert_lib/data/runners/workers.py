@@ -1,0 +1,76 @@
+"""Runs a function over a stream in worker processes: in order, and in bounded memory."""
+
+import collections
+import concurrent.futures
+import multiprocessing
+import multiprocessing.forkserver
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from pert_lib.messages import UserError
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+_function: Any = None
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def warm_up() -> None:
+    """Starts importing what workers need, once for all, while the caller does its own."""
+    multiprocessing.set_forkserver_preload(["pert_lib.data.examples.making"])
+    multiprocessing.forkserver.ensure_running()
+
+
+def ordered_map(
+    function: Callable[[_Item], _Result], items: Iterable[_Item], workers: int
+) -> Iterator[_Result]:
+    _expect_large_blocks()
+    if workers == 1:
+        yield from map(function, items)
+        return
+    context = multiprocessing.get_context("forkserver")
+    pool = concurrent.futures.ProcessPoolExecutor(workers, context, _start_worker, (function,))
+    pending: collections.deque[concurrent.futures.Future[_Result]] = collections.deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(_call, item))
+            if len(pending) > workers + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    except concurrent.futures.BrokenExecutor:
+        raise UserError("A worker was killed, perhaps for memory. Lower `num_workers`.") from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _expect_large_blocks() -> None:
+    """Takes and frees one block, untouched, just under the 32 MB that glibc learns from.
+
+    It then reuses freed blocks up to that size, and no longer faults in fresh pages for each chunk.
+    """
+    bytes(31 << 20)
+
+
+def _start_worker(function: Callable[..., object]) -> None:
+    global _function
+    _function = function
+    _expect_large_blocks()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _call(item: object) -> Any:
+    return _function(item)

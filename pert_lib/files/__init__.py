@@ -1,0 +1,378 @@
+"""Reading and writing files, wherever they are: on a disk, at `gs://` or at `ram://`."""
+
+import contextlib
+import hashlib
+import io
+import json
+import os
+import pathlib
+import posixpath
+import re
+import sys
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import xopen
+
+from pert_lib.fields import comma_list
+from pert_lib.files import storage
+from pert_lib.messages import UserError
+
+join = posixpath.join
+MAX_LINE_CHARACTERS = 10_000_000
+HEAD_BYTES = 1 << 16
+_SMALLEST_CORPUS_BYTES = 4096  # Less is a placeholder, or what a failed job left.
+PARQUET_SIGNATURE = b"PAR1\x15"
+_UNPACK = "Unpack it, and name the text files inside."
+# By first bytes, since a pipe has no suffix.
+_NOT_TEXT = {
+    PARQUET_SIGNATURE: "Parquet, which is read only as data, and not piped or compressed again.",
+    rb"ARROW1|\xff{4}": "an Arrow file. Save its rows as Parquet.",
+    rb"PK\x03\x04.*xl/(work|theme|_rels)": "an Excel workbook (xlsx). Save the sheet as CSV.",
+    rb"PK\x03\x04": f"a zip archive. {_UNPACK}",
+    rb".{257}ustar(\x00|  \x00)": f"a tar archive. {_UNPACK}",
+    rb"version https://git-lfs": "a Git LFS pointer, not the file itself. Run git lfs pull.",
+    rb"\xd0\xcf\x11\xe0": "an old Office file (xls or doc). Save it as CSV or text.",
+    rb"\xff\xfe\0\0|\0\0\xfe\xff": "not UTF-8 but UTF-32 text. Save the file as UTF-8.",
+    rb"\xff\xfe|\xfe\xff|\0?([^\0]\0){4}": "not UTF-8 but UTF-16 text. Save the file as UTF-8.",
+}
+
+
+class StorageError(UserError):
+    """The storage did not answer, which says nothing about what it holds."""
+
+
+def detail(error: Exception) -> str:
+    return (getattr(error, "strerror", None) or str(error)).split("} ")[-1].split(" [Op:")[0]
+
+
+@contextlib.contextmanager
+def _explained(problem: str, advice: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        tf = sys.modules.get("tensorflow")  # Checkpoints and records go through its own readers.
+        if not isinstance(error, OSError) and not (tf and isinstance(error, tf.errors.OpError)):
+            raise
+        # TensorFlow has one error for a full disk and for full memory.
+        if re.search(r"\bOOM when|[Oo]ut of memory|allocate memory", str(error)):
+            raise MemoryError(detail(error)) from None
+        raise StorageError(f"{problem}: {detail(error)}. {advice}") from None
+
+
+def reading(path: str) -> contextlib.AbstractContextManager[None]:
+    """Turns a failure to read or list `path` into a message."""
+    return _explained(f"Cannot read {path}", "Check its permissions, and try again.")
+
+
+def writing(path: str) -> contextlib.AbstractContextManager[None]:
+    """Turns a failure to write `path`, such as a full disk, into a message."""
+    return _explained(f"Cannot write {path}", "Check the path, its permissions and the free space.")
+
+
+def open_binary(path: str, mode: str = "rb") -> Any:
+    return storage.of(path).open(path, mode)
+
+
+def stat(path: str) -> storage.Stat | None:
+    """None only where there is certainly nothing, and not where the storage failed to say."""
+    with reading(path):
+        try:
+            return storage.of(path).stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+
+def is_file(path: str) -> bool:
+    return (found := stat(path)) is not None and not found.is_directory
+
+
+def is_folder(path: str) -> bool:
+    return (found := stat(path)) is not None and found.is_directory
+
+
+def is_stream(path: str) -> bool:
+    """Whether `path` is a pipe or a terminal, which has no size and can be read only once."""
+    if path == storage.STANDARD_INPUT:
+        return True
+    return pathlib.Path(path).is_fifo() or pathlib.Path(path).is_char_device()
+
+
+def is_remote(path: str) -> bool:
+    return "://" in path.removeprefix("file://")
+
+
+def canonical(path: str) -> str:
+    """One spelling for all the paths to a file."""
+    path = "/dev/stdin" if path == storage.STANDARD_INPUT else path
+    return path.rstrip("/") if is_remote(path) else os.path.realpath(path.removeprefix("file://"))
+
+
+def seconds_between_flushes(path: str) -> float:
+    """A bucket cannot append, so each flush of a growing file uploads all of it again."""
+    return 300 if is_remote(path) else 0
+
+
+def require_file(path: str) -> None:
+    if not is_file(path):
+        problem = "is a folder, not a file" if is_folder(path) else "does not exist"
+        raise UserError(f"{path} {problem}.")
+
+
+def refuse_overwriting(outputs: Iterable[str], inputs: Iterable[str | None]) -> None:
+    taken = {canonical(path): path for path in inputs if path}
+    for output in outputs:
+        if path := taken.get(canonical(output)):
+            raise UserError(
+                f"The output {output} would overwrite the input {path}. Move the input, or "
+                "choose another place for the output."
+            )
+
+
+def refuse_replacing(path: str, is_of_kind: Callable[[bytes], bool], kind: str) -> None:
+    """Guards a corpus that is named as the output by a slip. `is_of_kind` gets the first bytes."""
+    found = stat(path)
+    if not found or found.is_directory or found.length < _SMALLEST_CORPUS_BYTES:
+        return
+    with reading(path), open_binary(path) as file:
+        head = file.read(HEAD_BYTES)
+    if not is_of_kind(head):
+        raise UserError(
+            f"The output {path} exists, and does not hold {kind}. Check that input and output are "
+            "not swapped. To replace the file, remove it first."
+        )
+
+
+def names_in(folder: str) -> list[str]:
+    """Empty for a folder that is empty or absent, and never for one that cannot be listed."""
+    if not is_folder(folder := folder or "."):
+        return []
+    with reading(folder):
+        return sorted(storage.of(folder).listdir(folder))
+
+
+def hidden(path: str, suffix: str) -> str:
+    """A name beside `path` that no pattern for `path` and its like will match."""
+    folder, name = posixpath.split(path)
+    return join(folder, f".{name}{suffix}")
+
+
+def expand(patterns: str, setting: str) -> list[str]:
+    """The files that comma-separated paths and patterns name. Each pattern must match one."""
+    paths: list[str] = []
+    for pattern in comma_list(patterns):
+        matches = [pattern] if is_file(pattern) else _matching_files(pattern)
+        if not matches:
+            raise UserError(f"`{setting}`: no file matches {pattern}.{_pattern_hint(pattern)}")
+        paths += matches
+    if not paths:
+        raise UserError(f"`{setting}` names no file.")
+    return paths
+
+
+def _pattern_hint(name: str) -> str:
+    if is_folder(name):
+        return f" For all the files in it, write '{join(name, '*')}'."
+    return f" For its shards, write '{name}-*'." if _matching_files(f"{name}-*-of-*") else ""
+
+
+def _matching_files(pattern: str) -> list[str]:
+    with reading(pattern):
+        matches = sorted(storage.of(pattern).glob(pattern))
+    return [x for x in matches if not posixpath.basename(x).startswith(".") and not is_folder(x)]
+
+
+def fingerprint(path: str, whole: bool = False) -> str:
+    """Tells one file from another, wherever it is: by its size and first bytes, or `whole`.
+
+    Only the whole shows every change. The first bytes are how release 0.1 knew a file.
+    """
+    if is_stream(path):
+        raise UserError(f"{path} is a pipe, but is needed more than once. Save it to a file.")
+    with reading(path), open_binary(path) as file:
+        digest = hashlib.sha256(file.read(HEAD_BYTES))
+        while whole and (block := file.read(1 << 22)):
+            digest.update(block)
+        return f"{storage.of(path).stat(path).length}-{digest.hexdigest()[:16]}"
+
+
+class RawFile(io.RawIOBase):
+    """A file of any storage, as the standard library's readers and pyarrow's need it."""
+
+    def __init__(self, path: str, on_read: Callable[[int], object] | None = None) -> None:
+        self._path, self._on_read = path, on_read
+        with reading(path):
+            self._file = open_binary(path)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        with reading(self._path):
+            data = self._file.read(len(buffer))
+        buffer[: len(data)] = data
+        if self._on_read:
+            self._on_read(len(data))
+        return len(data)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        with reading(self._path):
+            self._file.seek(offset, whence)
+            return self._file.tell()
+
+    def close(self) -> None:
+        if hasattr(self, "_file"):
+            self._file.close()
+        super().close()
+
+
+def read_lines(
+    path: str,
+    on_read: Callable[[int], object] | None = None,
+    limit: int = MAX_LINE_CHARACTERS,
+    newline: str | None = None,
+) -> Iterator[str]:
+    """Streams the lines of a UTF-8 file or pipe, without their endings.
+
+    gzip, bzip2, xz and Zstandard are unpacked. `newline` is that of `open`.
+    """
+    for number, piece in enumerate(read_pieces(path, limit + 1, on_read, newline), 1):
+        if len(line := piece.removesuffix("\n")) > limit:
+            raise UserError(f"{path}, line {number}: over {limit:,} characters. Split it.")
+        yield line
+
+
+def read_pieces(
+    path: str, size: int, on_read: Callable[[int], object] | None = None, newline: str | None = None
+) -> Iterator[str]:
+    """As `read_lines`, but a line keeps its ending, and comes in pieces of at most `size`."""
+    require_file(path)
+    raw = io.BufferedReader(RawFile(path, on_read), 1 << 18)
+    is_pzstd = raw.peek(4).startswith(b"P*M\x18")  # Its opening frame is unknown to xopen.
+    stream: Any = xopen.xopen(raw, "rb", threads=0, format="zst" if is_pzstd else None)
+    # Escaping bad bytes, then encoding each line, finds the line that they are on.
+    text = io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape", newline)
+    number = 0
+    try:
+        head = stream.peek(512)
+        for signature, what in _NOT_TEXT.items():
+            if re.match(signature, head, re.DOTALL):
+                raise UserError(f"{path}, line 1: this is {what}")
+        while piece := text.readline(size):
+            piece.encode()
+            number += piece.endswith("\n")
+            yield piece
+    except UnicodeEncodeError:
+        raise UserError(
+            f"{path}, line {number + 1}: this is not UTF-8 text. Save the file as UTF-8 (in Excel, "
+            'as "CSV UTF-8").'
+        ) from None
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:  # Each decompressor has an error of its own.
+        raise UserError(f"{path} is truncated or damaged after line {number}: {error}") from None
+
+
+def read_text(path: str, limit: int = MAX_LINE_CHARACTERS) -> str:
+    return "\n".join(read_lines(path, limit=limit))
+
+
+def parse_json(text: str, path: str, first_line: int = 1) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise UserError(
+            f"{path}, line {first_line + error.lineno - 1}: not valid JSON, or cut short "
+            f"({error.msg}, at column {error.colno})."
+        ) from None
+    except (RecursionError, ValueError):
+        raise UserError(f"{path}, line {first_line}: the JSON is too deep or large.") from None
+
+
+def read_json(path: str) -> Any:
+    return parse_json(read_text(path, limit=2**31), path)  # A data set may be one line.
+
+
+def read_json_object(path: str) -> dict[str, Any]:
+    value = read_json(path)
+    if not isinstance(value, dict):
+        raise UserError(f"{path} must hold a JSON object.")
+    return value
+
+
+def make_folder(folder: str) -> None:
+    if is_file(folder):
+        raise UserError(f"{folder} is a file, where a folder is needed.")
+    with writing(folder):
+        storage.of(folder).makedirs(folder or ".")
+
+
+def remove(path: str) -> None:
+    with writing(path), contextlib.suppress(FileNotFoundError):
+        storage.of(path).remove(path)
+
+
+@contextlib.contextmanager
+def staged(path: str, is_claimed: bool = False) -> Iterator[str]:
+    """Yields a hidden name to write to, which becomes `path` only if the block succeeds.
+
+    On a bucket a rename is a copy and a delete, but the new object still appears whole. The name
+    is this job's alone, unless `path` is claimed: then what a killed job left is written over.
+    """
+    if is_folder(path):
+        raise UserError(f"{path} is a folder, where a file is to be written.")
+    if path == storage.STANDARD_INPUT:
+        raise UserError(f"{path} stands for standard input. Name a file to write.")
+    make_folder(posixpath.dirname(path))
+    partial = hidden(path, ".partial" if is_claimed else f".{uuid.uuid4().hex[:12]}.partial")
+    try:
+        with writing(path), open_binary(partial, "wb") as file:
+            file.write(b"")  # An unwritable place fails before the work.
+        yield partial
+        with writing(path):
+            storage.of(path).rename(partial, path)
+    except BaseException:
+        with contextlib.suppress(StorageError):  # The first error is the one to report.
+            remove(partial)
+        raise
+
+
+@contextlib.contextmanager
+def writer(path: str) -> Iterator[Callable[[str | bytes], None]]:
+    """Yields a function that adds a piece to the file, which appears only if the block succeeds."""
+    with staged(path) as partial:
+        with writing(path):
+            file = open_binary(partial, "wb")
+
+        def add(piece: str | bytes) -> None:
+            with writing(path):
+                file.write(piece.encode(errors="replace") if isinstance(piece, str) else piece)
+
+        try:
+            yield add  # Outside `writing`: a failure to make a piece is not the disk's.
+        except BaseException:
+            with contextlib.suppress(OSError):
+                file.close()
+            raise
+        with writing(path):
+            file.close()
+
+
+def write(path: str, content: str | bytes | Iterator[str]) -> None:
+    with writer(path) as add:
+        for piece in [content] if isinstance(content, str | bytes) else content:
+            add(piece)
+
+
+def check_writable(folder: str) -> None:
+    """Makes the folder if need be, and fails now rather than at the first result."""
+    make_folder(folder)
+    probe = join(folder, f".probe-{uuid.uuid4().hex[:12]}")
+    with writing(folder), open_binary(probe, "wb") as file:
+        file.write(b"")
+    remove(probe)
+
+
+def write_json(path: str, value: Any) -> None:
+    write(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")

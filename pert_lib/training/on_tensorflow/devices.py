@@ -1,0 +1,214 @@
+"""Chooses a `tf.distribute` strategy, and moves batches to its replicas and results back."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
+
+import modeling
+from pert_lib import hardware
+from pert_lib.data import hosts
+from pert_lib.messages import UserError, log
+from pert_lib.models.objective import Objective
+from pert_lib.settings import DeviceSettings
+from pert_lib.training import cluster, lean
+from pert_lib.training.interface import MakeBatches
+from pert_lib.training.on_tensorflow.trainer import Trainer
+from pert_lib.training.update import Schedule
+
+Batch = dict[str, tf.Tensor]
+
+
+@dataclasses.dataclass(frozen=True)
+class Devices:
+    """See `seam.Devices`."""
+
+    strategy: tf.distribute.Strategy
+    dtype_policy: str = "float32"
+    use_xla: bool = False
+    is_chief: bool = True
+    recompute: bool | None = None
+    peak_flops: float | None = None
+    memory: float | None = None
+    platform: str = "tpu"  # Whose compiler `kernels` are to suit.
+    fused_attention = False
+
+    @property
+    def replicas(self) -> int:
+        return self.strategy.num_replicas_in_sync
+
+    @property
+    def is_cluster(self) -> bool:
+        return isinstance(self.strategy, tf.distribute.MultiWorkerMirroredStrategy)
+
+    def round_up(self, batch_size: int) -> int:
+        return batch_size + -batch_size % self.replicas
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        return self.strategy.scope()
+
+    def kernels(self, recompute: bool) -> modeling.Kernels:
+        if not (self.use_xla or isinstance(self.strategy, tf.distribute.TPUStrategy)):
+            return modeling.Kernels(recompute=tf.recompute_grad if recompute else None)
+        attend = lean.for_platform(self.platform)
+        return modeling.Kernels(attend, _recompute_in_xla if recompute else None, _recompute_in_xla)
+
+    def trainer(
+        self, objective: Objective, schedule: Schedule, batches_from: MakeBatches
+    ) -> Trainer:
+        return Trainer(objective, schedule, self, batches_from)
+
+    def compile(self, function: Callable[..., Any], always: bool = False) -> Callable[..., Any]:
+        """Marks a replica's function for XLA. A TPU compiles the whole step by itself."""
+        if isinstance(self.strategy, tf.distribute.TPUStrategy) or not (self.use_xla or always):
+            return function
+        return tf.function(function, jit_compile=True, autograph=False)
+
+    def distribute(self, make_batches: MakeBatches) -> Any:
+        """Deals each global batch out in equal slices, so results do not depend on the devices."""
+
+        @tf.autograph.experimental.do_not_convert
+        def local_slices(context: tf.distribute.InputContext) -> tf.data.Dataset:
+            local = self.replicas // context.num_input_pipelines
+            host = hosts.Host(context.input_pipeline_id, context.num_input_pipelines)
+
+            def split(batch: Batch) -> Batch:
+                return {name: tf.reshape(x, [local, -1, *x.shape[1:]]) for name, x in batch.items()}
+
+            slices = hosts.batches_for(host, make_batches).map(split).unbatch()
+            # Told that the data never ends, a strategy keeps the shapes static.
+            return slices.repeat().prefetch(2 * local)
+
+        return self.strategy.distribute_datasets_from_function(local_slices)
+
+    def mapper(
+        self, function: Callable[[Batch], Any], weights: Sequence[Any] = ()
+    ) -> Callable[[MakeBatches, int], Iterator[Any]]:
+        compiled = self.compile(function)
+
+        @tf.function(autograph=False)
+        def step(batch: Batch) -> Any:
+            # Given a tf.function itself, MirroredStrategy would compile all replicas as one.
+            results = self.strategy.run(lambda x: compiled(x), (batch,))
+            return tf.nest.map_structure(lambda x: self.strategy.gather(x, axis=0), results)
+
+        def run(make_batches: MakeBatches, count: int) -> Iterator[Any]:
+            batches = iter(self.distribute(make_batches))
+            for _ in range(count):
+                yield tf.nest.map_structure(np.asarray, step(next(batches)))
+
+        return run
+
+    def share(self, *values: float) -> np.ndarray:
+        """Every worker's `values`, a row each. All workers must call this together."""
+        row = np.array([values], np.float64)
+        return self._gather(tf.constant(row)).numpy() if self.is_cluster else row
+
+    @functools.cached_property
+    def _gather(self) -> Callable[[tf.Tensor], tf.Tensor]:
+        """Called eagerly, `strategy.gather` would trace a new function every time."""
+        return tf.function(
+            lambda row: self.strategy.gather(self.strategy.run(tf.identity, (row,)), axis=0),
+            autograph=False,
+        )
+
+
+def _recompute_in_xla(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
+    """XLA sees through `tf.recompute_grad`, and merges the two computations into one again."""
+
+    @tf.custom_gradient
+    def wrapped(*arguments: tf.Tensor) -> Any:
+        def gradient(upstream: tf.Tensor) -> Any:
+            *again, upstream = xla.optimization_barrier(*arguments, tf.convert_to_tensor(upstream))
+            with tf.GradientTape() as tape:
+                tape.watch(again)
+                result = function(*again)
+            return tape.gradient(result, again, upstream)
+
+        return function(*arguments), gradient
+
+    return wrapped
+
+
+def single() -> Devices:
+    """The default device, with no change to the process's settings."""
+    return Devices(tf.distribute.get_strategy())
+
+
+def connect(settings: DeviceSettings) -> Devices:
+    """Call this before any TensorFlow operation: a cluster can only be joined then."""
+    cluster.check_backend(settings)
+    if settings.deterministic_ops:
+        tf.config.experimental.enable_op_determinism()
+    gpus = tf.config.get_visible_devices("GPU")
+    kind = cluster.strategy_for(settings)
+    if kind == "auto":
+        kind = "mirrored" if len(gpus) > 1 else "one_device"
+
+    is_chief = True
+    if kind == "tpu":
+        strategy = _connect_to_tpu(settings)
+    elif kind == "multi_worker":
+        if not cluster.from_environment().addresses:
+            raise UserError("`distribution_strategy=multi_worker` needs a cluster in TF_CONFIG.")
+        log.info("Waiting for the other workers.")
+        strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        is_chief = strategy.extended.should_checkpoint
+    elif kind == "mirrored":
+        strategy = _mirrored("GPU" if gpus else "CPU")
+    else:
+        strategy = tf.distribute.get_strategy()
+
+    processor = "TPU" if kind == "tpu" else "GPU" if gpus else "CPU"
+    replicas = strategy.num_replicas_in_sync
+    log.info("Devices: %d %s (%s), in %s.", replicas, processor, kind, settings.precision)
+    use_xla = processor != "CPU" if settings.use_xla is None else settings.use_xla
+    name = tf.config.experimental.get_device_details(gpus[0]).get("device_name", "") if gpus else ""
+    memory = hardware.ASSUMED_BY_TENSORFLOW.memory if kind == "tpu" else None
+    peak = hardware.peak_flops(name)
+    return Devices(
+        strategy,
+        settings.dtype_policy,
+        use_xla,
+        is_chief,
+        settings.recompute,
+        peak,
+        memory,
+        processor.lower(),
+    )
+
+
+@functools.cache
+def _mirrored(device_type: str) -> tf.distribute.Strategy:
+    """One per process: a second would reuse the keys of the first one's collective operations."""
+    return tf.distribute.MirroredStrategy(tf.config.list_logical_devices(device_type))
+
+
+def _connect_to_tpu(settings: DeviceSettings) -> tf.distribute.Strategy:
+    name = settings.tpu_name or settings.master or os.environ.get("TPU_NAME") or "local"
+    try:
+        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(
+            tpu=name, zone=settings.tpu_zone, project=settings.gcp_project
+        )
+        if name != "local":
+            tf.config.experimental_connect_to_cluster(resolver)
+        tf.tpu.experimental.initialize_tpu_system(resolver)
+        strategy = tf.distribute.TPUStrategy(resolver)
+    except (ValueError, RuntimeError, ImportError, OSError, tf.errors.OpError) as error:
+        raise UserError(
+            f"Cannot use the TPU {name!r}: {str(error).strip().splitlines()[0]} "
+            "On a TPU VM, install tensorflow-tpu (make install-tpu) and pass `tpu_name=local`."
+        ) from None
+    if strategy.num_replicas_in_sync != settings.num_tpu_cores:
+        log.warning(
+            "`num_tpu_cores` is %d, but the TPU has %d. Using them all, with the same batch size.",
+            settings.num_tpu_cores,
+            strategy.num_replicas_in_sync,
+        )
+    return strategy

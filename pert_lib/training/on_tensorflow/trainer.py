@@ -1,0 +1,105 @@
+"""The update of `update.py` on TensorFlow: a tape, a strategy's sums, and a loop on the device."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import orbit
+import tensorflow as tf
+
+from pert_lib.models.objective import Objective
+from pert_lib.training import update
+from pert_lib.training.interface import Batch, MakeBatches
+from pert_lib.training.update import Schedule
+
+if TYPE_CHECKING:
+    from pert_lib.training.on_tensorflow.devices import Devices
+
+
+class Trainer(update.Trainer, orbit.AbstractTrainer):
+    devices: "Devices"
+    _counter_dtype = "int64"  # TensorFlow keeps int32 variables off a GPU.
+
+    def __init__(
+        self,
+        objective: Objective,
+        schedule: Schedule,
+        devices: "Devices",
+        batches_from: MakeBatches,
+    ) -> None:
+        orbit.AbstractTrainer.__init__(self)
+        super().__init__(objective, schedule, devices, batches_from)
+        self._loops: dict[tuple[str, ...], Any] = {}
+
+    def _run(self, losses: tuple[str, ...], num_steps: int) -> None:
+        if self._batches is None:
+            make_batches = functools.partial(self._batches_from, self.step)
+            self._batches = iter(self.devices.distribute(make_batches))
+        if losses not in self._loops:
+            replica_step = self.make_step(losses)
+            run = lambda batches: self.devices.strategy.run(replica_step, (next(batches),))  # noqa: E731
+            self._loops[losses] = tf.function(orbit.utils.create_tf_while_loop_fn(run))
+        self._loops[losses](self._batches, tf.constant(num_steps))
+
+    def _only_if(self, condition: tf.Tensor, assign: Callable[[], None]) -> None:
+        tf.cond(condition, assign, lambda: None)
+
+    def make_step(self, losses: Sequence[str]) -> Callable[[Batch], None]:
+        """Returns what each replica does in one update."""
+        compute_gradients = self.devices.compile(functools.partial(self._gradients, losses))
+        # On any device: left unfused, the update is a dozen passes over every weight.
+        apply_gradients = self.devices.compile(self._apply, always=True)
+
+        @tf.autograph.experimental.do_not_convert
+        def step(batch: Batch) -> None:
+            self._prepare_for(batch)
+            context = tf.distribute.get_replica_context()
+            counts = context.all_reduce("SUM", self._counts(losses, batch))
+            gradients, sums = compute_gradients(batch, counts, context.replica_id_in_sync_group)
+            tokens = tf.reduce_sum(tf.cast(batch["input_mask"], tf.float32))
+            apply_gradients(*context.all_reduce("SUM", (gradients, sums, tokens)))
+
+        return step
+
+    def _gradients(
+        self, losses: Sequence[str], batch: Batch, counts: tf.Tensor, replica: tf.Tensor
+    ) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+        """This replica's share of the gradient of the global batch's mean loss."""
+        parts = self.schedule.gradient_accumulation_steps
+        variables = {name: variable.value for name, variable in self._weights.items()}
+        reached: set[str] = set()
+
+        def of_part(part: Batch, index: tf.Tensor | int) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+            if self.devices.platform == "cpu" and not self.devices.use_xla:
+                part = _without_empty_rows(part)
+            with tf.GradientTape() as tape:
+                loss, sums = self._loss(losses, part, counts, replica * parts + index)
+            found = tape.gradient(loss, variables)
+            reached.update(name for name, gradient in found.items() if gradient is not None)
+            return {name: tf.convert_to_tensor(found[name]) for name in sorted(reached)}, sums
+
+        if parts == 1:
+            return of_part(batch, 0)
+
+        split = {name: tf.reshape(x, [parts, -1, *x.shape[1:]]) for name, x in batch.items()}
+
+        def add_part(index: tf.Tensor, totals: dict[str, tf.Tensor], sums: tf.Tensor) -> Any:
+            gradients, more = of_part({name: x[index] for name, x in split.items()}, index)
+            totals = {name: total + gradients.get(name, 0.0) for name, total in totals.items()}
+            return index + 1, totals, sums + more
+
+        zeros = {name: tf.zeros(variable.shape) for name, variable in variables.items()}
+        start = 0, zeros, tf.zeros([len(self.objective.metric_names), 2])
+        _, totals, sums = tf.while_loop(
+            lambda i, *_: i < parts, add_part, start, parallel_iterations=1
+        )
+        return {name: totals[name] for name in sorted(reached)}, sums
+
+
+def _without_empty_rows(part: Batch) -> Batch:
+    """Packed examples have the rows of their run's fullest batch, which only a compiler needs."""
+    if "starts" not in part or "document_ids" not in part:
+        return part
+    rows = tf.reduce_max(part["starts"]) // part["input_ids"].shape[1] + 1
+    by_row = ("input_ids", "input_mask", "segment_ids", "document_ids")
+    return {name: x[:rows] if name in by_row else x for name, x in part.items()}
