@@ -60,14 +60,14 @@ def our_trainer(size: Size, flags: Mapping[str, Any], batch: Any, **config: Any)
     import modeling
     from pert_lib.models.perlm import PerLM
     from pert_lib.settings import DeviceSettings
-    from pert_lib.training import update
+    from pert_lib.training import backends, update
     from pert_lib.training.on_jax import devices
 
     found = devices.connect(DeviceSettings(distribution_strategy="one_device", **flags))
     shape = modeling.BertConfig(**workload.shape(size.layers, size.width), **config)
     objective = PerLM(shape, dtype=found.dtype_policy)
     schedule = update.Schedule(size.rows, 1, 1e-4, 10**6, 0, 0.1, 0)
-    return found.trainer(objective, schedule, lambda _: itertools.repeat(batch))
+    return backends.trainer(objective, schedule, found, lambda _: itertools.repeat(batch))
 
 
 def describe() -> dict[str, Any]:

@@ -22,7 +22,7 @@ def drain(batches: Iterator[object]) -> None:
 
 def main(pattern: str) -> None:
     data = inspection.inspect(pattern, "input_file", {})
-    serialized = tf.data.TFRecordDataset(list(data.notes)).repeat().batch(ROWS)
+    serialized = tf.data.TFRecordDataset(list(data.sidecars)).repeat().batch(ROWS)
     fresh = stream.Repermutation(0.15, "none")
     pipelines = {
         "A bare parse": serialized.map(data.layout.parse, tf.data.AUTOTUNE),

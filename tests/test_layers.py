@@ -3,12 +3,14 @@
 import ast
 import csv
 import gc
+import graphlib
 import os
 import re
 import subprocess
 import sys
 from unittest import mock
 
+import grimp
 import pytest
 
 import run_classifier
@@ -62,6 +64,12 @@ def test_the_libraries_at_the_top_import_nothing_of_pert_lib():
     paths = [support.ROOT / f"{name}.py" for name in names]
     imports = [x for _, x in nodes(paths) if isinstance(x, ast.Import | ast.ImportFrom)]
     assert not any("pert_lib" in ast.unparse(node) for node in imports)
+
+
+def test_no_files_import_each_other_in_a_circle_even_for_types():
+    graph = grimp.build_graph("pert_lib", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    graphlib.TopologicalSorter(imports).prepare()  # Raises an error that lists a circle.
 
 
 def test_no_private_part_of_keras_is_used():

@@ -15,7 +15,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from pert_lib import files
 from pert_lib.data.corpus import duplicates, holdout, loader
 from pert_lib.data.corpus.loader import Document
-from pert_lib.data.examples import random_documents
+from pert_lib.data.examples import distractors
 from pert_lib.data.examples.making import Chunk, ExampleMaker, Recipe
 from pert_lib.data.examples.segmentation import Segmenter
 from pert_lib.data.records import report, shards
@@ -73,7 +73,7 @@ def create_records(
         with contextlib.closing(_read(inputs, reading, read)) as documents:
             chunks = _chunks(documents, recipe, reading.eval_fraction if eval_paths else 0)
             if recipe.described.next_sentence:
-                chunks = random_documents.supply(chunks)
+                chunks = distractors.supply(chunks)
             head = list(itertools.islice(chunks, 3))
             sample = [line for chunk in head for part in chunk.documents for line in part.lines]
             segmenter = Segmenter.choose(reading.segmenter, reading.ltp_model, sample[:2000])

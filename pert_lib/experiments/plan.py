@@ -122,7 +122,9 @@ def _command(
         flags = {**flags, "output_file": files.join(folder, "train.tfrecord")}
         count = int(str(flags.get("num_shards", 1)))
         first = shards.paths_for(str(flags["output_file"]), count)[0]
-        return Command(script, flags, folder, shards.note_path(first))  # It is the last to arrive.
+        return Command(
+            script, flags, folder, shards.sidecar_path(first)
+        )  # It is the last to arrive.
     return Command(
         script, {**flags, "output_dir": folder}, folder, files.join(folder, "eval_results.txt")
     )

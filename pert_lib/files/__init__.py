@@ -314,18 +314,18 @@ def remove(path: str) -> None:
 
 
 @contextlib.contextmanager
-def staged(path: str, is_claimed: bool = False) -> Iterator[str]:
+def staged(path: str, is_locked: bool = False) -> Iterator[str]:
     """Yields a hidden name to write to, which becomes `path` only if the block succeeds.
 
     On a bucket a rename is a copy and a delete, but the new object still appears whole. The name
-    is this job's alone, unless `path` is claimed: then what a killed job left is written over.
+    is this job's alone, unless `path` is locked: then what a killed job left is written over.
     """
     if is_folder(path):
         raise UserError(f"{path} is a folder, where a file is to be written.")
     if path == storage.STANDARD_INPUT:
         raise UserError(f"{path} stands for standard input. Name a file to write.")
     make_folder(posixpath.dirname(path))
-    partial = hidden(path, ".partial" if is_claimed else f".{uuid.uuid4().hex[:12]}.partial")
+    partial = hidden(path, ".partial" if is_locked else f".{uuid.uuid4().hex[:12]}.partial")
     try:
         with writing(path), open_binary(partial, "wb") as file:
             file.write(b"")  # An unwritable place fails before the work.

@@ -1,4 +1,4 @@
-"""Lets one job at a time write to a place. A killed job's claim blocks nobody for long."""
+"""Lets one job at a time write to a place. A killed job's lock blocks nobody for long."""
 
 import contextlib
 import posixpath
@@ -19,9 +19,9 @@ _RENEWALS_TO_MISS = 3
 
 @contextlib.contextmanager
 def hold(path: str, refusal: str) -> Iterator[Callable[[], None]]:
-    """Claims the file `path` for the block, or raises `refusal` if a living job has it.
+    """Locks the file `path` for the block, or raises `refusal` if a living job has it.
 
-    Yields a function to call before each write, which raises if the claim has been lost.
+    Yields a function to call before each write, which raises if the lock has been lost.
     """
     files.make_folder(posixpath.dirname(path))
     with (_Lease if files.is_remote(path) else _locked)(path, refusal) as confirm:
@@ -70,7 +70,7 @@ class _Lease:
     def __exit__(self, *_: object) -> None:
         self._ended.set()
         self._renewer.join()
-        with contextlib.suppress(UserError):  # A claim that stays will lapse.
+        with contextlib.suppress(UserError):  # A lock that stays will lapse.
             self._confirm()
             files.remove(self._path)
 

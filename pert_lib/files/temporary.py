@@ -14,7 +14,7 @@ from pert_lib import files
 _Item = TypeVar("_Item")
 
 
-class Spool:
+class DiskList:
     """A list on the local disk, for blocks of items. Its file has no name, so none is left."""
 
     def __init__(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pert_lib import files
-from pert_lib.files.temporary import Spool, blocks_of
+from pert_lib.files.temporary import DiskList, blocks_of
 from pert_lib.messages import UserError, log
 from pert_lib.tasks.task import NO_TARGET, Features, Setup
 from pert_lib.training.prediction import Predictor, progress_bar
@@ -25,7 +25,7 @@ def _pairs(path: str) -> Iterator[tuple[str, str | None]]:
 def json_lines(
     path: str, setup: Setup, predictor: Predictor, layers: Sequence[int], batch_size: int
 ) -> Iterator[str]:
-    blocks, count, cut = Spool(), 0, 0
+    blocks, count, cut = DiskList(), 0, 0
     for block in blocks_of(_pairs(path), _LINES_AT_ONCE):  # Bad bytes are found before the work.
         blocks.append(block)
         count += len(block)

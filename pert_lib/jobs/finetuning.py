@@ -157,8 +157,8 @@ class Finetuning:
             self.settings.pack_sequences,
         )
         log.info("Each %d examples take %d rows of %d tokens.", size, plan.rows, plan.length)
-        return self.devices.trainer(
-            self.model, schedule, functools.partial(batching.batches, features, plan)
+        return backends.trainer(
+            self.model, schedule, self.devices, functools.partial(batching.batches, features, plan)
         )
 
     def _describe(self, watched: Data | None, metric: str) -> Description:

@@ -75,7 +75,7 @@ class Pretraining:
                 modeling.start_with_equal_queries_and_keys(self.objective.encoder, gain)
         repermutation = None
         if settings.dynamic_permutation:
-            rate = self.records.noted("masked_lm_prob", objectives.SELECTION_RATE)
+            rate = self.records.recorded("masked_lm_prob", objectives.SELECTION_RATE)
             repermutation = stream.Repermutation(rate, settings.permutation_granularity or "none")
         batches_from = functools.partial(
             stream.training_batches,
@@ -84,7 +84,7 @@ class Pretraining:
             settings.random_seed,
             repermutation=repermutation,
         )
-        trainer = self.devices.trainer(self.objective, schedule, batches_from)
+        trainer = backends.trainer(self.objective, schedule, self.devices, batches_from)
         if settings.vocab_warmup_steps >= schedule.num_train_steps > 0:
             log.warning(
                 "The run ends within `vocab_warmup_steps`, so its loss includes the tokens' "
@@ -143,7 +143,7 @@ def _completed(settings: PretrainingSettings, data: inspection.RecordSet) -> Pre
         name: getattr(data.layout, name)
         for name in ("objective", "max_seq_length", "max_predictions_per_seq")
     }
-    granularity = data.noted("permutation_granularity")
+    granularity = data.recorded("permutation_granularity")
     objective = data.layout.described
     for name, off in objectives.VARIANTS.items():
         is_its_own = name in objective.model_variants or name in objective.data_variants
@@ -185,10 +185,11 @@ def _check_records(
     resolution.check_vocab_size(data.vocab_size, config, "The records use a vocabulary of")
     if config.type_vocab_size < 2:
         raise UserError("The records have two segments, so type_vocab_size must be at least 2.")
-    if vocabulary and data.noted("vocab_digest", vocabulary.digest) != vocabulary.digest:
+    if vocabulary and data.recorded("vocab_digest", vocabulary.digest) != vocabulary.digest:
         raise UserError(
-            f"{next(iter(data.notes))} was made with another vocabulary than the model's. Make the "
-            "records with the model's, or name theirs with `vocab_file` if they are compatible."
+            f"{next(iter(data.sidecars))} was made with another vocabulary than the model's. "
+            "Make the records with the model's, or name theirs with `vocab_file` if they are "
+            "compatible."
         )
 
 

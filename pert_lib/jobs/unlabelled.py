@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from pert_lib.files.temporary import Spool, blocks_of
+from pert_lib.files.temporary import DiskList, blocks_of
 from pert_lib.messages import log
 from pert_lib.tasks.task import Features, Setup, Split, Task
 from pert_lib.training import prediction
@@ -17,7 +17,7 @@ class Unlabelled:
     """Reads the whole file at once, so that a fault in its last row is found before the work."""
 
     def __init__(self, task: Task, split: Split) -> None:
-        store: Callable[[], Spool | list[Any]] = Spool if task.block_size else list
+        store: Callable[[], DiskList | list[Any]] = DiskList if task.block_size else list
         self._examples, self._encoded, self._count = store(), store(), 0
         examples = task.stream(split) if task.block_size else task.read_nonempty(split)
         for block in blocks_of(examples, task.block_size):

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from pert_lib.files.temporary import Spool, blocks_of
+from pert_lib.files.temporary import DiskList, blocks_of
 from pert_lib.messages import UserError, listing, log
 from pert_lib.tables import json_records
 from pert_lib.tables.lines import numbered_pieces, peek
@@ -36,7 +36,7 @@ def read(path: str) -> list[Question]:
     return list(stream(path, []))
 
 
-def stream(path: str, store: Spool | list[list[tuple[Question, bool]]]) -> Iterator[Question]:
+def stream(path: str, store: DiskList | list[list[tuple[Question, bool]]]) -> Iterator[Question]:
     """The questions wait in `store`, since only the whole file shows what a blank answer means."""
     keys, has_answers, moved = shapes.Keys(), False, 0
     ids, contexts = array.array("q"), array.array("q")  # Hashes, which take little room.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.special
 
-from pert_lib.files.temporary import Spool
+from pert_lib.files.temporary import DiskList
 from pert_lib.messages import UserError, listing, log
 from pert_lib.tasks import answer_scores, questions, task
 from pert_lib.tasks.questions import Question
@@ -100,7 +100,7 @@ class ReadingComprehension(Task):
         if split.labelled:
             return self.read(split)
         path = self.locate(split)
-        return self._checked(questions.stream(path, Spool()), path)
+        return self._checked(questions.stream(path, DiskList()), path)
 
     def _checked(self, found: Iterable[Question], path: str) -> Iterator[Question]:
         for question in found:

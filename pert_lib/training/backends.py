@@ -1,14 +1,17 @@
-"""Finds the devices of the back end that Keras runs on. Each is imported only if it is used."""
+"""The devices and the trainer of Keras's back end. Each back end is imported only if used."""
 
 import sys
+from typing import Any
 
 import keras
 from keras import ops
 
 import modeling
 from pert_lib.messages import UserError
+from pert_lib.models.objective import Objective
 from pert_lib.settings import DeviceSettings
-from pert_lib.training.interface import Devices
+from pert_lib.training.interface import Devices, MakeBatches
+from pert_lib.training.update import Schedule, Trainer
 
 
 def connect(settings: DeviceSettings) -> Devices:
@@ -38,6 +41,19 @@ def single() -> Devices:
     from pert_lib.training.on_jax import devices as jax_devices
 
     return jax_devices.single()
+
+
+def trainer(
+    objective: Objective, schedule: Schedule, devices: Any, batches_from: MakeBatches
+) -> Trainer:
+    """`devices` are this back end's. `batches_from` takes the step of the first batch."""
+    if keras.backend.backend() == "tensorflow":
+        from pert_lib.training.on_tensorflow import trainer as on_tensorflow
+
+        return on_tensorflow.Trainer(objective, schedule, devices, batches_from)
+    from pert_lib.training.on_jax import trainer as on_jax
+
+    return on_jax.Trainer(objective, schedule, devices, batches_from)
 
 
 def start_alike(layer: keras.Layer, config: modeling.BertConfig, seed: int) -> None:

@@ -1,16 +1,12 @@
-"""All that the drivers and the loop know of a back end. Neither framework is imported here."""
+"""What the drivers and the loop know of any devices. Neither framework is imported here."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 import modeling
-
-if TYPE_CHECKING:
-    from pert_lib.models.objective import Objective
-    from pert_lib.training.update import Schedule, Trainer
 
 Batch = dict[str, modeling.Tensor]
 # Returns a `tf.data.Dataset` of batches. JAX takes any iterable of them. See `hosts.batches_for`.
@@ -48,11 +44,6 @@ class Devices(Protocol):
         """Weights that are made in it belong to these devices."""
 
     def kernels(self, recompute: bool) -> modeling.Kernels: ...
-
-    def trainer(
-        self, objective: "Objective", schedule: "Schedule", batches_from: MakeBatches
-    ) -> "Trainer":
-        """`batches_from` takes the step of the first batch."""
 
     def mapper(
         self, function: Callable[[Batch], Any], weights: Sequence[Any] = ()

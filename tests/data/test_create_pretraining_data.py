@@ -278,7 +278,7 @@ def test_a_corpus_named_as_the_output_is_spared_and_records_are_replaced(corpus,
     assert "does not hold records" in support.refusal(capsys, script, **flags)
     assert other.read_text() == text
     create(corpus, tmp_path / "first", random_seed=1)
-    other.write_bytes(first := (tmp_path / "first").read_bytes())  # With no note, as BERT's.
+    other.write_bytes(first := (tmp_path / "first").read_bytes())  # With no sidecar, as BERT's.
     create(corpus, other, random_seed=2)
     assert other.read_bytes() != first
 

@@ -178,7 +178,7 @@ def test_a_second_job_is_refused_but_a_reader_and_a_later_job_are_not(tmp_path):
         slow.training(description, flags).__enter__()
 
 
-def test_the_claim_of_another_process_holds_until_it_is_killed(tmp_path):
+def test_the_lock_of_another_process_holds_until_it_is_killed(tmp_path):
     program = f"import filelock; (lock := filelock.FileLock('{tmp_path}/.claim')).acquire()"
     command = [sys.executable, "-c", f"{program}; print(flush=True); input()"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
@@ -190,7 +190,7 @@ def test_the_claim_of_another_process_holds_until_it_is_killed(tmp_path):
     assert bundle.steps_in(str(tmp_path)) == [1]
 
 
-def test_on_a_bucket_a_living_claim_refuses_a_dead_one_lapses_and_a_lost_one_stops(monkeypatch):
+def test_on_a_bucket_a_living_lock_refuses_a_dead_one_lapses_and_a_lost_one_stops(monkeypatch):
     monkeypatch.setattr(locks, "RENEWAL_SECONDS", 0.3)
     path = "ram://claims/.claim"
     with locks.hold(path, "in use"), pytest.raises(UserError, match="in use"):

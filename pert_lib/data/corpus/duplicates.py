@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 
 from pert_lib import files
 from pert_lib.data.corpus.loader import Document
-from pert_lib.files.temporary import Spool
+from pert_lib.files.temporary import DiskList
 
 
 def drop(documents: Iterable[Document], counts: collections.Counter[str]) -> Iterator[Document]:
@@ -39,7 +39,7 @@ def _read_through(parts: Iterator[Document]) -> tuple[bytes, Iterable[Document]]
     digest = hashlib.sha256("\n".join(first.lines).encode())
     for part in parts:
         digest.update("\n".join(["", *part.lines]).encode())
-        later = later or Spool()
+        later = later or DiskList()
         later.append(part)
     return digest.digest()[:16], itertools.chain([first], later or ())
 

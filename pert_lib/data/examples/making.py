@@ -41,7 +41,7 @@ class Chunk:
     index: int
     held_out: bool
     documents: Sequence[Document]
-    strangers: Sequence[Document] = ()  # Other documents, for NSP's random sentences.
+    distractors: Sequence[Document] = ()  # Other documents, for NSP's random sentences.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,8 +59,8 @@ class ExampleMaker:
 
     def __call__(self, chunk: Chunk) -> ChunkRecords:
         recipe = self.recipe
-        text = self._tokenize(chunk.documents, chunk.strangers)
-        splits = text.document_splits[: len(text.document_splits) - text.strangers]
+        text = self._tokenize(chunk.documents, chunk.distractors)
+        splits = text.document_splits[: len(text.document_splits) - text.num_distractors]
         ids = text.ids[: splits[-1]]
         sentences = np.diff(np.searchsorted(np.flatnonzero(text.sentence_starts), splits))
         counts = collections.Counter(
@@ -75,8 +75,8 @@ class ExampleMaker:
         copies = [self._make_copy(text, rng, counts) for _ in range(recipe.dupe_factor)]
         return ChunkRecords(chunk.held_out, np.concatenate(copies), counts)
 
-    def _tokenize(self, own: Sequence[Document], strangers: Sequence[Document]) -> sequences.Text:
-        documents = [*own, *strangers]
+    def _tokenize(self, own: Sequence[Document], distractors: Sequence[Document]) -> sequences.Text:
+        documents = [*own, *distractors]
         by_document = [document.sentences() for document in documents]
         sentences = [sentence for group in by_document for sentence in group]
         whole_words = self.recipe.do_whole_word_mask

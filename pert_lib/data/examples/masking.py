@@ -33,9 +33,9 @@ def mask(
     positions, used = selection.positions, selection.used
     originals = ops.pick(rows["input_ids"], positions)
     draws = ops.uniform(ops.shape(positions), seeds[2], "float32")
-    strangers = ops.integers(ops.shape(positions), seeds[3], vocab_size)
+    random_ids = ops.integers(ops.shape(positions), seeds[3], vocab_size)
     stays = draws >= _REPLACED_BELOW
-    shown = ops.where(draws < _MASKED_BELOW, mask_id, ops.where(stays, originals, strangers))
+    shown = ops.where(draws < _MASKED_BELOW, mask_id, ops.where(stays, originals, random_ids))
     masked = {name: rows[name] for name in rows if not name.endswith("_starts")} | {
         "input_ids": ops.put(rows["input_ids"], positions, used, shown),
         "masked_lm_positions": positions,

@@ -21,7 +21,7 @@ class Text:
     sentence_starts: np.ndarray
     document_splits: np.ndarray  # Where each document begins, and the last ends. None is empty.
     document_numbers: Sequence[int] | None = None  # The parts of a long document share one.
-    strangers: int = 0  # So many documents at the end serve only as NSP's random sentences.
+    num_distractors: int = 0  # So many documents at the end serve only as NSP's random sentences.
 
 
 def _target_length(capacity: int, short_seq_prob: float, rng: random.Random) -> int:
@@ -106,7 +106,7 @@ def next_sentence_spans(
             first = middle if is_random else last
 
     return np.array(
-        [pair for index in range(len(documents) - text.strangers) for pair in pairs(index)]
+        [pair for index in range(len(documents) - text.num_distractors) for pair in pairs(index)]
     )
 
 

@@ -28,12 +28,16 @@ class Layout:
     lengths: Mapping[str, int]
 
     @classmethod
-    def from_note(cls, note: Mapping[str, Any]) -> "Layout":
+    def from_sidecar(cls, sidecar: Mapping[str, Any]) -> "Layout":
         """What a file was found to hold, or what its recipe makes."""
-        if "lengths" in note:
-            return cls(note["lengths"])
-        sizes = note["max_seq_length"], note["max_predictions_per_seq"], note["pack_sequences"]
-        return cls(objectives.OBJECTIVES[note["objective"]].record_lengths(*sizes))
+        if "lengths" in sidecar:
+            return cls(sidecar["lengths"])
+        sizes = (
+            sidecar["max_seq_length"],
+            sidecar["max_predictions_per_seq"],
+            sidecar["pack_sequences"],
+        )
+        return cls(objectives.OBJECTIVES[sidecar["objective"]].record_lengths(*sizes))
 
     @property
     def described(self) -> objectives.PretrainingObjective:
@@ -70,67 +74,73 @@ class Layout:
 @dataclasses.dataclass(frozen=True)
 class RecordSet:
     layout: Layout
-    notes: Mapping[str, Mapping[str, Any]]  # By path. Other programs' files get a shorter note.
+    sidecars: Mapping[
+        str, Mapping[str, Any]
+    ]  # By path. Other programs' files get a shorter sidecar.
 
     @property
     def counts(self) -> list[int]:
-        return [note["records"] for note in self.notes.values()]
+        return [sidecar["records"] for sidecar in self.sidecars.values()]
 
     @property
     def vocab_size(self) -> int:
-        return max(note["vocab_size"] for note in self.notes.values())
+        return max(sidecar["vocab_size"] for sidecar in self.sidecars.values())
 
     @property
     def fingerprint(self) -> str:
-        joined = " ".join(sorted(note["fingerprint"] for note in self.notes.values()))
+        joined = " ".join(sorted(sidecar["fingerprint"] for sidecar in self.sidecars.values()))
         return hashlib.sha256(joined.encode()).hexdigest()[:16]
 
     @property
     def identity(self) -> dict[str, Any]:
         """For a run to save. `shards` has a digest of each file's records, in their order."""
-        digests = [note.get("digest", note["fingerprint"]) for note in self.notes.values()]
+        digests = [
+            sidecar.get("digest", sidecar["fingerprint"]) for sidecar in self.sidecars.values()
+        ]
         return {"data": self.fingerprint, "shards": digests}
 
     @property
     def counted(self) -> dict[str, Mapping[str, Any]]:
-        """The notes that were made by reading a file, as `inspect` takes them back."""
-        return {note["stamp"]: note for note in self.notes.values() if "stamp" in note}
+        """The sidecars that were made by reading a file, as `inspect` takes them back."""
+        return {
+            sidecar["stamp"]: sidecar for sidecar in self.sidecars.values() if "stamp" in sidecar
+        }
 
     def ordered_as(self, digests: Sequence[str]) -> "RecordSet":
         """The same files in the order of an earlier `identity`, whatever their names are now."""
-        waiting, notes = collections.defaultdict(list), {}
-        for path, note in self.notes.items():
-            # The first release's notes had no digest, so a run on them saved the fingerprint.
-            for key in {note["fingerprint"], note.get("digest")}:
+        waiting, sidecars = collections.defaultdict(list), {}
+        for path, sidecar in self.sidecars.items():
+            # The first release's sidecars had no digest, so a run on them saved the fingerprint.
+            for key in {sidecar["fingerprint"], sidecar.get("digest")}:
                 waiting[key].append(path)
         for digest in digests:
             if waiting[digest]:
                 path = waiting[digest].pop(0)
-                notes[path] = {**self.notes[path], "digest": digest}
-        return RecordSet(self.layout, notes) if len(notes) == len(self.notes) else self
+                sidecars[path] = {**self.sidecars[path], "digest": digest}
+        return RecordSet(self.layout, sidecars) if len(sidecars) == len(self.sidecars) else self
 
     def ordered_as_patterns(self, patterns: str) -> "RecordSet":
         """The same files in the order that other `patterns` gave them, if those name them all."""
-        paths = sorted(self.notes)
+        paths = sorted(self.sidecars)
         order = [
             x for pattern in fields.comma_list(patterns) for x in fnmatch.filter(paths, pattern)
         ]
         if set(order) != set(paths):
             return self
-        return RecordSet(self.layout, {path: self.notes[path] for path in order})
+        return RecordSet(self.layout, {path: self.sidecars[path] for path in order})
 
-    def noted(self, key: str, default: Any = None) -> Any:
-        return next((note[key] for note in self.notes.values() if key in note), default)
+    def recorded(self, key: str, default: Any = None) -> Any:
+        return next((sidecar[key] for sidecar in self.sidecars.values() if key in sidecar), default)
 
     @property
     def settings(self) -> dict[str, Any]:
-        """How the text was tokenized, where the notes say."""
-        return next(filter(None, map(_settings, self.notes.values())), {})
+        """How the text was tokenized, where the sidecars say."""
+        return next(filter(None, map(_settings, self.sidecars.values())), {})
 
     def vocabulary(self) -> Vocabulary | None:
-        for shard, note in self.notes.items():
-            path = shards.vocabulary_path(shard, note.get("vocab_digest", ""))
-            if "vocab_digest" in note and files.is_file(path):
+        for shard, sidecar in self.sidecars.items():
+            path = shards.vocabulary_path(shard, sidecar.get("vocab_digest", ""))
+            if "vocab_digest" in sidecar and files.is_file(path):
                 return Vocabulary.read(path).with_settings(self.settings)
         return None
 
@@ -158,14 +168,14 @@ class RecordSet:
         except tf.errors.DataLossError:
             log.info("A record is damaged. Looking for its file.")
             with _threads() as pool:
-                list(pool.map(_read_through, self.notes))
+                list(pool.map(_read_through, self.sidecars))
             raise
 
 
-def _settings(note: Mapping[str, Any]) -> dict[str, Any]:
-    if "do_lower_case" not in note:
+def _settings(sidecar: Mapping[str, Any]) -> dict[str, Any]:
+    if "do_lower_case" not in sidecar:
         return {}
-    return {"do_lower_case": note["do_lower_case"], "tokenizer": note.get("tokenizer", {})}
+    return {"do_lower_case": sidecar["do_lower_case"], "tokenizer": sidecar.get("tokenizer", {})}
 
 
 @contextlib.contextmanager
@@ -178,7 +188,7 @@ def _threads() -> Iterator[concurrent.futures.Executor]:
 
 
 def inspect(patterns: str, setting: str, known: Mapping[str, Any]) -> RecordSet:
-    """Describes the files. Only one that has no note, beside it or `known`, is opened."""
+    """Describes the files. Only one that has no sidecar, beside it or `known`, is opened."""
     paths = files.expand(patterns, setting)
     with _threads() as pool:
         results = zip(paths, pool.map(lambda path: _inspect_file(path, known), paths), strict=True)
@@ -189,10 +199,10 @@ def inspect(patterns: str, setting: str, known: Mapping[str, Any]) -> RecordSet:
     for path, (other, _) in found.items():
         if other != layout:
             raise UserError(f"`{setting}` mixes {first_path} ({layout}) with {path} ({other}).")
-    notes = {path: note for path, (_, note) in found.items()}
-    if len({note.get("vocab_digest") for note in notes.values()} - {None}) > 1:
+    sidecars = {path: sidecar for path, (_, sidecar) in found.items()}
+    if len({sidecar.get("vocab_digest") for sidecar in sidecars.values()} - {None}) > 1:
         raise UserError(f"`{setting}` mixes records made with different vocabularies.")
-    by_settings = {json.dumps(_settings(note)): path for path, note in notes.items()}
+    by_settings = {json.dumps(_settings(sidecar)): path for path, sidecar in sidecars.items()}
     if len(ways := [f"{path} ({way})" for way, path in by_settings.items() if way != "{}"]) > 1:
         raise UserError(f"`{setting}` mixes two ways of tokenizing: {ways[0]} and {ways[1]}.")
     numbered = [match.groups() for match in map(shards.NUMBERED.fullmatch, paths) if match]
@@ -201,7 +211,7 @@ def inspect(patterns: str, setting: str, known: Mapping[str, Any]) -> RecordSet:
             log.warning(
                 "`%s` holds only %d of the %d shards of %s.", setting, present, int(count), stem
             )
-    return RecordSet(layout, notes)
+    return RecordSet(layout, sidecars)
 
 
 def _inspect_file(path: str, known: Mapping[str, Any]) -> tuple[Layout, dict[str, Any]] | None:
@@ -209,12 +219,12 @@ def _inspect_file(path: str, known: Mapping[str, Any]) -> tuple[Layout, dict[str
     if not found or files.is_stream(path):
         raise UserError(f"{path} is a pipe, or is gone. Records must be in files.")
     stamp = f"{files.canonical(path)} {found.length} {found.mtime_nsec}"
-    note = shards.note_for_size(path, found.length) or known.get(stamp)
-    if not note and not found.length:
+    sidecar = shards.sidecar_for_size(path, found.length) or known.get(stamp)
+    if not sidecar and not found.length:
         log.warning("%s is empty.", path)
         return None
-    note = note or {"stamp": stamp, **_count(path, found.length)}
-    return Layout.from_note(note), note
+    sidecar = sidecar or {"stamp": stamp, **_count(path, found.length)}
+    return Layout.from_sidecar(sidecar), sidecar
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Shards on disk. Beside each lies a hidden note of its record count and how it was made."""
+"""Shards on disk. Beside each lies a hidden sidecar of its record count and how it was made."""
 
 import contextlib
 import dataclasses
@@ -24,7 +24,7 @@ from pert_lib.text.vocabulary import Vocabulary
 FORMAT_VERSION = 1
 NUMBERED = re.compile(r"(.*)-\d{5}-of-(\d{5})")
 _RECORDS_A_WRITE = 64
-_NOTED = {"fingerprint", "records", "vocab_size", "objective", "max_seq_length"}
+_SIDECAR_KEYS = {"fingerprint", "records", "vocab_size", "objective", "max_seq_length"}
 
 
 def paths_for(output_file: str | None, num_shards: int = 1) -> list[str]:
@@ -43,7 +43,7 @@ def check_destinations(paths: Sequence[str], inputs: Sequence[str]) -> None:
         if files.canonical(path) in taken:
             raise UserError(f"{path} is named twice among the input and output files.")
         taken.add(files.canonical(path))
-        if not NUMBERED.fullmatch(path) and not files.is_file(note_path(path)):
+        if not NUMBERED.fullmatch(path) and not files.is_file(sidecar_path(path)):
             files.refuse_replacing(path, lambda head: head[8:12] == _checksum(head[:8]), "records")
     folder, name = posixpath.split(paths[0])
     ours = NUMBERED.fullmatch(name)
@@ -56,31 +56,33 @@ def check_destinations(paths: Sequence[str], inputs: Sequence[str]) -> None:
         )
 
 
-def note_path(shard: str) -> str:
+def sidecar_path(shard: str) -> str:
     return files.hidden(shard, ".json")
 
 
-def _any_note(path: str) -> dict[str, Any]:
-    note = files.read_json_object(note_path(path)) if files.is_file(note_path(path)) else {}
-    if note.get("format_version", 0) > FORMAT_VERSION:
+def _any_sidecar(path: str) -> dict[str, Any]:
+    sidecar = (
+        files.read_json_object(sidecar_path(path)) if files.is_file(sidecar_path(path)) else {}
+    )
+    if sidecar.get("format_version", 0) > FORMAT_VERSION:
         raise UserError(f"{path} was written by a newer release of PERT. Upgrade to read it.")
-    return note
+    return sidecar
 
 
-def note_for_size(path: str, size: int) -> dict[str, Any] | None:
-    """The note of a shard of `size` bytes, found without opening the shard if that is its size."""
-    if not (note := _any_note(path)).keys() >= _NOTED:
+def sidecar_for_size(path: str, size: int) -> dict[str, Any] | None:
+    """The sidecar of a shard of `size` bytes. The shard is not opened if that is its size."""
+    if not (sidecar := _any_sidecar(path)).keys() >= _SIDECAR_KEYS:
         return None
-    noted_size, _, head = note["fingerprint"].partition("-")
-    if size == int(noted_size):
-        return note
-    if size < int(noted_size) and (
+    full_size, _, head = sidecar["fingerprint"].partition("-")
+    if size == int(full_size):
+        return sidecar
+    if size < int(full_size) and (
         size < files.HEAD_BYTES or files.fingerprint(path, whole=False).endswith(head)
     ):
         raise UserError(
-            f"{path} is truncated: it has {size:,} of the {int(noted_size):,} bytes that its "
-            f"{note['records']:,} records took. Copy or make it again. If you replaced it on "
-            f"purpose, remove {note_path(path)}."
+            f"{path} is truncated: it has {size:,} of the {int(full_size):,} bytes that its "
+            f"{sidecar['records']:,} records took. Copy or make it again. If you replaced it on "
+            f"purpose, remove {sidecar_path(path)}."
         )
     log.warning("%s is not the file that its note describes, so the note is ignored.", path)
     return None
@@ -123,12 +125,12 @@ class Writer(contextlib.ExitStack):
             for stem in dict.fromkeys(NUMBERED.sub(r"\1", path) for path in paths):
                 refusal = f"Another job is writing {stem}. Wait for it, or choose another name."
                 stack.enter_context(locks.hold(files.hidden(stem, ".claim"), refusal))
-            # Undone in reverse: the old note goes, the shard arrives, and then its note. So no
-            # note ever lies beside a shard that it does not describe.
+            # Undone in reverse: the old sidecar goes, the shard arrives, then its sidecar. So no
+            # sidecar ever lies beside a shard that it does not describe.
             for path in paths:
-                for name in (note_path(path), path):
-                    self._partial[name] = stack.enter_context(files.staged(name, is_claimed=True))
-                stack.push(functools.partial(_remove_on_success, note_path(path)))
+                for name in (sidecar_path(path), path):
+                    self._partial[name] = stack.enter_context(files.staged(name, is_locked=True))
+                stack.push(functools.partial(_remove_on_success, sidecar_path(path)))
             self.push(stack.pop_all())
 
     def write(
@@ -149,7 +151,7 @@ class Writer(contextlib.ExitStack):
                     file.write(b"".join(map(frame, batch)))
                     digest.update(b"".join(batch))
                     on_write(len(batch))
-            note = {
+            sidecar = {
                 "format_version": FORMAT_VERSION,
                 "fingerprint": files.fingerprint(self._partial[path], whole=False),
                 "digest": digest.hexdigest()[:16],
@@ -159,7 +161,7 @@ class Writer(contextlib.ExitStack):
                 **vocabulary.settings,
                 **dataclasses.asdict(self._recipe),
             }
-            self._stage(note_path(path), json.dumps(note, indent=2) + "\n")
+            self._stage(sidecar_path(path), json.dumps(sidecar, indent=2) + "\n")
             if (beside := vocabulary_path(path, vocabulary.digest)) not in self._partial:
                 self._partial[beside] = self.enter_context(files.staged(beside))
                 self._stage(beside, vocabulary.text)

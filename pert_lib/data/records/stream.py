@@ -63,7 +63,7 @@ def evaluation_batches(
         rows = {name: tf.pad(x, padding) for name, x in records.layout.parse(own).items()}
         return _for_model(rows, records, size)
 
-    return tf.data.TFRecordDataset(list(records.notes)).batch(batch_size).map(prepare)
+    return tf.data.TFRecordDataset(list(records.sidecars)).batch(batch_size).map(prepare)
 
 
 def _for_model(rows: permutation.Rows, records: RecordSet, size: int) -> dict[str, tf.Tensor]:
@@ -87,7 +87,7 @@ def _random_order(count: tf.Tensor | int, seed: tf.Tensor) -> tf.Tensor:
 
 def _shuffled(records: RecordSet, seed: int, start: int) -> tf.data.Dataset:
     """Endless serialised records, from number `start` on."""
-    paths, counts = tf.constant(list(records.notes)), tf.constant(records.counts, tf.int64)
+    paths, counts = tf.constant(list(records.sidecars)), tf.constant(records.counts, tf.int64)
     total = sum(records.counts)
 
     def epoch(number: tf.Tensor) -> tf.data.Dataset:

@@ -58,9 +58,9 @@ class BeamJob(contextlib.ExitStack):
         for held_out, paths in self._destinations.items():
             for index, path in enumerate(paths):
                 attempt = written[held_out, index]
-                on_write(files.read_json_object(shards.note_path(attempt))["records"])
+                on_write(files.read_json_object(shards.sidecar_path(attempt))["records"])
                 _stage(attempt, path)
-                _stage(shards.note_path(attempt), shards.note_path(path))
+                _stage(shards.sidecar_path(attempt), shards.sidecar_path(path))
                 beside.add(shards.vocabulary_path(path, self._vocabulary.digest))
         for path in beside:
             files.write(path, self._vocabulary.text)
@@ -81,6 +81,6 @@ class BeamJob(contextlib.ExitStack):
 
 
 def _stage(finished: str, path: str) -> None:
-    """Gives a file the name that `files.staged` has made ready for the claimed `path`."""
+    """Gives a file the name that `files.staged` has made ready for the locked `path`."""
     with files.writing(path):
         storage.of(finished).rename(finished, files.hidden(path, ".partial"))

@@ -124,19 +124,19 @@ def _write_shard(
     (held_out, shard), blocks = element
     maker: ExampleMaker = plan.load(f"{plan.name}.maker")
     path = files.join(plan.attempts[held_out][shard], uuid.uuid4().hex)
-    with tempfile.TemporaryFile() as spool:
+    with tempfile.TemporaryFile() as scratch:
         starts = {}
         for index, size, data in blocks:
-            starts[index] = range(spool.tell(), spool.tell() + len(data), size)
+            starts[index] = range(scratch.tell(), scratch.tell() + len(data), size)
             with files.writing(f"to a worker's {tempfile.gettempdir()}"):
-                spool.write(data)
-                spool.flush()
+                scratch.write(data)
+                scratch.flush()
         order = np.fromiter(itertools.chain(*(starts[x] for x in sorted(starts))), np.int64)
         np.random.default_rng([plan.seed, 1 + held_out, shard]).shuffle(order)
 
         def read(start: int) -> bytes:
-            spool.seek(start)
-            return spool.read(size)
+            scratch.seek(start)
+            return scratch.read(size)
 
         with shards.Writer([path], maker.recipe, maker.vocabulary) as writer:
             writer.write([path], map(read, order), len(order), lambda _: None)

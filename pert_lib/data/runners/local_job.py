@@ -1,7 +1,7 @@
 """Makes records on this machine, and goes on from the finished chunks of a job that was stopped.
 
 The piles of the shuffle are the saved work, so nothing is written twice. After each chunk, a line
-of the journal notes how long they are. To resume is to cut them back to a line that still holds.
+of the journal says how long they are. To resume is to cut them back to a line that still holds.
 """
 
 import collections
@@ -74,12 +74,12 @@ class LocalJob(contextlib.ExitStack):
         for key, chunk in chunks:
             line = self._journal.readline()
             try:
-                noted_key, held_out, records, counts, state = json.loads(line)
+                saved_key, held_out, records, counts, state = json.loads(line)
             except ValueError:  # The end, or a line that the kill cut short.
-                noted_key = None
-            if noted_key != key or line[-1:] != b"\n" or not self._piles[held_out].holds(state):
+                saved_key = None
+            if saved_key != key or line[-1:] != b"\n" or not self._piles[held_out].holds(state):
                 chunks = itertools.chain([(key, chunk)], chunks)
-                if noted_key:
+                if saved_key:
                     log.info("The text, the settings or the work changed at chunk %d.", finished)
                 break
             tally.add(held_out, records, counts)
@@ -131,7 +131,7 @@ class _KeptShuffle(DiskShuffle):
     def holds(self, state: list[Any]) -> bool:
         """After a power cut, the journal can be ahead of the piles."""
         sizes = (os.fstat(file.fileno()).st_size for file in self._files)
-        return all(size >= noted for size, noted in zip(sizes, state[0], strict=True))
+        return all(size >= saved for size, saved in zip(sizes, state[0], strict=True))
 
     def restore(self, state: list[Any]) -> None:
         sizes, self.count, self._record_size, self._rng.bit_generator.state = state

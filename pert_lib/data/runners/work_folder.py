@@ -76,7 +76,7 @@ def keyed(chunks: Iterable[Chunk], maker: ExampleMaker) -> Iterator[tuple[str, C
     for chunk in chunks:
         digest = common.copy()
         digest.update(f"{chunk.index} {chunk.held_out} {len(chunk.documents)}".encode())
-        for part in (*chunk.documents, *chunk.strangers):
+        for part in (*chunk.documents, *chunk.distractors):
             heading = f"\n{part.number} {part.layout} {len(part.lines)}"
             digest.update("\n".join([heading, *part.lines]).encode())
         yield digest.hexdigest()[:32], chunk

@@ -10,7 +10,7 @@ import modeling
 from pert_lib import fields, hardware
 from pert_lib.models import objectives
 from pert_lib.settings import PretrainingSettings
-from pert_lib.training import update
+from pert_lib.training import backends, update
 from pert_lib.training.interface import Devices
 
 
@@ -48,7 +48,7 @@ class Step:
 
     def trainer(self, devices: Devices) -> Any:
         objective = self.objective.build(self.settings, self.config, devices.dtype_policy)
-        return devices.trainer(objective, self.schedule, list)
+        return backends.trainer(objective, self.schedule, devices, list)
 
     def footprint(self) -> hardware.Footprint:
         settings, rows = self.settings, self.schedule.part_size_among(self.machine.devices)

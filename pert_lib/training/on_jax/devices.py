@@ -18,18 +18,17 @@ import modeling
 from pert_lib import hardware
 from pert_lib.data import hosts
 from pert_lib.messages import UserError, log
-from pert_lib.models.objective import Objective
 from pert_lib.settings import DeviceSettings
 from pert_lib.training import cluster
 from pert_lib.training.interface import Batch, MakeBatches
 from pert_lib.training.on_jax import attention, recomputation
-from pert_lib.training.on_jax.trainer import AXIS, Trainer
-from pert_lib.training.update import Schedule
+
+AXIS = "replicas"
 
 
 @dataclasses.dataclass(frozen=True)
 class Devices:
-    """See `seam.Devices`."""
+    """See `interface.Devices`."""
 
     mesh: Mesh
     dtype_policy: str = "float32"
@@ -65,11 +64,6 @@ class Devices:
         attend = attention.for_platform(self.platform, self.fused_attention)
         of_layers = recomputation.in_order if self.platform == "cpu" else jax.checkpoint
         return modeling.Kernels(attend, of_layers if recompute else None, jax.checkpoint)
-
-    def trainer(
-        self, objective: Objective, schedule: Schedule, batches_from: MakeBatches
-    ) -> Trainer:
-        return Trainer(objective, schedule, self, batches_from)
 
     def replicate(self, variables: Sequence[keras.Variable]) -> list[jax.Array]:
         """Gives every device a copy of each variable, unless it has one. Returns the values."""

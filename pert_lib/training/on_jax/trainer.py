@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,16 +11,13 @@ from jax.sharding import PartitionSpec
 
 from pert_lib.training import update
 from pert_lib.training.interface import Batch
+from pert_lib.training.on_jax.devices import AXIS, Devices
 
-if TYPE_CHECKING:
-    from pert_lib.training.on_jax.devices import Devices
-
-AXIS = "replicas"
 Arrays = dict[str, jax.Array]
 
 
-class _NotingScope(keras.StatelessScope):
-    """Notes the weights that are read. As in BERT, the others get no update, and no decay."""
+class _TrackingScope(keras.StatelessScope):
+    """Tracks the weights that are read. As in BERT, the others get no update, and no decay."""
 
     def __init__(self, mapping: Sequence[tuple[keras.Variable, jax.Array]]) -> None:
         super().__init__(mapping)
@@ -32,7 +29,7 @@ class _NotingScope(keras.StatelessScope):
 
 
 class Trainer(update.Trainer):
-    devices: "Devices"
+    devices: Devices
     _counter_dtype = "int32"  # JAX has no int64 by default.
 
     @functools.cached_property
@@ -100,7 +97,7 @@ class Trainer(update.Trainer):
         @functools.partial(jax.grad, has_aux=True)
         def of_part(weights: Arrays, part: Batch, index: jax.Array | int) -> Any:
             mapping = [(self._weights[name], value) for name, value in weights.items()]
-            with _NotingScope(mapping + counters) as scope:
+            with _TrackingScope(mapping + counters) as scope:
                 result = self._loss(losses, part, counts, jax.lax.axis_index(AXIS) * parts + index)
             reached.update(scope.read)
             return result

@@ -15,19 +15,16 @@ import modeling
 from pert_lib import hardware
 from pert_lib.data import hosts
 from pert_lib.messages import UserError, log
-from pert_lib.models.objective import Objective
 from pert_lib.settings import DeviceSettings
 from pert_lib.training import cluster, lean
 from pert_lib.training.interface import MakeBatches
-from pert_lib.training.on_tensorflow.trainer import Trainer
-from pert_lib.training.update import Schedule
 
 Batch = dict[str, tf.Tensor]
 
 
 @dataclasses.dataclass(frozen=True)
 class Devices:
-    """See `seam.Devices`."""
+    """See `interface.Devices`."""
 
     strategy: tf.distribute.Strategy
     dtype_policy: str = "float32"
@@ -58,11 +55,6 @@ class Devices:
             return modeling.Kernels(recompute=tf.recompute_grad if recompute else None)
         attend = lean.for_platform(self.platform)
         return modeling.Kernels(attend, _recompute_in_xla if recompute else None, _recompute_in_xla)
-
-    def trainer(
-        self, objective: Objective, schedule: Schedule, batches_from: MakeBatches
-    ) -> Trainer:
-        return Trainer(objective, schedule, self, batches_from)
 
     def compile(self, function: Callable[..., Any], always: bool = False) -> Callable[..., Any]:
         """Marks a replica's function for XLA. A TPU compiles the whole step by itself."""

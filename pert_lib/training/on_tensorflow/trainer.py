@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import orbit
 import tensorflow as tf
@@ -10,21 +10,19 @@ import tensorflow as tf
 from pert_lib.models.objective import Objective
 from pert_lib.training import update
 from pert_lib.training.interface import Batch, MakeBatches
+from pert_lib.training.on_tensorflow.devices import Devices
 from pert_lib.training.update import Schedule
-
-if TYPE_CHECKING:
-    from pert_lib.training.on_tensorflow.devices import Devices
 
 
 class Trainer(update.Trainer, orbit.AbstractTrainer):
-    devices: "Devices"
+    devices: Devices
     _counter_dtype = "int64"  # TensorFlow keeps int32 variables off a GPU.
 
     def __init__(
         self,
         objective: Objective,
         schedule: Schedule,
-        devices: "Devices",
+        devices: Devices,
         batches_from: MakeBatches,
     ) -> None:
         orbit.AbstractTrainer.__init__(self)

@@ -29,7 +29,7 @@ class RunFolder:
         self.journal = Journal(layout, is_chief)
         self.saver = saver = Saver(layout, is_chief, Retention.asked_for(settings))
         if settings.do_train:
-            with saver.claimed():  # A second job is refused now, and not after reading its data.
+            with saver.locked():  # A second job is refused now, and not after reading its data.
                 pass
         self._steps = bundle.steps_in(self.path)
         latest = sources.open_latest(self.path, with_slots=settings.do_train)
@@ -38,7 +38,7 @@ class RunFolder:
         self.initial = sources.open_source(named) if named else None
 
     def open_records(self, patterns: str, setting: str) -> inspection.RecordSet:
-        """Records in the order in which the run began. Those without a note are counted once."""
+        """Records in the order in which the run began. Those without a sidecar are counted once."""
         path = self.layout.file(COUNTS_FILE)
         known = files.read_json_object(path) if files.is_file(path) else {}
         found = inspection.inspect(patterns, setting, known)
@@ -88,7 +88,7 @@ class RunFolder:
     @contextlib.contextmanager
     def training(self, description: Description, settings: TrainingSettings) -> Iterator[None]:
         """Keeps other jobs from training here for the block, in which the run begins or resumes."""
-        with self.saver.claimed(), contextlib.closing(self.journal):
+        with self.saver.locked(), contextlib.closing(self.journal):
             if self._is_chief and bundle.steps_in(self.path) != self._steps:
                 raise UserError(
                     f"Another job trained in {self.path} while this one was starting. Choose "

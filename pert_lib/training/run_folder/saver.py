@@ -1,4 +1,4 @@
-"""Writes a run's checkpoints. Only the chief does, and only while it holds the folder's claim."""
+"""Writes a run's checkpoints. Only the chief does, and only while it holds the folder's lock."""
 
 import contextlib
 from collections.abc import Callable, Collection, Iterator
@@ -20,11 +20,11 @@ _START_AFRESH = "in a new `output_dir`, with a lower `learning_rate` or a longer
 class Saver:
     def __init__(self, layout: Layout, is_chief: bool, keeping: Retention) -> None:
         self._layout, self._is_chief, self._keeping = layout, is_chief, keeping
-        self._confirm_claim: Callable[[], None] = lambda: None
+        self._confirm_lock: Callable[[], None] = lambda: None
         self.description: Description | None = None
 
     @contextlib.contextmanager
-    def claimed(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Keeps other jobs from training in the folder for the block."""
         refusal = (
             f"Another job is training in {self._layout.path}. Wait for it to end, or choose "
@@ -32,15 +32,15 @@ class Saver:
         )
         with contextlib.ExitStack() as stack:
             if self._is_chief:
-                claim = locks.hold(self._layout.file(".claim"), refusal)
-                self._confirm_claim = stack.enter_context(claim)
+                lock = locks.hold(self._layout.file(".claim"), refusal)
+                self._confirm_lock = stack.enter_context(lock)
             yield
 
     def begin(self, description: Description, keeping: Retention, spare: Collection[str]) -> None:
         """`spare` names the files of the description that are the user's own."""
         self.description, self._keeping = description, keeping
         if self._is_chief:
-            self._confirm_claim()
+            self._confirm_lock()
             description.write(self._layout.path, spare)
 
     def save(self, arrays: bundle.Arrays) -> None:
@@ -49,12 +49,12 @@ class Saver:
             step = int(arrays["global_step"])
             raise UserError(f"The weights of step {step} are not finite. {self.remedy(step - 1)}")
         if self._is_chief:
-            self._confirm_claim()
+            self._confirm_lock()
             _write(self._layout.path, arrays, self._keeping)
 
     def save_best(self, arrays: bundle.Arrays) -> None:
         if self._is_chief and self.description:
-            self._confirm_claim()
+            self._confirm_lock()
             self.description.write(self._layout.file(BEST_FOLDER))
             _write(self._layout.file(BEST_FOLDER), arrays, None)
 

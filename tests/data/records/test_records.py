@@ -1,4 +1,4 @@
-"""Shards are known by their notes, by their whole content, and by name when they are damaged."""
+"""Shards are known by their sidecars, by their whole content, and by name when they are damaged."""
 
 import json
 import shutil
@@ -36,8 +36,8 @@ def inspect(*paths):
     return record_sets.inspect(",".join(map(str, paths)), "input_file", {})
 
 
-def note_of(path):
-    return Path(shards.note_path(str(path)))
+def sidecar_of(path):
+    return Path(shards.sidecar_path(str(path)))
 
 
 def create(corpus, path, **flags):
@@ -46,47 +46,47 @@ def create(corpus, path, **flags):
     return path
 
 
-def test_starting_opens_no_shard_that_has_a_note_of_any_release(paths):
+def test_starting_opens_no_shard_that_has_a_sidecar_of_any_release(paths):
     for path in (paths[0].parent / "train-*", support.ROOT / "tests/fixtures/format1/records"):
         with Storage(path.parent) as storage:
             found = inspect(path)
-        assert storage.opened.keys() == set(map(shards.note_path, found.notes))
-        assert found.counts == [len(support.read_records(x)["input_ids"]) for x in found.notes]
+        assert storage.opened.keys() == set(map(shards.sidecar_path, found.sidecars))
+        assert found.counts == [len(support.read_records(x)["input_ids"]) for x in found.sidecars]
 
 
-def test_a_shard_without_a_note_is_opened_only_at_the_first_start(paths, tmp_path):
-    noted = inspect(*paths)
+def test_a_shard_without_a_sidecar_is_opened_only_at_the_first_start(paths, tmp_path):
+    recorded = inspect(*paths)
     for path in paths:
-        note_of(path).unlink()
+        sidecar_of(path).unlink()
     folder = RunFolder(PretrainingSettings(output_dir=str(tmp_path / "out")), True)
     for opened in (3, 0):
         with Storage(paths[0].parent) as storage:
             found = folder.open_records(f"{paths[0].parent}/*", "input_file")
-        assert (len(storage.opened), found.identity) == (opened, noted.identity)
+        assert (len(storage.opened), found.identity) == (opened, recorded.identity)
 
 
 @pytest.mark.parametrize(
     ("objective", "packed"),
     [("perlm", False), ("perlm", True), ("mlm", False), ("mlm_no_nsp", True)],
 )
-def test_the_layout_in_a_note_is_that_of_the_records(objective, packed, corpus, tmp_path):
+def test_the_layout_in_a_sidecar_is_that_of_the_records(objective, packed, corpus, tmp_path):
     path = create(corpus, tmp_path / "r", objective=objective, pack_sequences=packed)
     lengths = {name: rows.shape[1] for name, rows in support.read_records(path).items()}
     assert inspect(path).layout.lengths == lengths
 
 
-@pytest.mark.parametrize("has_note", [True, False])
+@pytest.mark.parametrize("has_sidecar", [True, False])
 @pytest.mark.parametrize("extra", [5, 14, 40])
-def test_a_cut_shard_is_refused_by_name(has_note, extra, paths):
+def test_a_cut_shard_is_refused_by_name(has_sidecar, extra, paths):
     size = paths[1].stat().st_size // inspect(paths[1]).counts[0]
     paths[1].write_bytes(paths[1].read_bytes()[: 7 * size + extra])
-    if not has_note:
-        note_of(paths[1]).unlink()
+    if not has_sidecar:
+        sidecar_of(paths[1]).unlink()
     with pytest.raises(UserError, match=f"{paths[1]} is truncated"):
         inspect(*paths)
 
 
-def test_a_shard_that_has_outgrown_its_note_is_counted(paths):
+def test_a_shard_that_has_outgrown_its_sidecar_is_counted(paths):
     total = sum(inspect(*paths[:2]).counts)
     paths[0].write_bytes(paths[0].read_bytes() + paths[1].read_bytes())
     assert inspect(paths[0]).counts == [total]
@@ -129,7 +129,7 @@ def test_a_resumed_run_reads_in_the_order_in_which_it_began(release, plain, path
         paths[0] = paths[0].rename(paths[0].with_name("z"))
     place = RunFolder(PretrainingSettings(output_dir=str(folder)), True)
     found = place.open_records(",".join(map(str, reversed(paths))), "input_file")
-    assert list(found.notes) == list(map(str, paths))
+    assert list(found.sidecars) == list(map(str, paths))
 
 
 def test_a_run_saves_the_casing_of_its_records(corpus, records, tmp_path, capsys, monkeypatch):

@@ -28,7 +28,7 @@ def read(folder, names):
 
 
 def assert_alike(first, second):
-    """The same files, the same records in each split, and notes that differ only by order."""
+    """The same files, the same records in each split, and sidecars that differ only by order."""
     assert files.names_in(str(first)) == files.names_in(str(second))
     for names in (TRAIN, ["eval"]):
         assert sorted(read(first, names)) == sorted(read(second, names))
@@ -52,16 +52,18 @@ def test_beam_gives_the_local_records_though_every_bundle_is_repeated(
     assert jobs.contents(tmp_path / "beam") == jobs.contents(tmp_path / "twice")
 
 
-def test_the_notes_are_those_that_reading_the_shards_would_give(corpus, tmp_path):
+def test_the_sidecars_are_those_that_reading_the_shards_would_give(corpus, tmp_path):
     jobs.run(corpus, tmp_path, beam_options=LOCAL)
     paths = [str(tmp_path / name) for name in TRAIN]
-    noted = inspection.inspect(",".join(paths), "input_file", {})
+    recorded = inspection.inspect(",".join(paths), "input_file", {})
     for path in paths:
-        os.remove(shards.note_path(path))
+        os.remove(shards.sidecar_path(path))
     counted = inspection.inspect(",".join(paths), "input_file", {})
-    assert noted.layout == counted.layout and "stamp" not in noted.notes[paths[0]]
+    assert recorded.layout == counted.layout and "stamp" not in recorded.sidecars[paths[0]]
     for key in ("records", "digest", "fingerprint"):
-        assert [x[key] for x in noted.notes.values()] == [x[key] for x in counted.notes.values()]
+        assert [x[key] for x in recorded.sidecars.values()] == [
+            x[key] for x in counted.sidecars.values()
+        ]
 
 
 def test_each_shard_is_a_shuffle_of_all_the_text(tmp_path):

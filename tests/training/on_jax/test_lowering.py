@@ -23,7 +23,7 @@ MACHINE = hardware.MACHINES["v5e-8"]
 @pytest.fixture(scope="module")
 def tpu(tmp_path_factory):
     if not isolation.has_tpu_compiler():
-        return devices.Devices(AbstractMesh((8,), (trainer.AXIS,)), "mixed_bfloat16", "tpu")
+        return devices.Devices(AbstractMesh((8,), (devices.AXIS,)), "mixed_bfloat16", "tpu")
     os.environ |= isolation.settings(MACHINE.accelerator_type, str(tmp_path_factory.mktemp("log")))
     found = topologies.get_topology_desc(MACHINE.topology, "tpu").devices
     return devices.on(found, DeviceSettings(precision="bfloat16"))
@@ -44,7 +44,9 @@ def for_tpu(step, variables, batch, found):
 def test_every_step_lowers_for_a_tpu(kind, fused, tpu):
     found = dataclasses.replace(tpu, fused_attention=fused, recompute=fused)
     model, batch = steps.model_of(kind, CONFIG), steps.batch_of(kind, 16, 128)
-    training = found.trainer(model, update.Schedule(16, 1 + fused, 1e-4, 9, 1, 0.1, 0), None)
+    training = trainer.Trainer(
+        model, update.Schedule(16, 1 + fused, 1e-4, 9, 1, 0.1, 0), found, None
+    )
     programs = [
         for_tpu(training.make_step(model.losses_at(0)), training.variables, batch, found),
         for_tpu(
@@ -64,7 +66,7 @@ def test_recomputation_lowers_the_memory_that_a_compiler_asks_for():
     for recompute in (False, True):
         found = dataclasses.replace(devices.single(), recompute=recompute)
         model = steps.model_of("perlm", dataclasses.replace(CONFIG, num_hidden_layers=5), "float32")
-        training = found.trainer(model, update.Schedule(8, 1, 1e-4, 9, 1, 0.1, 0), None)
+        training = trainer.Trainer(model, update.Schedule(8, 1, 1e-4, 9, 1, 0.1, 0), found, None)
         state = compiler.described(training.variables, found.everywhere)
         lowered = training.make_step(("perlm_loss",)).lower(state, steps.batch_of("perlm", 8, 256))
         temporaries.append(lowered.compile().memory_analysis().temp_size_in_bytes)

@@ -68,7 +68,7 @@ def small_trainer(parts=1, **flags):
     model = PerLM(modeling.BertConfig(30522, 8, 1, 2, 8), dtype=found.dtype_policy)
     batches = itertools.repeat(workload.perlm_batch(4, 24))
     schedule = update.Schedule(4, parts, 0.1, 9, 0, 0, 0)
-    return found.trainer(support.with_large_weights(model), schedule, lambda _: batches)
+    return backends.trainer(support.with_large_weights(model), schedule, found, lambda _: batches)
 
 
 def gradient_of(training):

@@ -12,7 +12,7 @@ from pert_lib.data.corpus.loader import Document
 from pert_lib.data.examples.making import Chunk
 from pert_lib.messages import log
 
-_STRANGER_CHARACTERS = 250_000
+_DISTRACTOR_CHARACTERS = 250_000
 
 
 def supply(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
@@ -34,8 +34,8 @@ def supply(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
 class _Lender:
     """Lends the latest documents. Until a second one comes, the first waits on disk."""
 
-    def __init__(self, spool: IO[bytes]) -> None:
-        self.waiting, self._spool = 0, spool
+    def __init__(self, scratch: IO[bytes]) -> None:
+        self.waiting, self._scratch = 0, scratch
         self._previous: Sequence[Document] = ()
         self._others: Sequence[Document] = ()
 
@@ -46,23 +46,23 @@ class _Lender:
         self._previous = chunk.documents
         if len(numbers) == 1 and not self._others:
             with files.writing(f"to {tempfile.gettempdir()} (TMPDIR names another place)"):
-                pickle.dump(chunk, self._spool)
-                self._spool.flush()
+                pickle.dump(chunk, self._scratch)
+                self._scratch.flush()
             self.waiting += 1
             return
         yield from self.release(chunk.documents)
         has_its_own = 1 < len(numbers) == len(chunk.documents)
-        yield chunk if has_its_own else dataclasses.replace(chunk, strangers=self._others)
+        yield chunk if has_its_own else dataclasses.replace(chunk, distractors=self._others)
 
     def release(self, later: Sequence[Document]) -> Iterator[Chunk]:
-        self._spool.seek(0)
+        self._scratch.seek(0)
         while self.waiting:
             self.waiting -= 1
-            chunk = pickle.load(self._spool)
+            chunk = pickle.load(self._scratch)
             others = [other for other in later if other.number != chunk.documents[0].number]
-            yield dataclasses.replace(chunk, strangers=_enough(others))
+            yield dataclasses.replace(chunk, distractors=_enough(others))
 
 
 def _enough(documents: Sequence[Document]) -> Sequence[Document]:
     sizes = itertools.accumulate(sum(map(len, document.lines)) for document in documents)
-    return documents[: 1 + sum(size < _STRANGER_CHARACTERS for size in sizes)]
+    return documents[: 1 + sum(size < _DISTRACTOR_CHARACTERS for size in sizes)]
