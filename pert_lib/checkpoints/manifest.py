@@ -1,11 +1,11 @@
 """`pert_run.json`: what a run was made from, and what a later command needs to use its model."""
 
-from typing import Any
+from typing import Any, cast
 
 import pydantic
 from typing_extensions import TypedDict
 
-from pert_lib import files
+from pert_lib import files, releases
 from pert_lib.messages import UserError
 
 RUN_FILE = "pert_run.json"
@@ -70,7 +70,7 @@ def checked(values: Any, origin: str) -> Manifest:
         fault = error.errors()[0]
         entry = ".".join(map(str, fault["loc"])) or "its content"
         raise UserError(f"{origin}: {entry} is not as PERT wrote it. {fault['msg']}.") from None
-    return values
+    return releases.upgraded_run(values)
 
 
 def read(path: str | None) -> Manifest:
@@ -79,4 +79,4 @@ def read(path: str | None) -> Manifest:
 
 def of_model_alone(run: Manifest) -> Manifest:
     """What an export keeps."""
-    return checked({key: x for key, x in run.items() if key not in _OF_THE_RUN}, RUN_FILE)
+    return cast(Manifest, {key: x for key, x in run.items() if key not in _OF_THE_RUN})

@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 
 import modeling
-from pert_lib import files
+from pert_lib import files, releases
 from pert_lib.checkpoints import bundle, huggingface, manifest, model_config, model_files
 from pert_lib.checkpoints.description import BEST_FOLDER
 from pert_lib.checkpoints.manifest import RUN_FILE, Manifest
@@ -36,7 +36,7 @@ class Source:
     config: modeling.BertConfig | None
     vocabulary: Vocabulary | None
     run: Manifest
-    earlier_fingerprints: Sequence[str] = ()  # What the first release knew this source by.
+    earlier_fingerprints: Sequence[str] = ()  # See `releases.fingerprint`.
     is_resumed: bool = False  # Then it must hold the whole model.
 
     @property
@@ -162,7 +162,7 @@ def _from_bundle(prefix: str, arrays: bundle.Arrays) -> Source:
         model_config.read(config) if config else None,
         model_files.vocabulary_beside(locate, run),
         run,
-        [files.fingerprint(f"{prefix}.index", whole=False)],
+        [releases.fingerprint([f"{prefix}.index"])],
     )
 
 
@@ -187,7 +187,6 @@ def _from_huggingface(name: str, weights: str, locate: Locate) -> Source:
         run["problem_type"] = problem
     shards = huggingface.shards_of(weights, locate)
     arrays = huggingface.read(shards, architecture)
-    whole, head = ("+".join(files.fingerprint(x, whole) for x in shards) for whole in (True, False))
-    return Source(
-        name, arrays, whole, shape, model_files.vocabulary_beside(locate, {}), run, [head]
-    )
+    fingerprint = "+".join(files.fingerprint(shard, whole=True) for shard in shards)
+    vocabulary = model_files.vocabulary_beside(locate, {})
+    return Source(name, arrays, fingerprint, shape, vocabulary, run, [releases.fingerprint(shards)])

@@ -186,7 +186,7 @@ def _matching_files(pattern: str) -> list[str]:
 def fingerprint(path: str, whole: bool = False) -> str:
     """Tells one file from another, wherever it is: by its size and first bytes, or `whole`.
 
-    Only the whole shows every change. The first bytes are how release 0.1 knew a file.
+    Only the whole shows every change.
     """
     if is_stream(path):
         raise UserError(f"{path} is a pipe, but is needed more than once. Save it to a file.")

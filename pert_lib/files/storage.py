@@ -5,6 +5,7 @@ TensorFlow takes seconds to import, so only a path with a scheme, such as `gs://
 
 import contextlib
 import glob
+import importlib
 import os
 import shutil
 import stat
@@ -118,8 +119,7 @@ class _BucketFile(contextlib.AbstractContextManager):
 
 @contextlib.contextmanager
 def _gfile() -> Iterator[Any]:
-    import tensorflow as tf
-
+    tf = importlib.import_module("tensorflow")  # It takes seconds, and only a bucket needs it.
     try:
         yield tf.io.gfile
     except tf.errors.NotFoundError as error:

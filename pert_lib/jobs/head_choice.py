@@ -30,9 +30,7 @@ def objection(source: Source, head: str | None) -> str | None:
     if not head:
         return None
     described, size = HEADS[head], source.classes_in(head)
-    # Release 0.1 saved none, and had one kind of classifier. Another program's may be of any.
-    usual = HEADS[source.head or head] if "job" in source.run else described
-    problem = source.run.get("problem_type", usual.problem_type)
+    problem = source.run.get("problem_type", described.problem_type)
     if foreign := source.foreign_weights:
         reason = f"has layers that PERT does not: {listing(foreign, 3)}"
     elif described.reads_pooler and "bert/pooler/dense/kernel" not in source.arrays:

@@ -4,7 +4,6 @@ import collections
 import concurrent.futures
 import contextlib
 import dataclasses
-import fnmatch
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from pert_lib import fields, files
+from pert_lib import files, releases
 from pert_lib.data.records import shards
 from pert_lib.messages import UserError, log
 from pert_lib.models import objectives
@@ -94,9 +93,7 @@ class RecordSet:
     @property
     def identity(self) -> dict[str, Any]:
         """For a run to save. `shards` has a digest of each file's records, in their order."""
-        digests = [
-            sidecar.get("digest", sidecar["fingerprint"]) for sidecar in self.sidecars.values()
-        ]
+        digests = [releases.shard_digests(sidecar)[0] for sidecar in self.sidecars.values()]
         return {"data": self.fingerprint, "shards": digests}
 
     @property
@@ -110,8 +107,7 @@ class RecordSet:
         """The same files in the order of an earlier `identity`, whatever their names are now."""
         waiting, sidecars = collections.defaultdict(list), {}
         for path, sidecar in self.sidecars.items():
-            # The first release's sidecars had no digest, so a run on them saved the fingerprint.
-            for key in {sidecar["fingerprint"], sidecar.get("digest")}:
+            for key in releases.shard_digests(sidecar):
                 waiting[key].append(path)
         for digest in digests:
             if waiting[digest]:
@@ -120,13 +116,7 @@ class RecordSet:
         return RecordSet(self.layout, sidecars) if len(sidecars) == len(self.sidecars) else self
 
     def ordered_as_patterns(self, patterns: str) -> "RecordSet":
-        """The same files in the order that other `patterns` gave them, if those name them all."""
-        paths = sorted(self.sidecars)
-        order = [
-            x for pattern in fields.comma_list(patterns) for x in fnmatch.filter(paths, pattern)
-        ]
-        if set(order) != set(paths):
-            return self
+        order = releases.shard_order(self.sidecars, patterns)
         return RecordSet(self.layout, {path: self.sidecars[path] for path in order})
 
     def recorded(self, key: str, default: Any = None) -> Any:

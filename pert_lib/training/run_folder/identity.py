@@ -47,7 +47,7 @@ def began_from(latest: Source, initial: Source) -> bool:
 def check(folder: str, latest: Source, new: Description, initial: Source | None) -> None:
     """Refuses to mix two runs in one folder."""
     run = identify(new, None if initial and began_from(latest, initial) else initial)
-    # Records fix their own casing, which the first release did not always save.
+    # Records fix their own casing.
     exempt = ("do_lower_case", "tokenizer") if "shards" in run else ()
     changed = [
         words

@@ -4,7 +4,7 @@ import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 
-from pert_lib import files
+from pert_lib import files, releases
 from pert_lib.checkpoints import bundle, model_files
 from pert_lib.checkpoints.manifest import Manifest, SavedRetention
 from pert_lib.messages import log
@@ -44,12 +44,10 @@ class Retention:
     def _of_earlier_run(
         cls, run: Manifest, settings: Mapping[str, str], steps: Sequence[int]
     ) -> "Retention":
-        """From a folder's `pert_run.json` or, for the first release, its `flags.txt`."""
         if "retention" in run:
             return cls(**run["retention"])
-        names = "keep_checkpoint_max", "keep_checkpoint_every_steps"
-        if all(settings.get(name, "").isdecimal() for name in names):
-            return cls(int(settings[names[0]]), int(settings[names[1]]))
+        if stated := releases.retention(settings):
+            return cls(*stated)
         return cls(0, 0, steps)  # Another program's checkpoints, kept for reasons unknown.
 
     def as_saved(self) -> SavedRetention:
