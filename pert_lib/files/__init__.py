@@ -99,6 +99,14 @@ def is_stream(path: str) -> bool:
     return pathlib.Path(path).is_fifo() or pathlib.Path(path).is_char_device()
 
 
+def begins_with(path: str, signature: bytes) -> bool:
+    """Never for a pipe, whose first bytes could not be put back."""
+    if is_stream(path) or not is_file(path):
+        return False
+    with RawFile(path) as file:
+        return file.read(len(signature)) == signature
+
+
 def is_remote(path: str) -> bool:
     return "://" in path.removeprefix("file://")
 

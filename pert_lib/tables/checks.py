@@ -14,7 +14,10 @@ class RowChecks:
         self._path, self._columns, self._layout = path, columns, layout
         self._separator, self._width = layout.dialect.separator, layout.dialect.width
         self._header = [key(name) for name in layout.header]
-        self._longest_header = 2 * sum(map(len, layout.header)) + 30
+        self._index = layout.positions[columns.required[0]]
+        # A header has one of these at that index, which spares most rows a closer look.
+        self._names = {*self._header, *map(key, columns.names[columns.required[0]])}
+        self._longest_name = max(map(len, [*layout.header, *self._names])) + 5
         self._advice = (
             f"A text that holds {self._separator!r} or a line break must be in double quotes."
         )
@@ -27,7 +30,9 @@ class RowChecks:
 
     def is_row(self, record: Record) -> bool:
         """False for the header again. Refuses a record whose cells are not where they belong."""
-        if len(record.lines[0]) <= self._longest_header and self._repeats_header(record):
+        cell = record.cells[self._index] if self._index < len(record.cells) else ""
+        is_name = len(cell) <= self._longest_name and key(cell) in self._names
+        if is_name and self._repeats_header(record):
             log.warning("%s repeats the header, and is skipped.", self._place(record))
             return False
         if len(record.cells) != self._width:
@@ -69,7 +74,8 @@ class RowChecks:
         is_right = len(cells) >= layout.dialect.needed and not any(map(str.strip, cells[width:]))
         if is_right and len(cells) > width:
             # Either a spare separator ends the row, or one in the text has pushed the cells on.
-            is_right = width - 1 in layout.positions.values() or layout.rows_end_in_separator
+            is_last_read = width - 1 in layout.positions.values()
+            is_right = is_last_read or layout.rows_end_in_separator or self._columns.is_corpus
             is_right = is_right and not delimited.is_spaced(record.lines, self._separator)
         if not is_right:
             raise UserError(

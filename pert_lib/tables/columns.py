@@ -29,7 +29,7 @@ class Columns:
     guesses_text: bool = False  # Failing its names, the text is the one column with a usual name.
     needs_every_row: bool = False  # Each row gets a result, so an empty one counts too.
     literal_quotes: bool = False
-    only_strings: bool = False  # Otherwise a number in JSON or Parquet is read as its digits.
+    is_corpus: bool = False  # Only the text counts: it is no number, and other cells go unchecked.
     refusal: str = (
         NO_COLUMN + " Add a header, or give the column's name or number with `{role}_column`."
     )

@@ -17,7 +17,7 @@ from pert_lib.tables.columns import (
     key,
     names_label,
     names_text,
-)  # fmt: skip
+)
 from pert_lib.tables.delimited import Dialect, Record
 from pert_lib.tables.lines import Line
 
@@ -45,6 +45,10 @@ class _TopLine(NamedTuple):
     separator: str
     cells: list[str]
 
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
 
 def find(path: str, head: Sequence[Line], columns: Columns, separator: str | None = None) -> Layout:
     """`separator`, or else the one that the file's name implies, holds unless `head` differs."""
@@ -57,7 +61,7 @@ def find(path: str, head: Sequence[Line], columns: Columns, separator: str | Non
     elif columns.positions:
         layout = _by_position(path, head, natural, columns, columns.positions)
     else:
-        line = _below_title(top)
+        line = next((line for line in top if line.filled > 1), top[0])  # A title is one cell.
         raise columns.missing(f"{path}, line {line.number}", line.cells, columns.find(line.cells))
     if layout.start > top[0].number:
         log.warning(
@@ -77,25 +81,26 @@ def by_name(head: Sequence[Line], columns: Columns, natural: str) -> Layout | No
     """None if no header names the required columns."""
     if not head or columns.are_among(columns.numbered):
         return None
-    top = _top(head, natural)
-    upper = _below_title(top)
-    named, guessed = [], []
-    for line in top:
-        found, names = columns.find(line.cells), columns.named(line.cells)
-        is_a_row = line is not top[0] and any(map(NUMBER.fullmatch, line.cells))
+    top, guessed = _top(head, natural), None
+    for index, line in enumerate(top):
+        found, named = columns.find(line.cells), columns.named(line.cells)
+        is_a_row = index > 0 and any(map(NUMBER.fullmatch, line.cells))
         if is_a_row or not columns.are_among(found):
             continue
-        dialect = Dialect(
-            line.separator, len(line.cells), columns.needed(found), columns.literal_quotes
-        )
+        width, needed = len(line.cells), columns.needed(found)
+        dialect = Dialect(line.separator, width, needed, columns.literal_quotes)
         layout = Layout(dialect, found, line.cells, line.number)
-        if columns.guesses_text and "text" not in names:
-            if (names or line is upper) and _could_head(line, found["text"]):
-                guessed.append(layout)
+        if columns.guesses_text and "text" not in named:
+            is_below_titles = all(upper.filled < line.filled for upper in top[:index])
+            is_better = not guessed or (line.filled > 1 and not any(guessed.header[1:]))  # A title.
+            could_head = (named or is_below_titles) and _could_head(line, found["text"], columns)
+            guessed = layout if is_better and could_head else guessed
+            continue
         # Below a full row of names, a lone cell that says "text" is a value.
-        elif len(names) > 1 or (names and not (columns.guesses_text and _heads(upper, line))):
-            named.append(layout)
-    return next(iter(named + guessed), None)
+        is_value = len(named) == 1 and any(_heads(upper, line) for upper in top[:index])
+        if named and not (is_value and (guessed or (columns.is_corpus and columns.guesses_text))):
+            return layout
+    return guessed
 
 
 def _top(head: Sequence[Line], natural: str) -> list[_TopLine]:
@@ -107,21 +112,17 @@ def _top(head: Sequence[Line], natural: str) -> list[_TopLine]:
     return top
 
 
-def _below_title(top: Sequence[_TopLine]) -> _TopLine:
-    """A title is one cell."""
-    return next((line for line in top if any(map(str.strip, line.cells[1:]))), top[0])
-
-
 def _heads(upper: _TopLine, line: _TopLine) -> bool:
-    is_above = upper.number < line.number and len(upper.cells) == len(line.cells) > 1
-    return is_above and are_names(upper.cells) and all(upper.cells[1:])
+    is_as_wide = len(upper.cells) == len(line.cells) > 1
+    return is_as_wide and are_names(upper.cells) and all(upper.cells[1:])
 
 
-def _could_head(line: _TopLine, index: int) -> bool:
-    """Several words, such as "Great article", are a name only in a plain row of names."""
+def _could_head(line: _TopLine, index: int, columns: Columns) -> bool:
+    """In a task's table, several words, such as "Great article", need a plain row of names."""
     name = line.cells[index].strip()
     is_plain = len(line.cells) > 1 and not delimited.is_spaced([line.text], line.separator)
-    return are_names(line.cells) and names_text(name) and (is_plain or " " not in name)
+    is_sure = is_plain or " " not in name or columns.is_corpus
+    return are_names(line.cells) and names_text(name) and is_sure
 
 
 def _by_position(
@@ -129,22 +130,26 @@ def _by_position(
 ) -> Layout:
     texts, needed = [text for _, text in head], columns.needed(positions)
     separator = _separator(texts, natural, needed, max(positions.values()) > 0)
-    widths = delimited.widths(texts, separator) or [1]
-    for role, index in columns.numbered.items():
-        if role in columns.required and index >= max(widths):
-            flag = f"{role.split()[0]}_column={index + 1}"
-            raise UserError(f"{path} has {max(widths)} column(s), so `{flag}` is none.")
-    width = max(statistics.mode(widths), needed)
+    width = max(statistics.mode(delimited.widths(texts, separator) or [1]), needed)
     dialect = Dialect(separator, width, needed, columns.literal_quotes)
     records = dataclasses.replace(dialect, quotes_freely=True).sample(head)
-    if header := _header_among(records, positions, columns):
+    widest = max((len(record.cells) for record in records), default=needed)
+    if widest < needed and columns.numbered:
+        flag = f"{max(columns.required, key=positions.__getitem__).split()[0]}_column={needed}"
+        raise UserError(f"{path} has {widest} column(s), so `{flag}` is none.")
+    if columns.is_corpus:
+        header = _header_of_corpus(records, positions["text"])
+    else:
+        header = _header_among(records, positions, columns.is_labelled)
+    if header:
         log.warning(
             "%s, line %d is taken for a header: %s. If it is an example, put a header above it.",
             path, header.number, listing(map(repr, header.cells)),
         )  # fmt: skip
-        dialect = dataclasses.replace(dialect, width=max(len(header.cells), needed))
+        if not columns.is_corpus:
+            dialect = dataclasses.replace(dialect, width=max(len(header.cells), needed))
         return Layout(dialect, positions, header.cells, header.number + len(header.lines) - 1)
-    if needed == 1:  # Nothing but its width shows that a row was not cut at a comma.
+    if needed == 1 and not columns.is_corpus:  # Only its width shows that a row was not cut.
         is_lines = width == 1 and separator == "\t" and not formats.has_suffix(path, "tsv")
         dialect = Dialect(separator, width, width, columns.literal_quotes or is_lines)
     return Layout(dialect, positions)
@@ -164,12 +169,21 @@ def _separator(texts: Sequence[str], natural: str, needed: int, has_columns: boo
     return best if evenness(best) else natural
 
 
+def _header_of_corpus(records: Sequence[Record], index: int) -> Record | None:
+    """A short first text may look like one, which matters little where rows get no results."""
+    rows = [record for record in records if any(record.cells[index : index + 1])]
+    if not rows or not are_names(rows[0].cells):
+        return None
+    stands_out = not any(are_names(row.cells) for row in rows[1:])
+    return rows[0] if stands_out or names_text(rows[0].cells[index]) else None
+
+
 def _header_among(
-    records: Sequence[Record], positions: Mapping[str, int], columns: Columns
+    records: Sequence[Record], positions: Mapping[str, int], is_labelled: bool
 ) -> Record | None:
     """The header of a table whose columns were given by number, if it has one."""
     texts = [index for role, index in positions.items() if not role.startswith("label")]
-    wanted = max(positions.values() if columns.is_labelled else texts)
+    wanted = max(positions.values() if is_labelled else texts)
     if not (rows := [record for record in records if len(record.cells) > wanted]):
         return None
     # Only with the usual names of both a text and a label can it be told from a title above it.
@@ -182,10 +196,7 @@ def _header_among(
     # Several words, such as "Great article", are likelier a text than a name.
     words = [cells[index] for index in texts if " " not in cells[index].strip()]
     is_header = _has_usual_names(cells) or any(map(names_text, words))
-    if not columns.is_labelled:
-        # A short first text would look the same, so this is not enough where it needs a result.
-        stands_out = not columns.needs_every_row and not any(map(are_names, others))
-        is_header = is_header or (stands_out and are_names(cells))
+    if not is_labelled:
         return row if is_header or _heads_numbers(cells, others) else None
 
     label, labels = cells[positions["label"]], [other[positions["label"]] for other in others]

@@ -13,6 +13,7 @@ from pert_lib.tables import formats, parquet
 
 Line = tuple[int, str]
 _PIECE_CHARACTERS = 1 << 14
+_LIMIT = files.MAX_LINE_CHARACTERS
 
 
 def numbered(
@@ -24,43 +25,31 @@ def numbered(
         return enumerate((json.dumps(row, ensure_ascii=False) for row in rows), 1)
     pieces, ahead = itertools.tee(files.read_pieces(path, _PIECE_CHARACTERS, on_read))
     head = list(itertools.islice(filter(str.strip, ahead), 4))
-    if may_be_json and head and head[0].lstrip().startswith("[") and formats.is_json(head):
-        return _cut_after_commas(pieces, _PIECE_CHARACTERS)
-    return _whole(pieces, path)
+    is_array = bool(head) and head[0].lstrip().startswith("[") and formats.is_json(head)
+    return _joined(pieces, path, _PIECE_CHARACTERS if may_be_json and is_array else None)
 
 
 def numbered_pieces(path: str, size: int = 4 * _PIECE_CHARACTERS) -> Iterator[Line]:
     """For JSON, whose one line may be a whole data set. A long line is cut after commas."""
     if parquet.is_parquet(path):
         return numbered(path)
-    return _cut_after_commas(files.read_pieces(path, size), size)
+    return _joined(files.read_pieces(path, size), path, size)
 
 
-def _whole(pieces: Iterable[str], path: str) -> Iterator[Line]:
-    """The lines that the pieces from `files.read_pieces` make up."""
-    number, held, limit = 1, "", files.MAX_LINE_CHARACTERS
-    for piece in pieces:
-        held += piece.removesuffix("\n")
-        if len(held) > limit:
-            raise UserError(f"{path}, line {number}: over {limit:,} characters. Split it.")
-        if piece[-1] == "\n":
-            yield number, held.removeprefix("\ufeff")  # Files that were joined each brought a BOM.
-            number, held = number + 1, ""
-    if held:
-        yield number, held.removeprefix("\ufeff")
-
-
-def _cut_after_commas(pieces: Iterable[str], size: int) -> Iterator[Line]:
+def _joined(pieces: Iterable[str], path: str, cut_size: int | None = None) -> Iterator[Line]:
+    """The lines that pieces make up. A piece of `cut_size` ends one at its last comma."""
     number, held, is_begun = 1, "", False
     for piece in pieces:
-        held += piece if is_begun else piece.removeprefix("\ufeff")
-        if is_begun := not piece.endswith("\n"):
-            if "," in piece and len(piece) == size:
-                before, comma, held = held.rpartition(",")
-                yield number, before + comma
-        else:
+        held += piece if is_begun else piece.removeprefix("\ufeff")  # Joined files bring BOMs.
+        is_begun = piece[-1] != "\n"
+        if len(held) > _LIMIT and held[_LIMIT] != "\n" and not cut_size:
+            raise UserError(f"{path}, line {number}: over {_LIMIT:,} characters. Split it.")
+        if not is_begun:
             yield number, held[:-1]
             number, held = number + 1, ""
+        elif len(piece) == cut_size and "," in piece:
+            before, comma, held = held.rpartition(",")
+            yield number, before + comma
     if held:
         yield number, held
 

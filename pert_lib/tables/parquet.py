@@ -16,11 +16,7 @@ _BATCH_ROWS = 1024
 
 
 def is_parquet(path: str) -> bool:
-    """By its first bytes. A pipe never is, since Parquet is read from its end."""
-    if files.is_stream(path) or not files.is_file(path):
-        return False
-    with files.RawFile(path) as file:
-        return file.read(len(files.PARQUET_SIGNATURE)) == files.PARQUET_SIGNATURE
+    return files.begins_with(path, files.PARQUET_SIGNATURE)
 
 
 @contextlib.contextmanager

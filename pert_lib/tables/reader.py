@@ -66,9 +66,10 @@ class Table:
             rows = self.from_delimited(head, lines)
         for number, cells, whole in rows:
             self._amounts["row(s)"] += 1
-            if self.columns.is_labelled and "label 2" not in cells:
+            if "label" in self._chosen and "label 2" not in cells:
                 label = cells["label"]
-                self._labels.update([label.strip()] if isinstance(label, str) else label)
+                for name in [label.strip()] if isinstance(label, str) else label:
+                    self._labels[name] += 1
             yield number, cells, whole
         if not self._amounts["row(s)"]:
             raise UserError(f"{self.path} has no rows below its header.")
@@ -79,11 +80,7 @@ class Table:
         keys = self._note_keys(self.columns.find(names), names, self.path)
         wanted = None if self.columns.needs_every_row else list(keys.values())
         for number, record in enumerate(parquet.records(self.path, wanted, on_read), 1):
-            cells = {}
-            for role, key in keys.items():
-                is_text = isinstance(value := record[key], str)
-                cells[role] = value if is_text else self._cell(value, role, f"row {number}")
-            yield number, cells, record
+            yield number, {x: self._cell(record[key], x, number) for x, key in keys.items()}, record
 
     def from_json(self, lines: Iterable[Line]) -> Iterator[Row]:
         known: dict[tuple[str, ...], dict[str, str]] = {}  # Each role's key, by a record's keys.
@@ -102,8 +99,7 @@ class Table:
                     self.columns = self.columns.preferring(keys)
                 if len(known) < _KEY_SETS_KEPT:
                     known[names] = keys
-            cells = {x: self._cell(record[key], x, f"line {number}") for x, key in keys.items()}
-            yield number, cells, record
+            yield number, {x: self._cell(record[key], x, number) for x, key in keys.items()}, record
 
     def from_delimited(
         self, head: Sequence[Line], lines: Iterable[Line], separator: str | None = None
@@ -159,18 +155,19 @@ class Table:
             self.ignored |= {shown[i]: x for i, x in enumerate(header) if i not in used.values()}
         return used
 
-    def _cell(self, value: object, role: str, place: str) -> Any:
+    def _cell(self, value: object, role: str, number: int) -> Any:
         if isinstance(value, str):
-            return json_records.without_surrogates(value)
+            return json_records.without_surrogates(value) if self._format == "JSON" else value
         if value is None:
             return ""
-        if self.columns.only_strings:
+        place = f"line {number}" if self._format == "JSON" else f"row {number}"
+        if self.columns.is_corpus:
             raise UserError(
                 f"{self.path}, {place}: {self._chosen[role]} is {repr(value)[:40]}, which is no "
                 f"UTF-8 text. Name another column with `{role}_column`."
             )
         if role == "label" and isinstance(value, list):
-            return [self._cell(item, "label's item", place) for item in value]
+            return [self._cell(item, "label's item", number) for item in value]
         if isinstance(value, list | dict):
             or_a_list = ", or a list" if role == "label" else ""
             raise UserError(f"{self.path}, {place}: the {role} must be a single value{or_a_list}.")

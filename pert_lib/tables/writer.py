@@ -2,9 +2,9 @@
 
 import abc
 import contextlib
-import io
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from pert_lib import files
@@ -71,7 +71,7 @@ class _Writer(contextlib.ExitStack):
 class _Delimited(_Writer):
     def _add(self, rows: Rows, added: Added) -> None:
         path, separator, header, width, _ = self._shape
-        if not self._is_begun and _has_bom(path):
+        if not self._is_begun and files.begins_with(path, spreadsheet.BOM.encode()):
             self._write(spreadsheet.BOM)
         if not self._is_begun and header:
             self._write(spreadsheet.lines([[*header, *_renamed(added[0], header)]], separator))
@@ -80,13 +80,6 @@ class _Delimited(_Writer):
             for (_, cells), more in zip(rows, added, strict=True)
         )
         self._write(spreadsheet.lines(joined, separator))
-
-
-def _has_bom(path: str) -> bool:
-    if files.is_stream(path) or not files.is_file(path):
-        return False
-    with files.RawFile(path) as file:
-        return file.read(3) == spreadsheet.BOM.encode()
 
 
 class _Json(_Writer):
@@ -123,8 +116,8 @@ class _Parquet(_Writer):
             column = pyarrow.array([more[key] for more in added], types[type(added[0][key])])
             table = table.append_column(name, column)
         if not self._is_begun:
-            writer = pyarrow.parquet.ParquetWriter(_Sink(self._write), table.schema)
-            self._writer = self.enter_context(writer)
+            sink = SimpleNamespace(write=lambda data: self._write(bytes(data)), closed=False)
+            self._writer = self.enter_context(pyarrow.parquet.ParquetWriter(sink, table.schema))
         self._writer.write_table(table)
 
     def _take(self, numbers: Sequence[int]) -> Any:
@@ -140,15 +133,3 @@ class _Parquet(_Writer):
             taken = taken.take([number - 1 - self._passed for number in numbers])
         self._held, self._passed = held.slice(end), numbers[-1]
         return taken
-
-
-class _Sink(io.RawIOBase):
-    def __init__(self, write: Callable[[bytes], None]) -> None:
-        self._write = write
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, content: Any) -> int:
-        self._write(bytes(content))
-        return len(content)

@@ -38,6 +38,11 @@ def test_a_header_is_no_example_when_columns_are_numbered(header, read):
     assert read(header + "good,1\nbad,0\n", **NUMBERED) == TWO
 
 
+def test_a_table_to_predict_has_its_header_below_a_title_or_above_a_usual_name(read):
+    assert read("Source,shop\nreview,sentiment\ngood,pos\n", labelled=False) == ["good"]
+    assert read("body,label\nreview,pos\nbad,neg\n", labelled=False) == ["review", "bad"]
+
+
 def test_a_header_stands_out_among_labels_that_repeat_and_a_class_does_not(read, caplog):
     rows = "a,pos\nb,neg\nc,pos\nd,neg\n"
     assert len(read("blurb,verdict\n" + rows, **NUMBERED)) == 4

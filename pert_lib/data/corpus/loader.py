@@ -78,7 +78,7 @@ def read_documents(
         {"text": [wanted]},
         ["text"],
         guesses_text=wanted == "text",
-        only_strings=True,
+        is_corpus=True,
         refusal=_NO_TEXT,
     )
     counts = collections.Counter() if counts is None else counts

@@ -74,6 +74,12 @@ KEPT = {
     "typed": (table(["id", "type", "content"], [[1, "text", text] for text in TEXTS]), {}),
     "joined": (table(HEADER, ROWS[:1]) + table(HEADER, ROWS[1:]), {}),
     "one column": (table(["text"], [[text] for text in TEXTS]), {"name": "a.csv"}),
+    "one column of two words": (table(["Review Text"], [[x] for x in TEXTS]), {"name": "a.csv"}),
+    "usual name as title": (b"Reviews\n" + table(["id", "title", "body"]), {"name": "a.csv"}),
+    "a spare separator": (
+        table(["text", "id"], [[TEXTS[0], 0, ""], *zip(TEXTS[1:], "12", strict=True)]),
+        {},
+    ),
     "named": (table(["id", "note", "Prose"]), {"column": "prose"}),
     "numbered": (table(["id", "note", "prose"]), {"column": "3", "input_format": "csv"}),
     "no header": (table(None, delimiter=";"), {"column": "3", "name": "a.csv"}),
@@ -108,6 +114,11 @@ def test_zstandard_is_read_with_a_long_window_or_from_pzstd(read):
     assert read(b"\x28\xb5\x2f\xfd\x00\xa8" + b"\x09\x00\x00a") == [["a"]]  # A 2 GB window.
     frame = PACKERS["zst"](table(HEADER))
     assert read(b"P*M\x18\x04\0\0\0" + len(frame).to_bytes(4, "little") + frame) == DOCUMENTS
+
+
+def test_a_short_first_text_is_no_header_where_the_column_is_numbered(read):
+    assert read(b"review;0\nfilm;1\n", "a.csv", column="1") == [["review"], ["film"]]
+    assert read(b"good\tpos\ngood\tpos\n", column="1") == [["good"], ["good"]]
 
 
 def test_each_line_may_be_a_document(read):
