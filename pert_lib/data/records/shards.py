@@ -18,6 +18,7 @@ from pert_lib import files
 from pert_lib.data.examples.making import Recipe
 from pert_lib.fields import comma_list
 from pert_lib.files import locks
+from pert_lib.files.temporary import blocks_of
 from pert_lib.messages import UserError, listing, log
 from pert_lib.text.vocabulary import Vocabulary
 
@@ -145,9 +146,8 @@ class Writer(contextlib.ExitStack):
         vocabulary = self._vocabulary
         for index, path in enumerate(paths):
             share, digest = len(range(index, count, len(paths))), hashlib.sha256()
-            own = itertools.islice(records, share)
             with files.writing(path), files.open_binary(self._partial[path], "wb") as file:
-                while batch := list(itertools.islice(own, _RECORDS_A_WRITE)):
+                for batch in blocks_of(itertools.islice(records, share), _RECORDS_A_WRITE):
                     file.write(b"".join(map(frame, batch)))
                     digest.update(b"".join(batch))
                     on_write(len(batch))

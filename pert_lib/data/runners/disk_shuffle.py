@@ -3,33 +3,34 @@
 import contextlib
 import tempfile
 from collections.abc import Iterator, Sequence
+from typing import IO
 
 import numpy as np
 
 from pert_lib import files
 
-_PILES = 32
+PILES = 32
 _IN_MEMORY_BYTES = 16 << 20
 
 
 class DiskShuffle(contextlib.AbstractContextManager):
     """Deals records of one size onto random piles, then shuffles each pile by itself.
 
-    The piles are nameless files under TMPDIR, so they vanish even if the process is killed.
+    Unless given, the piles are nameless files under TMPDIR, so not even a kill leaves them.
     """
 
-    def __init__(self, seed: Sequence[int]) -> None:
+    def __init__(self, seed: Sequence[int], piles: Sequence[IO[bytes]] = ()) -> None:
         self.count = 0
         self._seed = seed
         self._rng = np.random.default_rng(seed)
         self._record_size = 1
-        self._piles = [tempfile.TemporaryFile() for _ in range(_PILES)]  # noqa: SIM115
+        self._piles = piles or [tempfile.TemporaryFile() for _ in range(PILES)]  # noqa: SIM115
 
     def add(self, records: np.ndarray) -> None:
         """Takes [records, bytes]."""
         self.count += len(records)
         self._record_size = records.shape[1]
-        choices = self._rng.integers(_PILES, size=len(records))
+        choices = self._rng.integers(PILES, size=len(records))
         with files.writing(f"to {tempfile.gettempdir()} (TMPDIR names another place)"):
             for index, pile in enumerate(self._piles):
                 pile.write(records[choices == index].data)

@@ -17,7 +17,7 @@ from pert_lib import files
 from pert_lib.data.examples.making import Chunk, ExampleMaker
 from pert_lib.data.records import report, shards
 from pert_lib.data.runners import work_folder, workers
-from pert_lib.data.runners.disk_shuffle import DiskShuffle
+from pert_lib.data.runners.disk_shuffle import PILES, DiskShuffle
 from pert_lib.messages import log
 
 _FEWEST_CHUNKS_FOR_WORKERS = 3
@@ -118,11 +118,8 @@ class _KeptShuffle(DiskShuffle):
     """A shuffle whose piles have names, and which can go back to an earlier `state`."""
 
     def __init__(self, seed: Sequence[int], prefix: str) -> None:
-        super().__init__(seed)
-        self._files = [_WorkFile(f"{prefix}-{index:02}") for index in range(len(self._piles))]
-        for nameless in self._piles:
-            nameless.close()
-        self._piles[:] = self._files
+        self._files = [_WorkFile(f"{prefix}-{index:02}") for index in range(PILES)]
+        super().__init__(seed, self._files)
 
     def state(self) -> list[Any]:
         sizes = [file.tell() for file in self._files]
