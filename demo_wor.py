@@ -30,8 +30,8 @@ class Flags:
 def demonstrate(flags: Flags) -> None:
     import run_wor
     from pert_lib import api, showcase
-    from pert_lib.tasks import word_order
-    from pert_lib.tasks.task import Split
+    from pert_lib.tasks.split import Split
+    from pert_lib.tasks.word_order.tags import mended, spans_in
 
     showcase.skip_xlas_greeting()
     folder, text = showcase.new_folder(flags.output_dir), flags.input_file
@@ -48,12 +48,12 @@ def demonstrate(flags: Flags) -> None:
     launch.run_here("run_wor", given)
 
     settings = cli.parse(run_wor.Flags, fields.as_arguments(given))
-    held_out = run_wor.task_for(settings).read(Split("dev", None, None, labelled=True))
-    shown = [x for x in held_out if word_order.spans_in(x.tags or ())][:_SENTENCES_SHOWN]
+    held_out = list(run_wor.task_for(settings).read(Split("dev", None, None, labelled=True)))
+    shown = [x for x in held_out if spans_in(x.tags or ())][:_SENTENCES_SHOWN]
     repairs = api.load(settings.output_dir).reorder([sentence.text for sentence in shown])
     print("\nThe first wrong sentences of the held-out text:\n")
     for sentence, repair in zip(shown, repairs, strict=True):
-        original = word_order.swap(sentence, word_order.spans_in(sentence.tags or ()))
+        original = mended(sentence, sentence.tags or ())
         verdict = "right" if repair == original else f"wrong; it was {original}"
         print(f"   Given: {sentence.text}\nRepaired: {repair}  ({verdict})\n")
     scores = launch.read_results(os.path.join(settings.output_dir, "eval_results.txt"))

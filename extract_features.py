@@ -36,7 +36,7 @@ def extract(flags: Flags) -> None:
     from pert_lib import files
     from pert_lib.checkpoints import loading, model_files, resolution, sources
     from pert_lib.jobs import extraction
-    from pert_lib.tasks import task
+    from pert_lib.tasks.features import Setup
     from pert_lib.training import backends, prediction
 
     files.refuse_overwriting([flags.output_file], [flags.input_file])
@@ -53,7 +53,7 @@ def extract(flags: Flags) -> None:
     log.info("Parameters: %s.", f"{encoder.count_params():,}")
 
     predictor = prediction.for_states(encoder, layers, found)
-    setup = task.Setup(vocabulary, length)
+    setup = Setup(vocabulary, length)
     lines = extraction.json_lines(flags.input_file, setup, predictor, layers, flags.batch_size)
     if found.is_chief:
         files.write(flags.output_file, lines)

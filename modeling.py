@@ -53,7 +53,11 @@ def get_activation(name: str, gelu_approximate: bool = True) -> Callable[[Tensor
 
 def named_variables(layer: keras.Layer) -> dict[str, keras.Variable]:
     """The layer's weights under the names that BERT's checkpoints give them."""
-    return {variable.name.replace(".", "/"): variable for variable in layer.weights}
+    # Keras's own layers call every weight kernel or bias, so those in a head go by their paths.
+    return {
+        (x.path if x.path.startswith("cls.") else x.name).replace(".", "/"): x
+        for x in layer.weights
+    }
 
 
 def weight_seed(seed: int, name: str) -> int:

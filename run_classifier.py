@@ -12,9 +12,9 @@ from pert_lib import cli, fields
 from pert_lib.fields import setting as flag
 from pert_lib.messages import UserError, listing
 from pert_lib.settings import LONG_TEXTS, PROBLEM_TYPES, FinetuningSettings
-from pert_lib.tasks import processors
-from pert_lib.tasks.datasets import DATASETS
-from pert_lib.tasks.processors import DataProcessor, InputExample
+from pert_lib.tasks.classification import processors
+from pert_lib.tasks.classification.datasets import DATASETS
+from pert_lib.tasks.classification.processors import DataProcessor, InputExample
 
 __all__ = ["PROCESSORS", "DataProcessor", "Flags", "InputExample", "main"]
 
@@ -63,7 +63,7 @@ def classify(flags: Flags) -> None:
         )
 
     from pert_lib.jobs import finetuning
-    from pert_lib.tasks import classification
+    from pert_lib.tasks.classification import task as classification
 
     options = fields.subset(flags, classification.TextOptions)
     if processor := processors.load(flags.processor) if flags.processor else processor:

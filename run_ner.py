@@ -30,7 +30,7 @@ class Flags(FinetuningSettings):
 
 def tag(flags: Flags) -> None:
     from pert_lib.jobs import finetuning
-    from pert_lib.tasks.entities import Entities
+    from pert_lib.tasks.entities.task import Entities
 
     tags = fields.comma_list(flags.labels)
     task = Entities(flags.predict_format, tags, flags.text_column, flags.eval_fraction)

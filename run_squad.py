@@ -38,19 +38,21 @@ def answer(flags: Flags) -> None:
 
     from pert_lib import files
     from pert_lib.jobs import finetuning
-    from pert_lib.tasks import answer_scores, span
+    from pert_lib.tasks.questions import score
+    from pert_lib.tasks.questions.options import SpanOptions
+    from pert_lib.tasks.questions.task import ReadingComprehension
     from pert_lib.training.run_folder import results
 
     if flags.predictions_file and gold_file:
         if flags.output_dir:
             inputs = flags.predictions_file, flags.eval_file, flags.predict_file
             files.refuse_overwriting([files.join(flags.output_dir, "eval_results.txt")], inputs)
-        scores = answer_scores.score_file(flags.predictions_file, gold_file, flags.scoring_rule)
+        scores = score.score_file(flags.predictions_file, gold_file, flags.scoring_rule)
         results.report({f"eval_{name}": x for name, x in scores.items()}, flags.output_dir)
         return
     if not flags.data_dir:  # The original had only --predict_file for the dev set.
         flags = dataclasses.replace(flags, eval_file=gold_file)
-    finetuning.run(span.ReadingComprehension(fields.subset(flags, span.SpanOptions)), flags)
+    finetuning.run(ReadingComprehension(fields.subset(flags, SpanOptions)), flags)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

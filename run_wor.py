@@ -53,13 +53,12 @@ class Flags(settings.FinetuningSettings):
 
 
 def task_for(flags: Flags) -> "Task":
-    from pert_lib.tasks import word_order
+    from pert_lib.tasks.word_order.errors import Errors
+    from pert_lib.tasks.word_order.task import WordOrder
 
     has_dev = flags.eval_file or flags.data_dir or flags.input_format == "tagged"
-    errors = fields.subset(
-        flags, word_order.Errors, text_field=flags.text_column or flags.text_field
-    )
-    return word_order.WordOrder(
+    errors = fields.subset(flags, Errors, text_field=flags.text_column or flags.text_field)
+    return WordOrder(
         errors, None if has_dev else flags.train_file, min_confidence=flags.min_confidence
     )
 

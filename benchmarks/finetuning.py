@@ -8,7 +8,6 @@ import sys
 import tempfile
 
 from pert_lib import cli
-from pert_lib.checkpoints import loading
 
 cli.prepare_process()
 
@@ -17,10 +16,9 @@ import numpy as np
 from benchmarks import workload
 from pert_lib.jobs import finetuning
 from pert_lib.settings import FinetuningSettings
-from pert_lib.tasks.classification import Classification
-from pert_lib.tasks.entities import Entities
+from pert_lib.tasks.classification.task import Classification
+from pert_lib.tasks.entities.task import Entities
 from pert_lib.tasks.task import Task
-from pert_lib.training import prediction
 
 STEPS = 8
 
@@ -36,20 +34,20 @@ def measure(task: Task, model: str, data_dir: str, pack: bool) -> tuple[float, f
             eval_splits="dev" if task.head == "classification" else "test",
             pack_sequences=pack,
         )
-        job = finetuning.Finetuning(task, flags)
-    if job.source:
-        loading.assign(job.source, job.model)
-    (data,) = job.scored.values()
+        job = finetuning.prepare(task, flags)
+    (features,) = job.data.scored.values()
 
     def predict() -> np.ndarray:
-        logits, _ = prediction.logits_and_loss(job.predictor(data.features, 8))
-        rows = zip(logits, data.features.ids, strict=True)
+        logits, _ = job.predictor(features, 8)
+        rows = zip(logits, features.ids, strict=True)
         return np.hstack(
             [x.argmax() if x.ndim == 1 else x[: len(ids)].argmax(1) for x, ids in rows]
         )
 
     labels, predicting = predict(), workload.median_seconds(predict, 1)
-    training = workload.median_seconds(functools.partial(job.make_trainer().train, STEPS), 3)
+    training = workload.median_seconds(
+        functools.partial(finetuning.make_trainer(job).train, STEPS), 3
+    )
     return training, predicting, labels
 
 

@@ -20,6 +20,7 @@ import transformers
 
 from benchmarks.finetuning_step import MODEL, job_for
 from pert_lib.checkpoints import loading, sources
+from pert_lib.jobs import finetuning
 from pert_lib.training import batching
 
 LIMIT = 1e-3
@@ -39,7 +40,7 @@ def main(data_dir: str, folder: str) -> None:
 
     lines = Path(data_dir, "train.tsv").read_text("utf-8").rstrip("\n").split("\n")[1:]
     rows = [line.split("\t") for line in lines]
-    features, encoded = job.training.features, [tokenizer(row[3], row[4]) for row in rows]
+    features, encoded = job.data.training, [tokenizer(row[3], row[4]) for row in rows]
     same = sum(
         ids.tolist() == theirs["input_ids"] and first == theirs["token_type_ids"].count(0)
         for ids, first, theirs in zip(features.ids, features.first_lengths, encoded, strict=True)
@@ -48,7 +49,7 @@ def main(data_dir: str, folder: str) -> None:
 
     with_dropout = job.model.logits
     with mock.patch.object(job.model, "logits", lambda batch, seed: with_dropout(batch)):
-        (trainer := job.make_trainer()).train(1)
+        (trainer := finetuning.make_trainer(job)).train(1)
     plan = batching.plan_training(features, 1, 1, flags.train_batch_size, flags.random_seed, False)
     for part in np.split(plan.members[0][0], 8):  # In parts, to save memory.
         batch = tokenizer.pad([encoded[index] for index in part], return_tensors="pt")

@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable, Iterator
 
 from pert_lib import cli, fields
-from pert_lib.checkpoints import loading
 
 cli.prepare_process()
 
@@ -23,19 +22,19 @@ import transformers
 
 import run_classifier
 from pert_lib.jobs import finetuning
-from pert_lib.tasks.classification import Classification
-from pert_lib.tasks.task import Features
+from pert_lib.tasks.classification.task import Classification
+from pert_lib.tasks.features import Features
 from pert_lib.training import batching
 
 MODEL = "google-bert/bert-base-uncased"
 STEPS = 5
 
 
-def job_for(data_dir: str, preset: str, folder: str) -> finetuning.Finetuning:
-    """A preset's training run, with its data read and no weights loaded."""
+def job_for(data_dir: str, preset: str, folder: str) -> finetuning.Job:
+    """A preset's training run, with its data read and its weights loaded."""
     given = {"preset": preset, "init_checkpoint": MODEL, "data_dir": data_dir}
     arguments = fields.as_arguments(given | {"output_dir": folder, "do_train": True})
-    return finetuning.Finetuning(Classification(preset), cli.parse(run_classifier.Flags, arguments))
+    return finetuning.prepare(Classification(preset), cli.parse(run_classifier.Flags, arguments))
 
 
 def padded(features: Features, members: np.ndarray) -> dict[str, torch.Tensor]:
@@ -47,7 +46,7 @@ def padded(features: Features, members: np.ndarray) -> dict[str, torch.Tensor]:
         "input_ids": ids,
         "attention_mask": (ids > 0).long(),
         "token_type_ids": ((torch.arange(ids.shape[1]) >= firsts) & (ids > 0)).long(),
-        "labels": torch.tensor([int(features.targets[member]) for member in members]),
+        "labels": torch.tensor([int(features.arrays["targets"][member]) for member in members]),
     }
 
 
@@ -70,9 +69,11 @@ def main(data_dir: str, preset: str, profile: str | None) -> None:
     with tempfile.TemporaryDirectory() as folder:
         job = job_for(data_dir, preset, folder)
     flags = job.settings
-    assert job.source
-    loading.assign(job.source, job.model)
-    trainer, features, size = job.make_trainer(), job.training.features, flags.train_batch_size
+    trainer, features, size = (
+        finetuning.make_trainer(job),
+        job.data.training,
+        flags.train_batch_size,
+    )
     members = batching.plan_training(features, STEPS + 1, 1, size, flags.random_seed, False).members
     steps: dict[str, Callable[[], object]] = {
         "Ours": lambda: trainer.train(1),

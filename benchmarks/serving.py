@@ -27,7 +27,7 @@ from benchmarks import workload
 from pert_lib import api
 from pert_lib.checkpoints import sources
 from pert_lib.jobs.export import Exporter
-from pert_lib.models.task_model import TaskModel
+from pert_lib.tasks.model import TaskModel
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 BATCH_SIZE, TURNS, CALLS = 32, 4, 300
@@ -93,7 +93,7 @@ def latency(text: str, scratch: str) -> None:
     """BERT-Tiny's head is untrained, which changes no timing."""
     source = sources.open_source(TINY)
     assert source.config
-    head = modeling.named_variables(TaskModel(source.config, "classification", 2).head)
+    head = modeling.named_variables(TaskModel(source.config, "classification", 2).layer)
     source.arrays.update({name: variable.numpy() for name, variable in head.items()})
     exporter_of(source).write(folder := f"{scratch}/tiny", "huggingface")
     ours, theirs = (

@@ -17,10 +17,10 @@ from pathlib import Path
 
 from pert_lib import files
 from pert_lib.tables.lines import numbered
-from pert_lib.tasks import word_order_pairs
-from pert_lib.tasks.tagging import Sentence
-from pert_lib.tasks.word_order_pairs import Pair
-from pert_lib.tasks.word_order_tags import align, reordered
+from pert_lib.tasks.tagging.sentence import Sentence
+from pert_lib.tasks.word_order import pairs as word_order_pairs
+from pert_lib.tasks.word_order.pairs import Pair
+from pert_lib.tasks.word_order.tags import align, reordered
 
 DEV_SHARE = 0.15
 # CGED has its own test files. MuCGEC is too small to divide, and FCGEC is not by learners.

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from pert_lib.data.examples.segmentation import Segmenter
 from pert_lib.tables.lines import numbered
-from pert_lib.tasks import word_order_pairs
-from pert_lib.tasks.tagging import Sentence
-from pert_lib.tasks.word_order_errors import SHAPES, Errors, word_edges
-from pert_lib.tasks.word_order_tags import Span, align, reordered
+from pert_lib.tasks.tagging.sentence import Sentence
+from pert_lib.tasks.word_order import pairs as word_order_pairs
+from pert_lib.tasks.word_order.errors import SHAPES, Errors, word_edges
+from pert_lib.tasks.word_order.tags import Span, align, reordered
 
 DRAWS = 100_000  # At most, for each span.
 JIEBA = Segmenter("jieba")

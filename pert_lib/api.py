@@ -15,14 +15,21 @@ import numpy as np
 
 import modeling
 from pert_lib.checkpoints import resolution, sentence_embedding, sources
-from pert_lib.jobs import head_choice, onnx_runner, text_length
+from pert_lib.jobs import onnx_runner, trained
 from pert_lib.messages import UserError, log
 from pert_lib.settings import ModelSettings
-from pert_lib.tasks import entities, span, text_tasks, word_order
-from pert_lib.tasks.processors import InputExample
-from pert_lib.tasks.questions import Question
-from pert_lib.tasks.tagging import Sentence
-from pert_lib.tasks.task import NO_TARGET, Features, Setup, Task
+from pert_lib.tasks.classification.processors import InputExample
+from pert_lib.tasks.classification.task import Classification
+from pert_lib.tasks.entities.decode import describe
+from pert_lib.tasks.entities.tags import parse_tag
+from pert_lib.tasks.entities.task import Entities
+from pert_lib.tasks.features import Features, Setup
+from pert_lib.tasks.questions.read import Question
+from pert_lib.tasks.questions.task import ReadingComprehension
+from pert_lib.tasks.tagging.sentence import Sentence
+from pert_lib.tasks.task import Task
+from pert_lib.tasks.word_order.tags import mended
+from pert_lib.tasks.word_order.task import WordOrder
 from pert_lib.training import direct
 
 __all__ = ["Model", "UserError", "load"]
@@ -56,11 +63,12 @@ def load(
     if source.head:
         size = source.classes_in(source.head)
         labels = (
-            labels or head_choice.saved_labels(source, source.head) or [str(i) for i in range(size)]
+            labels or trained.saved_labels(source, source.head) or [str(i) for i in range(size)]
         )
         if len(labels) != size:
             raise UserError(f"The head has {size} labels, but {len(labels)} are given.")
-    setup = Setup(vocabulary, text_length.of(source, config, max_seq_length), labels)
+    length = trained.text_length(max_seq_length, source.run, source.head, config)
+    setup = Setup(vocabulary, length, labels)
     return Model(source, config, setup, batch_size, embedding_length=max_seq_length)
 
 
@@ -86,8 +94,8 @@ class Model:
         self._onnx = source if isinstance(source, onnx_runner.Export) else None
         self._objection = None  # To the head. `embed` works regardless.
         if not self._onnx:
-            self._objection = head_choice.objection(source, source.head)
-            self._network = head_choice.restore(source, config)
+            self._objection = trained.objection(source, source.head)
+            self._network = trained.restore(source, config)
         self._recipe: sentence_embedding.Recipe | UserError | None
         try:
             self._recipe = sentence_embedding.recipe_of(source)
@@ -110,13 +118,10 @@ class Model:
         A multi-label head gives `labels` instead, and a head with one output its raw `score`.
         """
         examples = [InputExample(None, a, b) for a, b in self._pairs(texts, text_pairs)]
-        head = self._head if self._head in text_tasks.HEADS else text_tasks.HEADS[0]
-        task = text_tasks.for_model(str(head), self._run)
-        features = self._encode(task, examples)
-        _warn_if_cut(
-            features.too_long, len(examples), "text", "max_seq_length", self._setup.max_seq_length
-        )
-        found = [task.describe(x, self.labels) for x in self._predict(task, examples, features)]
+        features, predictions = self._predict(task := Classification(), examples)
+        length = self._setup.max_seq_length
+        _warn_if_cut(features.too_long, len(examples), "text", "max_seq_length", length)
+        found = [task.answering(self.labels).describe(x, self.labels) for x in predictions]
         return _as_given(found, texts, text_pairs)
 
     @overload
@@ -128,16 +133,9 @@ class Model:
         examples = [
             Question("", text, context or "") for text, context in self._pairs(questions, contexts)
         ]
-        saved = self._run.get("span_options", {})
-        options = span.SpanOptions(**saved)
-        room = min(options.max_query_length, self._setup.max_seq_length - 4)
-        if not saved:
-            room = min(room, self._setup.max_seq_length // 2)
-        task = span.ReadingComprehension(dataclasses.replace(options, max_query_length=room))
-        found = [
-            {name: getattr(answer, name) for name in ("text", "start", "end", "probability")}
-            for answer in self._predict(task, examples)
-        ]
+        _, answers = self._predict(task := ReadingComprehension(), examples)
+        names, room = ("text", "start", "end", "probability"), task.query_length(self._setup)
+        found = [{name: getattr(answer, name) for name in names} for answer in answers]
         sizes = np.diff(self.tokenizer.encode_batch([x.text for x in examples]).row_splits)
         _warn_if_cut(int((sizes > room).sum()), len(examples), "question", "max_query_length", room)
         return _as_given(found, questions, contexts)
@@ -148,15 +146,13 @@ class Model:
     def tag(self, texts: Iterable[str]) -> list[list[Result]]: ...
     def tag(self, texts: Texts) -> Any:
         """Gives the entities of each text: `type`, `text`, `start`, `end` and `score`."""
-        if self._head == entities.Entities.head and not any(
-            entities.parse_tag(x) and "-" in x for x in self.labels
-        ):
+        if self._head == Entities.head and not any(parse_tag(x) and "-" in x for x in self.labels):
             raise UserError(
                 f"The labels {self.labels} are not entity tags. Pass labels= to load()."
             )
         sentences = [Sentence.from_text(text) for text in _strings(texts)]
-        tags = self._predict(entities.Entities(), sentences)
-        return _as_given(list(map(entities.describe, sentences, tags)), texts)
+        _, tags = self._predict(Entities(), sentences)
+        return _as_given(list(map(describe, sentences, tags)), texts)
 
     @overload
     def reorder(self, texts: str, min_confidence: float | None = None) -> str: ...  # type: ignore[overload-overlap]
@@ -167,9 +163,8 @@ class Model:
         if not 0 <= (min_confidence or 0) <= 1:
             raise UserError(f"min_confidence must be from 0 to 1, not {min_confidence}.")
         sentences = [Sentence.from_text(text) for text in _strings(texts)]
-        task = word_order.WordOrder(min_confidence=min_confidence)
-        spans = map(word_order.spans_in, self._predict(task, sentences))
-        return _as_given(list(map(word_order.swap, sentences, spans)), texts)
+        _, tags = self._predict(WordOrder(min_confidence=min_confidence), sentences)
+        return _as_given(list(map(mended, sentences, tags)), texts)
 
     def embed(self, texts: Texts, pooling: str | None = None) -> np.ndarray:
         """Gives [texts, hidden size]: the last layer's `mean` over tokens, or its `cls` state.
@@ -187,11 +182,11 @@ class Model:
         recipe = recipe or sentence_embedding.Recipe(
             (pooling or "mean",), max_seq_length=self._setup.max_seq_length
         )
-        length = text_length.of_recipe(recipe, self._config, self._embedding_length)
+        length = trained.embedding_length(self._embedding_length, recipe, self._config)
         features = Features(dataclasses.replace(self._setup, max_seq_length=length))
         pairs = [(recipe.prepare(text), None) for text in _strings(texts)]
-        cut = features.add_texts(pairs, [NO_TARGET] * len(pairs))
-        _warn_if_cut(cut, len(pairs), "text", "max_seq_length", length)
+        features.add_texts(pairs)
+        _warn_if_cut(features.too_long, len(pairs), "text", "max_seq_length", length)
         width = len(recipe.pool(np.ones((1, self._config.hidden_size))))
         vectors = np.empty((len(pairs), width), np.float32)
         with self._running:
@@ -209,21 +204,16 @@ class Model:
     def _logits(self) -> direct.Function:
         return self._onnx.function("logits") if self._onnx else direct.for_logits(self._network)
 
-    def _encode(self, task: Task, examples: Sequence[Any]) -> Features:
+    def _predict(self, task: Task, examples: Sequence[Any]) -> tuple[Features, list[Any]]:
+        task.continue_from(self._head or task.head, self._run)
         if self._head != task.head:
             raise UserError(f"This model has no trained {task.head} head. Fine-tune it first.")
         if self._objection:
             raise UserError(self._objection)
-        task.continue_from(task.head, self._run)
-        return task.encode(examples, self._setup)
-
-    def _predict(
-        self, task: Task, examples: Sequence[Any], features: Features | None = None
-    ) -> list[Any]:
-        features = features or self._encode(task, examples)
+        features = task.encode(examples, self._setup)
         with self._running:
             logits = dict(direct.run(self._logits, features, self._batch_size))
-        return task.decode(examples, features, [logits[index] for index in range(len(logits))])
+        return features, task.decode(features, [logits[index] for index in range(len(logits))])
 
     def _pairs(self, texts: Texts, others: Texts | None) -> list[tuple[str, str | None]]:
         """A single string goes with every one of the other list."""

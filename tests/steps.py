@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from pert_lib.models import task_model
 from pert_lib.models.masked_lm import MaskedLM
 from pert_lib.models.perlm import PerLM
+from pert_lib.tasks.model import TaskModel
 from pert_lib.training import prediction
 
 KINDS = ["perlm", "perlm_variants", "mlm", "classification", "span", "tagging"]
@@ -37,10 +37,10 @@ def model_of(kind, config, dtype="mixed_bfloat16"):
         return PerLM(config, 0, dtype, "both", full_prediction=True)
     if kind == "mlm":
         return MaskedLM(config, 0, dtype)
-    return task_model.TaskModel(config, kind, 3, 0, dtype)
+    return TaskModel(config, kind, 3, 0, dtype)
 
 
 def evaluation_of(model, devices):
-    if isinstance(model, task_model.TaskModel):
+    if isinstance(model, TaskModel):
         return prediction.for_task(model, devices).function
     return lambda batch: model.measure(batch, None, model.losses_at(0))

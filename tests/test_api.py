@@ -8,7 +8,7 @@ import extract_features
 import run_classifier
 from pert_lib import api
 from pert_lib.checkpoints import sources
-from pert_lib.jobs import head_choice
+from pert_lib.jobs import trained
 from tests import support
 
 
@@ -73,7 +73,7 @@ def test_tag(tagger):
     model, source = api.load(tagger), sources.open_source(str(tagger))
     tokens = model.tokenizer.tokenize("the cat is in .")
     ids = model.tokenizer.convert_tokens_to_ids(["[CLS]", *tokens, "[SEP]"])
-    served = head_choice.restore(source, source.config).serve({"input_ids": np.array([ids])})
+    served = trained.restore(source, source.config).serve({"input_ids": np.array([ids])})
     cat["score"] = pytest.approx(np.max(served["probabilities"][0, 2]), abs=1e-5)
     assert model.tag(["", "the cat is in ."]) == [[], [cat]]
 

@@ -17,10 +17,10 @@ import run_classifier
 from pert_lib import cli
 from pert_lib.cli import process
 from pert_lib.messages import UserError, log
-from pert_lib.models.heads import HEADS
 from pert_lib.models.objectives import OBJECTIVES
-from pert_lib.tasks.classification import Classification
-from pert_lib.tasks.task import Split
+from pert_lib.tasks.classification.task import Classification
+from pert_lib.tasks.heads import HEADS
+from pert_lib.tasks.split import Split
 from tests import support
 
 LIBRARY = support.ROOT / "pert_lib"
@@ -83,9 +83,11 @@ def test_reading_text_tables_and_configs_imports_no_framework(corpus, tmp_path):
 import sys
 from pert_lib.checkpoints import model_config, model_files
 from pert_lib.data.corpus import loader
-from pert_lib.tasks import classification, entities, span, task, word_order
+from pert_lib.tasks.classification.task import Classification
+import pert_lib.tasks.entities.task, pert_lib.tasks.questions.task, pert_lib.tasks.word_order.task
+from pert_lib.tasks.split import Split
 assert len(list(loader.read_documents(["{corpus}"]))) == 60
-assert classification.Classification().read(task.Split("train", None, "{tmp_path}", True))
+assert Classification().read(Split("train", None, "{tmp_path}", True))
 assert model_config.read("pert_base_zh").vocab_size == 21128
 assert model_files.load_vocabulary("{support.REFERENCE}", None).tokenizer.tokenize("a") == ["a"]
 assert not sys.modules.keys() & {{"tensorflow", "keras", "jax"}}

@@ -17,9 +17,9 @@ from pert_lib.checkpoints.bundle import Arrays
 from pert_lib.checkpoints.tokenizer_files import Locate
 from pert_lib.messages import UserError
 from pert_lib.models import objectives
-from pert_lib.models.heads import HEADS, weight_names
+from pert_lib.tasks.head import Linear, weight_names
+from pert_lib.tasks.heads import HEADS
 
-ARCHITECTURES = {name: head.architecture for name, head in HEADS.items()}
 _PYTORCH, _INDEX = (".bin", ".pt", ".pth"), ".index.json"
 SUFFIXES = (".safetensors", ".h5", *_PYTORCH, _INDEX)
 _DTYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
@@ -27,18 +27,23 @@ _NEXT_SENTENCE = LinearHead.NEXT_SENTENCE
 _ENCODER_PARTS = ("embeddings", "encoder", "pooler")
 
 
+def _linear_heads() -> list[Linear]:
+    """Those that transformers has too. Any other keeps its own names there."""
+    return [head for head in HEADS.values() if isinstance(head, Linear)]
+
+
 def _linear_layers(preferred: str | None) -> list[tuple[str, str]]:
     """Hugging Face's scope and BERT's. Both store these weights as [classes, hidden].
 
     Several heads have one name there. The first is that of the `preferred` architecture.
     """
-    heads = sorted(HEADS.values(), key=lambda head: head.architecture != preferred)
+    heads = sorted(_linear_heads(), key=lambda head: head.architecture != preferred)
     return [*((x.huggingface_scope, x.scope) for x in heads), (_NEXT_SENTENCE, _NEXT_SENTENCE)]
 
 
 def architecture_among(names: object) -> str | None:
     """That of one of our heads, where a config names it or its like for another model."""
-    ours = ARCHITECTURES.values()
+    ours = (head.architecture for head in _linear_heads())
     return next((name for name in ours if name.removeprefix("BertFor") in str(names)), None)
 
 
@@ -63,7 +68,7 @@ def read(paths: Sequence[str], architecture: str | None = None) -> Arrays:
     heads = dict(reversed(_linear_layers(architecture)))
     arrays = {}
     for name, array in stored.items():
-        name = name.replace("layer/", "layer_")
+        name = name.replace("encoder/layer/", "encoder/layer_")
         name = f"bert/{name}" if name.startswith(_ENCODER_PARTS) else name
         scope, _, leaf = name.rpartition("/")
         if scope in heads:
@@ -77,9 +82,8 @@ def read(paths: Sequence[str], architecture: str | None = None) -> Arrays:
         elif leaf == "weight":
             name, array = f"{scope}/kernel", array.T
         arrays[name] = array
-    if (
-        "cls/predictions/decoder/bias" in arrays
-    ):  # One weight under two names, of which one is saved.
+    # One weight under two names, of which one is saved.
+    if "cls/predictions/decoder/bias" in arrays:
         arrays.setdefault("cls/predictions/output_bias", arrays["cls/predictions/decoder/bias"])
     return arrays
 
@@ -100,7 +104,7 @@ def to_pytorch(arrays: Mapping[str, np.ndarray]) -> Arrays:
             if leaf.endswith("_embeddings")
             else f"{scope}/{leaves.get(leaf, leaf)}"
         )
-        key = heads.get(name, theirs).replace("layer_", "layer/").replace("/", ".")
+        key = heads.get(name, theirs).replace("encoder/layer_", "encoder/layer/").replace("/", ".")
         converted[key] = np.ascontiguousarray(array.T if leaf == "kernel" else array)
     return converted
 

@@ -36,12 +36,7 @@ class Manifest(TypedDict, total=False):
     max_seq_length: int
     do_lower_case: bool
     tokenizer: dict[str, Any]
-    span_options: dict[str, Any]
-    long_texts: str
-    tags_pieces: bool
-    min_confidence: float
     sentence_embedding: dict[str, Any]
-    columns: dict[str, str]  # By role, as `text_column` and the like would name them.
     # The run that trained it. Each string is a digest.
     init: str | None
     data: str
@@ -51,7 +46,6 @@ class Manifest(TypedDict, total=False):
     retention: SavedRetention
     keeps_best: bool
     best_metric: str | None  # None for the task's own.
-    class_weights: str
     held_out: HeldOut
 
 
@@ -63,7 +57,7 @@ _SHAPE = pydantic.TypeAdapter(Manifest)
 
 
 def checked(values: Any, origin: str) -> Manifest:
-    """Entries that a task of the user's own has added pass as they are."""
+    """A task's own entries pass as they are: its `Record` checks them."""
     try:
         _SHAPE.validate_python(values, strict=True)
     except pydantic.ValidationError as error:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 import pydantic
@@ -10,12 +10,10 @@ import pydantic
 from pert_lib import files
 from pert_lib.checkpoints import model_files
 from pert_lib.checkpoints.manifest import Manifest
+from pert_lib.checkpoints.sources import Source
 from pert_lib.checkpoints.tokenizer_files import Locate, read_optional
 from pert_lib.files import hub
 from pert_lib.messages import UserError
-
-if TYPE_CHECKING:
-    from pert_lib.checkpoints.sources import Source
 
 _ENTRY = "sentence_embedding"  # In the manifest of an export.
 # Each takes a text's states [tokens, hidden size]. Older configs concatenate them in this order.
@@ -60,7 +58,7 @@ class Recipe:
         return vector[: self.truncate_dim]
 
 
-def recipe_of(source: "Source") -> Recipe | None:
+def recipe_of(source: Source) -> Recipe | None:
     """That of a model in a folder or on the hub, or of our export of one."""
     name = source.name
     is_named = hub.is_name(name) and not (files.is_file(name) or files.is_file(f"{name}.index"))

@@ -17,13 +17,12 @@ from pert_lib.checkpoints.manifest import RUN_FILE, Manifest
 from pert_lib.checkpoints.tokenizer_files import Locate, read_optional
 from pert_lib.files import hub
 from pert_lib.messages import UserError, log
-from pert_lib.models import heads, objectives
-from pert_lib.models.heads import HEADS
+from pert_lib.models import objectives
+from pert_lib.tasks import heads
+from pert_lib.tasks.heads import HEADS
 from pert_lib.text.vocabulary import Vocabulary
 
-HEAD_WEIGHTS = {name: head.kernel for name, head in HEADS.items()}
 _KNOWN_SCOPES = ("bert/embeddings", "bert/encoder", "bert/pooler/dense", *objectives.SCOPES)
-_OF_HEADS = {name for head in HEADS.values() for name in heads.weight_names(head.scope)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,11 +48,10 @@ class Source:
         return found.name if found else None
 
     def classes_in(self, head: str) -> int:
-        return len(self.arrays[HEAD_WEIGHTS[head]])
+        return len(self.arrays[HEADS[head].sizing_weight])
 
     def without(self, head: str) -> "Source":
-        dropped = heads.weight_names(HEADS[head].scope)
-        arrays = {name: array for name, array in self.arrays.items() if name not in dropped}
+        arrays = {name: x for name, x in self.arrays.items() if not HEADS[head].owns(name)}
         return dataclasses.replace(self, arrays=arrays)
 
     def left_on_disk(self) -> "Source":
@@ -75,7 +73,8 @@ class Source:
     def foreign_weights(self) -> list[str]:
         """Those of layers that PERT does not have, such as a CRF."""
         known = tuple(f"{scope}/" for scope in _KNOWN_SCOPES)
-        return sorted(x for x in self.weight_names if not (x.startswith(known) or x in _OF_HEADS))
+        others = (name for name in self.weight_names if not name.startswith(known))
+        return sorted(x for x in others if not any(head.owns(x) for head in HEADS.values()))
 
     def require_tied_decoder(self) -> None:
         decoder = self.arrays.get("cls/predictions/decoder/kernel")

@@ -10,14 +10,19 @@ from typing import Any, NamedTuple
 
 from pert_config import BertConfig
 from pert_lib import cli, fields, hardware
-from pert_lib.checkpoints import model_config, model_files, resolution, sources
+from pert_lib.checkpoints import model_config, model_files, sources
 from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.experiments.plan import Command, Plan, System
 from pert_lib.experiments.tables import BENCHMARKS
+from pert_lib.jobs import trained
 from pert_lib.jobs.splits import Splits
 from pert_lib.messages import UserError, log
-from pert_lib.tasks import classification, entities, span
-from pert_lib.tasks.task import Setup, Task
+from pert_lib.tasks.classification.task import Classification, TextOptions
+from pert_lib.tasks.entities.task import Entities
+from pert_lib.tasks.features import Setup
+from pert_lib.tasks.questions.options import SpanOptions
+from pert_lib.tasks.questions.task import ReadingComprehension
+from pert_lib.tasks.task import Task
 from pert_lib.text.vocabulary import Vocabulary
 
 
@@ -99,9 +104,9 @@ def _finetuning(
         raise UserError(f"{flags.init_checkpoint} comes with no config, or no vocabulary.")
     config, task = _first_layers(config, flags), _task_for(command.script, flags)
     examples = Splits(task, flags, Manifest()).training
-    length = resolution.usable_length(flags.max_seq_length, task.default_length, config)
+    length = trained.text_length(flags.max_seq_length, Manifest(), task.head, config)
     features = task.encode(examples, Setup(vocabulary, length, task.labels_in(examples)), True)
-    steps = flags.steps_for(task.epoch_size(examples, features))
+    steps = flags.steps_for(features.epoch_size)
     each = statistics.fmean(len(x) * hardware.flops_per_token(config, len(x)) for x in features.ids)
     return steps, steps * flags.train_batch_size * each
 
@@ -109,12 +114,12 @@ def _finetuning(
 def _task_for(script: str, flags: Any) -> Task:
     match script:
         case "run_classifier":
-            options = fields.subset(flags, classification.TextOptions)
-            return classification.Classification(flags.task_name, None, options)
+            options = fields.subset(flags, TextOptions)
+            return Classification(flags.task_name, None, options)
         case "run_squad":
-            return span.ReadingComprehension(fields.subset(flags, span.SpanOptions))
+            return ReadingComprehension(fields.subset(flags, SpanOptions))
         case "run_ner":
-            return entities.Entities()
+            return Entities()
     return importlib.import_module(script).task_for(flags)
 
 

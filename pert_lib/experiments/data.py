@@ -6,10 +6,12 @@ from collections.abc import Mapping, Sequence
 from pert_lib import files
 from pert_lib.experiments.tables import BENCHMARKS
 from pert_lib.messages import UserError
-from pert_lib.tasks import span
-from pert_lib.tasks.classification import Classification
-from pert_lib.tasks.entities import Entities
-from pert_lib.tasks.task import Split, Task, find_split
+from pert_lib.tasks.classification.task import Classification
+from pert_lib.tasks.entities.task import Entities
+from pert_lib.tasks.questions.options import SpanOptions
+from pert_lib.tasks.questions.task import ReadingComprehension
+from pert_lib.tasks.split import Split, find_split
+from pert_lib.tasks.task import Task
 
 _OFTEN_UNLABELLED = ("test", "challenge")
 
@@ -37,7 +39,9 @@ def find(key: str, scored_splits: Sequence[str], data_dir: str) -> Files:
     for split, path in paths.items():
         try:
             if task:
-                counts[split] = len(task.read_nonempty(Split(split, path, None, labelled=True)))
+                request = Split(split, path, None, labelled=True)
+                request.require_examples(count := len(list(task.read(request))))
+                counts[split] = count
         except UserError as error:
             if split not in _OFTEN_UNLABELLED or isinstance(error, files.StorageError):
                 raise
@@ -52,8 +56,8 @@ def _task_for(key: str) -> Task | None:
         case "run_classifier":
             return Classification(key)
         case "run_squad":
-            options = span.SpanOptions(version_2_with_negative=key == "squad2")
-            return span.ReadingComprehension(options)
+            options = SpanOptions(version_2_with_negative=key == "squad2")
+            return ReadingComprehension(options)
         case "run_ner":
             return Entities()
     return None

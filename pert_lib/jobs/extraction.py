@@ -10,7 +10,7 @@ import numpy as np
 from pert_lib import files
 from pert_lib.files.temporary import DiskList, blocks_of
 from pert_lib.messages import UserError, log
-from pert_lib.tasks.task import NO_TARGET, Features, Setup
+from pert_lib.tasks.features import Features, Setup
 from pert_lib.training.prediction import Predictor, progress_bar
 
 _LINES_AT_ONCE = 4096
@@ -35,7 +35,8 @@ def json_lines(
     with progress_bar(count) as bar:
         for block in blocks:
             features = Features(setup)
-            cut += features.add_texts(block, [NO_TARGET] * len(block))
+            features.add_texts(block)
+            cut += features.too_long
             for tokens in _tokens(features, predictor, layers, batch_size):
                 bar.update()
                 yield json.dumps({"linex_index": next(numbers), "features": tokens}) + "\n"
@@ -46,8 +47,8 @@ def json_lines(
 def _tokens(
     features: Features, predictor: Predictor, layers: Sequence[int], batch_size: int
 ) -> Iterator[list[dict[str, Any]]]:
-    results = predictor.stream(lambda: [features], batch_size)
-    for ids, states in zip(features.ids, results, strict=True):
+    results = predictor.stream([features], features.sizes(), batch_size)
+    for ids, (_, states) in zip(features.ids, results, strict=True):
         values = np.stack(states, 1)[: len(ids)].astype(np.float64).round(6).tolist()
         tokens = features.setup.vocabulary.tokenizer.convert_ids_to_tokens(ids)
         yield [

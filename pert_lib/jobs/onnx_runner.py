@@ -10,6 +10,7 @@ from pert_lib import files
 from pert_lib.checkpoints import manifest, model_config, model_files, sources
 from pert_lib.checkpoints.description import CONFIG_FILE
 from pert_lib.messages import UserError
+from pert_lib.models.objectives import INPUTS
 from pert_lib.training import direct
 
 MODEL_FILE = "model.onnx"
@@ -34,7 +35,7 @@ class Export(sources.Source):
         return int(self.session.get_modelmeta().custom_metadata_map["classes"])
 
     def function(self, output: str) -> direct.Function:
-        return lambda x: self.session.run([output], dict(zip(direct.INPUTS, x, strict=True)))[0]
+        return lambda x: self.session.run([output], dict(zip(INPUTS, x, strict=True)))[0]
 
 
 def open_export(path: str) -> Export | None:

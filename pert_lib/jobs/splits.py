@@ -10,7 +10,8 @@ from pert_lib import fields, files
 from pert_lib.checkpoints.manifest import HeldOut, Manifest
 from pert_lib.messages import UserError, log
 from pert_lib.settings import FinetuningSettings
-from pert_lib.tasks.task import MissingSplit, Split, Task, optional_split
+from pert_lib.tasks.split import MissingSplit, Split, optional_split
+from pert_lib.tasks.task import Task
 
 
 class Splits:
@@ -46,15 +47,20 @@ class Splits:
         }
 
     def _read(self, name: str, path: str | None) -> list[Any]:
-        examples = self._task.read_nonempty(Split(name, path, self._settings.data_dir, True))
+        split = Split(name, path, self._settings.data_dir, labelled=True)
+        split.require_examples(len(examples := list(self._task.read(split))))
         log.info("Read %s %s examples.", f"{len(examples):,}", name)
         return examples
+
+    def _locate(self, name: str, path: str | None) -> str:
+        split = Split(name, path, self._settings.data_dir, labelled=True)
+        return split.locate(self._task.preferred_files(name))
 
     def _is_missing(self, name: str, path: str | None) -> bool:
         if not self._task.held_out_share:  # Other tasks may find their examples in other ways.
             return False
         try:
-            self._task.locate(Split(name, path, self._settings.data_dir, True))
+            self._locate(name, path)
         except MissingSplit:
             return True
         return False
@@ -71,7 +77,7 @@ class Splits:
             paths["dev"] = settings.eval_file
             for name in () if settings.eval_file else self._task.extra_splits:
                 with optional_split():
-                    paths[name] = self._task.locate(Split(name, None, settings.data_dir, True))
+                    paths[name] = self._locate(name, None)
         path = settings.predict_file or ""
         if settings.do_predict and path in paths.values() and files.is_stream(path):
             raise UserError(

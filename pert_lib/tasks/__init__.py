@@ -1,1 +1,1 @@
-"""Fine-tuning tasks: each reads, encodes, decodes and scores its own examples."""
+"""The fine-tuning tasks, a package each. A package's `task.py` is the place to start reading."""

@@ -1,4 +1,4 @@
-"""Reads the texts to tag: one on each line, or the text column of a table or of JSON."""
+"""Reads texts with no labels: one on each line, or the text column of a table or of JSON."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +10,18 @@ from pert_lib.tables.lines import Line
 from pert_lib.tables.reader import Table
 from pert_lib.tables.report import Report
 from pert_lib.tables.writer import Shape
-from pert_lib.tasks import datasets
+
+TEXT_NAMES = (
+    "text",
+    "sentence",
+    "text_a",
+    "sentence1",
+    "premise",
+    "#1 String",
+    "question1",
+    "review",
+    "content",
+)
 
 
 def is_table(path: str, head: Sequence[Line]) -> bool:
@@ -23,7 +34,7 @@ def from_table(
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each text with its whole row. `field` is a name, or a number from 1."""
     advice = f"Name it with `text_column`. If the file is plain text, pass {plain_flag}."
-    names = {"text": [field] if is_position(field) else [field, *datasets.TEXT_NAMES]}
+    names = {"text": [field] if is_position(field) else [field, *TEXT_NAMES]}
     columns = Columns(
         names,
         ["text"],

@@ -7,14 +7,14 @@ N positions in a row.
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from pert_lib.data.hosts import ONLY_HOST, Host
-from pert_lib.tasks.task import NO_TARGET, Features
+from pert_lib.tasks.features import NO_TARGET, Features
 
 _EMPTY = -1
 
@@ -28,8 +28,8 @@ class Plan:
     packed: bool
 
 
-def _row_length(features: Features, pack: bool) -> int:
-    limit, longest = features.setup.max_seq_length, max(map(len, features.ids))
+def _row_length(sizes: Iterable[int], limit: int, pack: bool) -> int:
+    longest = max(sizes)
     return min(limit, max(longest + -longest % 8, 64)) if pack else limit
 
 
@@ -37,13 +37,14 @@ def plan_training(
     features: Features, steps: int, parts: int, size: int, seed: int, pack: bool
 ) -> Plan:
     """Shuffles all the features anew for each epoch, and cuts that stream into batches."""
-    count, length = len(features.ids), _row_length(features, pack)
+    sizes = features.sizes()
+    count, length = len(sizes), _row_length(sizes, features.setup.max_seq_length, pack)
     epochs = range(math.ceil(steps * parts * size / count))
     order = np.concatenate([np.random.default_rng([seed, e]).permutation(count) for e in epochs])
     members = order[: steps * parts * size].reshape(-1, size)
     starts, rows = np.broadcast_to(np.arange(size) * length, members.shape), size
     if pack:
-        packed = _first_fit(np.array([len(ids) for ids in features.ids])[members], length)
+        packed = _first_fit(np.array(sizes)[members], length)
         # The fullest batch of the run sets the shape of all.
         if packed.max() // length + 1 < size:
             starts, rows = packed, int(packed.max()) // length + 1
@@ -71,11 +72,11 @@ class Shape(NamedTuple):
 
 
 def _places(
-    ids: Iterable[np.ndarray], rows: int, length: int, pack: bool
+    sizes: Iterable[int], rows: int, length: int, pack: bool
 ) -> Iterator[tuple[int, int, int]]:
     """The part, slot and start of each feature. A part's rows are filled before going on."""
     part, slot, used = 0, 0, [0] * rows
-    for size in (len(x) if pack else length for x in ids):
+    for size in (x if pack else length for x in sizes):
         row = next((row for row in range(rows) if used[row] + size <= length), None)
         if row is None:
             row, part, slot, used = 0, part + 1, 0, [0] * rows
@@ -84,19 +85,20 @@ def _places(
         slot += 1
 
 
-def shape_for(blocks: Callable[[], Iterable[Features]], rows: int, pack: bool) -> Shape:
-    """One shape for predicting all of some blocks, as if they were one."""
-    length = max((_row_length(block, pack) for block in blocks() if block.ids), default=0)
-    places = _places((ids for block in blocks() for ids in block.ids), rows, length, pack)
-    return Shape(length, max((slot for _, slot, _ in places), default=0) // rows * rows + rows)
+def shape_for(sizes: Sequence[int], limit: int, rows: int, pack: bool) -> Shape:
+    """One shape for predicting features of these `sizes`, in rows of at most `limit`."""
+    length = _row_length(sizes, limit, pack)
+    last_slot = max(slot for _, slot, _ in _places(sizes, rows, length, pack))
+    return Shape(length, last_slot // rows * rows + rows)
 
 
 def plan_prediction(
     features: Features, parts: int, rows: int, pack: bool, whole: Shape | None = None
 ) -> Plan:
     """Takes every feature once, in order. `whole` is the shape for a file that they are part of."""
-    length, slots = whole or shape_for(lambda: [features], rows, pack)
-    places = list(_places(features.ids, rows, length, pack))
+    sizes = features.sizes()
+    length, slots = whole or shape_for(sizes, features.setup.max_seq_length, rows, pack)
+    places = list(_places(sizes, rows, length, pack))
     in_part, in_slot, starts = np.array(places).T
     shape = in_part[-1] // parts + 1, parts, slots
     plan = Plan(np.full(shape, _EMPTY), np.zeros(shape, np.int64), rows, length, pack)
@@ -108,13 +110,10 @@ def plan_prediction(
 def batches(
     features: Features, plan: Plan, first_step: int = 0, host: Host = ONLY_HOST
 ) -> tf.data.Dataset:
-    """A host's parts: the encoder's inputs [P * R, N], and starts, lengths and targets [P * E]."""
-    sizes = np.array([len(ids) for ids in features.ids], np.int32)
+    """A host's parts: the encoder's inputs [P * R, N], and starts, lengths and arrays [P * E]."""
+    sizes = np.array(features.sizes(), np.int32)
     all_ids = tf.constant(np.concatenate(features.ids))
-    all_targets = tf.constant(features.joined(features.targets))
-    all_weights = (
-        tf.constant(features.joined(features.weights), tf.float32) if features.weights else None
-    )
+    arrays = {name: tf.constant(features.joined(name)) for name in features.arrays}
     table = tf.constant(
         np.stack([np.cumsum(sizes) - sizes, sizes, features.first_lengths], 1), tf.int32
     )
@@ -134,11 +133,13 @@ def batches(
             flat = tf.math.unsorted_segment_sum(tf.where(real, values, 0), destination, size)
             return tf.reshape(flat, [parts * plan.rows, plan.length])
 
-        def of_members(values: tf.Tensor, filler: int) -> tf.Tensor:
-            if features.has_token_targets:
-                return tf.where(real, tf.gather(values, source), tf.cast(filler, values.dtype))
+        def of_members(name: str) -> tf.Tensor:
+            values = arrays[name]
+            filler = tf.cast(NO_TARGET if name == "targets" else 0, values.dtype)
+            if name in features.per_token:
+                return tf.where(real, tf.gather(values, source), filler)
             is_empty = tf.reshape(members == _EMPTY, [-1] + [1] * (values.shape.rank - 1))
-            return tf.where(is_empty, tf.cast(filler, values.dtype), tf.gather(values, known))
+            return tf.where(is_empty, filler, tf.gather(values, known))
 
         batch = {
             "input_ids": spread(tf.gather(all_ids, source)),
@@ -146,10 +147,8 @@ def batches(
             "segment_ids": spread(tf.cast(index >= first_lengths[:, None], tf.int32)),
             "starts": starts,
             "lengths": lengths,
-            "targets": of_members(all_targets, NO_TARGET),
+            **{name: of_members(name) for name in arrays},
         }
-        if all_weights is not None:
-            batch["target_weights"] = of_members(all_weights, 0)
         if plan.packed:
             batch["document_ids"] = spread(tf.range(1, parts * slots + 1)[:, None])
         return batch

@@ -12,15 +12,14 @@ import numpy as np
 
 import modeling
 from modeling import Tensor
-from pert_lib.models.heads import HEADS
-from pert_lib.models.task_model import TaskModel
-from pert_lib.tasks.task import Features
+from pert_lib.models.objectives import INPUTS
+from pert_lib.tasks.features import Features
+from pert_lib.tasks.model import TaskModel
 from pert_lib.training import backends, prediction
 from pert_lib.training.interface import Batch
 from pert_lib.training.run_folder.results import require_finite
 
-INPUTS = ("input_ids", "input_mask", "segment_ids")
-# From those, stacked as [3, B, N], to a row for each example. Each argument slows a call down.
+# From the `INPUTS`, stacked as [3, B, N], to a row for each example. More arguments are slower.
 Function = Callable[[np.ndarray], np.ndarray]
 # Sorted by length, a batch ends before more than this share of it would be padding.
 _MOST_PADDING, _FEW_TOKENS = 0.1, 256
@@ -30,7 +29,7 @@ def run(
     function: Function, features: Features, batch_size: int
 ) -> Iterator[tuple[int, np.ndarray]]:
     """Yields the index and the result of each feature, longest first and without its padding."""
-    sizes = np.array([len(ids) for ids in features.ids])
+    sizes = np.array(features.sizes())
     with prediction.progress_bar(len(sizes), delay=5) as bar:
         for members in _batches(sizes, batch_size):
             index = np.arange(sizes[members[0]])
@@ -61,16 +60,7 @@ def _batches(sizes: np.ndarray, batch_size: int) -> Iterator[list[int]]:
 
 
 def for_logits(model: TaskModel) -> Function:
-    encoder = model.encoder
-
-    def logits(batch: Batch) -> Tensor:
-        if not HEADS[model.kind].reads_pooler:
-            return model.head(encoder.encode(batch)[-1])
-        ids = batch["input_ids"]
-        firsts = modeling.flat_positions(keras.ops.zeros_like(ids[:, :1]), keras.ops.shape(ids)[1])
-        return model.head(encoder.pool(encoder.encode(batch, only=firsts[:, 0])[-1]))
-
-    return _compiled(logits, encoder, model.weights)
+    return _compiled(model.logits, model.encoder, model.weights)
 
 
 def for_states(encoder: modeling.BertModel) -> Function:

@@ -1,5 +1,6 @@
 """Runs a model over features, and gives one result for each, in their order."""
 
+import collections
 import dataclasses
 import functools
 import itertools
@@ -12,8 +13,8 @@ from keras import ops
 
 import modeling
 from modeling import Tensor
-from pert_lib.models.task_model import TaskModel
-from pert_lib.tasks.task import Features
+from pert_lib.tasks.features import Features
+from pert_lib.tasks.model import TaskModel
 from pert_lib.training import batching
 from pert_lib.training.interface import Batch, Devices
 from pert_lib.training.run_folder.results import require_finite
@@ -31,33 +32,42 @@ class Predictor:
     def __post_init__(self) -> None:
         self._map = self.devices.mapper(self.function, self.weights)
 
-    def __call__(self, features: Features, batch_size: int) -> Iterator[tuple[Any, ...]]:
+    def __call__(
+        self, features: Features, batch_size: int
+    ) -> tuple[list[np.ndarray], float | None]:
+        """For `for_task`: each feature's logits and, if they have targets, the mean loss."""
+        logits, total, count = [], 0.0, 0.0
         with progress_bar(len(features.ids), delay=5) as bar:
-            for result in self.stream(lambda: [features], batch_size):
+            for _, (row, *loss) in self.stream([features], features.sizes(), batch_size):
+                logits.append(row)
+                if loss:
+                    total, count = total + float(loss[0]), count + float(loss[1])
                 bar.update()
-                yield result
+        return logits, total / count if count else None
 
     def stream(
-        self, blocks: Callable[[], Iterable[Features]], batch_size: int
-    ) -> Iterator[tuple[Any, ...]]:
-        """Runs the very batches that all the blocks would make as one, so it compiles once."""
+        self, blocks: Iterable[Features], sizes: Sequence[int], batch_size: int
+    ) -> Iterator[tuple[Features, tuple[Any, ...]]]:
+        """Yields each feature's block and result. `sizes` are those of all the blocks' features.
+
+        It runs the very batches that the blocks would make as one, so it compiles once.
+        """
         replicas = self.devices.replicas
         rows = self.devices.round_up(batch_size) // replicas
-        shape, waiting = batching.shape_for(blocks, rows, self.pack), None
-        filled = (block for block in blocks() if block.ids)
-        for block, following in itertools.pairwise(itertools.chain(filled, [None])):
+        owners, shape, left_over = collections.deque[Features](), None, None
+        for block, following in itertools.pairwise(itertools.chain(blocks, [None])):
             assert block
-            features = waiting or Features(block.setup)
-            features.extend(block)
+            owners.extend([block] * len(block.ids))
+            shape = shape or batching.shape_for(sizes, block.setup.max_seq_length, rows, self.pack)
+            features = block.after(*left_over) if left_over else block
             plan = batching.plan_prediction(features, replicas, rows, self.pack, shape)
-            if following:  # The last step may have room for some of its features.
-                waiting = Features(block.setup)
-                waiting.extend(features, plan.members[-1, 0, 0])
+            # The last step waits for the next block, whose first features may fit in it.
+            left_over = features, plan.members[-1, 0, 0]
             if steps := len(plan.members) - bool(following):
                 results = self._map(functools.partial(batching.batches, features, plan), steps)
                 for members, outputs in zip(plan.members[:steps], results, strict=True):
                     require_finite(real := [output[members.ravel() >= 0] for output in outputs])
-                    yield from zip(*real, strict=True)
+                    yield from ((owners.popleft(), result) for result in zip(*real, strict=True))
 
 
 def progress_bar(total: int, delay: float = 0) -> tqdm.tqdm:
@@ -69,11 +79,14 @@ def progress_bar(total: int, delay: float = 0) -> tqdm.tqdm:
 
 
 def for_task(model: TaskModel, devices: Devices, pack: bool = True) -> Predictor:
-    """Gives each feature's logits, its summed loss, and its number of targets."""
+    """Gives each feature's logits and, if it has targets, its summed loss and their weight."""
 
     def run(batch: Batch) -> tuple[Tensor, ...]:
-        logits, weights = model.logits(batch), model.weights_of(batch)["loss"]
-        losses = model.losses_of(logits, batch) * weights
+        logits = model.logits(batch)
+        if "targets" not in batch:
+            return (logits,)
+        weights = model.weights_of(batch)["loss"]
+        losses = model.head.losses(logits, batch) * weights
         return logits, *(ops.sum(ops.reshape(x, (x.shape[0], -1)), 1) for x in (losses, weights))
 
     model.encoder.kernels = devices.kernels(recompute=False)
@@ -89,12 +102,3 @@ def for_states(encoder: modeling.BertModel, layers: Sequence[int], devices: Devi
 
     encoder.kernels = devices.kernels(recompute=False)
     return Predictor(run, devices, False, encoder.weights)
-
-
-def logits_and_loss(results: Iterator[tuple[Any, ...]]) -> tuple[list[np.ndarray], float | None]:
-    """Collects the results of `for_task`. The loss is None if there were no targets."""
-    logits, total, count = [], 0.0, 0.0
-    for row, loss, targets in results:
-        logits.append(row)
-        total, count = total + float(loss), count + float(targets)
-    return logits, total / count if count else None

@@ -13,7 +13,7 @@ import export_model
 import modeling
 from pert_lib import api
 from pert_lib.checkpoints import bundle, loading, sources
-from pert_lib.models.task_model import TaskModel
+from pert_lib.tasks.model import TaskModel
 from tests import support
 
 MODELS = ("plain", "classifier", "tagger", "reader")
@@ -75,7 +75,7 @@ def our_outputs(folder):
     source, inputs = sources.open_source(folder), {k: tf.constant(v) for k, v in INPUTS.items()}
     if not source.head:
         return api.load(folder).encoder(inputs)["sequence_output"].numpy()
-    classes = len(source.arrays[sources.HEAD_WEIGHTS[source.head]])
+    classes = source.classes_in(source.head)
     loading.assign(source, model := TaskModel(source.config, source.head, classes))
     places = {"starts": tf.constant([0, 6]), "lengths": tf.constant([6, 4])}
     return model.logits(inputs | places).numpy()

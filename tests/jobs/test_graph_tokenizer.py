@@ -11,7 +11,7 @@ import tensorflow as tf
 import tokenization
 from pert_lib.jobs.export import graph_rows
 from pert_lib.jobs.export.graph_tokenizer import GraphTokenizer
-from pert_lib.tasks.task import Features, Setup
+from pert_lib.tasks.features import Features, Setup
 from pert_lib.text.vocabulary import Vocabulary
 from tests import support
 
@@ -84,7 +84,7 @@ def test_long_texts_and_pairs_are_cut_as_in_training(way):
     sizes = (0, 1, 5, 6, 7, 13, 14, 15, 40, 157)
     pairs = [[" ".join(rng.choices("abcdefg", k=k)) for k in (a, b)] for a in sizes for b in sizes]
     features = Features(Setup(vocabulary, 16))
-    cut = features.add_texts(pairs, [0] * len(pairs), way)
+    features.add_texts(pairs, way)
 
     texts = tf.unstack(tf.constant(pairs), axis=1)
     rows = graph_rows.lay_out(GraphTokenizer(vocabulary.tokenizer), *texts, 16, way)
@@ -95,4 +95,5 @@ def test_long_texts_and_pairs_are_cut_as_in_training(way):
         row.tolist() for row in features.ids
     ]
     assert (mask - segments).sum(1).tolist() == features.first_lengths
-    assert (rows.owners.numpy().tolist(), rows.is_cut.numpy().sum()) == (features.notes, cut)
+    assert rows.owners.numpy().tolist() == features.origins
+    assert rows.is_cut.numpy().sum() == features.too_long

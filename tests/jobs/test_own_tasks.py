@@ -10,8 +10,8 @@ import scipy.special
 
 import run_classifier
 from pert_lib.checkpoints import sources
-from pert_lib.models.task_model import TaskModel
-from pert_lib.tasks.task import Features, Setup
+from pert_lib.tasks.features import Features, Setup
+from pert_lib.tasks.model import TaskModel
 from pert_lib.training import batching
 from pert_lib.training.run_folder.results import read_history
 from tests import support
@@ -34,9 +34,9 @@ def test_the_loss_is_the_weighted_mean_over_the_real_examples(head):
         "regression": np.append(rng.normal(size=(4, 3)), [[-1, -1, -1]], 0),
     }[head]
     weights = rng.random(targets.shape)
-    features = Features(Setup(source.vocabulary, 16), weights=list(weights), per_token=False)
-    for target in targets:
-        features.add(rng.integers(5, 90, 4), None, target)
+    features = Features(Setup(source.vocabulary, 16))
+    for target, weight in zip(targets, weights, strict=True):
+        features.add(rng.integers(5, 90, 4), None, targets=target, target_weights=weight)
     model = support.with_large_weights(TaskModel(source.config, head, 3))
     (batch,) = batching.batches(
         features, batching.plan_prediction(features, 1, 4, True)

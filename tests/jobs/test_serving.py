@@ -16,8 +16,8 @@ from pert_lib import api
 from pert_lib.checkpoints import bundle, sources
 from pert_lib.checkpoints.description import Description
 from pert_lib.jobs import onnx_runner
-from pert_lib.models.heads import HEADS
-from pert_lib.models.task_model import TaskModel
+from pert_lib.tasks.heads import HEADS
+from pert_lib.tasks.model import TaskModel
 from tests import support
 
 TEXTS = ["The cat, 研究 and 42 singing .", "ox", "a b c d e f g " * 4]

@@ -17,7 +17,11 @@ from pert_lib import files
 from pert_lib.messages import UserError
 from pert_lib.tables import json_records
 from pert_lib.tables.lines import numbered_pieces
-from pert_lib.tasks import classification, entities, question_shapes, span, word_order
+from pert_lib.tasks.classification.task import Classification
+from pert_lib.tasks.entities.task import Entities
+from pert_lib.tasks.questions import shapes as question_shapes
+from pert_lib.tasks.questions.task import ReadingComprehension
+from pert_lib.tasks.word_order.task import WordOrder
 from pert_lib.training import batching
 from tests import support
 
@@ -43,10 +47,10 @@ class Terminal(io.StringIO):
 @pytest.mark.parametrize(
     ("script", "task", "model"),
     [
-        (run_classifier, classification.Classification, "classifier"),
-        (run_ner, entities.Entities, "tagger"),
-        (run_wor, word_order.WordOrder, "repairer"),
-        (run_squad, span.ReadingComprehension, "reader"),
+        (run_classifier, Classification, "classifier"),
+        (run_ner, Entities, "tagger"),
+        (run_wor, WordOrder, "repairer"),
+        (run_squad, ReadingComprehension, "reader"),
     ],
 )
 @pytest.mark.slow
@@ -83,7 +87,7 @@ def test_blocks_from_a_pipe_give_the_whole_files_results_in_one_shape_under_one_
 
 
 def test_a_bad_last_row_is_refused_before_training(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(classification.Classification, "block_size", 2)
+    monkeypatch.setattr(Classification, "block_size", 2)
     support.write_table(tmp_path / "train.csv", 8)
     (tmp_path / "test.csv").write_text(TABLE + '"open\n')
     flags = {"data_dir": tmp_path, "init_checkpoint": support.CHECKPOINT, "do_train": True}
@@ -97,13 +101,13 @@ def test_a_bad_last_row_is_refused_before_training(tmp_path, capsys, monkeypatch
 def test_a_failure_in_a_later_block_leaves_the_earlier_results(
     classifier, tmp_path, capsys, monkeypatch
 ):
-    def fail_at_last(self, name, content, is_first, is_last):
-        if is_last:
+    def fail_at_last(self, features, logits, decode=Classification.decode):
+        if features.examples[-1].text_a == TEXTS[-1]:
             raise UserError("The last block.")
-        return content
+        return decode(self, features, logits)
 
-    monkeypatch.setattr(classification.Classification, "block_size", 30)
-    monkeypatch.setattr(classification.Classification, "as_part", fail_at_last)
+    monkeypatch.setattr(Classification, "block_size", 30)
+    monkeypatch.setattr(Classification, "decode", fail_at_last)
     (earlier := tmp_path / "test_labels.txt").write_text("earlier\n")
     with pipe(TABLE) as piped:
         flags = {"init_checkpoint": classifier, "predict_file": piped, "output_dir": tmp_path}

@@ -7,9 +7,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from pert_lib.tables import lines, parquet
-from pert_lib.tasks import questions
-from pert_lib.tasks.classification import Classification
-from pert_lib.tasks.task import Split
+from pert_lib.tasks.classification.task import Classification
+from pert_lib.tasks.questions import read as questions
+from pert_lib.tasks.split import Split
 
 CLASSES = {"names": ["bad", "good"], "_type": "ClassLabel"}
 

@@ -1,6 +1,8 @@
 """Predictions come back with the user's rows, in the user's format."""
 
+import contextlib
 import datetime
+import functools
 import json
 
 import numpy as np
@@ -11,24 +13,24 @@ from pert_lib import files
 from pert_lib.files.temporary import blocks_of
 from pert_lib.messages import UserError
 from pert_lib.tables import spreadsheet
-from pert_lib.tasks import text_tasks
-from pert_lib.tasks.task import Setup, Split
+from pert_lib.tasks.classification.task import Classification
+from pert_lib.tasks.features import Setup
+from pert_lib.tasks.split import Split
 
 
 def joined(path, content=None, head="classification", block=2, **columns):
     """The file that comes back, where a text with a cat gets 0.75 and 0.25."""
     if content is not None:
         path.write_bytes(content.encode())
-    task = text_tasks.for_model(head, {"job": "classification", "columns": columns})
-    blocks = list(blocks_of(task.stream(Split("test", str(path), None, False)), block))
-    deliver = lambda name: files.writer(f"{path.parent}/out/{name}")  # noqa: E731
-    with task.joining(Setup(None, 8, ["home", "farm"]), deliver) as join:
-        for examples in blocks:
-            join(
-                examples,
-                np.float32([[0.75, 0.25] if "cat" in x.text_a else [0.1, 0.9] for x in examples]),
-            )
-    (result,) = (path.parent / "out").iterdir()
+    (task := Classification()).continue_from(head, {"job": "classification", "columns": columns})
+    blocks = [
+        (rows, np.float32([[0.75, 0.25] if "cat" in x.text_a else [0.1, 0.9] for x in rows]))
+        for rows in blocks_of(task.read(Split("test", str(path), None, False)), block)
+    ]
+    with contextlib.ExitStack() as stack:
+        output = lambda name: stack.enter_context(files.writer(f"{path.parent}/out/{name}"))  # noqa: E731
+        task.write(blocks, Setup(None, 8, ["home", "farm"]), functools.cache(output))
+    (result,) = (path.parent / "out").glob("test_predictions.*")
     return result
 
 

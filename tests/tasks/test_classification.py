@@ -10,9 +10,10 @@ import run_classifier
 from pert_lib import files
 from pert_lib.checkpoints import bundle, sources
 from pert_lib.messages import UserError
-from pert_lib.models import task_model
-from pert_lib.tasks.classification import Classification
-from pert_lib.tasks.task import Features, Setup, Split
+from pert_lib.tasks.classification.task import Classification
+from pert_lib.tasks.features import Features, Setup
+from pert_lib.tasks.model import TaskModel
+from pert_lib.tasks.split import Split
 from pert_lib.training import batching
 from tests import support
 from tests.support import refusal, run
@@ -114,8 +115,8 @@ def test_a_packed_training_batch_has_the_loss_of_the_padded_one():
     features = Features(Setup(source.vocabulary, 64))
     for _ in range(16):
         a, b = (rng.integers(5, 90, rng.integers(1, 14)) for _ in "ab")
-        features.add(a, b, rng.integers(3))
-    model = support.with_large_weights(task_model.TaskModel(source.config, "classification", 3))
+        features.add(a, b, targets=rng.integers(3))
+    model = support.with_large_weights(TaskModel(source.config, "classification", 3))
     plans = [batching.plan_training(features, 1, 1, 16, 0, pack) for pack in (False, True)]
     assert plans[1].rows < plans[0].rows / 2
     sums = [model.measure(next(iter(batching.batches(features, p))), None, ()) for p in plans]

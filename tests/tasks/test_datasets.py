@@ -6,10 +6,11 @@ import pytest
 import run_classifier
 import run_ner
 import run_squad
-from pert_lib.tasks import span
-from pert_lib.tasks.classification import Classification
-from pert_lib.tasks.entities import Entities
-from pert_lib.tasks.task import Split
+from pert_lib.tasks.classification.task import Classification
+from pert_lib.tasks.entities.task import Entities
+from pert_lib.tasks.questions.options import SpanOptions
+from pert_lib.tasks.questions.task import ReadingComprehension
+from pert_lib.tasks.split import Split
 from pert_lib.training.loop import Loop
 from tests import support
 
@@ -47,7 +48,7 @@ def test_a_data_set_has_its_rows_and_goes_through_its_preset(preset, data, tmp_p
         script, task = run_ner, Entities()
     elif preset in ("cmrc2018", "drcd", "squad1", "squad2"):
         script, flags = run_squad, {"max_query_length": 8}
-        task = span.ReadingComprehension(span.SpanOptions(version_2_with_negative=True))
+        task = ReadingComprehension(SpanOptions(version_2_with_negative=True))
     else:
         script, task = run_classifier, Classification(preset)
     counts = {
@@ -91,4 +92,5 @@ def test_a_data_set_has_its_rows_and_goes_through_its_preset(preset, data, tmp_p
     ],
 )
 def test_a_split_is_found_in_its_folder_and_needs_no_labels(name, folder, split, rows, data):
-    assert len(Classification(name).read(Split(split, None, f"{data}/{folder}", False))) == rows
+    examples = Classification(name).read(Split(split, None, f"{data}/{folder}", False))
+    assert len(list(examples)) == rows

@@ -1,5 +1,6 @@
 """Entities as annotation tools save them give the right spans, tags, scores and predictions."""
 
+import collections
 import json
 
 import numpy as np
@@ -10,10 +11,11 @@ import pytest
 from pert_lib.jobs.splits import Splits
 from pert_lib.messages import UserError
 from pert_lib.settings import FinetuningSettings
-from pert_lib.tasks import entities
-from pert_lib.tasks.entities import Entities
-from pert_lib.tasks.tagging import Sentence
-from pert_lib.tasks.task import NO_TARGET, Setup, Split
+from pert_lib.tasks.entities.decode import describe
+from pert_lib.tasks.entities.task import Entities
+from pert_lib.tasks.features import NO_TARGET, Setup
+from pert_lib.tasks.split import Split
+from pert_lib.tasks.tagging.sentence import Sentence
 from pert_lib.text.vocabulary import Vocabulary
 
 TEXT = "Ann  Lee saw Rome."
@@ -67,7 +69,7 @@ def read(tmp_path, caplog):
             path.write_text(json.dumps(records))
         else:
             path.write_text("\n".join(x if isinstance(x, str) else json.dumps(x) for x in records))
-        return (task or Entities()).read(Split(split, str(path), None, split != "test"))
+        return list((task or Entities()).read(Split(split, str(path), None, split != "test")))
 
     return read
 
@@ -82,7 +84,7 @@ def setup(tmp_path_factory):
 def perfectly(task, examples, setup):
     """What a model that has learnt its targets by heart would predict."""
     features = task.encode(examples, setup)
-    return task.decode(examples, features, [np.eye(5)[t.clip(0)] for t in features.targets])
+    return task.decode(features, [np.eye(5)[t.clip(0)] for t in features.arrays["targets"]])
 
 
 @pytest.mark.parametrize("saved_as", ["lines", "array"])
@@ -156,7 +158,7 @@ def test_the_longest_of_overlapping_spans_is_tagged_and_the_rest_are_missed(read
     spans = [[4, 8, "LOC"], [0, 8, "PER"], [13, 17, "LOC"]]
     examples = read({"text": TEXT, "label": spans}, task=task)
     predictions = perfectly(task, examples, setup)
-    assert predictions == [TAGS] and task.settings() == {}
+    assert predictions == [TAGS] and task.record.saved() == {}
     assert "1 of 3 spans overlap another" in caplog.text and "' Lee'" not in caplog.text
     scores = task.score(examples, predictions, setup)
     assert (scores["precision"], scores["recall"], scores["recall_LOC"]) == (1, 2 / 3, 1 / 2)
@@ -170,17 +172,17 @@ CUT = {
 
 def test_spans_that_cut_words_are_tagged_by_piece_and_the_model_remembers(read, setup, caplog):
     examples = read(CUT, task=(trained := Entities()))
-    (task := Entities()).continue_from("tagging", trained.settings())
+    (task := Entities()).continue_from("tagging", trained.record.saved())
     (prediction,) = perfectly(task, examples, setup)
-    found = entities.describe(Sentence.from_text(CUT["text"]), prediction)
+    found = describe(Sentence.from_text(CUT["text"]), prediction)
     assert [entity["text"] for entity in found] == ["New York", "Rome", "cafe\u0301"]
     assert prediction == ["B-LOC", "I-LOC", "O", "B-LOC", "B-LOC", "O"]
     assert "1 of 4 spans begin or end inside a word piece" in caplog.text
     assert "The first is 'An', on line 1" in caplog.text
-    assert task.encode(examples, setup).targets[-1][-2] == NO_TARGET
+    assert task.encode(examples, setup).arrays["targets"][-1][-2] == NO_TARGET
     assert task.score(examples, [prediction], setup)["recall"] == 3 / 4
     columns = read("New B-LOC", "Yorkers I-LOC", "saw O", split="dev", task=task)
-    assert task.encode(columns, setup).targets[0][1:-1].tolist() == [1, 2, 2, 0]
+    assert task.encode(columns, setup).arrays["targets"][0][1:-1].tolist() == [1, 2, 2, 0]
     assert task.score(columns, perfectly(task, columns, setup), setup)["f1"] == 1
 
 
@@ -193,10 +195,10 @@ def test_a_model_of_whole_words_misses_the_spans_that_cut_them(read, setup, capl
 def test_an_entitys_score_is_the_mean_probability_of_its_tags(setup):
     task, examples = Entities(), [Sentence.from_text("Ann Lee")]
     rows = np.log([[0.2] * 5, [0.1, 0.1, 0.1, 0.6, 0.1], [0.05] * 4 + [0.8], [0.2] * 5]) + 3
-    (tags,) = task.decode(examples, task.encode(examples, setup), [rows])
+    (tags,) = task.decode(task.encode(examples, setup), [rows])
     entity = {"type": "PER", "text": "Ann Lee", "start": 0, "end": 7}
-    assert entities.describe(examples[0], tags) == [entity | {"score": 0.7}]
-    assert entities.describe(examples[0], list(tags)) == [entity]
+    assert describe(examples[0], tags) == [entity | {"score": 0.7}]
+    assert describe(examples[0], list(tags)) == [entity]
 
 
 @pytest.mark.parametrize(
@@ -214,7 +216,9 @@ def test_an_entitys_score_is_the_mean_probability_of_its_tags(setup):
 )
 def test_predictions_keep_the_users_fields(rows, kept, read, setup):
     examples = read(*rows, split="test")
-    written = Entities().outputs(examples, [["B-LOC"]], setup)["test_entities.jsonl"]
+    outputs = collections.defaultdict(list)
+    Entities().write([(examples, [["B-LOC"]])], setup, lambda name: outputs[name].append)
+    (written,) = outputs["test_entities.jsonl"]
     entity = {"type": "LOC", "text": "Rome", "start": 0, "end": 4}
     assert json.loads(written) == kept | {"text": "Rome", "entities": [entity]}
 

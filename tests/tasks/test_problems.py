@@ -13,10 +13,11 @@ import sklearn.utils
 
 from pert_lib.jobs.splits import stratified
 from pert_lib.messages import UserError
-from pert_lib.tasks import confusion, long_texts, text_tasks
-from pert_lib.tasks.classification import Classification, TextOptions
-from pert_lib.tasks.processors import InputExample
-from pert_lib.tasks.task import Setup, Split, find_split
+from pert_lib.tasks.classification import confusion
+from pert_lib.tasks.classification.processors import InputExample
+from pert_lib.tasks.classification.task import Classification, TextOptions
+from pert_lib.tasks.features import Setup, pieces
+from pert_lib.tasks.split import Split, find_split
 from pert_lib.text.vocabulary import Vocabulary
 from pert_lib.training import best
 from tests import support
@@ -70,13 +71,13 @@ def test_several_labels_are_found_however_they_were_saved(form, tmp_path):
     columns = {"text": "1", "label": column} if "numbered" in form else {"label": column}
     head, labels, features = encoded(tmp_path / "t.txt", content, columns=columns)
     assert (head, labels) == ("multi_label", list(names))
-    np.testing.assert_array_equal(features.targets, MARKS)
+    np.testing.assert_array_equal(features.arrays["targets"], MARKS)
 
 
 def test_a_list_in_parquet_is_several_labels_and_the_split_is_found(tmp_path):
     rows = pyarrow.table({"text": ["a"] * len(SETS), "labels": SETS})
     pyarrow.parquet.write_table(rows, path := tmp_path / "train-00000-of-00001.parquet")
-    np.testing.assert_array_equal(encoded(path)[2].targets, MARKS)
+    np.testing.assert_array_equal(encoded(path)[2].arrays["targets"], MARKS)
     for name in ("dev.csv.zst", "dev.old.csv", "eval_errors.csv"):
         (tmp_path / name).touch()
     assert find_split(str(tmp_path), "train") == str(path)
@@ -102,7 +103,7 @@ def test_a_list_in_parquet_is_several_labels_and_the_split_is_found(tmp_path):
 def test_the_problem_is_found_or_stated(cells, options, head, targets, tmp_path):
     found, _, features = encoded(tmp_path / "t.tsv", table("text\tlabel", cells), **options)
     assert found == head
-    np.testing.assert_allclose(features.targets, targets, rtol=1e-6)
+    np.testing.assert_allclose(features.arrays["targets"], targets, rtol=1e-6)
 
 
 def test_lists_of_one_label_are_classes(tmp_path):
@@ -125,24 +126,36 @@ def test_the_rest_of_glue_is_read_as_published(name, header, label, wanted, tmp_
     task = Classification(name)
     (pair,) = task.read(Split("dev", str(path), None, True))
     assert (pair.text_a, pair.text_b) == ('"first', "second")
-    assert task.encode([pair], Setup(VOCABULARY, 16, task.fixed_labels or "s")).targets == [wanted]
+    assert task.encode([pair], Setup(VOCABULARY, 16, task.fixed_labels or "s")).arrays[
+        "targets"
+    ] == [wanted]
 
 
 def test_balanced_weights_are_scikit_learns_and_only_for_training(tmp_path):
     cells, path = list("aaaabbc"), tmp_path / "t.tsv"
-    weights = encoded(path, table("text\tlabel", cells), class_weights="balanced")[2].weights
+    weights = encoded(path, table("text\tlabel", cells), class_weights="balanced")[2].arrays[
+        "target_weights"
+    ]
     np.testing.assert_allclose(weights, sklearn.utils.compute_sample_weight("balanced", cells))
-    weights = encoded(path, SAVED_AS["commas"][0], class_weights="balanced")[2].weights
+    weights = encoded(path, SAVED_AS["commas"][0], class_weights="balanced")[2].arrays[
+        "target_weights"
+    ]
     wanted = [sklearn.utils.compute_sample_weight("balanced", x) for x in np.transpose(MARKS)]
     np.testing.assert_allclose(weights, np.transpose(wanted))
     with pytest.raises(UserError, match="no classes to weigh"):
         encoded(path, table("text\tlabel", [0.1, 0.2]), class_weights="balanced")
     task = Classification(options=TextOptions(class_weights="balanced"))
-    assert not task.encode([InputExample(0, "a", None, "a")], Setup(VOCABULARY, 8, "ab")).weights
+    features = task.encode([InputExample(0, "a", None, "a")], Setup(VOCABULARY, 8, "ab"))
+    assert "target_weights" not in features.arrays
+
+
+def for_model(head, run):
+    (task := Classification()).continue_from(head, run)
+    return task
 
 
 def judged(head, cells, predictions, labels):
-    task = text_tasks.for_model(head, {"job": "classification"})
+    task = for_model(head, {"job": "classification"})
     examples = [InputExample(i, f"=text {i}", None, cell) for i, cell in enumerate(cells)]
     arguments = examples, list(np.float32(predictions)), Setup(None, 8, labels)
     reports = {
@@ -207,26 +220,26 @@ def test_sets_and_scores_have_their_own_metrics():
 
 def test_a_foreign_score_keeps_its_label_and_ours_has_none():
     answer = np.float32([7]), ["0"]
-    assert text_tasks.for_model("regression", {"job": "x"}).describe(*answer) == {"score": 7}
+    assert for_model("regression", {"job": "x"}).answering(["0"]).describe(*answer) == {"score": 7}
     as_released = {"label": "0", "probabilities": {"0": 7}, "score": 7}
-    assert text_tasks.for_model("regression", {}).describe(*answer) == as_released
+    assert for_model("regression", {}).answering(["0"]).describe(*answer) == as_released
 
 
 def test_a_long_text_gives_its_ends_or_windows_that_cover_it():
     long, short, none = np.arange(25), np.arange(100, 103), np.arange(0)
-    ((ends, _),), is_cut = long_texts.pieces(long, none, 10, "head_tail")
+    ((ends, _),), is_cut = pieces(long, none, 10, "head_tail")
     assert is_cut and ends.tolist() == [0, 1, 19, 20, 21, 22, 23, 24]
-    windows, is_cut = long_texts.pieces(short, long, 14, "windows")
+    windows, is_cut = pieces(short, long, 14, "windows")
     assert not is_cut and all(a.tolist() == [100, 101, 102] and len(b) == 8 for a, b in windows)
     assert [b[0] for _, b in windows] == [0, 5, 11, 17]
 
 
 def test_a_saved_model_reads_windows_and_takes_their_mean():
-    task = text_tasks.for_model("regression", {"job": "classification", "long_texts": "windows"})
+    task = for_model("regression", {"job": "classification", "long_texts": "windows"})
     examples = [InputExample(0, text) for text in ("a", "a " * 10, "b")]
     features = task.encode(examples, Setup(VOCABULARY, 8, ["score"]))
-    assert task.epoch_size(examples, features) == 4
-    assert task.decode(examples, features, np.float32([[1], [2], [6], [3]])) == [1, 4, 3]
+    assert features.epoch_size == 4
+    assert task.decode(features, np.float32([[1], [2], [6], [3]])) == [1, 4, 3]
 
 
 def test_a_dev_set_has_each_labels_share_and_no_text_of_the_training_set():

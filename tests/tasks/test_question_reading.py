@@ -5,7 +5,7 @@ import json
 import pytest
 
 from pert_lib.messages import UserError
-from pert_lib.tasks import questions
+from pert_lib.tasks.questions import read as questions
 
 CONTEXT = "Paris is big."
 

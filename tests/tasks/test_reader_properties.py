@@ -12,11 +12,12 @@ from hypothesis import strategies as st
 
 from pert_lib.data.corpus import loader
 from pert_lib.messages import UserError
-from pert_lib.tasks import questions
-from pert_lib.tasks.classification import Classification
-from pert_lib.tasks.entities import Entities
-from pert_lib.tasks.task import Split
-from pert_lib.tasks.word_order import Errors, WordOrder
+from pert_lib.tasks.classification.task import Classification
+from pert_lib.tasks.entities.task import Entities
+from pert_lib.tasks.questions import read as questions
+from pert_lib.tasks.split import Split
+from pert_lib.tasks.word_order.errors import Errors
+from pert_lib.tasks.word_order.task import WordOrder
 
 seeded = hypothesis.settings(
     max_examples=120,
@@ -80,7 +81,7 @@ def test_a_table_reads_back(save, rows, header, style, quoting, labelled, saving
         writer.writerows(records)
         content = out.getvalue()
     path = save(content, saving, "f.tsv" if style == "\t" else "f.csv")
-    examples = Classification().read(Split("train", path, None, labelled))
+    examples = list(Classification().read(Split("train", path, None, labelled)))
     assert [(x.text_a, x.label) for x in examples] == [
         (x, y if labelled else None) for x, y in rows
     ]
@@ -187,7 +188,8 @@ def test_anything_else_is_read_as_text_or_refused(save, content, name, labelled)
     texts = []
     for task in tasks:
         with contextlib.suppress(UserError):
-            examples = task.read_nonempty(Split("train", path, None, labelled))
+            split = Split("train", path, None, labelled)
+            split.require_examples(len(examples := list(task.read(split))))
             texts += [x.text_a if task.job == "classification" else x.text for x in examples]
             if labelled:
                 task.labels_in(examples)

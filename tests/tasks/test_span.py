@@ -6,9 +6,14 @@ import pytest
 import run_squad
 from pert_lib.checkpoints import sources
 from pert_lib.messages import UserError
-from pert_lib.tasks import answer_scores, questions, span
-from pert_lib.tasks.questions import Question
-from pert_lib.tasks.task import Setup
+from pert_lib.tasks.features import Setup
+from pert_lib.tasks.questions import read as questions
+from pert_lib.tasks.questions import score as answer_scores
+from pert_lib.tasks.questions.decode import Answer
+from pert_lib.tasks.questions.options import SpanOptions
+from pert_lib.tasks.questions.read import Question
+from pert_lib.tasks.questions.task import ReadingComprehension
+from pert_lib.tasks.split import Split
 from pert_lib.text.vocabulary import Vocabulary
 from tests import support
 
@@ -45,12 +50,12 @@ def test_cmrc_counts_the_longest_unbroken_run():
 
 def through_tokens(examples, vocabulary, length, **options):
     """Decodes the logits of a model that is sure of each training target."""
-    task = span.ReadingComprehension(span.SpanOptions(**options))
+    task = ReadingComprehension(SpanOptions(**options))
     features = task.encode(examples, Setup(vocabulary, length), training=True)
-    logits = [np.zeros((length, 2)) for _ in features.targets]
-    for scores, target in zip(logits, features.targets, strict=True):
+    logits = [np.zeros((length, 2)) for _ in features.arrays["targets"]]
+    for scores, target in zip(logits, features.arrays["targets"], strict=True):
         scores[target, [0, 1]] = 9
-    return [answer.text for answer in task.decode(examples, features, logits)]
+    return [answer.text for answer in task.decode(features, logits)]
 
 
 def test_cmrc_answers_survive_the_trip_to_tokens_and_back(data, from_hub):
@@ -131,9 +136,13 @@ def test_scores_never_overwrite_the_predictions_that_are_scored(tmp_path, capsys
     assert path.read_text() == '{"1": "42"}'
 
 
-def test_the_whole_file_and_not_a_block_settles_the_language():
-    english, chinese = (Question(text, text, "", ["《研究表明》"]) for text in ("What?", "什么？"))
-    task = span.ReadingComprehension(span.SpanOptions())
-    task = task.for_whole_file(lambda: [english, chinese, chinese])
-    answer = span.Answer("研究表明。", 0, 5, 1.0, 0.0, [])
+def test_the_whole_file_and_not_a_block_settles_the_language(tmp_path):
+    qas = [
+        {"id": number, "question": text, "answers": ["《研究表明》"]}
+        for number, text in enumerate(("What?", "什么？", "什么？"))
+    ]
+    (path := tmp_path / "q.json").write_text(json.dumps({"context": "", "qas": qas}))
+    task = ReadingComprehension(SpanOptions())
+    english, *_ = task.read(Split("test", str(path), None, False))
+    answer = Answer("研究表明。", 0, 5, 1.0, 0.0, [])
     assert task.score([english], [answer], None)["exact_match"] == 1  # Only by CMRC's rule.

@@ -3,8 +3,8 @@
 import pytest
 
 from pert_lib.messages import UserError
-from pert_lib.tasks.classification import Classification
-from pert_lib.tasks.task import Split
+from pert_lib.tasks.classification.task import Classification
+from pert_lib.tasks.split import Split
 
 NUMBERED = {"text": "1", "label": "2"}
 TWO = [("good", "1"), ("bad", "0")]

@@ -3,9 +3,11 @@
 import pytest
 
 from pert_lib.messages import UserError
-from pert_lib.tasks.entities import Entities, entities_in
-from pert_lib.tasks.task import Split
-from pert_lib.tasks.word_order import Errors, WordOrder
+from pert_lib.tasks.entities.tags import entities_in
+from pert_lib.tasks.entities.task import Entities
+from pert_lib.tasks.split import Split
+from pert_lib.tasks.word_order.errors import Errors
+from pert_lib.tasks.word_order.task import WordOrder
 
 JOHN = [(["John", "ran"], ["B-PER", "O"])]
 BEIJING = [(["北", "京"], ["B-LOC", "I-LOC"])]
@@ -17,7 +19,7 @@ def read(tmp_path, caplog):
 
     def read(content, labelled=True, name="f.txt", task=None, split="dev"):
         (tmp_path / name).write_bytes(content.encode())
-        return (task or Entities()).read(Split(split, f"{tmp_path}/{name}", None, labelled))
+        return list((task or Entities()).read(Split(split, f"{tmp_path}/{name}", None, labelled)))
 
     return read
 

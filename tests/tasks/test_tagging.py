@@ -8,9 +8,14 @@ import run_ner
 import run_wor
 from pert_lib.data.examples.segmentation import Segmenter
 from pert_lib.messages import UserError
-from pert_lib.tasks import entities, tagging, word_order, word_order_tags
-from pert_lib.tasks.tagging import Sentence
-from pert_lib.tasks.task import Setup
+from pert_lib.tasks.entities.tags import parse_tag, retag
+from pert_lib.tasks.entities.task import Entities
+from pert_lib.tasks.features import Setup
+from pert_lib.tasks.tagging import tagged_text
+from pert_lib.tasks.tagging.sentence import Sentence
+from pert_lib.tasks.word_order.decode import best_tags
+from pert_lib.tasks.word_order.errors import Errors, corrupt
+from pert_lib.tasks.word_order.tags import LABELS, spans_in, swap
 from pert_lib.text.vocabulary import Vocabulary
 from tests import support
 
@@ -27,14 +32,14 @@ BIO = ["B-PER", "I-PER", "B-PER", "O", "B-LOC"]
 )
 def test_every_scheme_and_layout_gives_the_same_entities(text, tmp_path):
     (tmp_path / "f").write_bytes(text.encode())
-    (sentence,) = tagging.read_columns(f"{tmp_path}/f", entities.parse_tag)
-    assert (sentence.words, entities.retag(sentence.tags, False)) == (list("abcde"), BIO)
+    (sentence,) = tagged_text.read(f"{tmp_path}/f", parse_tag)
+    assert (sentence.words, retag(sentence.tags, False)) == (list("abcde"), BIO)
 
 
 def test_a_line_without_a_tag_is_refused(tmp_path):
     (tmp_path / "f").write_text("a O\nb\n")
     with pytest.raises(UserError, match="line 2: expected a word"):
-        tagging.read_columns(f"{tmp_path}/f", entities.parse_tag)
+        tagged_text.read(f"{tmp_path}/f", parse_tag)
 
 
 def test_each_word_has_one_target_however_long_the_sentence_or_the_word():
@@ -42,16 +47,16 @@ def test_each_word_has_one_target_however_long_the_sentence_or_the_word():
     words = rng.choices(["a", "\u200b", "unsung", "x" * 40, "研"], k=500)
     tags = rng.choices(labels[:2], k=500)
     examples = [Sentence(words, "", [], tags), Sentence([], "", [])]
-    task = entities.Entities()
+    task = Entities()
     features = task.encode(examples, Setup(Vocabulary.read(str(support.VOCAB)), 16, labels))
     assert max(map(len, features.ids)) == 16
-    assert sum((targets >= 0).sum() for targets in features.targets) == 500
-    assert task.decode(examples, features, [np.eye(3)[t] for t in features.targets]) == [tags, []]
+    assert sum((targets >= 0).sum() for targets in features.arrays["targets"]) == 500
+    assert task.decode(features, [np.eye(3)[t] for t in features.arrays["targets"]]) == [tags, []]
 
 
 def test_entities_are_scored_whole_overall_and_by_type():
     guess = ["B-PER", "O", "B-PER", "B-LOC", "B-LOC"]
-    scores = entities.Entities().score([Sentence([], "", [], BIO)], [guess], Setup(None, 8, BIO))
+    scores = Entities().score([Sentence([], "", [], BIO)], [guess], Setup(None, 8, BIO))
     assert (scores["precision"], scores["recall"]) == (2 / 4, 2 / 3)
     assert (scores["f1_PER"], scores["f1_LOC"]) == (1 / 2, 2 / 3)
 
@@ -73,7 +78,7 @@ def test_a_tagger_learns_and_tags_plain_text(tagger, tmp_path):
 
 def test_the_papers_example_is_mended_by_its_tags():
     sentence = Sentence.from_text("我每天一个吃苹果")
-    assert word_order.swap(sentence, word_order.spans_in("OOOBIEOO")) == "我每天吃一个苹果"
+    assert swap(sentence, spans_in("OOOBIEOO")) == "我每天吃一个苹果"
 
 
 @pytest.mark.parametrize(
@@ -84,15 +89,15 @@ def test_the_papers_example_is_mended_by_its_tags():
     ],
 )
 def test_the_tags_of_a_made_error_mend_it(text):
-    rng, errors = random.Random(0), word_order.Errors(error_rate=1)
-    made = [word_order.corrupt(text, Segmenter("jieba"), errors, rng) for _ in range(300)]
+    rng, errors = random.Random(0), Errors(error_rate=1)
+    made = [corrupt(text, Segmenter("jieba"), errors, rng) for _ in range(300)]
     assert np.mean([sentence.text != text for sentence in made]) > 0.8
-    assert {word_order.swap(s, word_order.spans_in(s.tags)) for s in made} == {text}
+    assert {swap(s, spans_in(s.tags)) for s in made} == {text}
 
 
 def test_decoding_gives_whole_spans_only():
     scores = np.log([[0.4, 0.1, 0.4, 0.1], [0.1, 0.6, 0.2, 0.1], [0.2, 0.1, 0.4, 0.3]])
-    assert word_order_tags.best_tags(scores, word_order.LABELS) == ["O", "B", "E"]
+    assert best_tags(scores, LABELS) == ["O", "B", "E"]
 
 
 def test_a_model_learns_from_clean_text_to_repair_sentences(repairer, tmp_path):

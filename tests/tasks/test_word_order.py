@@ -11,10 +11,12 @@ from benchmarks import word_order_data
 from pert_lib import api
 from pert_lib.data.examples.segmentation import Segmenter
 from pert_lib.messages import UserError
-from pert_lib.tasks import word_order_scores
-from pert_lib.tasks.task import Split
-from pert_lib.tasks.word_order import Errors, WordOrder, corrupt
-from pert_lib.tasks.word_order_tags import LABELS, align, reordered, spans_in, swap, with_confidence
+from pert_lib.tasks.split import Split
+from pert_lib.tasks.word_order import score as word_order_scores
+from pert_lib.tasks.word_order.decode import Tags, with_confidence
+from pert_lib.tasks.word_order.errors import Errors, corrupt
+from pert_lib.tasks.word_order.tags import LABELS, align, reordered, spans_in, swap
+from pert_lib.tasks.word_order.task import WordOrder
 from tests import support
 
 PAIRS = [
@@ -39,7 +41,7 @@ TSV = "".join(f"{wrong}\t{right}\n" for wrong, right in PAIRS)
 def read(path, content, split="dev", labelled=True, **errors):
     path.write_bytes(content.encode())
     errors.setdefault("input_format", "m2" if path.suffix == ".m2" else "pairs")
-    return WordOrder(Errors(**errors)).read(Split(split, str(path), None, labelled))
+    return list(WordOrder(Errors(**errors)).read(Split(split, str(path), None, labelled)))
 
 
 def tags_of(sentences):
@@ -162,8 +164,8 @@ def test_confidence_is_the_geometric_mean_of_a_spans_tags():
     rows = [[0.7, 0.1, 0.1, 0.1], [0.1, 0.8, 0.05, 0.05], [0.3, 0.1, 0.15, 0.45]]
     found = with_confidence(np.log(rows) + 3, LABELS)
     assert found == {(1, 2, 3): pytest.approx(0.6)}
-    assert word_order_scores.Tags(found, 3, 0.59) == ["O", "B", "E"]
-    assert word_order_scores.Tags(found, 3, 0.61) == ["O", "O", "O"]
+    assert Tags(found, 3, 0.59) == ["O", "B", "E"]
+    assert Tags(found, 3, 0.61) == ["O", "O", "O"]
 
 
 def test_a_sentence_and_its_correction_are_set_aside_together(tmp_path, caplog):

@@ -5,10 +5,10 @@ import dataclasses
 import modeling
 from pert_lib.checkpoints import manifest, sentence_embedding, sources
 from pert_lib.checkpoints.description import Description
-from pert_lib.jobs import head_choice, text_length
+from pert_lib.jobs import trained
 from pert_lib.messages import UserError, log
 from pert_lib.models import objectives
-from pert_lib.models.heads import HEADS
+from pert_lib.tasks.heads import HEADS
 from pert_lib.text.vocabulary import Vocabulary
 
 
@@ -23,18 +23,18 @@ class Contents:
         self.source, self.kind = source, source.head
         self.head = HEADS[self.kind] if self.kind else None
         self.origin = source.name + f" (step {source.step})" * bool(source.step)
-        if reason := head_choice.objection(source, self.kind):
+        if reason := trained.objection(source, self.kind):
             raise UserError(reason)
         if not self.kind:
             source.require_tied_decoder()
         self.run = manifest.of_model_alone(source.run)
-        self.max_seq_length = text_length.of(source, config, max_seq_length)
+        self.max_seq_length = trained.text_length(max_seq_length, source.run, self.kind, config)
         if max_seq_length:
             self.run["max_seq_length"] = max_seq_length
         self.config, self.vocabulary = config, vocabulary
         self._keep_embedding_recipe(max_seq_length)
-        self.labels = list(head_choice.saved_labels(source, self.kind) or ()) if self.kind else []
-        self.model = head_choice.restore(source, config)
+        self.labels = list(trained.saved_labels(source, self.kind) or ()) if self.kind else []
+        self.model = trained.restore(source, config)
         weights = set(source.weight_names)
         # Pre-training heads come along, so that pre-training can go on from an export.
         self.arrays = {
@@ -57,6 +57,6 @@ class Contents:
             log.warning("%s The export holds the encoder alone.", error)
             return
         if recipe:
-            self.max_seq_length = text_length.of_recipe(recipe, self.config, max_seq_length)
+            self.max_seq_length = trained.embedding_length(max_seq_length, recipe, self.config)
             recipe = dataclasses.replace(recipe, max_seq_length=self.max_seq_length)
             self.run |= recipe.entry

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from pert_lib.jobs.export.graph_tokenizer import GraphTokenizer, Tokens, joined
-from pert_lib.tasks import long_texts
+from pert_lib.tasks import features
 
 
 class Rows(NamedTuple):
@@ -48,7 +48,7 @@ def lay_out(
     for side, number in enumerate((index - 1, index - end_a)):
         size, source = kept[:, side, None], origins[:, side, None] + number
         if way == "head_tail":
-            in_tail = number >= _share(size, long_texts.HEAD_SHARE)
+            in_tail = number >= _share(size, features.HEAD_SHARE)
             source += tf.where(in_tail, surplus[:, side, None], 0)
         places = tf.where((number >= 0) & (number < size), source, places)
     placed = joined(tokens, frame).at(places)
@@ -64,7 +64,7 @@ def lay_out(
 
 def _windows(sizes: tf.Tensor, lasts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Each window's example and first token, spread from 0 to `lasts` as `np.linspace` rounds."""
-    gaps = -(-lasts // tf.maximum(_share(sizes, long_texts.STRIDE), 1))
+    gaps = -(-lasts // tf.maximum(_share(sizes, features.STRIDE), 1))
     owners, numbers = tf.unstack(tf.cast(tf.where(tf.sequence_mask(gaps + 1)), tf.int32), axis=1)
     gaps, lasts = tf.gather(gaps, owners), tf.gather(lasts, owners)
     spread = _share(numbers, lasts / tf.maximum(gaps, 1))

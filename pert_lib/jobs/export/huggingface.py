@@ -8,7 +8,7 @@ from pert_lib import files
 from pert_lib.checkpoints import huggingface, tokenizer_files
 from pert_lib.jobs.export import model_card
 from pert_lib.jobs.export.contents import Contents
-from pert_lib.models import heads
+from pert_lib.tasks import heads
 
 
 def write(contents: Contents, folder: str) -> None:
@@ -30,7 +30,7 @@ def _config(contents: Contents) -> dict[str, Any]:
     config |= {"model_type": "bert", "architectures": [architecture], "pert_run": contents.run}
     config["pad_token_id"] = contents.vocabulary.tokenizer.vocab.get("[PAD]", 0)
     if head and not head.fixed_size:
-        size = len(contents.arrays[head.kernel])
+        size = len(contents.arrays[head.sizing_weight])
         labels = contents.labels or [f"LABEL_{i}" for i in range(size)]
         config["id2label"] = dict(enumerate(labels))
         config["label2id"] = {label: index for index, label in enumerate(labels)}

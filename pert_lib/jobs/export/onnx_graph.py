@@ -17,7 +17,7 @@ from pert_lib import __version__, files
 from pert_lib.jobs import onnx_runner
 from pert_lib.jobs.export.contents import Contents
 from pert_lib.messages import UserError
-from pert_lib.models.heads import Head, weight_names
+from pert_lib.tasks.head import Head, weight_names
 from pert_lib.training import direct
 
 _OPSET = 20  # The first with Gelu.

@@ -9,7 +9,8 @@ from pert_lib import files
 from pert_lib.jobs.export import graph_rows
 from pert_lib.jobs.export.contents import Contents
 from pert_lib.jobs.export.graph_tokenizer import GraphTokenizer
-from pert_lib.training import direct
+from pert_lib.models.objectives import INPUTS
+from pert_lib.tasks.classification.task import TextRecord
 
 _IDS = tf.TensorSpec([None, None], tf.int32)
 _TEXTS = tf.TensorSpec([None], tf.string)
@@ -27,9 +28,9 @@ def write(contents: Contents, folder: str) -> None:
 
     @tf.function(input_signature=[_TEXTS] * 2, autograph=False)
     def serve_pairs(text: tf.Tensor, text_pair: tf.Tensor) -> Any:
-        way = contents.run.get("long_texts", "head")
+        way = TextRecord.of(contents.run).long_texts
         rows = graph_rows.lay_out(tokenizer, text, text_pair, contents.max_seq_length, way)
-        outputs = serve(*(rows.inputs[x] for x in direct.INPUTS))
+        outputs = serve(*(rows.inputs[x] for x in INPUTS))
         if head and head.reads_pooler:  # A text that was read in windows gets their mean.
             outputs = head.outputs(tf.math.segment_mean(outputs["logits"], rows.owners))
         else:  # Outputs for each token are of no use unless the client can tell where those lie.

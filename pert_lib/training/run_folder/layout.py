@@ -7,7 +7,7 @@ from pert_lib.checkpoints import model_config, sources
 from pert_lib.checkpoints.description import CONFIG_FILE, VOCAB_FILE, Description
 from pert_lib.checkpoints.manifest import RUN_FILE
 from pert_lib.settings import TrainingSettings
-from pert_lib.tasks.task import find_split, optional_split
+from pert_lib.tasks.split import find_split, optional_split
 from pert_lib.text.vocabulary import Vocabulary
 from pert_lib.training.run_folder.results import HISTORY_FILE
 

@@ -1,0 +1,66 @@
+"""Takes the file to predict through a task, with only a block of it in memory at a time."""
+
+import array
+import contextlib
+import dataclasses
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Generator, Sequence
+from typing import Any
+
+from pert_lib.files.temporary import DiskList, blocks_of
+from pert_lib.messages import log
+from pert_lib.tasks.features import Features, Setup
+from pert_lib.tasks.split import Split
+from pert_lib.tasks.task import Task
+from pert_lib.training import prediction
+from pert_lib.training.run_folder.journal import Journal
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoded:
+    setup: Setup
+    blocks: DiskList  # The fields of each block's `Features`, but for the setup that all share.
+    sizes: Sequence[int]  # Of every feature.
+    count: int  # Of examples.
+
+
+def encode(task: Task, split: Split, setup: Setup, check: Callable[[Features], None]) -> Encoded:
+    """Goes through the whole file, so that a fault in its last row is found before the work."""
+    blocks, sizes, count, too_long = DiskList(), array.array("i"), 0, 0
+    for examples in blocks_of(task.read(split), task.block_size):
+        check(features := task.encode(examples, setup))
+        blocks.append({name: x for name, x in vars(features).items() if name != "setup"})
+        sizes.extend(features.sizes())
+        count, too_long = count + len(examples), too_long + features.too_long
+    split.require_examples(count)
+    log.info("Read %s %s examples.", f"{count:,}", split.name)
+    if too_long:
+        task.log_too_long(too_long, count, setup)
+    return Encoded(setup, blocks, sizes, count)
+
+
+def predict(
+    task: Task, encoded: Encoded, predictor: prediction.Predictor, batch_size: int
+) -> Generator[tuple[Sequence[Any], list[Any]], None, None]:
+    """Yields each block's examples and their predictions."""
+    blocks = (Features(encoded.setup, **kept) for kept in encoded.blocks)
+    results = predictor.stream(blocks, encoded.sizes, batch_size)
+    with prediction.progress_bar(encoded.count) as bar:
+        for features, its_results in itertools.groupby(results, operator.itemgetter(0)):
+            logits, done = [], bar.n
+            for _, (row, *_) in its_results:
+                logits.append(row)
+                # A long example has several features.
+                bar.update(done + len(features.examples) * len(logits) // len(features.ids) - bar.n)
+            yield features.examples, task.decode(features, logits)
+
+
+def write(
+    task: Task, blocks: Generator[Any, None, None], setup: Setup, journal: Journal
+) -> dict[str, float] | None:
+    """No file replaces an earlier one until all are whole. Returns the scores, if there are any."""
+    with contextlib.ExitStack() as outputs:
+        output = functools.cache(lambda name: outputs.enter_context(journal.delivering(name)))
+        return task.write(outputs.enter_context(contextlib.closing(blocks)), setup, output)

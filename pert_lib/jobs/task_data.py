@@ -1,0 +1,66 @@
+"""Encodes all of a fine-tuning job's data first, so that a bad test file cannot waste a run."""
+
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pert_config import BertConfig
+from pert_lib.jobs import predictions
+from pert_lib.jobs.splits import Splits
+from pert_lib.messages import UserError
+from pert_lib.settings import FinetuningSettings
+from pert_lib.tasks.features import Features, Setup
+from pert_lib.tasks.split import Split
+from pert_lib.tasks.task import Task
+
+
+@dataclasses.dataclass(frozen=True)
+class Data:
+    training: Features
+    scored: dict[str, Features]
+    to_predict: predictions.Encoded | None
+
+    @property
+    def watched(self) -> Features | None:
+        """What is scored during training."""
+        return next(iter(self.scored.values()), None)
+
+
+def encode(
+    task: Task, settings: FinetuningSettings, splits: Splits, setup: Setup, config: BertConfig
+) -> Data:
+    tokens = np.zeros(2, np.int64)  # The unknown ones, and all.
+
+    def check(features: Features) -> None:
+        if not features.ids:
+            return
+        ids = np.concatenate(features.ids)
+        tokens[:] += np.sum(ids == setup.vocabulary.id_of("[UNK]")), len(ids)
+        if config.type_vocab_size < 2 and sum(features.first_lengths) < len(ids):
+            raise UserError("Pairs of texts need a model with a type_vocab_size of at least 2.")
+
+    def of(examples: Sequence[Any], training: bool = False) -> Features:
+        check(features := task.encode(examples, setup, training))
+        if features.too_long:
+            task.log_too_long(features.too_long, len(examples), setup)
+        return features
+
+    test = Split("test", settings.predict_file, settings.data_dir, labelled=False)
+    data = Data(
+        of(splits.training, training=True),
+        {name: of(examples) for name, examples in splits.scored.items()},
+        predictions.encode(task, test, setup, check) if settings.do_predict else None,
+    )
+    setup.vocabulary.warn_if_unsuited(*tokens.tolist())
+    return data
+
+
+def digest(features: Features) -> str:
+    """A stored run knows its data by this, so the arrays of a task must keep their order."""
+    found = hashlib.sha256(np.concatenate(features.ids).tobytes())
+    for name in features.arrays:
+        found.update(features.joined(name).tobytes())
+    return found.hexdigest()[:16]

@@ -1,0 +1,162 @@
+"""The names of classes: their spellings, and whether a table's are gaps, scores or sets."""
+
+import collections
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+from pert_lib.messages import UserError, listing, log
+from pert_lib.tables.columns import NUMBER
+from pert_lib.tasks.classification.processors import InputExample
+
+_MISSING = re.compile(r"nan|null|<na>|\\N|#N/A|#NV|#[A-Z/0]+[!?]|-?inf", re.IGNORECASE)
+_MISSING_OR_CLASS = re.compile(r"n/?a|n\.a\.|none|nil|missing|[-–—?.]+", re.IGNORECASE)
+_MOST_GRADES = 11
+_MOST_PHRASES = 2  # Such as "Science Fiction", beside "Science" and "Fiction".
+_ROWS_PER_CLASS = 10
+
+
+def plain(label: object) -> str:
+    """A label as text. Spreadsheets and data frames turn 1 into 1.0."""
+    return re.sub(r"^(-?\d+)([.,]0+)?([eE]\+0+)?$", r"\1", str(label).strip())
+
+
+def folded(label: str) -> str:
+    """What two typed spellings of one label have in common."""
+    return unicodedata.normalize("NFKC", label).casefold().rstrip(".。")
+
+
+def distinct(labels: Iterable[str]) -> list[str]:
+    """In order, and each in its commonest spelling."""
+    spellings: dict[str, str] = {}
+    for label, _ in collections.Counter(labels).most_common():
+        if (usual := spellings.setdefault(folded(label), label)) != label:
+            log.warning("The label %r is read as %r. `labels` keeps them apart.", label, usual)
+    if len(spellings) < 2:
+        only = next(iter(spellings.values()), "")
+        raise UserError(f"Every example has the label {only!r}. Check `label_column`.")
+    numeric = all(re.fullmatch(r"-?\d+", label) for label in spellings)
+    return sorted(spellings.values(), key=int if numeric else str.casefold)  # type: ignore[arg-type]
+
+
+def ids_of(labels: Sequence[str]) -> dict[str, int]:
+    ids = {folded(label): index for index, label in enumerate(labels)}
+    return ids | {label: index for index, label in enumerate(labels)}
+
+
+def find(label: str, ids: Mapping[str, int], labels: Sequence[str], place: str) -> int:
+    if (index := ids.get(label, ids.get(folded(label)))) is None:
+        raise UserError(
+            f"{place}: the label {label!r} is not one of {listing(labels)}. Correct the row, or "
+            "list the labels with `labels`."
+        )
+    return index
+
+
+def refusal_as_empty(example: InputExample, hint: str = "") -> UserError:
+    return UserError(f"{example.guid}: the label is empty. Fill it in, or remove the row.{hint}")
+
+
+def check(examples: Sequence[InputExample], are_classes: bool = False) -> None:
+    """With `are_classes`, the user has said so."""
+    places: dict[str, str] = {}  # Where each label first stands.
+    for example in examples:
+        places.setdefault(example.label, example.guid)
+    check_missing(places)
+    if not are_classes:
+        _check_sets(places)
+        _check_spoiled_scores(places, len(examples))
+        _warn_of_scores(places, len(examples))
+    counts = collections.Counter(example.label for example in examples)
+    lone = [label for label, count in counts.items() if count == 1]
+    if lone and len(examples) > _ROWS_PER_CLASS * len(counts):  # A total, or a slip, perhaps.
+        log.warning("%s: no other row has the label %r.", places[lone[0]], lone[0])
+
+
+def check_missing(places: Mapping[str, str]) -> None:
+    are_numbers = all(NUMBER.fullmatch(x) or _MISSING_OR_CLASS.fullmatch(x) for x in places)
+    for label, place in places.items():
+        may_be_missing = _MISSING_OR_CLASS.fullmatch(label)
+        if _MISSING.fullmatch(label) or (may_be_missing and are_numbers):
+            raise UserError(
+                f"{place}: the label {label!r} marks a missing value. Fill it in, or remove the "
+                "row. If it is a class, list the labels with `labels`."
+            )
+        if may_be_missing:
+            log.warning("%s: the label %r is taken for a class, not a missing value.", place, label)
+
+
+def _parts(label: str) -> list[str]:
+    inside = re.sub(r"^[\[({](.*)[\])}]$", r"\1", label.casefold())
+    return re.findall(r"""[^\s,;|/+&，；、'"]+""", inside)
+
+
+def _made_of_others(labels: Collection[str]) -> Iterator[tuple[str, bool]]:
+    """Each label that joins other labels, and whether it may be a phrase instead."""
+    parts = {label: _parts(label) for label in labels}
+    alone = {found[0] for found in parts.values() if len(found) == 1}
+    orders: dict[frozenset[str], list[str]] = {}
+    phrases = 0
+    for label, found in parts.items():
+        is_reordered = orders.setdefault(frozenset(found), found) != found
+        if len(found) > 1 and (is_reordered or alone.issuperset(found)):
+            is_phrase = found == label.casefold().split() and not all(map(str.isdecimal, found))
+            yield label, is_phrase and (phrases := phrases + 1) <= _MOST_PHRASES
+
+
+def sets_among(labels: Collection[str]) -> list[str]:
+    return [label for label, is_phrase in _made_of_others(labels) if not is_phrase]
+
+
+def _check_sets(places: Mapping[str, str]) -> None:
+    for label, is_phrase in _made_of_others(places):
+        if is_phrase:
+            log.warning("%r is taken for one class, not for several labels.", label)
+        elif NUMBER.fullmatch(label):
+            raise UserError(
+                f"{places[label]}: {label!r} may be several labels or a score. Say which with "
+                "`problem_type`: multi_label, regression or, for a class, single_label."
+            )
+        else:
+            raise UserError(
+                f"{places[label]}: {label!r} may be several labels. If so, divide them with "
+                "commas. If it is one class, pass `problem_type=single_label`."
+            )
+    if lists := [x for x in places if re.search("[,;|，；、]", x) and not NUMBER.fullmatch(x)]:
+        log.warning(
+            "Labels such as %r are each taken for one class. If they are several labels, pass "
+            "`problem_type=multi_label`.", lists[0],
+        )  # fmt: skip
+
+
+def _fractions(labels: Collection[str]) -> list[str]:
+    are_numbers = all(map(NUMBER.fullmatch, labels))
+    return [x for x in labels if are_numbers and not x.strip("+-.").isdecimal()]
+
+
+def scores_among(labels: Collection[str], rows: int) -> list[str]:
+    """The fractions, where there are too many different numbers to be grades."""
+    return _fractions(labels) if len(labels) > min(rows / 2, _MOST_GRADES) else []
+
+
+def _check_spoiled_scores(places: Mapping[str, str], rows: int) -> None:
+    """One cell such as 1,250.5 would otherwise turn each score into a class."""
+    numbers = [label for label in places if NUMBER.fullmatch(label)]
+    others = [label for label in places if not NUMBER.fullmatch(label)]
+    if not 0 < 2 * len(others) < len(numbers) or not scores_among(numbers, rows):
+        return
+    doubt = (
+        f"{places[others[0]]}: the label {others[0]!r} is not a plain number, though most others "
+        "are scores. Correct it or, if they are all classes, pass `problem_type=single_label`."
+    )
+    if len(places) > rows / 2:
+        raise UserError(doubt)
+    log.warning("%s", doubt)  # Codes that repeat, such as 250.01 and V45.1, may well be classes.
+
+
+def _warn_of_scores(labels: Collection[str], rows: int) -> None:
+    if _fractions(labels) or len(labels) > max(rows / 2, _MOST_GRADES):
+        log.warning(
+            "The %d labels (%s) are taken for classes. Check `label_column` or, for scores, pass "
+            "`problem_type=regression`.", len(labels), listing(map(repr, labels), 4),
+        )  # fmt: skip

@@ -1,0 +1,102 @@
+"""Any number of labels for each text, each a decision of its own."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from pert_lib.messages import UserError, log
+from pert_lib.tasks.classification import class_labels, label_sets, reports
+from pert_lib.tasks.classification.problem import Examples, Problem, Results
+from pert_lib.tasks.classification.reports import Mistake, Tally
+from pert_lib.tasks.task import rarest
+
+THRESHOLD = 0.5
+
+
+class MultiLabel(Problem):
+    name = head = "multi_label"
+    metric = "micro_f1"
+
+    def check(self, examples: Examples) -> None:
+        sets = label_sets.read(examples)
+        if bare := [x.guid for x, found in zip(examples, sets, strict=True) if not found]:
+            log.info("%d row(s) have none of the labels, first at %s.", len(bare), bare[0])
+
+    def labels_in(self, examples: Examples) -> Sequence[str]:
+        if columns := label_sets.columns_of(examples):
+            return columns
+        sets = label_sets.read(examples)
+        pairs = zip(reversed(examples), reversed(sets), strict=True)
+        class_labels.check_missing({x: example.guid for example, found in pairs for x in found})
+        if max(map(len, sets)) < 2:
+            log.warning("No row has more than one label. Divide a row's labels with commas.")
+        return class_labels.distinct(label for found in sets for label in found)
+
+    def can_keep(self, head_labels: Sequence[str], data_labels: Sequence[str]) -> bool:
+        head, data = (sorted(map(class_labels.folded, x)) for x in (head_labels, data_labels))
+        return head == data
+
+    def targets(self, examples: Examples, labels: Sequence[str]) -> np.ndarray:
+        if len(labels) < 2:
+            raise UserError("`problem_type=multi_label` needs at least two `labels`.")
+        ids = class_labels.ids_of(labels)
+        if not any(map(str.isdecimal, labels)):  # Then a number is a place among them.
+            ids |= {str(index): index for index in range(len(labels))}
+        targets = np.zeros((len(examples), len(labels)), np.int32)
+        for row, example, found in zip(targets, examples, label_sets.read(examples), strict=True):
+            row[[class_labels.find(label, ids, labels, example.guid) for label in found]] = 1
+        return targets
+
+    def weights(self, targets: np.ndarray, balanced: bool) -> np.ndarray | None:
+        """For each label, the rows that have it count as much as those that do not."""
+        if not balanced:
+            return None
+        having = targets.sum(0)
+        return len(targets) / (2 * np.where(targets, having, len(targets) - having))
+
+    def strata(self, examples: Examples) -> Sequence[Hashable]:
+        sets = [sorted(map(class_labels.folded, found)) for found in label_sets.read(examples)]
+        return rarest(sets)
+
+    def predict(self, logits: np.ndarray) -> np.ndarray:
+        return scipy.special.expit(logits)
+
+    def describe(self, prediction: np.ndarray, labels: Sequence[str]) -> dict[str, Any]:
+        return {
+            "labels": _named(prediction > THRESHOLD, labels),
+            "probabilities": dict(zip(labels, prediction.tolist(), strict=True)),
+        }
+
+    def score(self, results: Results) -> dict[str, float]:
+        tally = _tally(results)
+        return {
+            "accuracy": ((results.predictions > THRESHOLD) == results.targets).all(1).mean(),
+            "micro_f1": tally.micro_f1,
+            "macro_f1": tally.macro_f1,
+        }
+
+    def reports(self, results: Results) -> dict[str, str]:
+        """A mistake's size is the probability of the row's surest wrong decision."""
+        examples, targets, predictions, labels = results
+        sizes = np.where(targets, 1 - predictions, predictions).max(1)
+        rows = zip(examples, targets, predictions > THRESHOLD, sizes, strict=True)
+        mistakes = (
+            Mistake(x, ",".join(_named(right, labels)), ",".join(_named(chosen, labels)), size)
+            for x, right, chosen, size in rows
+            if (right != chosen).any()
+        )
+        return {
+            reports.CLASSES_FILE: _tally(results).report(labels),
+            reports.ERRORS_FILE: reports.errors_table(mistakes),
+        }
+
+
+def _named(marks: np.ndarray, labels: Sequence[str]) -> list[str]:
+    return [label for label, mark in zip(labels, marks, strict=True) if mark]
+
+
+def _tally(results: Results) -> Tally:
+    targets, chosen = results.targets, results.predictions > THRESHOLD
+    return Tally(targets.sum(0), chosen.sum(0), (targets * chosen).sum(0))

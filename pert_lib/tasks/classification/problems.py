@@ -1,0 +1,36 @@
+"""Tells from a training file's labels what is to be learned. In doubt, they are classes."""
+
+from collections.abc import Sequence
+
+from pert_lib.tables.columns import NUMBER
+from pert_lib.tasks.classification import class_labels, label_sets
+from pert_lib.tasks.classification.multi_label import MultiLabel
+from pert_lib.tasks.classification.problem import Examples, Problem
+from pert_lib.tasks.classification.regression import Regression
+from pert_lib.tasks.classification.single_label import SingleLabel
+
+PROBLEMS: dict[str, type[Problem]] = {x.name: x for x in (SingleLabel, MultiLabel, Regression)}
+
+
+def find(examples: Examples, named: Sequence[str]) -> tuple[type[Problem], str]:
+    """The problem, and the sign of it. `named` are the user's `labels`."""
+    for example in examples:
+        if isinstance(cell := example.label_cell, dict):
+            return MultiLabel, f"{len(cell)} columns hold a label each"
+        if isinstance(cell, list) and len(cell) > 1:
+            return MultiLabel, "the labels are lists"
+    labels = list(dict.fromkeys(example.label for example in examples if example.label))
+    known = class_labels.ids_of(named)
+    if not all(class_labels.folded(label) in known for label in labels):
+        for label in labels if named else ():
+            parts = [class_labels.folded(part) for part in label_sets.split(label)]
+            if len(parts) > 1 and set(parts) <= set(known):
+                return MultiLabel, f"{label!r} is several of `labels`"
+        sets = class_labels.sets_among(labels)
+        for label in sets:
+            # 4,5 may be a score with a decimal comma.
+            if len(label_sets.split(label)) > 1 and not NUMBER.fullmatch(label):
+                return MultiLabel, f"{label!r} is several labels"
+        if not sets and not named and (scores := class_labels.scores_among(labels, len(examples))):
+            return Regression, f"labels such as {scores[0]!r} are scores"
+    return SingleLabel, "each row has one label"

@@ -1,0 +1,178 @@
+"""Reads texts and their labels from a data set or the user's table, and knows its columns."""
+
+import collections
+import dataclasses
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from pert_lib import fields
+from pert_lib.messages import log
+from pert_lib.tables import delimited, formats, layout, parquet
+from pert_lib.tables.columns import Columns, is_position, key, names_text
+from pert_lib.tables.lines import Line, numbered, peek
+from pert_lib.tables.reader import Cells, Table, preview
+from pert_lib.tables.writer import Shape
+from pert_lib.tasks import plain_texts
+from pert_lib.tasks.classification import class_labels, datasets, label_sets
+from pert_lib.tasks.classification.processors import InputExample
+
+_NO_GOLD_LABEL = "-"
+_ROW_NUMBERS = re.compile(r"|id|idx|index|unnamed:\d+")
+
+
+class TextTable:
+    """`chosen` gives the column of some roles, by name or by number."""
+
+    def __init__(self, dataset: datasets.Dataset | None, chosen: Mapping[str, str]) -> None:
+        self._dataset, self._is_published = dataset or datasets.Dataset(), bool(dataset)
+        self._chosen = {**self._dataset.columns, **chosen}
+        self._remembered: Mapping[str, str] = {}
+        self._is_pair: bool | None = None
+        self.columns: dict[str, str] = {}  # Those of the first labelled file, as `chosen` has them.
+        self.shape = Shape("")  # Of the file to predict.
+
+    def remember(self, columns: Mapping[str, str]) -> None:
+        """Looks first for the columns that a model was trained on, and then for the usual."""
+        if columns and not self._is_published:
+            self._remembered, self._is_pair = columns, "text_b" in columns
+
+    def examples(self, path: str, labelled: bool) -> Iterator[InputExample]:
+        head, lines = peek(numbered(path))
+        if not labelled and self._is_plain_text(path, head):
+            self.shape = Shape(path, "\t", ["text"], 1)
+            for number, text in enumerate(plain_texts.from_lines(path, lines), 1):
+                yield InputExample(f"{path}, line {number}", text, row=(number, [text]))
+            return
+        table = Table(path, self._find_columns(path, head, labelled))
+        left_out, empty, first_empty = collections.Counter[str](), 0, ""
+        for index, (number, row, whole) in enumerate(table.rows(lines)):
+            if not index:
+                self._note(table, row, labelled)
+                published_as = self._numbers_of_classes(path, table.names) if labelled else {}
+            example = InputExample(f"{path}, line {number}", row["text"], row.get("text_b"))
+            if labelled:
+                self._add_label(example, row, table.names)
+                example.label = published_as.get(example.label, example.label)
+            else:
+                example.row = number, whole
+            if (language := self._dataset.language) and row.get("language", language) != language:
+                left_out["in other languages"] += 1
+            elif example.label == _NO_GOLD_LABEL and self._dataset.labels:
+                left_out['with no gold label ("-")'] += 1
+            else:
+                if not row["text"].strip():
+                    empty, first_empty = empty + 1, first_empty or example.guid
+                yield example
+        unread = [shown for shown, header in table.ignored.items() if names_text(header)]
+        if unread and "text_b" not in table.names:
+            log.warning(
+                "%s: the column %s is ignored. For pairs of texts, name it with `text_b_column`.",
+                path, unread[0],
+            )  # fmt: skip
+        if empty:
+            log.warning("%d row(s) have an empty text, first at %s.", empty, first_empty)
+        for reason, count in left_out.items():
+            log.info("%s: left out %d rows %s.", path, count, reason)
+
+    def _numbers_of_classes(self, path: str, names: Mapping[str, str]) -> dict[str, str]:
+        """Hugging Face's copy of a data set names the classes that GLUE's own files number."""
+        if tuple(self._dataset.labels) != ("0", "1") or not parquet.is_parquet(path):
+            return {}
+        return {name: str(i) for i, name in enumerate(parquet.class_names(path, names["label"]))}
+
+    def _note(self, table: Table, first_row: Mapping[str, object], labelled: bool) -> None:
+        self._is_pair = "text_b" in first_row  # Every later file must agree.
+        if not labelled:
+            self.shape = table.shape
+        elif not self.columns:
+            self.columns = {role: x for role, x in table.names.items() if role.startswith("text")}
+            self.columns["label"] = ",".join(table.names[x] for x in _label_roles(table.names))
+
+    def _add_label(self, example: InputExample, row: Cells, names: Mapping[str, str]) -> None:
+        cell = row["label"]
+        if len(roles := _label_roles(row)) > 1:
+            cell = {names[role]: str(row[role]) for role in roles}
+        label = class_labels.plain(cell if isinstance(cell, str) else ",".join(cell))
+        is_xnli_spelling = label == "contradictory" and self._dataset.labels
+        example.label, example.label_cell = "contradiction" if is_xnli_spelling else label, cell
+
+    def _find_columns(self, path: str, head: Sequence[Line], labelled: bool) -> Columns:
+        chosen = dict(self._chosen)
+        if "," in (several := self._remembered.get("label", "")):
+            chosen.setdefault("label", several)
+        if preview(path, head, self._columns(chosen, labelled=False)) is None:
+            chosen = {role: x for role, x in self._remembered.items() if is_position(x)} | chosen
+        columns = self._columns(chosen, labelled)
+        if not labelled or preview(path, head, columns) is not None:
+            return columns
+        labels = fields.comma_list(chosen.get("label"))
+        if not labels and not self._is_published:
+            labels = _columns_of_marks(preview(path, head, self._columns(chosen, False)))
+        if len(labels) < 2:
+            return columns
+        roles = ["label", *(f"label {number}" for number in range(2, len(labels) + 1))]
+        return self._columns(chosen | dict(zip(roles, labels, strict=True)), labelled)
+
+    def _columns(self, chosen: Mapping[str, str], labelled: bool) -> Columns:
+        dataset = self._dataset
+        names: dict[str, Sequence[str]] = {
+            "text": plain_texts.TEXT_NAMES,
+            "text_b": datasets.TEXT_B_NAMES,
+            "label": datasets.LABEL_NAMES,
+            "language": ("language",),
+        }
+        for role, name in self._remembered.items():
+            if role in names and not is_position(name):
+                names[role] = tuple(dict.fromkeys((name, *names[role])))
+        names |= {role: (column,) for role, column in chosen.items()}
+        is_pair = self._wants_pairs(chosen)
+        if not is_pair and (self._is_published or "text" in chosen or self._is_pair is False):
+            del names["text_b"]
+        required = ["text", *["text_b"] * is_pair, *_label_roles(names) * labelled]
+        is_known = "text" in chosen or is_position(self._remembered.get("text", ""))
+        return Columns(
+            names,
+            required,
+            dataset.positions,
+            guesses_text=not is_known and not self._is_published,
+            needs_every_row=not labelled,
+            literal_quotes=self._is_published,
+        )
+
+    def _wants_pairs(self, chosen: Mapping[str, str]) -> bool:
+        return self._dataset.is_pair or "text_b" in chosen or bool(self._is_pair)
+
+    def _is_plain_text(self, path: str, head: Sequence[Line]) -> bool:
+        texts = [text for _, text in head]
+        if not texts or "text" in self._chosen or self._wants_pairs(self._chosen):
+            return False
+        if formats.is_json(texts) or formats.table_separator(path, texts):
+            return False
+        if formats.has_suffix(path, "tsv") or any(_divides(x, texts) for x in formats.SEPARATORS):
+            return False
+        columns = dataclasses.replace(self._columns(self._chosen, False), guesses_text=False)
+        found = layout.by_name(head, columns, "\t")
+        # Further down, a line that says "review" is a text. The lines above it must not be lost.
+        return not found or (found.dialect.width == 1 and found.start > head[0][0])
+
+
+def _label_roles(roles: Iterable[str]) -> list[str]:
+    """In their order: label, label 2, and so on."""
+    return sorted((x for x in roles if x.startswith("label")), key=lambda role: (len(role), role))
+
+
+def _divides(mark: str, texts: Sequence[str]) -> bool:
+    """Whether all lines have as many of `mark`, and never as punctuation."""
+    widths = delimited.widths(texts, mark)
+    is_even = len(widths) > 1 and min(widths) == max(widths) > 1
+    return is_even and not delimited.is_spaced(texts, mark)
+
+
+def _columns_of_marks(rows: Sequence[Mapping[str, str]] | None) -> list[str]:
+    """Those that hold 0 and 1. One with a few other cells counts too, and is refused at them."""
+    found = []
+    for name in rows[0] if rows else ():
+        marks = [label_sets.mark(x[name]) for x in rows or () if x.get(name, "").strip()]
+        if 2 * marks.count(None) < len(marks) and not _ROW_NUMBERS.fullmatch(key(name)):
+            found.append(name)
+    return found

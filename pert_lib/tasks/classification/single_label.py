@@ -1,0 +1,104 @@
+"""One class for each text."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.special
+import sklearn.metrics
+
+from pert_lib.messages import UserError
+from pert_lib.tasks.classification import class_labels, confusion, reports
+from pert_lib.tasks.classification.problem import Examples, Problem, Results
+from pert_lib.tasks.classification.reports import Mistake, Tally
+
+
+class SingleLabel(Problem):
+    name = "single_label"
+    head = "classification"
+    metric = "accuracy"
+
+    def __init__(self, published_labels: Sequence[str] = (), also: str = "") -> None:
+        """`also` is a data set's own metric: mcc, or the f1 of the label 1."""
+        self._is_binary, self._also = tuple(published_labels) == ("0", "1"), also
+
+    def check(self, examples: Examples) -> None:
+        for example in examples:
+            if not example.label:
+                hint = " With `problem_type=multi_label`, a row may have none."
+                raise class_labels.refusal_as_empty(example, hint)
+            if not isinstance(cell := example.label_cell, str | None) and len(cell) > 1:
+                raise UserError(
+                    f"{example.guid}: the row has several labels, where one class is expected. "
+                    "Train with `problem_type=multi_label`."
+                )
+
+    def labels_in(self, examples: Examples) -> Sequence[str]:
+        return class_labels.distinct(example.label for example in examples)
+
+    def can_keep(self, head_labels: Sequence[str], data_labels: Sequence[str]) -> bool:
+        known = self._ids(head_labels)
+        return len(head_labels) == len(data_labels) and all(
+            class_labels.folded(x) in known for x in data_labels
+        )
+
+    def _ids(self, labels: Sequence[str]) -> dict[str, int]:
+        # A published head may call 0 and 1 negative and positive.
+        by_number = {"0": 0, "1": 1} if self._is_binary and len(labels) == 2 else {}
+        return by_number | class_labels.ids_of(labels)
+
+    def targets(self, examples: Examples, labels: Sequence[str]) -> np.ndarray:
+        ids = self._ids(labels)
+        found = [class_labels.find(x.label, ids, labels, x.guid) for x in examples]
+        return np.array(found, np.int32)
+
+    def weights(self, targets: np.ndarray, balanced: bool) -> np.ndarray | None:
+        counts = np.bincount(targets)
+        return len(targets) / (np.count_nonzero(counts) * counts[targets]) if balanced else None
+
+    def strata(self, examples: Examples) -> Sequence[Hashable]:
+        return [class_labels.folded(example.label) for example in examples]
+
+    def predict(self, logits: np.ndarray) -> np.ndarray:
+        # One output is a score, such as a reranker's. Its softmax would always be 1.
+        return scipy.special.softmax(logits) if len(logits) > 1 else logits
+
+    def describe(self, prediction: np.ndarray, labels: Sequence[str]) -> dict[str, Any]:
+        return {
+            "label": labels[int(prediction.argmax())],
+            "probabilities": dict(zip(labels, prediction.tolist(), strict=True)),
+            **({"score": prediction.item()} if len(prediction) == 1 else {}),
+        }
+
+    def score(self, results: Results) -> dict[str, float]:
+        if len(results.labels) == 1:
+            raise UserError(
+                "This head gives one score, and so has no accuracy. Use `do_predict`, or "
+                "`problem_type=regression`."
+            )
+        chosen, tally = results.predictions.argmax(1), _tally(results)
+        scores = {"accuracy": np.mean(chosen == results.targets), "macro_f1": tally.macro_f1}
+        if self._also == "mcc":
+            scores["mcc"] = sklearn.metrics.matthews_corrcoef(results.targets, chosen)
+        if self._also == "f1":
+            scores["f1"] = tally.f1[self._ids(results.labels)["1"]]
+        return scores
+
+    def reports(self, results: Results) -> dict[str, str]:
+        examples, targets, predictions, labels = results
+        mistakes = (
+            Mistake(example, labels[target], labels[row.argmax()], row.max())
+            for example, target, row in zip(examples, targets, predictions, strict=True)
+            if row.argmax() != target
+        )
+        return {
+            reports.CLASSES_FILE: _tally(results).report(labels),
+            reports.CONFUSION_FILE: confusion.picture(targets, predictions.argmax(1), labels),
+            reports.ERRORS_FILE: reports.errors_table(mistakes),
+        }
+
+
+def _tally(results: Results) -> Tally:
+    targets, chosen = results.targets, results.predictions.argmax(1)
+    counted = (targets, chosen, targets[targets == chosen])
+    return Tally(*(np.bincount(x, minlength=len(results.labels)) for x in counted))

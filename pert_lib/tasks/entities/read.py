@@ -1,0 +1,63 @@
+"""Tells the layout of a file of entities, or of texts to tag, and reads it."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+from pert_lib.messages import log
+from pert_lib.tables import formats, parquet
+from pert_lib.tables.lines import Line, numbered, peek
+from pert_lib.tasks import plain_texts
+from pert_lib.tasks.entities import records
+from pert_lib.tasks.entities.tags import parse_tag
+from pert_lib.tasks.tagging import tagged_text
+from pert_lib.tasks.tagging.sentence import Sentence
+from tokenization import has_han
+
+
+def labelled(path: str, text_column: str | None, tag_names: Sequence[str]) -> list[Sentence]:
+    head, lines = peek(numbered(path), 200)
+    if not formats.is_json([text for _, text in head]):
+        return tagged_text.read(path, parse_tag, lines=lines)
+    found = records.Reader(path, text_column, tag_names).labelled(lines)
+    return tagged_text.with_types_unified(list(found), path)
+
+
+def unlabelled(path: str, text_column: str | None, layout: str) -> Iterator[Sentence]:
+    """`layout` is a value of `predict_format`."""
+    is_auto = layout == "auto" or parquet.is_parquet(path)
+    head, lines = peek(numbered(path, may_be_json=is_auto), 500)
+    if not head:
+        return iter(())
+    if is_auto and formats.is_json([text for _, text in head]):
+        return records.Reader(path, text_column).unlabelled(lines)
+    if is_auto:
+        layout = "table" if text_column else _layout_of(path, head)
+    if layout == "columns":
+        return tagged_text.stream(path, lines, None)
+    if layout == "text":
+        return map(Sentence.from_line, plain_texts.from_lines(path, lines))
+    column, plain = text_column or "text", "`predict_format=text` or columns"
+    rows = plain_texts.from_table(path, lines, column, plain)
+    return (dataclasses.replace(Sentence.from_line(text), fields=row) for text, row in rows)
+
+
+def _layout_of(path: str, head: Sequence[Line]) -> str:
+    """Whether a file to tag is "columns" with a word on each line, a "table", or plain "text"."""
+    if tagged_text.has_tags(head, parse_tag):
+        return "columns"
+    rows = [tagged_text.fields_of(text) for _, text in head]
+    if plain_texts.is_table(path, head):
+        counts_words = all(len(row) == 2 and row[0].isdecimal() for row in rows if row)
+        starts = sum(row[:1] == rows[0][:1] for row in rows)
+        return "columns" if counts_words and starts > 1 else "table"
+    single = sum(len(row) == 1 and not (has_han(row[0]) and len(row[0]) > 3) for row in rows)
+    if single <= 0.9 * sum(map(bool, rows)) or single < 2:
+        return "text"
+    # Only blank lines between runs of words show that the words make up sentences.
+    runs = "".join("w" if row else " " for row in rows).split()
+    layout = "columns" if 1 < len(runs) < single else "text"
+    log.warning(
+        "%s has one word on each line, and is read as `predict_format=%s`. With text, each line "
+        "is a sentence, and with columns, a blank line ends one.", path, layout,
+    )  # fmt: skip
+    return layout

@@ -1,0 +1,90 @@
+"""The task of `run_ner.py`. Its head is in `tagging/`."""
+
+import dataclasses
+from collections.abc import Hashable, Iterable, Sequence
+
+import numpy as np
+
+from pert_lib.messages import log
+from pert_lib.tasks.entities import decode, read, score, spans, tags, write
+from pert_lib.tasks.features import Features, Setup
+from pert_lib.tasks.split import Split
+from pert_lib.tasks.tagging import windows
+from pert_lib.tasks.tagging.sentence import Sentence
+from pert_lib.tasks.task import Blocks, Output, Record, Task, rarest
+
+
+class EntityRecord(Record, frozen=True):
+    tags_pieces: bool = False  # Every piece has a tag, since spans to train on cut words apart.
+
+
+class Entities(Task):
+    job = "named_entities"
+    head = "tagging"
+    record: EntityRecord = EntityRecord()
+
+    def __init__(
+        self,
+        predict_format: str = "auto",
+        tag_names: Sequence[str] = (),
+        text_column: str | None = None,
+        held_out_share: float = 0.0,
+    ) -> None:
+        """`tag_names` are those of tags that a file gives by number."""
+        self._predict_format, self.held_out_share = predict_format, held_out_share
+        self._tag_names, self._text_column = tag_names, text_column
+
+    def read(self, split: Split) -> Iterable[Sentence]:
+        if not split.labelled:
+            return read.unlabelled(split.locate(), self._text_column, self._predict_format)
+        found = read.labelled(split.locate(), self._text_column, self._tag_names)
+        if split.name == "train":
+            self.record = EntityRecord(tags_pieces=any(map(spans.cuts_a_word, found)))
+            if self.record.tags_pieces:
+                log.info("Some spans begin or end inside a word, so every word piece is tagged.")
+        return found
+
+    def strata(self, examples: Sequence[Sentence]) -> Sequence[tuple[Hashable, Hashable]]:
+        kinds = [[span.type for span in spans.gold(sentence) or ()] for sentence in examples]
+        return list(zip(rarest(kinds), (sentence.text for sentence in examples), strict=True))
+
+    def labels_in(self, examples: Sequence[Sentence]) -> Sequence[str]:
+        return tags.labels_in(examples)
+
+    def can_keep(self, head_labels: Sequence[str], data_labels: Sequence[str]) -> bool:
+        def kinds(labels: Sequence[str]) -> set[str]:
+            return {(tags.parse_tag(label) or "O")[2:].casefold() for label in labels}
+
+        return kinds(data_labels) <= kinds(head_labels)
+
+    def encode(
+        self, examples: Sequence[Sentence], setup: Setup, training: bool = False
+    ) -> Features:
+        ids, splits = windows.word_tokens(examples, setup.vocabulary)
+        units = examples
+        if self.record.tags_pieces:
+            spanned = [dataclasses.replace(x, spans=spans.gold(x)) for x in examples]
+            units, splits = windows.in_pieces(spanned, setup.vocabulary), np.arange(len(ids) + 1)
+        units = spans.all_tagged(units, "word piece" if self.record.tags_pieces else "word")
+        label_ids = (tags.label_ids(unit, setup.labels) for unit in units)
+        features = windows.encode(units, label_ids, ids, splits, setup)
+        return dataclasses.replace(features, examples=examples)
+
+    def decode(self, features: Features, logits: Sequence[np.ndarray]) -> list[list[str]]:
+        units, labels = features.examples, features.setup.labels
+        if self.record.tags_pieces:
+            units = windows.in_pieces(units, features.setup.vocabulary)
+        rows = zip(
+            features.examples, units, windows.word_logits(units, features, logits), strict=True
+        )
+        return [
+            decode.prediction(sentence, unit, scores, labels) for sentence, unit, scores in rows
+        ]
+
+    def score(
+        self, examples: Sequence[Sentence], predictions: Sequence[Sequence[str]], setup: Setup
+    ) -> dict[str, float]:
+        return score.scores(examples, predictions, setup.labels, self.record.tags_pieces)
+
+    def write(self, blocks: Blocks, setup: Setup, output: Output) -> None:
+        write.predictions(blocks, output)

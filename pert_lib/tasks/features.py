@@ -1,0 +1,127 @@
+"""A model's inputs, and how a text that is too long for a row is cut.
+
+`Features` holds them unpadded. `training/batching.py` lays them out in rows.
+"""
+
+import dataclasses
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from pert_lib.data.examples import sequences
+from pert_lib.text.vocabulary import Vocabulary
+
+NO_TARGET = -1
+HEAD_SHARE = 0.25  # With `head_tail`. Conclusions tend to come last.
+STRIDE = 0.75  # Of a window, so that a sentence on an edge is whole in the next.
+Piece = tuple[np.ndarray, np.ndarray]  # The tokens of a first text, and of a second or none.
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """What turns a task's examples into a model's inputs."""
+
+    vocabulary: Vocabulary
+    max_seq_length: int
+    labels: Sequence[str] = ()
+
+
+@dataclasses.dataclass(eq=False)
+class Features:
+    """The inputs that some examples give. A long example may give several."""
+
+    setup: Setup
+    examples: Sequence[Any] = ()
+    ids: list[np.ndarray] = dataclasses.field(default_factory=list)
+    first_lengths: list[int] = dataclasses.field(default_factory=list)  # Of `[CLS] A [SEP]`.
+    origins: list[Any] = dataclasses.field(default_factory=list)  # Their places in the examples.
+    # The head finds these in a batch, by name. Without `targets` there is no loss, and
+    # `target_weights` says how much each counts in it.
+    arrays: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
+    per_token: Collection[str] = ()  # The arrays that have a value for each token.
+    too_long: int = 0  # How many examples to tell `Task.log_too_long` of.
+    counts_windows: bool = False  # As in BERT, an epoch otherwise counts examples.
+
+    @property
+    def epoch_size(self) -> int:
+        return len(self.ids if self.counts_windows else self.examples)
+
+    def sizes(self) -> list[int]:
+        return list(map(len, self.ids))
+
+    def joined(self, name: str) -> np.ndarray:
+        """One of `arrays`, by token or by feature, of int32 or float32."""
+        array = (np.concatenate if name in self.per_token else np.array)(self.arrays[name])
+        return array.astype(np.float32 if array.dtype.kind == "f" else np.int32)
+
+    def add(self, a: np.ndarray, b: np.ndarray | None, origin: Any = None, **arrays: Any) -> None:
+        cls, sep = ([self.setup.vocabulary.id_of(token)] for token in ("[CLS]", "[SEP]"))
+        parts = (cls, a, sep) if b is None else (cls, a, sep, b, sep)
+        self.ids.append(np.concatenate(parts, dtype=np.int32))
+        self.first_lengths.append(len(a) + 2)
+        self.origins.append(origin)
+        for name, values in arrays.items():
+            self.arrays.setdefault(name, []).append(values)
+
+    def add_texts(self, pairs: Sequence[tuple[str, str | None]], way: str = "head") -> None:
+        """`way` is a value of `long_texts`. The default cuts as BERT does."""
+        tokenizer, length = self.setup.vocabulary.tokenizer, self.setup.max_seq_length
+        rows = tokenizer.encode_batch([text or "" for pair in pairs for text in pair]).rows()
+        for index, (a, b) in enumerate(zip(rows[::2], rows[1::2], strict=True)):
+            kept, is_cut = pieces(a, b, length, way)
+            for first, second in kept:
+                self.add(first, second if len(second) else None, index)
+            self.too_long += is_cut
+
+    def after(self, earlier: "Features", first: int) -> "Features":
+        """The inputs of `earlier` from its `first`, and then these."""
+        return dataclasses.replace(
+            self,
+            ids=earlier.ids[first:] + self.ids,
+            first_lengths=earlier.first_lengths[first:] + self.first_lengths,
+            arrays={name: earlier.arrays[name][first:] + x for name, x in self.arrays.items()},
+        )
+
+
+def pieces(a: np.ndarray, b: np.ndarray, max_seq_length: int, way: str) -> tuple[list[Piece], bool]:
+    """The inputs that one example gives, and whether any of its tokens is in none of them."""
+    keep_a, keep_b = sequences.truncated_lengths(len(a), len(b), max_seq_length - 2 - bool(len(b)))
+    if keep_a + keep_b == len(a) + len(b):
+        return [(a, b)], False
+    if way == "head":
+        return [(a[:keep_a], b[:keep_b])], True
+    if way == "head_tail":
+        return [(_ends(a, keep_a), _ends(b, keep_b))], True
+    if len(a) >= len(b):  # Of a pair, only the longer text slides.
+        return [(window, b[:keep_b]) for window in _spread(a, keep_a)], keep_b < len(b)
+    return [(a[:keep_a], window) for window in _spread(b, keep_b)], keep_a < len(a)
+
+
+def _ends(tokens: np.ndarray, size: int) -> np.ndarray:
+    head = int(size * HEAD_SHARE)
+    return np.concatenate([tokens[:head], tokens[len(tokens) - (size - head) :]])
+
+
+def _spread(tokens: np.ndarray, size: int) -> list[np.ndarray]:
+    """All are full, and evenly spread from the first token to the last."""
+    last = len(tokens) - size
+    count = math.ceil(last / max(int(size * STRIDE), 1)) + 1
+    return [tokens[start : start + size] for start in np.linspace(0, last, count, dtype=int)]
+
+
+def windows(length: int, capacity: int, stride: int) -> tuple[range, np.ndarray]:
+    """Where sliding windows over `length` tokens begin, and the best one for each token.
+
+    As in BERT, that is the window with the most context on the token's shorter side.
+    """
+    stride = min(stride, capacity)
+    starts = range(0, max(length - capacity, 0) + stride, stride)
+    owners, best = np.zeros(length, np.int64), np.full(length, -1.0)
+    for index, start in enumerate(starts if len(starts) > 1 else ()):
+        size = min(capacity, length - start)
+        context = np.minimum(np.arange(size), np.arange(size)[::-1]) + 0.01 * size
+        better = start + np.flatnonzero(context > best[start : start + size])
+        owners[better], best[better] = index, context[better - start]
+    return starts, owners

@@ -1,0 +1,1 @@
+"""Reading comprehension: the answer is a span of the context."""

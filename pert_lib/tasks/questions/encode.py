@@ -1,0 +1,57 @@
+"""Lays a question beside each window of its context."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pert_lib.messages import UserError
+from pert_lib.tasks.features import Features, Setup, windows
+from pert_lib.tasks.questions.options import SpanOptions
+from pert_lib.tasks.questions.read import Question
+
+
+class Window(NamedTuple):
+    question: int
+    starts: np.ndarray  # Character offsets of this window's context tokens.
+    ends: np.ndarray
+    is_best: np.ndarray  # Whether no other window gives the token more context.
+
+
+def in_windows(
+    examples: Sequence[Question], setup: Setup, options: SpanOptions, training: bool
+) -> Features:
+    """A loss over windows says little of the answers, so only training gets `targets`."""
+    tokenizer, name = setup.vocabulary.tokenizer, "targets" if training else "answers"
+    if setup.max_seq_length <= options.max_query_length + 3:
+        raise UserError(
+            f"`max_seq_length={setup.max_seq_length}` leaves no room for a context beside "
+            f"`max_query_length={options.max_query_length}`."
+        )
+    contexts = list(dict.fromkeys(question.context for question in examples))
+    encoding = tokenizer.encode_batch(contexts, offsets=True)
+    columns = map(encoding.rows, (encoding.ids, encoding.starts, encoding.ends))
+    tokenized = dict(zip(contexts, zip(*columns, strict=True), strict=True))
+    queries = tokenizer.encode_batch([question.text for question in examples]).rows()
+
+    features, limit = Features(setup, examples), options.answer_length(examples)
+    for index, (question, query) in enumerate(zip(examples, queries, strict=True)):
+        ids, starts, ends = tokenized[question.context]
+        query = query[: options.max_query_length]
+        first, last = _token_span(starts, ends, question.span) if question.span else (-1, -1)
+        features.too_long += not training and last - first >= limit
+        capacity = setup.max_seq_length - len(query) - 3
+        offsets, owners = windows(len(ids), capacity, options.doc_stride)
+        for number, offset in enumerate(offsets):
+            part, shift = slice(offset, offset + capacity), len(query) + 2 - offset
+            target = 0, 0  # [CLS]: not here.
+            if offset <= first <= last < offset + capacity:
+                target = first + shift, last + shift
+            window = Window(index, starts[part], ends[part], owners[part] == number)
+            features.add(query, ids[part], window, **{name: target})
+    return features
+
+
+def _token_span(starts: np.ndarray, ends: np.ndarray, span: tuple[int, int]) -> tuple[int, int]:
+    """The first and last token that a span of characters touches."""
+    return int(np.searchsorted(ends, span[0], "right")), int(np.searchsorted(starts, span[1])) - 1

@@ -1,0 +1,27 @@
+"""The head that points at an answer. Shapes: E examples, N positions."""
+
+import keras
+from keras import ops
+
+from modeling import BertModel, LinearHead, Tensor
+from pert_lib.models.objective import Batch
+from pert_lib.tasks.head import Linear, by_example
+
+
+class SpanFinder(Linear):
+    name = "span"
+    scope = LinearHead.SPAN
+    architecture = "BertForQuestionAnswering"
+    huggingface_scope = "qa_outputs"
+    default_length = 384
+    fixed_size = 2  # The first token of the answer, and the last.
+
+    def logits(self, encoder: BertModel, layer: keras.Layer, batch: Batch, seed: Tensor) -> Tensor:
+        # BERT has no dropout before this head.
+        return by_example(layer(encoder.encode(batch, seed)[-1], seed=None), batch)  # [E, N, 2]
+
+    def losses(self, logits: Tensor, batch: Batch) -> Tensor:
+        return super().losses(ops.swapaxes(logits, 1, 2), batch)
+
+    def outputs(self, logits: Tensor) -> dict[str, Tensor]:
+        return {"start_logits": logits[..., 0], "end_logits": logits[..., 1]}

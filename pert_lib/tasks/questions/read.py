@@ -1,0 +1,104 @@
+"""Reads reading-comprehension files: SQuAD's layout, CMRC's own, and a record for each question."""
+
+import array
+import collections
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pert_lib.files.temporary import DiskList, blocks_of
+from pert_lib.messages import UserError, listing, log
+from pert_lib.tables import json_records
+from pert_lib.tables.lines import numbered_pieces, peek
+from pert_lib.tables.report import Report
+from pert_lib.tasks.questions import shapes
+from pert_lib.text import places
+from tokenization import has_han
+
+
+class Traits(NamedTuple):
+    """What a whole file settles for each of its questions, however they are divided into blocks."""
+
+    is_chinese: bool
+    is_all_answered: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Question:
+    id: str
+    text: str
+    context: str
+    answers: Sequence[str] | None = None  # None if the file gives none; empty if there is none.
+    span: tuple[int, int] | None = None  # Of the first answer that the context holds.
+    file: Traits | None = dataclasses.field(default=None, compare=False, repr=False)
+
+
+def traits_of(questions: Sequence[Question]) -> Traits:
+    if questions and questions[0].file:
+        return questions[0].file
+    chinese = sum(has_han(question.text) for question in questions)
+    return Traits(2 * chinese > len(questions), all(question.answers for question in questions))
+
+
+def read(path: str) -> list[Question]:
+    return list(stream(path, []))
+
+
+def stream(path: str, store: DiskList | list[list[tuple[Question, bool]]]) -> Iterator[Question]:
+    """The questions wait in `store`, since only the whole file shows what a blank answer means."""
+    keys, answered, chinese, moved = shapes.Keys(), 0, 0, 0
+    ids, contexts = array.array("q"), array.array("q")  # Hashes, which take little room.
+    for entries in blocks_of(_entries(path, keys), 256):
+        block = [(_question(context, entry), entry.is_left_blank) for context, entry in entries]
+        store.append(block)
+        answered += sum(bool(question.answers) for question, _ in block)
+        chinese += sum(has_han(question.text) for question, _ in block)
+        ids.extend(hash(question.id) for question, _ in block)
+        contexts.extend({hash(context) for context, _ in entries})
+        moved += sum(_is_misplaced(a, text) for text, entry in entries for a in entry.given_answers)
+    hashes, counts = np.unique(ids, return_counts=True)
+    if suspects := set(hashes[counts > 1].tolist()):
+        seen = collections.Counter(q.id for x in store for q, _ in x if hash(q.id) in suspects)
+        if repeated := [name for name, count in seen.items() if count > 1]:
+            raise UserError(
+                f"{path}: question ids must differ, but these repeat: {listing(repeated, 3)}."
+            )
+    kinds, traits = collections.Counter[str](), Traits(2 * chinese > len(ids), answered == len(ids))
+    for q, is_left_blank in itertools.chain.from_iterable(store):
+        # In a file with no answers at all, a blank one only awaits its answer.
+        q = dataclasses.replace(
+            q, answers=[] if is_left_blank and answered else q.answers, file=traits
+        )
+        kinds[
+            "answered" if q.answers else "no answer given" if q.answers is None else "unanswerable"
+        ] += 1
+        yield q
+    amounts = {"question(s)": len(ids), "context(s)": len(np.unique(contexts))}
+    Report(path, keys.layout, amounts, keys.chosen, keys.ignored, kinds).log()
+    if moved:
+        log.info(
+            "%s: %d answer_start values are wrong. Those answers were searched for.", path, moved
+        )
+
+
+def _entries(path: str, keys: shapes.Keys) -> Iterator[tuple[str, shapes.Entry]]:
+    head, lines = peek(numbered_pieces(path), 1)
+    if not head or not head[0][1].lstrip().startswith(("{", "[")):
+        raise UserError(f"{path} is {'not JSON' if head else 'empty'}. {shapes.EXPECTED}")
+    for number, record in json_records.read(lines, path, nested=("data", "paragraphs")):
+        yield from shapes.entries(record, f"{path}, line {number}", keys)
+
+
+def _question(context: str, entry: shapes.Entry) -> Question:
+    answers = entry.given_answers
+    spans = (places.nearest(context, a.text.strip(), a.answer_start) for a in answers)
+    texts = [answer.text for answer in answers] if answers or entry.is_impossible else None
+    return Question(entry.id, entry.question, context, texts, next(filter(None, spans), None))
+
+
+def _is_misplaced(answer: shapes.Answer, context: str) -> bool:
+    is_right = answer.answer_start >= 0 and context.startswith(answer.text, answer.answer_start)
+    return "answer_start" in answer.model_fields_set and not is_right

@@ -1,0 +1,105 @@
+"""The task of `run_squad.py`."""
+
+import collections
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from pert_lib.files.temporary import DiskList
+from pert_lib.messages import UserError, listing, log
+from pert_lib.tasks.features import Features, Setup
+from pert_lib.tasks.questions import decode, encode, read, score, write
+from pert_lib.tasks.questions.decode import Answer
+from pert_lib.tasks.questions.options import SpanOptions
+from pert_lib.tasks.questions.read import Question
+from pert_lib.tasks.split import Split
+from pert_lib.tasks.task import Blocks, Output, Record, Task
+
+
+class SpanRecord(Record, frozen=True):
+    span_options: SpanOptions | None = None
+
+
+class ReadingComprehension(Task):
+    job = head = "span"
+    record: SpanRecord
+    block_size = 512
+
+    def __init__(self, options: SpanOptions | None = None) -> None:
+        self.record, self._is_given = SpanRecord.of({"span_options": options}), bool(options)
+
+    @property
+    def _options(self) -> SpanOptions:
+        return self.record.span_options or SpanOptions()
+
+    def query_length(self, setup: Setup) -> int:
+        """One that was given is obeyed. Any other leaves room for the context."""
+        length = setup.max_seq_length
+        room = length - 4 if self.record.span_options else min(length - 4, length // 2)
+        wanted = self._options.max_query_length
+        return wanted if self._is_given else min(wanted, room)
+
+    def preferred_files(self, split: str) -> Sequence[str]:
+        return (
+            f"{split}-v{'2.0' if self._options.version_2_with_negative else '1.1'}.json",
+            f"squad-style-data/cmrc2018_{split}.json",
+            f"DRCD_{'training' if split == 'train' else split}.json",
+        )
+
+    def read(self, split: Split) -> Iterable[Question]:
+        path = split.locate(self.preferred_files(split.name))
+        if not split.labelled:
+            return self._checked(read.stream(path, DiskList()), path)
+        found = list(self._checked(read.read(path), path))
+        if bare := [q.id for q in found if q.answers is None]:
+            raise UserError(f"{path}: no answers and no is_impossible for {listing(bare, 3)}.")
+        if split.name == "train" and (lost := [q.id for q in found if q.answers and not q.span]):
+            log.warning(
+                "%s: left out %d questions whose answer is not in the context: %s.",
+                path, len(lost), listing(lost, len(lost) if self._options.verbose_logging else 3),
+            )  # fmt: skip
+            return [question for question in found if question.span or not question.answers]
+        return found
+
+    def _checked(self, found: Iterable[Question], path: str) -> Iterator[Question]:
+        for question in found:
+            if question.answers == [] and not self._options.version_2_with_negative:
+                raise UserError(
+                    f"{path} has unanswerable questions. Pass `version_2_with_negative`."
+                )
+            yield question
+
+    def encode(
+        self, examples: Sequence[Question], setup: Setup, training: bool = False
+    ) -> Features:
+        options = dataclasses.replace(self._options, max_query_length=self.query_length(setup))
+        return encode.in_windows(examples, setup, options, training)
+
+    def log_too_long(self, count: int, examples: int, setup: Setup) -> None:
+        if count > examples / 100:
+            log.warning(
+                "%d gold answers are longer than `max_answer_length` (%s).",
+                count, self._options.max_answer_length or "30, or 100 for Chinese",
+            )  # fmt: skip
+
+    def decode(self, features: Features, logits: Sequence[np.ndarray]) -> list[Answer]:
+        return decode.answers(features, logits, self._options)
+
+    def score(
+        self, examples: Sequence[Question], predictions: Sequence[Answer], setup: Setup
+    ) -> dict[str, float]:
+        texts = {q.id: answer.text for q, answer in zip(examples, predictions, strict=True)}
+        return score.score(examples, texts, self._options.scoring_rule)
+
+    def write(self, blocks: Blocks, setup: Setup, output: Output) -> dict[str, float] | None:
+        """As in BERT, a file that has all its answers is scored too."""
+        sums, count, is_scored = collections.defaultdict[str, float](float), 0, True
+        for block, answers in write.passing_on(
+            blocks, self._options.version_2_with_negative, output
+        ):
+            count += len(block)
+            if is_scored := is_scored and all(question.answers is not None for question in block):
+                for name, mean in self.score(block, answers, setup).items():
+                    sums[name] += mean * len(block)
+        return {name: total / count for name, total in sums.items()} if is_scored else None

@@ -1,0 +1,17 @@
+"""The head that tags each token. Shapes: E examples, N positions, C tags."""
+
+import keras
+
+from modeling import BertModel, LinearHead, Tensor
+from pert_lib.models.objective import Batch
+from pert_lib.tasks.head import Linear, by_example
+
+
+class Tagger(Linear):
+    name = "tagging"
+    scope = LinearHead.TAGGING
+    architecture = "BertForTokenClassification"
+    borrowed_scope = LinearHead.CLASSIFICATION  # By taggers built on BERT's run_classifier.py.
+
+    def logits(self, encoder: BertModel, layer: keras.Layer, batch: Batch, seed: Tensor) -> Tensor:
+        return by_example(layer(encoder.encode(batch, seed)[-1], seed=seed), batch)  # [E, N, C]

@@ -1,0 +1,66 @@
+"""A sentence as its words, with their places in its text."""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tokenization import HAN
+
+_LETTER = rf"(?:[^\W{HAN}]|[\u0300-\u036f])"
+_WORD = re.compile(rf"{_LETTER}+(?:(?:-|(?<=\d)[.,](?=\d)|['’](?!s\b)){_LETTER}+)*|['’]s\b|\S")
+
+
+class Span(NamedTuple):
+    """An entity, by its characters."""
+
+    type: str
+    start: int
+    end: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Sentence:
+    words: Sequence[str]
+    text: str
+    starts: Sequence[int]  # Of each word in `text`.
+    tags: Sequence[str] | None = None
+    path: str = ""
+    line: int = 0  # Of the first word.
+    lines_per_word: int = 1
+    spans: Sequence[Span] | None = None  # If it was annotated so. `tags` may not hold them all.
+    fields: Mapping[str, Any] | None = None  # Its row in a file to predict.
+
+    @classmethod
+    def from_text(cls, text: str) -> "Sentence":
+        """Each Chinese character and each punctuation mark counts as a word."""
+        matches = list(_WORD.finditer(text))
+        return cls([match[0] for match in matches], text, [match.start() for match in matches])
+
+    @classmethod
+    def from_words(cls, words: Sequence[str]) -> "Sentence":
+        gap = "" if all(len(word) == 1 for word in words) and not "".join(words).isascii() else " "
+        starts = np.cumsum([0, *(len(word) + len(gap) for word in words[:-1])]).tolist()
+        return cls(words, gap.join(words), starts)
+
+    @classmethod
+    def from_line(cls, text: str) -> "Sentence":
+        """PaddleNLP's files divide words by U+0002."""
+        return cls.from_words(text.split("\x02")) if "\x02" in text else cls.from_text(text)
+
+    def types(self) -> set[str]:
+        """Those of its entities, and "" if a word is outside them."""
+        return {tag[2:] for tag in self.tags or ()} | {span.type for span in self.spans or ()}
+
+    def characters(self, first: int, end: int) -> tuple[int, int]:
+        """Where words `first` up to `end` lie in the text."""
+        return self.starts[first], self.starts[end - 1] + len(self.words[end - 1])
+
+
+def format_columns(sentences: Sequence[Sentence], tags: Sequence[Sequence[str]]) -> str:
+    return "".join(
+        "".join(f"{word}\t{tag}\n" for word, tag in zip(sentence.words, row, strict=True)) + "\n"
+        for sentence, row in zip(sentences, tags, strict=True)
+    )

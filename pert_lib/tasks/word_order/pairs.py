@@ -1,0 +1,217 @@
+"""Reads real errors of word order: pairs of wrong and right sentences, and M2."""
+
+import collections
+import dataclasses
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from pert_lib import files
+from pert_lib.messages import UserError, log
+from pert_lib.tables import formats
+from pert_lib.tables.columns import NO_COLUMN, Columns
+from pert_lib.tables.delimited import evenness
+from pert_lib.tables.lines import Line, numbered
+from pert_lib.tables.reader import Table, preview
+from pert_lib.tables.report import Report
+from pert_lib.tasks.tagging.sentence import Sentence
+from pert_lib.tasks.word_order.tags import align, reordered, tags_for
+
+M2_EDIT = re.compile(r"A (-?\d{1,9}) (-?\d{1,9})\|\|\|(.*?)\|\|\|(.*?)\|\|\|.*\|\|\|\s*(\d+)")
+# As ChERRANT, ERRANT and NUCLE name an error of order.
+_ORDER_TYPES = re.compile(r"W|(R:)?WO(inc|adv)?", re.IGNORECASE)
+_COLUMNS = Columns(
+    {
+        "wrong": (
+            "wrong", "source", "src", "incorrect", "original", "input", "sentence", "text",
+            "错误句子", "错句", "病句", "原句",
+        ),
+        "right": (
+            "right", "target", "tgt", "correct", "corrected", "correction", "output",
+            "正确句子", "正句", "改正", "修改后",
+        ),
+    },
+    required=("wrong", "right"),
+    positions={"wrong": 0, "right": 1},
+    needs_every_row=True,
+    refusal=NO_COLUMN + " Name the two `wrong` and `right`.",
+)  # fmt: skip
+_TEXTS = Columns({"text": _COLUMNS.names["wrong"]}, required=("text",))
+
+
+class Pair(NamedTuple):
+    """A correct sentence is paired with itself."""
+
+    wrong: str
+    right: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Mistaken(Sentence):
+    """A wrong sentence. It has no tags where none give any of its corrections."""
+
+    corrections: frozenset[tuple[str, ...]] = frozenset()
+
+
+def from_table(path: str, lines: Iterable[Line]) -> Iterator[Pair]:
+    table = Table(path, _COLUMNS)
+    for number, cells, row in table.rows(lines):
+        pair = Pair(cells["wrong"].strip(), cells["right"].strip())
+        if not table.shape.header and isinstance(row, list) and any(map(str.strip, row[2:])):
+            raise UserError(
+                f"{path}, line {number}: more than two fields, and no header. Add one that names "
+                "the columns `wrong` and `right`. Each further correction takes a row of its own."
+            )
+        if any(pair) and not all(pair):
+            raise UserError(
+                f"{path}, line {number}: one side of the pair is empty. A correct sentence stands "
+                "on both sides."
+            )
+        if any(pair):
+            yield pair
+
+
+def holds_pairs(path: str) -> bool:
+    """Whether most of the first rows have one sentence twice, in some order."""
+    if files.is_stream(path):
+        return False
+    head = list(itertools.islice(numbered(path), 50))
+    named = preview(path, head, _COLUMNS)
+    rows = [[*row.values()] for row in named] if named else [text.split("\t") for _, text in head]
+    twins = [
+        (first, second)
+        for row in rows
+        for first, second in itertools.pairwise(filter(None, map(str.strip, row)))
+        if sorted(first.lower()) == sorted(second.lower())
+    ]
+    return 2 * len(twins) > sum(map(any, rows)) and any(a.lower() != b.lower() for a, b in twins)
+
+
+class _Edit(NamedTuple):
+    start: int
+    end: int
+    tokens: list[str]
+    is_order: bool
+
+
+def from_m2(path: str, lines: Iterable[Line]) -> Iterator[Pair]:
+    """A pair for each annotator. Its wrong side has every error mended but those of order."""
+    for tokens, annotators in _m2_sentences(path, lines):
+        for edits in annotators or [[]]:
+            right = _edited(tokens, edits)
+            # A move may also be written as a deletion and an insertion.
+            only_moves = _is_reordering(tokens, right)
+            wrong = _edited(tokens, [x for x in edits if not (x.is_order or only_moves)])
+            yield Pair(_as_text(wrong), _as_text(right))
+
+
+def _m2_sentences(
+    path: str, lines: Iterable[Line]
+) -> Iterator[tuple[list[str], list[list[_Edit]]]]:
+    """Each sentence's tokens, and each annotator's edits."""
+    tokens: list[str] | None = None
+    edits: dict[tuple[str, str], list[_Edit]] = {}
+    version = ""
+    amounts = collections.Counter({"sentence(s)": 0})
+    for number, text in itertools.chain(lines, [(0, "S")]):
+        kind, *words = text.split() or [""]
+        if kind == "S":
+            if tokens is not None:
+                amounts["sentence(s)"] += 1
+                yield tokens, list(edits.values())
+            tokens, edits = words, {}
+        elif tokens is not None and (match := M2_EDIT.fullmatch(text.strip())):
+            theirs = edits.setdefault((version, match[5]), [])
+            if edit := _edit(match, tokens, theirs, f"{path}, line {number}"):
+                theirs.append(edit)
+                amounts["edit(s) of order" if edit.is_order else "other edit(s)"] += 1
+        elif re.fullmatch(r"T\d+(-A\d+)?", kind):  # ChERRANT heads each way to edit a sentence.
+            version = kind
+        elif kind:
+            raise UserError(
+                f"{path}, line {number}: not M2. A sentence opens with `S `, and each edit below "
+                "it reads `A start end|||type|||correction|||REQUIRED|||-NONE-|||annotator`."
+            )
+    Report(path, "M2", amounts).log()
+
+
+def _edit(
+    match: re.Match[str], tokens: Sequence[str], earlier: Sequence[_Edit], place: str
+) -> _Edit | None:
+    start, end = int(match[1]), int(match[2])
+    if start == end == -1 or match[3] in ("noop", "UNK", "Um"):  # These correct nothing.
+        return None
+    if not 0 <= start <= end <= len(tokens):
+        raise UserError(f"{place}: the edit lies outside its sentence of {len(tokens)} tokens.")
+    if any(edit.start < end and start < edit.end for edit in earlier):
+        raise UserError(f"{place}: the edit overlaps another by the same annotator. Remove one.")
+    new = [token for token in match[4].split("||")[0].split() if token != "-NONE-"]
+    is_order = bool(_ORDER_TYPES.fullmatch(match[3])) or _is_reordering(tokens[start:end], new)
+    return _Edit(start, end, new, is_order)
+
+
+def _is_reordering(tokens: Sequence[str], new: Sequence[str]) -> bool:
+    before, after = reordered(tokens, ()), reordered(new, ())
+    return before != after and sorted(before) == sorted(after)
+
+
+def _edited(tokens: Sequence[str], edits: Iterable[_Edit]) -> list[str]:
+    result, done = [], 0
+    for edit in sorted(edits, key=lambda edit: edit[:2]):
+        result += [*tokens[done : edit.start], *edit.tokens]
+        done = edit.end
+    return [*result, *tokens[done:]]
+
+
+def _as_text(tokens: Sequence[str]) -> str:
+    return Sentence.from_words(tokens).text if tokens else ""
+
+
+def sources(
+    path: str, head: Sequence[Line], lines: Iterable[Line], input_format: str
+) -> Iterator[str] | None:
+    """The sentences to mend, as they were written. None for a file that is only those."""
+    texts = [text for _, text in head]
+    if input_format == "m2":
+        is_m2 = any(map(M2_EDIT.match, texts)) or formats.has_suffix(path, "m2")
+        return (_as_text(tokens) for tokens, _ in _m2_sentences(path, lines)) if is_m2 else None
+    is_headless = not formats.is_json(texts) and not preview(path, head, _TEXTS)
+    separator = formats.natural_separator(path)
+    if preview(path, head, _COLUMNS) or (is_headless and evenness(texts, separator)):
+        rows = Table(path, _COLUMNS).rows(lines)
+        return (cells["wrong"].replace("\n", " ") for _, cells, _ in rows)
+    return None
+
+
+def as_examples(pairs: Iterable[Pair], path: str) -> list[Sentence]:
+    """Each wrong sentence and each correction, once. Rows may share their wrong sentence."""
+    corrections = collections.defaultdict(list)
+    for wrong, right in pairs:
+        corrections[wrong].append(right)
+        corrections[right].append(right)
+    examples = [_tagged(text, rights) for text, rights in corrections.items() if text]
+    wrong_ones = [example for example in examples if isinstance(example, Mistaken)]
+    log.info(
+        "%s gives %s wrong sentences and %s correct ones.",
+        path, f"{len(wrong_ones):,}", f"{len(examples) - len(wrong_ones):,}",
+    )  # fmt: skip
+    if beyond := [example for example in wrong_ones if example.tags is None]:
+        log.warning(
+            "No tagging can express %s of them, such as %r: they change words, or do more than "
+            "exchange neighbouring parts. They are not trained on, and count as not restored.",
+            f"{len(beyond):,}", beyond[0].text[:80],
+        )  # fmt: skip
+    return examples
+
+
+def _tagged(text: str, rights: Iterable[str]) -> Sentence:
+    sentence = Sentence.from_text(text)
+    targets = [Sentence.from_text(right).words for right in dict.fromkeys(rights)]
+    found = [spans for words in targets if (spans := align(sentence.words, words)) is not None]
+    found.sort(key=len)
+    tags = tags_for(found[0], len(sentence.words)) if found else None
+    if [] in found:  # Someone took it for correct.
+        return dataclasses.replace(sentence, tags=tags)
+    wanted = frozenset(reordered(words, ()) for words in targets)
+    return Mistaken(sentence.words, text, sentence.starts, tags, corrections=wanted)

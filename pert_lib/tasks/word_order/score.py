@@ -1,0 +1,50 @@
+"""Scores word order recovery by its spans, and by whole sentences."""
+
+from collections.abc import Sequence
+
+from pert_lib.tasks.tagging.sentence import Sentence
+from pert_lib.tasks.word_order.decode import Tags
+from pert_lib.tasks.word_order.pairs import Mistaken
+from pert_lib.tasks.word_order.tags import reordered, spans_in
+
+_THRESHOLDS = (0.0, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99)
+
+
+def scores(examples: Sequence[Sentence], predictions: Sequence[Sequence[str]]) -> dict[str, float]:
+    """A share of no sentences is left out."""
+    right = gold = guessed = 0
+    restored: list[bool] = []  # For each wrong sentence.
+    kept: list[bool] = []  # For each correct one.
+    for sentence, tags in zip(examples, predictions, strict=True):
+        wanted, found = spans_in(sentence.tags or ()), spans_in(tags)
+        if sentence.tags is not None:
+            right += len(set(wanted) & set(found))
+            gold, guessed = gold + len(wanted), guessed + len(found)
+        result = reordered(sentence.words, found)
+        if isinstance(sentence, Mistaken):
+            restored.append(result in sentence.corrections)
+        else:
+            (restored if wanted else kept).append(result == reordered(sentence.words, wanted))
+    results = {
+        "precision": right / max(guessed, 1),
+        "recall": right / max(gold, 1),
+        "f1": 2 * right / max(gold + guessed, 1),
+        "sentence_accuracy": sum(restored + kept) / len(examples),
+    }
+    if restored:
+        results["restored"] = sum(restored) / len(restored)
+    if kept:
+        results["false_alarms"] = kept.count(False) / len(kept)
+    return results
+
+
+def by_confidence(examples: Sequence[Sentence], predictions: Sequence[Tags]) -> str:
+    """A table of what each `min_confidence` would give."""
+    rows = {
+        least: scores(examples, [Tags(tags.candidates, len(tags), least) for tags in predictions])
+        for least in _THRESHOLDS
+    }
+    names = [name for name in ("restored", "false_alarms", "f1") if name in rows[0]]
+    lines = [["min_confidence", *names]]
+    lines += [[f"{least:g}", *(f"{row[x]:.4f}" for x in names)] for least, row in rows.items()]
+    return "".join("\t".join(line) + "\n" for line in lines)

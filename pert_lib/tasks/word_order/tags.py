@@ -1,0 +1,80 @@
+"""The tags of word order recovery (paper, section 4.6), and how a pair of sentences gives them.
+
+A span in error is tagged B I... E...: putting its E words before the others mends it. The unit
+is the word in English and the character in Chinese, as in the paper's example.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from pert_lib.tasks.tagging.sentence import Sentence
+
+LABELS = ("O", "B", "I", "E")
+Span = tuple[int, int, int]  # The first word, the first E, and the end.
+LONGEST_SPAN = 200  # In words. It keeps the time to align a pair linear in its length.
+
+
+def spans_in(tags: Sequence[str]) -> list[Span]:
+    return [(m.start(), m.start(1), m.end()) for m in re.finditer("BI*(E+)", "".join(tags))]
+
+
+def tags_for(spans: Iterable[Span], length: int) -> list[str]:
+    tags = ["O"] * length
+    for first, middle, end in spans:
+        tags[first:end] = ["B", *"I" * (middle - first - 1), *"E" * (end - middle)]
+    return tags
+
+
+def swap(sentence: Sentence, spans: Sequence[Span]) -> str:
+    """The text with the two parts of each span exchanged. Spacing stays where it was."""
+    text, pieces, done = sentence.text, [], 0
+    for first, middle, end in spans:
+        (a, b), (c, d) = sentence.characters(first, middle), sentence.characters(middle, end)
+        pieces += [text[done:a], text[c:d], text[b:c], text[a:b]]
+        done = d
+    return "".join(pieces) + text[done:]
+
+
+def mended(sentence: Sentence, tags: Sequence[str]) -> str:
+    return swap(sentence, spans_in(tags))
+
+
+def reordered(words: Sequence[str], spans: Iterable[Span]) -> tuple[str, ...]:
+    """As sentences are compared: without case, since a capital stays at the front."""
+    result = [word.casefold() for word in words]
+    for first, middle, end in spans:
+        result[first:end] = result[middle:end] + result[first:middle]
+    return tuple(result)
+
+
+def align(wrong: Sequence[str], right: Sequence[str]) -> list[Span] | None:
+    """The fewest, then shortest, spans that turn one list of words into the other, if any do."""
+    wrong, right = reordered(wrong, ()), reordered(right, ())
+    if sorted(wrong) != sorted(right):
+        return None
+    if wrong == right:
+        return []
+    # With a letter for each word, an exchange of two parts is found by a search for a substring.
+    letters = {word: chr(index) for index, word in enumerate(dict.fromkeys(wrong))}
+    source, target = ("".join(map(letters.__getitem__, words)) for words in (wrong, right))
+    # For each prefix that can be mended: its count of spans, their words, and its last step.
+    best: dict[int, tuple[int, int, int, int | None]] = {0: (0, 0, 0, None)}
+    for end in range(1, len(source) + 1):
+        options: list[tuple[int, int, int, int | None]] = []
+        if end - 1 in best and source[end - 1] == target[end - 1]:
+            options.append((*best[end - 1][:2], end - 1, None))
+        for first in filter(best.__contains__, range(max(end - LONGEST_SPAN, 0), end - 1)):
+            if (turn := (source[first:end] * 2).find(target[first:end])) > 0:
+                count, size = best[first][:2]
+                options.append((count + 1, size + end - first, first, first + turn))
+        if options:
+            best[end] = min(options, key=lambda option: option[:2])
+    if (end := len(source)) not in best:
+        return None
+    spans = []
+    while end:
+        first, middle = best[end][2:]
+        if middle is not None:
+            spans.append((first, middle, end))
+        end = first
+    return spans[::-1]
