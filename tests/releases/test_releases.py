@@ -3,6 +3,7 @@
 import importlib
 import json
 import re
+import shutil
 import tarfile
 
 import pytest
@@ -54,8 +55,9 @@ def as_given(found, wanted):
 
 
 @pytest.mark.parametrize(("archive", "folder", "wanted"), cases("answers"))
-@pytest.mark.usefixtures("unpacked")
-def test_the_api_gives_the_same_answers(folder, wanted):
+def test_the_api_gives_the_same_answers(archive, folder, wanted, unpacked):
+    if archive.name.startswith("0.1."):  # It took a folder for its last checkpoint, not its best.
+        shutil.rmtree(unpacked / folder / "best", ignore_errors=True)
     assert_same_text(json.dumps(as_given(record.answers(folder), wanted)), json.dumps(wanted))
 
 
