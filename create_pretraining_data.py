@@ -15,7 +15,7 @@ from pert_lib.models.objectives import OBJECTIVES
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags:
+class Flags(settings.CorpusSettings):
     input_file: str = flag(None, "Text files: paths or patterns, with commas.", required=True)
     output_file: str = flag(None, "The TFRecord file, or several with commas.", required=True)
     vocab_file: str = flag(None, "A vocab.txt, or a model's folder or hub name.", required=True)
@@ -34,17 +34,11 @@ class Flags:
     pack_sequences: bool = flag(False, "Put several short documents in one record.")
     dupe_factor: int = flag(10, "Copies of the text, each selected anew.", low=1, high=1000)
     random_seed: int = flag(12345, "The same seed gives the same records.")
-    input_format: str = flag("auto", "The layout of the text.", choices=settings.CORPUS_FORMATS)
     text_field: str = flag("text", "Another name for --text_column.")
-    segmenter: str = flag("auto", "What finds Chinese words.", choices=settings.SEGMENTERS)
-    ltp_model: str | None = flag(None, "LTP's cws_model.bin, its folder or its hub name.")
     eval_output_file: str | None = flag(None, "Set whole documents aside, as records in this file.")
     eval_fraction: float = flag(0.02, "The share of documents to set aside.", low=1e-9, high=0.5)
     num_shards: int = flag(1, "Split --output_file into numbered shards.", low=1, high=99999)
-    num_workers: int | None = flag(None, "Processes to use. Default: one per core.", low=1)
     keep_tokens: str | None = flag(None, "Tokens never to split, with commas: [unused1],[unused2].")
-    text_column: str | None = flag(None, "The text's column or key: a name, or a number from 1.")
-    deduplicate: bool = flag(False, "Drop the exact repeats of a document.")
     beam_options: str | None = flag(None, 'Run on Apache Beam, with these options: "--runner=...".')
     work_dir: str | None = flag(None, "Where unfinished work is kept. Default: beside the output.")
 

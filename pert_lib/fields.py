@@ -16,21 +16,31 @@ def setting(
     high: float | None = None,
     required: bool = False,
     unless: str = "",
+    group: str = "data",
 ) -> Any:
     """A field with its meaning and its limits. Its annotation gives its type.
 
-    A `required` one may be left out if the one that `unless` names is given.
+    A `required` one may be left out if the one that `unless` names is given. `--help` lists it
+    under its `group`.
     """
     metadata = {"text": text, "choices": choices, "bounds": (low, high), "required": required}
-    return dataclasses.field(default=default, metadata=metadata | {"unless": unless})
+    return dataclasses.field(
+        default=default, metadata=metadata | {"unless": unless, "group": group}
+    )
+
+
+def flags_of(kind: Any) -> list[dataclasses.Field]:
+    return [field for field in dataclasses.fields(kind) if field.metadata]
+
+
+def flag_values(settings: Any) -> dict[str, Any]:
+    return {field.name: getattr(settings, field.name) for field in flags_of(settings)}
 
 
 def subset(settings: Any, kind: type[_Settings], **overrides: Any) -> _Settings:
     """Builds the dataclass `kind` from those of `settings` that have its fields' names."""
     names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
-    return kind(
-        **{name: getattr(settings, name) for name in names if name not in overrides} | overrides
-    )
+    return kind(**{name: x for name, x in vars(settings).items() if name in names} | overrides)
 
 
 def comma_list(value: str | None) -> list[str]:

@@ -39,6 +39,18 @@ class ModelSettings:
 
 
 @dataclasses.dataclass(frozen=True)
+class CorpusSettings:
+    input_format: str = setting("auto", "The layout of the text.", choices=CORPUS_FORMATS)
+    text_column: str | None = setting(None, "The text's column or key: a name, or a number from 1.")
+    segmenter: str = setting("auto", "What finds Chinese words.", choices=SEGMENTERS)
+    ltp_model: str | None = setting(None, "LTP's cws_model.bin, its folder or its hub name.")
+    deduplicate: bool = setting(False, "Drop the exact repeats of a document.")
+    num_workers: int | None = setting(
+        None, "Processes that make records. Default: one per core.", low=1
+    )
+
+
+@dataclasses.dataclass(frozen=True)
 class DeviceSettings:
     use_tpu: bool = setting(False, "Run on a TPU.")
     tpu_name: str | None = setting(None, "local on a TPU VM, or a TPU's name or grpc:// address.")
@@ -97,23 +109,49 @@ class TrainingSettings(DeviceSettings, ModelSettings):
         0, "Keep one for good at each multiple of this.", low=0
     )
     eval_every_steps: int = setting(0, "Steps between evaluations during training. 0: none.", low=0)
+    keep_best_checkpoint: bool = setting(
+        False, "Keep the best evaluation's weights in output_dir/best, and report from them."
+    )
+    best_metric: str | None = setting(
+        None, "The score that picks the best checkpoint, such as loss. Default: the task's."
+    )
+    early_stopping_patience: int = setting(
+        0, "Stop after so many evaluations without a new best, and keep that. 0: never.", low=0
+    )
+    given: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)
+
+    def is_given(self, name: str) -> bool:
+        """Whether the user named this setting, so that it is not the program's to choose."""
+        return name in self.given or getattr(self, name) != getattr(type(self), name)
 
 
 @dataclasses.dataclass(frozen=True)
-class PretrainingSettings(TrainingSettings):
+class PretrainingSettings(CorpusSettings, TrainingSettings):
     input_file: str = setting(
-        None, "TFRecords: paths or patterns, with commas.", required=True, unless="plan_for"
+        None,
+        "Text, or TFRecords: paths or patterns, with commas.",
+        required=True,
+        unless="plan_for",
     )
-    eval_file: str | None = setting(None, "Held-out TFRecords. Default: `input_file`.")
-    objective: str | None = setting(None, "Default: that of the records.", choices=OBJECTIVES)
-    max_seq_length: int | None = setting(None, "Default: that of the records.", low=1)
-    max_predictions_per_seq: int | None = setting(None, "Default: that of the records.", low=1)
+    eval_file: str | None = setting(None, "Held-out text or TFRecords.")
+    eval_fraction: float | None = setting(
+        None, "The share of a text to set aside, where there is no `eval_file`.", low=0, high=0.5
+    )
+    objective: str | None = setting(None, "Default: the records', or perlm.", choices=OBJECTIVES)
+    max_seq_length: int | None = setting(None, "Tokens per record. Records fix it.", low=1)
+    max_predictions_per_seq: int | None = setting(
+        None, "Most tokens selected per record. Default: the records', or 15% of the length.", low=1
+    )
     num_train_steps: int = setting(100000, "Updates in all.", low=1)
     num_warmup_steps: int = setting(10000, "Updates over which the rate rises.", low=0)
     max_eval_steps: int = setting(100, "Most evaluation batches. 0: every record.", low=0)
     prediction_space: str = setting(
         "local", "PerLM predicts positions, tokens or both.", choices=("local", "global", "both")
     )
+    mask_rate: float = setting(
+        0.0, "PerLM also masks and predicts this share of the tokens.", low=0, high=0.5
+    )
+    position_loss_weight: float = setting(1.0, "What PerLM's own loss is multiplied by.", low=0)
     full_prediction: bool = setting(False, "PerLM predicts at every position, selected or not.")
     vocab_warmup_steps: int = setting(0, "PerLM also predicts tokens for these first steps.", low=0)
     sinusoidal_init: bool = setting(False, "From scratch, start the position embeddings as waves.")
@@ -150,9 +188,6 @@ class FinetuningSettings(TrainingSettings):
     num_train_epochs: float = setting(3.0, "Passes over the training data.", low=0)
     num_train_steps: int | None = setting(None, "Updates, in place of `num_train_epochs`.", low=1)
     warmup_proportion: float = setting(0.1, "The share of steps with a rising rate.", low=0, high=1)
-    keep_best_checkpoint: bool = setting(
-        False, "Keep the best evaluation's weights in output_dir/best, and report from them."
-    )
     max_train_examples: int | None = setting(
         None, "Train on a fixed random sample of this size.", low=1
     )
@@ -160,12 +195,6 @@ class FinetuningSettings(TrainingSettings):
         None, "Score a fixed random sample of this size.", low=1
     )
     pack_sequences: bool = setting(True, "Let short examples share a row. Same loss, less padding.")
-    best_metric: str | None = setting(
-        None, "The score that picks the best checkpoint: macro_f1, loss... Default: the task's."
-    )
-    early_stopping_patience: int = setting(
-        0, "Stop after so many evaluations without a new best, and keep that. 0: never.", low=0
-    )
 
     def steps_for(self, epoch_size: int) -> int:
         steps = int(epoch_size / self.train_batch_size * self.num_train_epochs)

@@ -5,7 +5,6 @@ that `--help` and a wrong flag answer at once.
 """
 
 import contextlib
-import dataclasses
 import inspect
 import logging
 import math
@@ -19,7 +18,7 @@ from typing import Any, TypeVar
 from absl import flags as absl_flags
 from absl import logging as absl_logging
 
-from pert_lib import configs, settings
+from pert_lib import configs, fields, settings
 from pert_lib.cli import process
 from pert_lib.messages import UserError, log
 
@@ -50,8 +49,7 @@ def parse(kind: type[_Flags], arguments: Sequence[str], usage: str = "") -> _Fla
             f"Unexpected argument {stray[0]!r}. Write flags as --name=value, and quote patterns "
             "that hold a *."
         )
-    fields = dataclasses.fields(kind)  # type: ignore[arg-type]
-    for field in fields:
+    for field in fields.flags_of(kind):
         value = values[field.name].value
         is_excused = getattr(values, field.metadata["unless"], None)
         if field.metadata["required"] and not value and not is_excused:
@@ -60,7 +58,10 @@ def parse(kind: type[_Flags], arguments: Sequence[str], usage: str = "") -> _Fla
             raise UserError(f"--{field.name} must be a finite number, not {value}.")
     if values.only_check_args:
         raise SystemExit(0)
-    return kind(**{field.name: values[field.name].value for field in fields})
+    parsed = {field.name: values[field.name].value for field in fields.flags_of(kind)}
+    if issubclass(kind, settings.TrainingSettings):
+        parsed["given"] = frozenset(name for name in parsed if values[name].present)
+    return kind(**parsed)
 
 
 def prepare_process() -> None:
@@ -119,7 +120,7 @@ def _logging_to_terminal(kind: type) -> Iterator[None]:
 def with_flags(message: str, kind: type) -> str:
     """The library names a setting as `name` or `name=value`. Here, it is a flag."""
     kinds = kind, settings.PretrainingSettings, settings.FinetuningSettings
-    names = "|".join({field.name for each in kinds for field in dataclasses.fields(each)})
+    names = "|".join({field.name for each in kinds for field in fields.flags_of(each)})
     return re.sub(rf"`((?:{names}|preset)(?:=[^`]*)?)`", r"--\1", message)
 
 
@@ -174,7 +175,7 @@ def _define(kind: type) -> absl_flags.FlagValues:
     values = absl_flags.FlagValues()
     values.set_gnu_getopt()
     common = {"flag_values": values, "module_name": _MODULE}
-    for field in dataclasses.fields(kind):
+    for field in fields.flags_of(kind):
         declared = (field.name, field.default, with_flags(field.metadata["text"], kind))
         types = typing.get_args(field.type) or (field.type,)
         if field.metadata["choices"]:

@@ -46,6 +46,7 @@ class Reading:
     deduplicate: bool = False
     beam_options: str | None = None
     work_dir: str | None = None
+    longest_document: int | None = None  # In characters. See `loader.divided`.
 
 
 def create_records(
@@ -113,9 +114,17 @@ def _read(
     size = sum(found.length for found in map(files.stat, inputs) if found)  # A pipe has none.
     with _progress("Reading", size or None, "B") as bar:
         documents = loader.read_documents(
-            inputs, reading.input_format, reading.text_field, bar.update, counts=counts
+            inputs,
+            reading.input_format,
+            reading.text_field,
+            bar.update,
+            counts=counts,
+            divides_lines=bool(reading.longest_document),
         )
-        yield from duplicates.drop(documents, counts) if reading.deduplicate else documents
+        if reading.deduplicate:
+            documents = duplicates.drop(documents, counts)
+        limit = reading.longest_document
+        yield from loader.divided(documents, limit) if limit else documents
 
 
 def _check_enough(tally: report.Tally, inputs: Sequence[str], destinations: _Destinations) -> None:
@@ -123,8 +132,8 @@ def _check_enough(tally: report.Tally, inputs: Sequence[str], destinations: _Des
         raise UserError(f"`input_file` holds no text: {listing(inputs)}.")
     if not all(tally.records[held_out] for held_out in destinations):
         raise UserError(
-            "`eval_output_file` needs at least two documents, one to train on and one to set "
-            "aside. In plain text, a blank line ends a document."
+            "Setting text aside needs at least two documents, one to train on and one to evaluate "
+            "on. In plain text, a blank line ends a document."
         )
     for held_out, paths in destinations.items():
         if (count := tally.records[held_out]) < len(paths):

@@ -18,7 +18,7 @@ Batch = Mapping[str, Tensor]
 class Objective(keras.Layer):
     """An encoder with its heads.
 
-    Every metric is a weighted mean, and the loss is the sum of some of them. Values and weights
+    Every metric is a weighted mean, and the loss is a sum of some of them. Values and weights
     are kept apart so that the mean can be taken over all replicas and all parts of a batch.
     """
 
@@ -35,6 +35,10 @@ class Objective(keras.Layer):
     def losses_at(self, step: int) -> tuple[str, ...]:
         """The metrics whose sum is the loss of `step`."""
         raise NotImplementedError
+
+    def scale_of(self, loss: str) -> float:
+        """What that loss is multiplied by in the sum."""
+        return 1.0
 
     def weights_of(self, batch: Batch) -> dict[str, Tensor]:
         """The weights of every metric, found without running the model."""
@@ -64,7 +68,7 @@ class Objective(keras.Layer):
         """Turns the total of several results of `measure` into metrics."""
         pairs = zip(self.metric_names, sums, strict=True)
         means = {name: float(total / weight) for name, (total, weight) in pairs if weight}
-        return {"loss": sum(means.get(name, 0.0) for name in losses), **means}
+        return {"loss": sum(self.scale_of(x) * means.get(x, 0.0) for x in losses), **means}
 
 
 def loss_and_accuracy(prefix: str, logits: Tensor, labels: Tensor) -> dict[str, Tensor]:

@@ -67,7 +67,13 @@ _PERLM = PretrainingObjective(
     permutes=True,
     weight_decay_rate=0.1,
     adam_bias_correction=True,
-    model_variants={"prediction_space": "local", "full_prediction": False, "vocab_warmup_steps": 0},
+    model_variants={
+        "prediction_space": "local",
+        "full_prediction": False,
+        "vocab_warmup_steps": 0,
+        "mask_rate": 0.0,
+        "position_loss_weight": 1.0,
+    },
     data_variants={"dynamic_permutation": False, "permutation_granularity": None},
 )
 # The paper's baseline, which selects as PerLM does.
@@ -90,6 +96,7 @@ _BERT = dataclasses.replace(
 
 OBJECTIVES = {objective.name: objective for objective in (_PERLM, _BERT, _MLM_ALONE)}
 DEFAULT = _PERLM
+MASKED_TARGETS = _MLM_ALONE.targets  # PerLM's batches have them too, under `mask_rate`.
 SCOPES = tuple(dict.fromkeys(scope for x in OBJECTIVES.values() for scope in x.scopes))
 VARIANTS = {
     name: off

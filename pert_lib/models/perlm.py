@@ -10,7 +10,10 @@ from pert_lib.models.objective import Batch, Objective, loss_and_accuracy
 
 
 class PerLM(Objective):
-    """The permuted language model (paper, section 3.3), with the variants of sections 6.3, 6.4."""
+    """The permuted language model (paper, section 3.3), with the variants of sections 6.3, 6.4.
+
+    With a `mask_rate`, batches also hold masked tokens, and BERT's loss on them is added.
+    """
 
     metric_names = (
         "perlm_loss",
@@ -20,6 +23,8 @@ class PerLM(Objective):
         "perlm_vocab_loss",
         "perlm_vocab_accuracy",
         "perlm_moved_chance",
+        "masked_lm_loss",
+        "masked_lm_accuracy",
     )
     progress_only = ("perlm_moved_chance",)
 
@@ -31,21 +36,28 @@ class PerLM(Objective):
         prediction_space: str = "local",
         full_prediction: bool = False,
         vocab_warmup_steps: int = 0,
+        mask_rate: float = 0.0,
+        position_loss_weight: float = 1.0,
     ) -> None:
         super().__init__(config, seed, dtype)
         self.prediction_space, self.full_prediction = prediction_space, full_prediction
+        self.mask_rate, self.position_loss_weight = mask_rate, position_loss_weight
         self.switch_step = vocab_warmup_steps
         if prediction_space != "global":
             self.position_head = modeling.PerLMHead(config, **self.head_options)
-        if prediction_space != "local" or vocab_warmup_steps:
+        if prediction_space != "local" or vocab_warmup_steps or mask_rate:
             self.vocabulary_head = modeling.MaskedLMHead(config, **self.head_options)
 
     def losses_at(self, step: int) -> tuple[str, ...]:
-        if self.prediction_space == "global":
-            return ("perlm_vocab_loss",)
-        if self.prediction_space == "both" or step < self.switch_step:
-            return ("perlm_loss", "perlm_vocab_loss")
-        return ("perlm_loss",)
+        is_on = {
+            "perlm_loss": self.prediction_space != "global",
+            "perlm_vocab_loss": self.prediction_space != "local" or step < self.switch_step,
+            "masked_lm_loss": self.mask_rate > 0,
+        }
+        return tuple(name for name in is_on if is_on[name])
+
+    def scale_of(self, loss: str) -> float:
+        return self.position_loss_weight if loss == "perlm_loss" else 1.0
 
     def targets(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """Positions, labels and weights: each [B, K], or [B, N] under full prediction."""
@@ -60,7 +72,11 @@ class PerLM(Objective):
     def weights_of(self, batch: Batch) -> dict[str, Tensor]:
         positions, labels, weights = self.targets(batch)
         moved = weights * ops.cast(ops.not_equal(positions, labels), "float32")
-        return {name: moved if "moved" in name else weights for name in self.metric_names}
+        masked = batch.get("masked_lm_weights")
+        return {
+            name: moved if "moved" in name else masked if "masked" in name else weights
+            for name in self.metric_names
+        }
 
     def values_of(self, batch: Batch, seed: Tensor, losses: Sequence[str]) -> dict[str, Tensor]:
         positions, labels, _ = self.targets(batch)
@@ -73,11 +89,17 @@ class PerLM(Objective):
             values["perlm_identity_baseline"] = ops.cast(ops.equal(positions, labels), "float32")
             values["perlm_moved_chance"] = _chance(batch, positions)
         if "perlm_vocab_loss" in losses:
-            selected = modeling.gather_positions(states, positions)
-            logits = self.vocabulary_head(selected, self.encoder.get_embedding_table())
+            logits = self._token_logits(states, positions)
             originals = modeling.gather_positions(batch["input_ids"][:, :, None], labels)[:, :, 0]
             values |= loss_and_accuracy("perlm_vocab", logits, originals)
+        if "masked_lm_loss" in losses:
+            logits = self._token_logits(states, batch["masked_lm_positions"])
+            values |= loss_and_accuracy("masked_lm", logits, batch["masked_lm_ids"])
         return values
+
+    def _token_logits(self, states: Tensor, positions: Tensor) -> Tensor:
+        selected = modeling.gather_positions(states, positions)
+        return self.vocabulary_head(selected, self.encoder.get_embedding_table())  # [B, K, V]
 
     def headline(self, metrics: Mapping[str, float]) -> list[str]:
         """Each accuracy stands beside what a rule that reads no text would score."""
@@ -85,12 +107,13 @@ class PerLM(Objective):
             "perlm_moved_accuracy": ("chance", "perlm_moved_chance"),
             "perlm_accuracy": ("identity baseline", "perlm_identity_baseline"),
         }
-        return [
+        shown = [
             f"{name} {metrics[name]:.4f}"
             + (f" ({title} {metrics[rule]:.4f})" if rule in metrics else "")
             for name, (title, rule) in beside.items()
             if name in metrics
         ]
+        return shown + [f"{x} {metrics[x]:.4f}" for x in ["masked_lm_accuracy"] if x in metrics]
 
 
 def _chance(batch: Batch, positions: Tensor) -> Tensor:

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-_LOWER_IS_BETTER = ("loss", "eval_loss", "eval_mae")
+_LOWER_IS_BETTER = ("loss", "_mae")  # How such names end.
 
 
 def evaluations_since(history: Sequence[Mapping[str, float]], metric: str) -> int:
     """How many came after the best. Of equal scores, the first is the best."""
-    sign = -1 if metric in _LOWER_IS_BETTER else 1
+    sign = -1 if metric.endswith(_LOWER_IS_BETTER) else 1
     scores = [sign * entry[metric] for entry in history if metric in entry]
     return len(scores) - 1 - scores.index(max(scores)) if scores else 0

@@ -165,7 +165,8 @@ class Trainer(abc.ABC):
         """One part's share of the global batch's mean loss, scaled, and the part's metrics."""
         seed = dropout_seed(self.schedule.random_seed, self._step.value, part_number)
         sums = self.objective.measure(part, seed, losses)
-        totals = ops.stack([sums[self.objective.metric_names.index(name), 0] for name in losses])
+        names, scale_of = self.objective.metric_names, self.objective.scale_of
+        totals = ops.stack([sums[names.index(name), 0] * scale_of(name) for name in losses])
         return ops.sum(totals / ops.maximum(counts, 1.0)) * self._loss_scale.value, sums
 
     def _apply(self, gradients: dict[str, Tensor], sums: Tensor, tokens: Tensor) -> None:

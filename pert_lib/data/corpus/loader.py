@@ -67,11 +67,13 @@ def read_documents(
     needs_documents: bool = True,
     *,
     counts: collections.Counter[str] | None = None,
+    divides_lines: bool = False,
 ) -> Iterator[Document]:
     """Reads each file once. Unless `needs_documents`, where they end is of no concern.
 
     `text_field` is a key of JSON or a column of a table, by name or by number from 1. `counts`
-    gains the "documents" that were read, and the "empty_documents" that were left out.
+    gains the "documents" that were read, and the "empty_documents" that were left out. With
+    `divides_lines`, each line is a document in a file that no blank line divides.
     """
     wanted = text_field or "text"
     columns = Columns(
@@ -87,7 +89,7 @@ def read_documents(
     undivided = []
     for path in paths:
         table = Table(path, columns)
-        if not (source := _open(table, input_format, on_read)):
+        if not (source := _open(table, input_format, on_read, divides_lines)):
             log.warning("%s is empty.", path)
             continue
         kind, texts = source
@@ -117,6 +119,20 @@ def read_documents(
         )
 
 
+def divided(documents: Iterable[Document], limit: int) -> Iterator[Document]:
+    """Cuts those of over `limit` characters between sentences, and numbers all anew.
+
+    A few long documents could not be shared out between training and evaluation.
+    """
+    numbers = itertools.count()
+    for document in documents:
+        if sum(map(len, document.lines)) <= limit:
+            yield dataclasses.replace(document, number=next(numbers))
+        else:
+            parts = _parts(document.sentences(), limit)
+            yield from (Document(next(numbers), part, "sentences") for part in parts)
+
+
 def _log_together(reports: Sequence[Report], kind: str, wanted: str) -> None:
     """One line for all the files of a format, since there may be thousands."""
     paths, amounts = listing((report.source for report in reports), 3), collections.Counter[str]()
@@ -134,7 +150,7 @@ def _log_together(reports: Sequence[Report], kind: str, wanted: str) -> None:
 
 
 def _open(
-    table: Table, input_format: str, on_read: Callable[[int], object] | None
+    table: Table, input_format: str, on_read: Callable[[int], object] | None, divides_lines: bool
 ) -> tuple[str, Iterator[Iterable[str]]] | None:
     """A file's format, and the lines of each document. None for an empty file."""
     if parquet.is_parquet(table.path):
@@ -150,8 +166,9 @@ def _open(
     if kind == "wikiextractor":
         return kind, _wiki_documents(((number, text.strip()) for number, text in lines), table.path)
     stripped = (text.strip() for _, text in lines)
-    if kind == "lines":
-        return kind, ([text] for text in stripped if text)
+    is_undivided = all(map(str.strip, "\n".join(text for _, text in head).strip().split("\n")))
+    if kind == "lines" or (divides_lines and input_format == "auto" and is_undivided):
+        return "lines", ([text] for text in stripped if text)
     return kind, (group for has_text, group in itertools.groupby(stripped, bool) if has_text)
 
 
@@ -191,12 +208,12 @@ def _detect_format(head: Sequence[str]) -> str:
     return "paragraphs" if several_sentences > len(lines) / 4 else "sentences"
 
 
-def _parts(lines: Iterable[str]) -> Iterator[list[str]]:
+def _parts(lines: Iterable[str], limit: int | None = None) -> Iterator[list[str]]:
     part, size = [], 0
     for line in filter(None, lines):
         part.append(line)
         size += len(line)
-        if size >= _PART_CHARACTERS:
+        if size >= (limit or _PART_CHARACTERS):
             yield part
             part, size = [], 0
     if part:

@@ -28,6 +28,7 @@ class Recipe:
     pack_sequences: bool
     dupe_factor: int
     random_seed: int
+    splits_sentences: bool = True  # A record of one sentence has two segments all the same.
 
     @property
     def described(self) -> objectives.PretrainingObjective:
@@ -106,8 +107,11 @@ class ExampleMaker:
     ) -> np.ndarray:
         recipe, length = self.recipe, self.recipe.max_seq_length
         with_nsp = recipe.described.next_sentence
-        cut = sequences.next_sentence_spans if with_nsp else sequences.consecutive_spans
-        spans = cut(text, length - sequences.SPECIAL_TOKENS, recipe.short_seq_prob, rng)
+        common = text, length - sequences.SPECIAL_TOKENS, recipe.short_seq_prob, rng
+        if with_nsp:
+            spans = sequences.next_sentence_spans(*common)
+        else:
+            spans = sequences.consecutive_spans(*common, recipe.splits_sentences)
         cls, sep = map(self.vocabulary.id_of, ("[CLS]", "[SEP]"))
         rows = sequences.build_rows(text, spans, length, cls, sep, recipe.pack_sequences)
 

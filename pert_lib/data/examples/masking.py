@@ -1,8 +1,11 @@
-"""The masked language model's input: BERT's own, and the baseline that selects as PerLM does."""
+"""Masked input: BERT's own, the baseline that selects as PerLM does, and masks beside PerLM."""
+
+import dataclasses
 
 from pert_lib.data.examples import arrays, permutation
 from pert_lib.data.examples.arrays import Array
 from pert_lib.data.examples.permutation import Rows, Selection
+from pert_lib.data.hosts import ONLY_HOST, Host
 
 # BERT's shares, as cuts in one draw from 0 to 1: 80% of the selected tokens become [MASK], 10% a
 # random token, and 10% stay. Other text has no [MASK], so the model must attend to every token.
@@ -31,15 +34,47 @@ def mask(
         selection = permutation.select(rows, budget, slots, seeds[1], shares=(1.0,))
 
     positions, used = selection.positions, selection.used
-    originals = ops.pick(rows["input_ids"], positions)
     draws = ops.uniform(ops.shape(positions), seeds[2], "float32")
     random_ids = ops.integers(ops.shape(positions), seeds[3], vocab_size)
-    stays = draws >= _REPLACED_BELOW
-    shown = ops.where(draws < _MASKED_BELOW, mask_id, ops.where(stays, originals, random_ids))
-    masked = {name: rows[name] for name in rows if not name.endswith("_starts")} | {
+    masked = _hide(rows, positions, used, draws, mask_id, random_ids)
+    return masked, selection, used & (draws >= _REPLACED_BELOW)
+
+
+@dataclasses.dataclass(frozen=True)
+class AddedMasks:
+    """Masks single tokens of permuted rows, among those that the permutation did not select."""
+
+    rate: float
+    slots: int
+    mask_id: int
+    vocab_size: int
+
+    def apply(self, rows: Rows, seed: Array, host: Host = ONLY_HOST) -> dict[str, Array]:
+        ops = arrays.of(rows["input_mask"], seed)
+        seeds = ops.split(seed, 4)
+        selected = rows["perlm_positions"]
+        is_free = ops.put(
+            permutation.is_text(rows), selected, rows["perlm_weights"] > 0, selected < 0
+        )
+        priority = ops.where(is_free, permutation.uniform(is_free, seeds[0], host), -1.0)
+        positions = ops.smallest(-priority, self.slots)  # [B, K]
+        budget = permutation.token_budget(rows, self.rate, seeds[1], host)[:, None]
+        used = (ops.range(self.slots) < budget) & ops.pick(is_free, positions)
+        draws, shares = (permutation.uniform(positions, seeds[n], host) for n in (2, 3))
+        random_ids = ops.cast(shares * self.vocab_size, "int32")
+        return _hide(rows, ops.where(used, positions, 0), used, draws, self.mask_id, random_ids)
+
+
+def _hide(
+    rows: Rows, positions: Array, used: Array, draws: Array, mask_id: int, random_ids: Array
+) -> dict[str, Array]:
+    ops = arrays.of(positions, draws)
+    originals = ops.pick(rows["input_ids"], positions)
+    unmasked = ops.where(draws < _REPLACED_BELOW, random_ids, originals)
+    shown = ops.where(draws < _MASKED_BELOW, mask_id, unmasked)
+    return {name: rows[name] for name in rows if not name.endswith("_starts")} | {
         "input_ids": ops.put(rows["input_ids"], positions, used, shown),
         "masked_lm_positions": positions,
         "masked_lm_ids": ops.where(used, originals, 0),
         "masked_lm_weights": ops.cast(used, "float32"),
     }
-    return masked, selection, used & stays

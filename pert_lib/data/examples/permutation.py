@@ -44,7 +44,7 @@ def put(values: Array, positions: Array, used: Array, new: Array) -> Array:
     return arrays.of(values, positions, used, new).put(values, positions, used, new)
 
 
-def _uniform(like: Array, seed: Array, host: Host, dtype: str = "float32") -> Array:
+def uniform(like: Array, seed: Array, host: Host, dtype: str = "float32") -> Array:
     """A number for each of `like`: the one that it gets when the batch is whole, on one host."""
     ops = arrays.of(like, seed)
     shape = ops.shape(like)
@@ -66,7 +66,7 @@ def token_budget(rows: Rows, rate: float, seed: Array, host: Host = ONLY_HOST) -
     """How many tokens to select in each row. Rounding by chance keeps the mean at `rate`."""
     ops = arrays.of(rows["input_mask"], seed)
     tokens = ops.cast(ops.count(is_text(rows)), "float32")[:, None]
-    return ops.cast(rate * tokens + _uniform(tokens, seed, host), "int32")[:, 0]
+    return ops.cast(rate * tokens + uniform(tokens, seed, host), "int32")[:, 0]
 
 
 def select(
@@ -89,7 +89,7 @@ def select(
     begins, sizes, words = _tiles(rows, budget, shares, seeds[0], host)  # [B, N]
 
     # Usable tiles come first. A run has at most `slots` tiles, and as many again may open one.
-    priority = ops.where(sizes > 0, _uniform(sizes, seeds[1], host), -1.0)
+    priority = ops.where(sizes > 0, uniform(sizes, seeds[1], host), -1.0)
     order = ops.smallest(-priority, ops.minimum(length, 2 * slots + _SPARE_TILES))  # [B, M]
     begins, sizes, words = pick(begins, order), pick(sizes, order), pick(words, order)
 
@@ -98,7 +98,7 @@ def select(
     before = after - sizes
     stops = ops.count_up_to(after, before + budget)
     totals = pick(after, stops - 1) - before
-    tie_break = _uniform(totals, seeds[2], host) / 2  # Less than one token, even after rounding.
+    tie_break = uniform(totals, seeds[2], host) / 2  # Less than one token, even after rounding.
     first = ops.argmax(ops.cast(totals, "float32") + tie_break)[:, None]
     tiles = ops.range(ops.shape(order)[1])
     taken = (tiles >= first) & (tiles < pick(stops, first)) & (sizes > 0)
@@ -124,7 +124,7 @@ def _tiles(
     text = is_text(rows)
     opens_word = (rows["word_starts"] > 0) | ~text
     thresholds = _size_thresholds(shares, text, opens_word, budget)
-    draws = _uniform(text, seed, host)
+    draws = uniform(text, seed, host)
     # The first threshold is 0, so a tile has at least one word.
     words = sum(ops.cast(draws >= thresholds[:, n, None], "int32") for n in range(len(shares)))
 
@@ -165,13 +165,13 @@ def shuffle(
     positions, used = selection.positions, selection.used
     ops = arrays.of(positions, seed)
     seeds = ops.split(seed, 2)
-    kept = used & (_uniform(positions, seeds[0], host) < KEEP_PROBABILITY)
+    kept = used & (uniform(positions, seeds[0], host) < KEEP_PROBABILITY)
 
     # Tokens change places within a group. One that must stay is a group of its own.
     alone = -1 - ops.range(ops.shape(positions)[1])
     groups = ops.where(used & ~kept, _units(rows, selection, granularity), alone)
     # Too little to reach the next group, and in float64 so that no two are equal.
-    noise = _uniform(positions, seeds[1], host, "float64") / 2
+    noise = uniform(positions, seeds[1], host, "float64") / 2
     sources = ops.argsort(groups)
     targets = ops.argsort(ops.cast(groups, "float64") + noise)
     labels = pick(positions, pick(targets, ops.argsort(sources)))  # Where each slot's token goes.

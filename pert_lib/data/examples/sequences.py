@@ -34,7 +34,11 @@ def _edges(starts: np.ndarray) -> Sequence[int]:
 
 
 def consecutive_spans(
-    text: Text, capacity: int, short_seq_prob: float, rng: random.Random
+    text: Text,
+    capacity: int,
+    short_seq_prob: float,
+    rng: random.Random,
+    splits_sentences: bool = True,
 ) -> np.ndarray:
     """Rows of (A's start, A's end, B's start, B's end) that cover the text exactly once.
 
@@ -60,7 +64,7 @@ def consecutive_spans(
                 end = start + capacity
             if inside := between(sentences, start, end):
                 middle = sentences[rng.choice(inside)]
-            elif inside := between(words, start, end):
+            elif splits_sentences and (inside := between(words, start, end)):
                 middle = words[rng.choice(inside)]
             else:
                 middle = end

@@ -45,7 +45,7 @@ def check_destinations(paths: Sequence[str], inputs: Sequence[str]) -> None:
             raise UserError(f"{path} is named twice among the input and output files.")
         taken.add(files.canonical(path))
         if not NUMBERED.fullmatch(path) and not files.is_file(sidecar_path(path)):
-            files.refuse_replacing(path, lambda head: head[8:12] == _checksum(head[:8]), "records")
+            files.refuse_replacing(path, opens_as_records, "records")
     folder, name = posixpath.split(paths[0])
     ours = NUMBERED.fullmatch(name)
     stem, count = ours.groups() if ours else (name, None)
@@ -55,6 +55,10 @@ def check_destinations(paths: Sequence[str], inputs: Sequence[str]) -> None:
             f"Shards of an earlier run would be mixed with the new ones: {listing(stale, 3)}. "
             "Remove them, or choose another `output_file`."
         )
+
+
+def opens_as_records(head: bytes) -> bool:
+    return head[8:12] == _checksum(head[:8])
 
 
 def sidecar_path(shard: str) -> str:

@@ -10,8 +10,10 @@ import dataclasses
 import tensorflow as tf
 
 from pert_lib.data.examples import permutation
+from pert_lib.data.examples.masking import AddedMasks
 from pert_lib.data.hosts import ONLY_HOST, Host
 from pert_lib.data.records.inspection import RecordSet
+from pert_lib.models import objectives
 
 _READERS = 4
 _BLOCK = 8192
@@ -32,6 +34,7 @@ def training_batches(
     first_step: int = 0,
     repermutation: Repermutation | None = None,
     host: Host = ONLY_HOST,
+    masks: AddedMasks | None = None,
 ) -> tf.data.Dataset:
     """A host's rows of endless batches, beginning with that of `first_step`."""
 
@@ -46,30 +49,46 @@ def training_batches(
                 _seed(seed, 0, step),
                 host,
             )
-        return _for_model(rows, records, batch_size // host.hosts)
+        return _for_model(
+            rows, records, batch_size // host.hosts, masks, _seed(seed, 3, step), host
+        )
 
     batches = _shuffled(records, seed, first_step * batch_size).batch(batch_size, True)
     return batches.enumerate(first_step).map(prepare, tf.data.AUTOTUNE, deterministic=True)
 
 
 def evaluation_batches(
-    records: RecordSet, batch_size: int, host: Host = ONLY_HOST
+    records: RecordSet, batch_size: int, host: Host = ONLY_HOST, masks: AddedMasks | None = None
 ) -> tf.data.Dataset:
     """Every record once. The last batch is filled with empty rows, which carry no weight."""
 
-    def prepare(serialized: tf.Tensor) -> dict[str, tf.Tensor]:
+    def prepare(number: tf.Tensor, serialized: tf.Tensor) -> dict[str, tf.Tensor]:
         own, size = host.rows_of(serialized, batch_size), batch_size // host.hosts
         padding = [[0, size - tf.shape(own)[0]], [0, 0]]
         rows = {name: tf.pad(x, padding) for name, x in records.layout.parse(own).items()}
-        return _for_model(rows, records, size)
+        return _for_model(rows, records, size, masks, _seed(0, 4, number), host)
 
-    return tf.data.TFRecordDataset(list(records.sidecars)).batch(batch_size).map(prepare)
+    return (
+        tf.data.TFRecordDataset(list(records.sidecars)).batch(batch_size).enumerate().map(prepare)
+    )
 
 
-def _for_model(rows: permutation.Rows, records: RecordSet, size: int) -> dict[str, tf.Tensor]:
+def _for_model(
+    rows: permutation.Rows,
+    records: RecordSet,
+    size: int,
+    masks: AddedMasks | None,
+    seed: tf.Tensor,
+    host: Host,
+) -> dict[str, tf.Tensor]:
+    lengths = dict(records.layout.lengths)
+    rows = {name: tf.ensure_shape(rows[name], [size, length]) for name, length in lengths.items()}
+    if masks:
+        rows = masks.apply(rows, seed, host)
+        lengths |= dict.fromkeys(objectives.MASKED_TARGETS, masks.slots)
     return {
         name: tf.ensure_shape(rows[name], [size, length])
-        for name, length in records.layout.lengths.items()
+        for name, length in lengths.items()
         if not name.endswith("_starts")
     }
 

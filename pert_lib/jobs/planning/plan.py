@@ -11,6 +11,7 @@ from pert_lib import hardware
 from pert_lib.checkpoints import resolution, sources
 from pert_lib.jobs.planning import isolation
 from pert_lib.jobs.planning.step import Figures, Step
+from pert_lib.jobs.pretraining import recipe
 from pert_lib.messages import UserError, log
 from pert_lib.models import objectives
 from pert_lib.settings import PretrainingSettings
@@ -20,6 +21,7 @@ from pert_lib.training.on_tensorflow import devices
 _STEP_NAMES = {"tensorflow": "TensorFlow's step", "jax": "JAX's step"}
 _MOST_REMEDIES_COMPILED = 3
 _WORST_OVERESTIMATE = 1.4  # PERT-base in float32, against the compiler's figure.
+_LARGE_CORPUS = recipe.Data(rows=10**8)
 _COMPILER = "pert_lib.jobs.planning.compiler"
 
 
@@ -47,7 +49,10 @@ def describe(settings: PretrainingSettings) -> Step:
         or objective.predictions_for(length),
         weight_decay_rate=objective.weight_decay_rate if decay is None else decay,
     )
-    return Step(settings, config, hardware.MACHINES[settings.plan_for or ""])
+    machine = hardware.MACHINES[settings.plan_for or ""]
+    start = recipe.Start.TRAINED if settings.init_checkpoint else recipe.Start.RANDOM
+    settings = recipe.for_training(settings, config, start, _LARGE_CORPUS, machine.devices)
+    return Step(settings, config, machine)
 
 
 def report(settings: PretrainingSettings, platform: str = "tpu") -> None:

@@ -40,6 +40,9 @@ class Step:
         settings = self.settings
         sizes = settings.max_seq_length or 0, settings.max_predictions_per_seq or 0
         lengths = self.objective.record_lengths(*sizes, packed=False)
+        if rate := settings.mask_rate:
+            slots = self.objective.predictions_for(sizes[0], rate)
+            lengths |= dict.fromkeys(objectives.MASKED_TARGETS, slots)
         return {
             name: np.zeros((rows, length), "float32" if "weights" in name else "int32")
             for name, length in lengths.items()

@@ -82,7 +82,7 @@ class RunFolder:
         """Refuses to mix two runs in one folder."""
         if self.latest:
             identity.check(self.path, self.latest, new, self._origin)
-            keeps_best = getattr(self._settings, "keep_best_checkpoint", False)
+            keeps_best = new.run.get("keeps_best", self._settings.keep_best_checkpoint)
             identity.check_dev_set(self.path, self.latest, new, keeps_best)
 
     @contextlib.contextmanager
@@ -108,12 +108,13 @@ class RunFolder:
         run = latest.run.copy() if latest else Manifest(init=None)
         run |= identity.identify(description, self._origin)
         run["retention"] = keeping.as_saved()
-        run["keeps_best"] = getattr(settings, "keep_best_checkpoint", False)
+        run["keeps_best"] = settings.keep_best_checkpoint
         if latest and latest.step == run.get("schedule", {}).get("num_train_steps"):
             # A finished run is not changed by a command that leaves the setting out.
             run["keeps_best"] |= latest.run.get("keeps_best", True)
         spare = self.layout.users_own(description, None if latest else self.initial)
         self.saver.begin(dataclasses.replace(description, run=run), keeping, spare)
-        self.journal.write(SETTINGS_FILE, "\n".join(fields.as_arguments(vars(settings))) + "\n")
+        arguments = fields.as_arguments(fields.flag_values(settings))
+        self.journal.write(SETTINGS_FILE, "\n".join(arguments) + "\n")
         if latest and self._is_chief:  # The job before may have ended between saving and tidying.
             retention.tidy(self.path, bundle.step_of(latest.name), keeping)

@@ -1,0 +1,123 @@
+"""Makes a run's records from text, under its `output_dir`, unless it has made them before."""
+
+import dataclasses
+import hashlib
+import json
+import posixpath
+
+from pert_lib import fields, files
+from pert_lib.data import creation
+from pert_lib.data.examples import making
+from pert_lib.data.records import shards
+from pert_lib.data.runners import workers
+from pert_lib.models import objectives
+from pert_lib.settings import PretrainingSettings
+from pert_lib.text.vocabulary import Vocabulary
+
+_USUAL_PIPE_BYTES = 10_000_000
+_COPIES_OF_FIXED_RECORDS = 10  # As create_pretraining_data.py makes.
+_BYTES_OF_COPIES = 1_000_000_000  # The longest run of the recipe reads about this much.
+
+
+def is_text(patterns: str | None, setting: str) -> bool:
+    """Judged by the first file with anything in it. Damaged records are still known by name."""
+    for path in files.expand(patterns, setting) if patterns else ():
+        if "tfrecord" in posixpath.basename(path) or files.is_file(shards.sidecar_path(path)):
+            return False
+        if files.is_stream(path):
+            return True
+        with files.RawFile(path) as file:
+            if head := file.read(12):
+                return not shards.opens_as_records(head)
+    return False
+
+
+def size_of(patterns: str, setting: str) -> int:
+    paths = files.expand(patterns, setting)
+    if any(map(files.is_stream, paths)):
+        return _USUAL_PIPE_BYTES
+    return sum(found.length for found in map(files.stat, paths) if found)
+
+
+@dataclasses.dataclass(frozen=True)
+class Text:
+    """The files of one setting, and how they become records."""
+
+    reading: creation.Reading
+    recipe: making.Recipe
+    vocabulary: Vocabulary
+    folder: str  # Named by all that decides the records, so that no stale ones are ever used.
+    is_piped: bool
+
+    @classmethod
+    def of(cls, settings: PretrainingSettings, setting: str, vocabulary: Vocabulary) -> "Text":
+        patterns, is_training = getattr(settings, setting), setting == "input_file"
+        share, size = (settings.eval_fraction or 0) * is_training, size_of(patterns, setting)
+        reading = fields.subset(
+            settings,
+            creation.Reading,
+            input_file=patterns,
+            text_field=settings.text_column or "text",
+            eval_fraction=share,
+            num_workers=settings.num_workers or workers.available_cores(),
+            longest_document=max(int(size * (share or 1) / 4), 500),
+        )
+        recipe = _recipe(settings, size, is_training)
+        paths = files.expand(patterns, setting)
+        contents = [None if files.is_stream(x) else files.fingerprint(x, whole=True) for x in paths]
+        read_as = dataclasses.replace(reading, input_file="", num_workers=1)
+        made_from = [contents, vars(read_as), vars(recipe), vocabulary.digest, vocabulary.settings]
+        name = hashlib.sha256(json.dumps(made_from).encode()).hexdigest()[:12]
+        folder = files.join(settings.output_dir, "records", name)
+        return cls(reading, recipe, vocabulary, folder, None in contents)
+
+    @property
+    def records(self) -> str:
+        return files.join(self.folder, "text.tfrecord")
+
+    @property
+    def held_out(self) -> str | None:
+        return files.join(self.folder, "held_out.tfrecord") if self.reading.eval_fraction else None
+
+    @property
+    def is_made(self) -> bool:
+        notes = map(shards.sidecar_path, filter(None, (self.records, self.held_out)))
+        return all(map(files.is_file, notes))
+
+    @property
+    def has_others(self) -> bool:
+        return bool(
+            set(files.names_in(posixpath.dirname(self.folder))) - {posixpath.basename(self.folder)}
+        )
+
+    def make(self) -> None:
+        if self.is_piped or not self.is_made:
+            outputs = [self.records], [self.held_out] if self.held_out else []
+            creation.create_records(self.reading, self.recipe, self.vocabulary, *outputs)
+
+
+def _is_dynamic(settings: PretrainingSettings) -> bool:
+    return settings.dynamic_permutation or not settings.is_given("dynamic_permutation")
+
+
+def _recipe(settings: PretrainingSettings, size: int, is_training: bool) -> making.Recipe:
+    objective, length = (
+        objectives.OBJECTIVES[settings.objective or ""],
+        settings.max_seq_length or 0,
+    )
+    is_fixed = not (objective.permutes and _is_dynamic(settings))
+    copies = min(_COPIES_OF_FIXED_RECORDS, max(_BYTES_OF_COPIES // max(size, 1), 1))
+    return making.Recipe(
+        objective=objective.name,
+        max_seq_length=length,
+        max_predictions_per_seq=settings.max_predictions_per_seq
+        or objective.predictions_for(length),
+        masked_lm_prob=objectives.SELECTION_RATE,
+        short_seq_prob=0.1,
+        do_whole_word_mask=objective.selects_ngrams,
+        permutation_granularity=settings.permutation_granularity or "none",
+        pack_sequences=not objective.next_sentence,
+        dupe_factor=copies if is_fixed and is_training else 1,
+        random_seed=settings.random_seed,
+        splits_sentences=False,  # A task's sentence comes whole.
+    )

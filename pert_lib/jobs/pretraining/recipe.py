@@ -1,0 +1,157 @@
+"""Chooses the settings that the user left out. docs/pretraining.md gives the reasons.
+
+A setting that has been chosen counts as given from then on, so the first choice stands.
+"""
+
+import dataclasses
+import enum
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from pert_config import BertConfig
+from pert_lib.models import objectives
+from pert_lib.settings import PretrainingSettings as Settings
+
+_LOSSES = ("prediction_space", "full_prediction", "vocab_warmup_steps", "mask_rate")
+_OF_TRAINING = (
+    *objectives.VARIANTS, "train_batch_size", "learning_rate", "num_train_steps",
+    "num_warmup_steps", "weight_decay_rate", "adam_bias_correction", "random_seed",
+    "sinusoidal_init", "query_key_init_gain",
+)  # fmt: skip
+OF_TEXT = ("objective", "max_seq_length", "max_predictions_per_seq", "eval_fraction")
+
+_TINY_WIDTH, _TINY_DEPTH = 128, 2  # The model on which the rates were measured.
+_TOKENS_PER_STEP = 2048
+_LARGE_TEXT_TOKENS = 10_000_000
+_MOST_STEPS = 100_000
+_EVALUATIONS = 5
+_HELD_OUT_BYTES, _FEWEST_BYTES_TO_DIVIDE = 200_000, 20_000
+
+
+class Start(enum.Enum):
+    RANDOM = "random weights"
+    TRAINED = "a trained model"
+    NO_TOKEN_HEAD = "a model without a trained token head"
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, np.ndarray] | None) -> "Start":
+        if arrays is None:
+            return cls.RANDOM
+        # A head that was saved untrained, as in the authors' models, still has a bias of zero.
+        is_trained = np.any(arrays.get("cls/predictions/output_bias", 0))
+        return cls.TRAINED if is_trained else cls.NO_TOKEN_HEAD
+
+
+@dataclasses.dataclass(frozen=True)
+class Data:
+    rows: int  # Of one copy of the text.
+    copies: int = 1
+    is_text: bool = False
+    can_permute: bool = False  # The records say where words begin.
+    can_mask: bool = True  # The vocabulary is known, and has [MASK].
+
+
+def resumed(settings: Settings, saved: Mapping[str, Any]) -> Settings:
+    """The recipe that a run began with. What it did not save was at its plain default."""
+    return _with(
+        settings, {name: saved.get(name, getattr(Settings, name)) for name in _OF_TRAINING}
+    )
+
+
+def as_trained(settings: Settings, saved: Mapping[str, Any], names: tuple[str, ...]) -> Settings:
+    return _with(settings, {name: saved[name] for name in names if name in saved})
+
+
+def to_save(settings: Settings, is_text: bool) -> dict[str, Any]:
+    return {name: getattr(settings, name) for name in (*_OF_TRAINING, *OF_TEXT * is_text)}
+
+
+def for_text(settings: Settings, config: BertConfig, start: Start, size: int) -> Settings:
+    """How a text of `size` bytes is made into records."""
+    is_small_and_new = start is Start.RANDOM and config.hidden_size <= 2 * _TINY_WIDTH
+    share = min(max(_HELD_OUT_BYTES / max(size, 1), 0.001), 0.05)
+    sets_aside = size >= _FEWEST_BYTES_TO_DIVIDE and not settings.eval_file
+    chosen = {
+        "objective": objectives.DEFAULT.name,
+        "max_seq_length": min(64 if is_small_and_new else 128, config.max_position_embeddings),
+        "eval_fraction": _rounded(share) if sets_aside else 0.0,
+    }
+    return _with(settings, chosen)
+
+
+def for_training(
+    settings: Settings, config: BertConfig, start: Start, data: Data, replicas: int
+) -> Settings:
+    """`settings` already name the objective and the length."""
+    permutes = objectives.OBJECTIVES[settings.objective or ""].permutes
+    if not (permutes or data.is_text):  # BERT's own workflow.
+        outlasts = settings.num_warmup_steps >= settings.num_train_steps
+        return _with(
+            settings, {"num_warmup_steps": settings.num_train_steps // 10} if outlasts else {}
+        )
+
+    length, parts = settings.max_seq_length or 0, replicas * settings.gradient_accumulation_steps
+    rows = max(_TOKENS_PER_STEP // length, 32 if data.rows * length > _LARGE_TEXT_TOKENS else 16)
+    settings = _with(settings, {"train_batch_size": math.ceil(rows / parts) * parts})
+    steps_per_pass = data.rows / settings.train_batch_size
+    settings = _with(settings, {"num_train_steps": _steps(start, steps_per_pass)})
+
+    steps, is_random = settings.num_train_steps, start is Start.RANDOM
+    narrowness = _TINY_WIDTH / config.hidden_size
+    depth = max(config.num_hidden_layers / _TINY_DEPTH, 1)
+    rate = (1.5e-3 if is_random else 5e-4) * min(narrowness, 1) / depth**0.25
+    chosen: dict[str, Any] = {
+        "learning_rate": _rounded(rate),
+        "num_warmup_steps": int(steps * (min(depth / 80, 0.1) if is_random else 0.1)),
+        "weight_decay_rate": 0.1 if is_random else 0.01,
+        "adam_bias_correction": True,
+    }
+    if is_random:
+        # A head's score for its own position grows with the width, so the gain must fall.
+        chosen |= {"sinusoidal_init": True, "query_key_init_gain": _rounded(4 * narrowness**0.5)}
+    if permutes:
+        repeats = data.is_text or steps > steps_per_pass * data.copies
+        chosen["dynamic_permutation"] = data.can_permute and repeats
+        settings = _with_losses(settings, start, data.can_mask)
+    return _with(settings, chosen)
+
+
+def for_watching(settings: Settings, is_text: bool, has_held_out: bool) -> Settings:
+    """A run on text is evaluated as it goes, and early stopping needs that of any run."""
+    if not (settings.early_stopping_patience or (is_text and has_held_out)):
+        return settings
+    count = _EVALUATIONS * (4 if settings.early_stopping_patience else 1)
+    every = min(math.ceil(settings.num_train_steps / count), settings.save_checkpoints_steps)
+    return _with(settings, {"eval_every_steps": every, "keep_best_checkpoint": True})
+
+
+def _steps(start: Start, steps_per_pass: float) -> int:
+    if start is Start.RANDOM:
+        steps = max(10 * steps_per_pass, min(8000, 100 * steps_per_pass))
+    else:
+        steps = 4 * steps_per_pass
+    return int(_rounded(min(max(steps, 10), _MOST_STEPS)))
+
+
+def _with_losses(settings: Settings, start: Start, can_mask: bool) -> Settings:
+    """Positions alone teach a new model nothing, and make a trained one forget."""
+    if not any(map(settings.is_given, _LOSSES)):
+        if start is Start.RANDOM:
+            return _with(settings, {"vocab_warmup_steps": settings.num_train_steps // 4})
+        settings = _with(
+            settings, {"mask_rate": 0.15} if can_mask else {"prediction_space": "both"}
+        )
+    is_beside_masks = settings.mask_rate and start is not Start.RANDOM
+    return _with(settings, {"position_loss_weight": 0.3} if is_beside_masks else {})
+
+
+def _with(settings: Settings, chosen: Mapping[str, Any]) -> Settings:
+    free = {name: value for name, value in chosen.items() if not settings.is_given(name)}
+    return dataclasses.replace(settings, **free, given=settings.given | set(free))
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.2g}")
