@@ -1,6 +1,7 @@
 """Pre-trains a model on text or records, with PerLM or MLM, on a TPU, GPUs or a CPU.
 
-python run_pretraining.py --input_file=corpus.txt --init_checkpoint=MODEL --output_dir=out --do_train
+python run_pretraining.py --input_file=corpus.txt --init_checkpoint=MODEL --output_dir=out \\
+    --do_train
 python run_pretraining.py --input_file=train.tfrecord --output_dir=model --do_train --do_eval \\
     --bert_config_file=pert_base_en
 python run_pretraining.py --preset=pert_base_en --plan_for=v3-8

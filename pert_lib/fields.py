@@ -1,10 +1,12 @@
 """Dataclass fields that describe themselves, so that a script can offer each one as a flag."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 _Settings = TypeVar("_Settings")
+GROUPS = ("data", "model", "training", "evaluation", "devices", "other")
 
 
 def setting(
@@ -27,6 +29,12 @@ def setting(
     return dataclasses.field(
         default=default, metadata=metadata | {"unless": unless, "group": group}
     )
+
+
+for_model = functools.partial(setting, group="model")
+for_training = functools.partial(setting, group="training")
+for_evaluation = functools.partial(setting, group="evaluation")
+for_devices = functools.partial(setting, group="devices")
 
 
 def flags_of(kind: Any) -> list[dataclasses.Field]:

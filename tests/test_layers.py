@@ -14,7 +14,7 @@ import grimp
 import pytest
 
 import run_classifier
-from pert_lib import cli
+from pert_lib.cli import manual
 from pert_lib.cli import process
 from pert_lib.messages import UserError, log
 from pert_lib.models.objectives import OBJECTIVES
@@ -42,7 +42,7 @@ def test_no_message_below_the_scripts_names_a_flag():
 def test_a_setting_is_a_flag_to_a_script_and_a_parameter_to_python(tmp_path):
     with pytest.raises(UserError, match="needs `train_file` or `data_dir`") as raised:
         Classification().read(Split("train", None, None, True))
-    shown = cli.with_flags(f"{raised.value} `labels=a,b`, `other`", run_classifier.Flags)
+    shown = manual.with_flags(f"{raised.value} `labels=a,b`, `other`", run_classifier.Flags)
     assert shown.endswith("needs --train_file or --data_dir. --labels=a,b, `other`")
 
 

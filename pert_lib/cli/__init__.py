@@ -19,7 +19,7 @@ from absl import flags as absl_flags
 from absl import logging as absl_logging
 
 from pert_lib import configs, fields, settings
-from pert_lib.cli import process
+from pert_lib.cli import manual, process
 from pert_lib.messages import UserError, log
 
 _Flags = TypeVar("_Flags")
@@ -32,10 +32,10 @@ _OUT_OF_MEMORY = (
 
 
 def parse(kind: type[_Flags], arguments: Sequence[str], usage: str = "") -> _Flags:
-    values = _define(kind)
     if {"-h", "-help", "--help", "--helpshort", "--helpfull"} & set(arguments):
-        print(f"{usage}\n{values.module_help(_MODULE)}")
+        print(manual.page(kind, usage))
         raise SystemExit(0)
+    values = _define(kind)
     try:
         leftovers = values(["", *_with_presets(arguments)])[1:]
     except (absl_flags.Error, ValueError) as error:
@@ -117,13 +117,6 @@ def _logging_to_terminal(kind: type) -> Iterator[None]:
         log.setLevel(level)
 
 
-def with_flags(message: str, kind: type) -> str:
-    """The library names a setting as `name` or `name=value`. Here, it is a flag."""
-    kinds = kind, settings.PretrainingSettings, settings.FinetuningSettings
-    names = "|".join({field.name for each in kinds for field in fields.flags_of(each)})
-    return re.sub(rf"`((?:{names}|preset)(?:=[^`]*)?)`", r"--\1", message)
-
-
 class _Formatter(logging.Formatter):
     def __init__(self, kind: type) -> None:
         super().__init__()
@@ -131,7 +124,7 @@ class _Formatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         level = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""
-        return level + with_flags(record.getMessage(), self._kind)
+        return level + manual.with_flags(record.getMessage(), self._kind)
 
 
 def _machine_fault(error: Any) -> tuple[str, bool] | None:
@@ -176,13 +169,11 @@ def _define(kind: type) -> absl_flags.FlagValues:
     values.set_gnu_getopt()
     common = {"flag_values": values, "module_name": _MODULE}
     for field in fields.flags_of(kind):
-        declared = (field.name, field.default, with_flags(field.metadata["text"], kind))
+        declared = (field.name, field.default, "")
         types = typing.get_args(field.type) or (field.type,)
         if field.metadata["choices"]:
-            choices = field.metadata["choices"]
-            parser = absl_flags.EnumParser(choices, case_sensitive=False)
-            text = f"<{'|'.join(choices)}>: {declared[2]}"
-            absl_flags.DEFINE(parser, *declared[:2], text, **common)
+            parser = absl_flags.EnumParser(field.metadata["choices"], case_sensitive=False)
+            absl_flags.DEFINE(parser, *declared, **common)
         elif bool in types:
             absl_flags.DEFINE_boolean(*declared, **common)
         elif int in types:
@@ -191,9 +182,8 @@ def _define(kind: type) -> absl_flags.FlagValues:
             absl_flags.DEFINE_float(*declared, *field.metadata["bounds"], **common)
         else:
             absl_flags.DEFINE_string(*declared, **common)
-    text = f"A flag file to start from; other flags win. {', '.join(configs.names('.flags'))}."
-    absl_flags.DEFINE_string("preset", None, text, **common)
-    absl_flags.DEFINE_boolean("only_check_args", False, "Check the flags, and stop.", **common)
+    absl_flags.DEFINE_string("preset", None, manual.PRESET, **common)
+    absl_flags.DEFINE_boolean("only_check_args", False, manual.ONLY_CHECK, **common)
     # Old commands often carry absl's own logging flags.
     for logging_flag in absl_flags.FLAGS.get_flags_for_module(absl_logging):
         values[logging_flag.name] = logging_flag

@@ -15,7 +15,7 @@ import run_pretraining
 from pert_lib import api
 from pert_lib.checkpoints import huggingface, loading, resolution, sources
 from pert_lib.checkpoints.growth import WORDS
-from pert_lib.jobs.pretraining import Pretraining
+from pert_lib.jobs.pretraining.run import Pretraining
 from pert_lib.messages import UserError
 from pert_lib.models.masked_lm import MaskedLM
 from pert_lib.settings import PretrainingSettings, TrainingSettings

@@ -1,6 +1,7 @@
 """The scripts as commands: the original's command lines, help, and the demo."""
 
 import importlib
+import re
 import shlex
 import subprocess
 import sys
@@ -16,6 +17,7 @@ import run_classifier
 import run_pretraining
 import run_squad
 from pert_lib import cli, configs, showcase
+from pert_lib.settings import PretrainingSettings
 from tests import support
 
 PROJECT = tomllib.loads((support.ROOT / "pyproject.toml").read_text())
@@ -35,7 +37,7 @@ assert "tensorflow" not in sys.modules and "output_dir" not in flags.FLAGS
     done = subprocess.run(
         [sys.executable, "-c", program], cwd=support.ROOT, capture_output=True, check=True
     )
-    assert done.stdout.count(b"--preset:") == len(SCRIPTS) == 12
+    assert done.stdout.count(b"  --preset\n") == len(SCRIPTS) == 12
 
 
 def test_every_file_at_the_top_is_installed():
@@ -148,3 +150,18 @@ def test_the_word_order_demo_shows_held_out_repairs_and_its_runs_scores(
     assert ("with real errors" in printed) == with_pairs
     assert f"restores {scores['eval_restored']:.0%} of the wrong ones" in printed
     assert f"changes {scores['eval_false_alarms']:.0%} of the correct" in printed
+
+
+def test_help_opens_with_a_first_runs_flags_and_lists_every_other_once(capsys):
+    with pytest.raises(SystemExit):
+        cli.run(PretrainingSettings, run_pretraining.pretrain, ["--help"])
+    _, *parts = re.split(r"\n\n([A-Z][a-z ]+):\n", capsys.readouterr().out)
+    groups = {
+        title: re.findall(r"^  --(\w+)", text, re.MULTILINE)
+        for title, text in zip(parts[::2], parts[1::2], strict=True)
+    }
+    assert list(groups)[:2] == ["First run", "Data"]
+    assert set(groups["First run"]) == {"input_file", "init_checkpoint", "output_dir", "do_train"}
+    assert "learning_rate" in groups["Training"] and "use_tpu" in groups["Devices"]
+    listed = [name for title in groups.keys() - {"Other"} for name in groups[title]]
+    assert sorted(listed) == sorted(vars(PretrainingSettings()).keys() - {"given"})

@@ -10,9 +10,12 @@ import modeling
 import run_pretraining
 from pert_lib import cli
 from pert_lib.checkpoints import bundle, model_config
+from pert_lib.data.examples.masking import AddedMasks
+from pert_lib.data.hosts import Host
 from pert_lib.data.records import inspection as record_sets
 from pert_lib.data.records import stream
-from pert_lib.jobs import pretraining
+from pert_lib.jobs.pretraining.stall_watch import StallWatch
+from pert_lib.models import objectives
 from pert_lib.models.perlm import PerLM
 from pert_lib.settings import PretrainingSettings
 from pert_lib.training import update
@@ -43,7 +46,7 @@ def used(finished, tmp_path):
 def test_a_run_leaves_results_summaries_and_the_checkpoints_asked_for(finished):
     assert support.results(finished).keys() == {
         "global_step", "loss", "perlm_loss", "perlm_accuracy", "perlm_moved_accuracy",
-        "perlm_identity_baseline",
+        "perlm_identity_baseline", "masked_lm_loss", "masked_lm_accuracy",
     }  # fmt: skip
     assert bundle.steps_in(str(finished)) == [4, 6, 8, 10]
     assert tf.train.latest_checkpoint(finished) == str(finished / "model.ckpt-10")
@@ -117,7 +120,9 @@ def test_a_folder_refuses_another_model_or_other_data(records, used, tmp_path, c
         ({"max_seq_length": 64}, "--max_seq_length is 64, but the records were made with 48"),
         ({"objective": "mlm"}, "--objective is mlm, but the records were made with perlm"),
         ({"input_file": "nothing-*"}, "no file matches nothing-*"),
-        ({"input_file": support.VOCAB}, "not a TFRecord file"),
+        ({"input_file": "text.tfrecord"}, "not a TFRecord file"),
+        ({"eval_fraction": 0.1}, "--eval_fraction is for text"),
+        ({"keep_best_checkpoint": True}, "needs held-out data"),
         ({"init_checkpoint": "./absent.ckpt"}, "there is no ./absent.ckpt.index"),
         ({"config": {"vocab_size": 50}}, "96 tokens, but the model's vocab_size is 50"),
         ({"config": {"num_hidden_layers": 3}}, "lacks encoder weights"),
@@ -126,6 +131,8 @@ def test_a_folder_refuses_another_model_or_other_data(records, used, tmp_path, c
     ],
 )
 def test_bad_input_is_refused_before_training(changes, message, records, tmp_path, capsys):
+    if changes.get("input_file") == "text.tfrecord":
+        changes = {"input_file": shutil.copy(support.VOCAB, tmp_path / "text.tfrecord")}
     if "config" in changes:
         changes = {"bert_config_file": support.config_with(tmp_path, **changes["config"])}
     flags = pretraining_flags(records, tmp_path / "out", **changes)
@@ -262,12 +269,12 @@ def test_a_run_that_ends_in_its_vocabulary_warm_up_is_warned(
 
 
 def test_a_stall_is_warned_of_long_after_warm_up_with_the_remedy(caplog):
-    watch = pretraining.StallWatch(PretrainingSettings(num_warmup_steps=100, max_seq_length=64))
+    watch = StallWatch(PretrainingSettings(num_warmup_steps=100, max_seq_length=64))
     watch(500, {"perlm_moved_accuracy": 0.0})
     watch(2000, {"perlm_moved_accuracy": 0.1})
     assert not caplog.text
     watch(3000, {"perlm_moved_accuracy": 0.01})
-    assert "`preset=small_budget`" in caplog.text
+    assert "Start again with `vocab_warmup_steps`" in caplog.text
 
 
 def test_steps_and_replicas_have_their_own_dropout_seeds():
@@ -284,7 +291,7 @@ def test_each_preset_builds_a_model_of_berts_size(name, millions):
     )
     with tf.Graph().as_default():  # Here the weights take no memory.
         config = model_config.read(flags.bert_config_file)
-        model = pretraining.build_objective(flags, config, flags.dtype_policy)
+        model = objectives.OBJECTIVES[flags.objective].build(flags, config, flags.dtype_policy)
     assert round(model.encoder.count_params() / 1e6) == millions
     assert model.position_head.bias.shape == (flags.max_seq_length,)
     assert (flags.num_train_steps, flags.learning_rate) == (2_000_000, 1e-4)
@@ -295,3 +302,35 @@ def test_a_head_that_was_never_trained_is_not_scored(records, tmp_path, capsys):
     message = support.refusal(capsys, run_pretraining, **flags)
     assert "no trained head for perlm" in message and "cls/perlm/" in message
     assert not (tmp_path / "eval_results.txt").exists()
+
+
+def test_added_masks_hide_other_tokens_than_the_permuted_ones_at_berts_shares(records):
+    masks = AddedMasks(0.25, 12, mask_id=4, vocab_size=96)
+    (plain,), (masked,) = (take(records, 1, batch_size=900, seed=1, masks=x) for x in (None, masks))
+    row, slot = np.nonzero(masked["masked_lm_weights"])
+    places = masked["masked_lm_positions"][row, slot]
+    is_masked = np.zeros(plain["input_ids"].shape, bool)
+    is_masked[row, places] = True
+    is_text = (plain["input_mask"] > 0) & ~np.isin(plain["input_ids"], [2, 3])
+    assert is_masked.sum() == len(places) == pytest.approx(0.25 * is_text.sum(), rel=0.02)
+    assert is_text[is_masked].all()
+    assert not (np.take_along_axis(is_masked, plain["perlm_positions"], 1)).any()
+    np.testing.assert_array_equal(
+        masked["masked_lm_ids"][row, slot], plain["input_ids"][row, places]
+    )
+    np.testing.assert_array_equal(masked["input_ids"][~is_masked], plain["input_ids"][~is_masked])
+    assert (masked["input_ids"][is_masked] == 4).mean() == pytest.approx(0.8, abs=0.02)
+
+
+def test_each_host_masks_its_rows_as_one_host_would(records):
+    options = {"batch_size": 8, "seed": 1, "masks": AddedMasks(0.25, 12, 4, 96)}
+    (whole,), (second,) = (take(records, 1, **options, host=x) for x in (Host(), Host(1, 2)))
+    np.testing.assert_equal(second, {name: rows[4:] for name, rows in whole.items()})
+
+
+def test_a_position_loss_of_no_weight_leaves_the_position_head_as_it_began(records, tmp_path):
+    flags = pretraining_flags(records, tmp_path, num_train_steps=3, position_loss_weight=0)
+    run(run_pretraining, **flags, do_eval=True)
+    state, results = support.state(tmp_path), support.results(tmp_path)
+    assert not state["cls/perlm/output_bias"].any() and state["cls/predictions/output_bias"].any()
+    assert results["loss"] == results["masked_lm_loss"]
