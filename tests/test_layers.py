@@ -14,8 +14,7 @@ import grimp
 import pytest
 
 import run_classifier
-from pert_lib.cli import manual
-from pert_lib.cli import process
+from pert_lib.cli import manual, process
 from pert_lib.messages import UserError, log
 from pert_lib.models.objectives import OBJECTIVES
 from pert_lib.tasks.classification.task import Classification

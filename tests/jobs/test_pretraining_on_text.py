@@ -107,14 +107,14 @@ def test_long_documents_are_cut_between_sentences_and_short_ones_stay_whole():
 
 
 def test_a_text_too_small_to_divide_is_all_trained_on_briefly(tmp_path, capsys):
-    (small := tmp_path / "small.txt").write_text("the cat is a cat .\n")
+    (small := tmp_path / "small.txt").write_text("the a is of b .\n")
     job = opened(small, tmp_path / "out")
     assert job.inputs.held_out is None and tokens_in(job.inputs.training) == 6
     assert job.settings.num_train_steps <= 10 and not job.settings.keep_best_checkpoint
 
 
 def test_an_eval_file_of_text_is_used_whole_and_nothing_else_is_set_aside(text, tmp_path):
-    (dev := tmp_path / "dev.txt").write_text("the cat is a cat .\n")
+    (dev := tmp_path / "dev.txt").write_text("the a is of b .\n")
     found, usual = (
         opened(text, tmp_path / "a", eval_file=dev).inputs,
         opened(text, tmp_path / "b").inputs,
