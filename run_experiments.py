@@ -1,5 +1,7 @@
-"""Reproduces one of the paper's tables: runs its tasks over several seeds, and compares.
+"""Compares models on your own data over several seeds, or reproduces one of the paper's tables.
 
+python run_experiments.py --train_file=reviews.csv --checkpoints=before=model,after=out \\
+    --output_dir=comparison
 python run_experiments.py --table=6 --checkpoints=PERT-base=model --data_dir=data --output_dir=out
 """
 
@@ -8,33 +10,79 @@ from collections.abc import Sequence
 
 from pert_lib import cli, fields
 from pert_lib.cli import launch
+from pert_lib.experiments import passed_flags
+from pert_lib.experiments.comparison.script_choice import SCRIPTS
 from pert_lib.experiments.tables import BENCHMARKS, TABLES
 from pert_lib.fields import setting as flag
 from pert_lib.messages import UserError, listing, log
 
 __all__ = ["Flags", "main"]
 
+_FOR_TABLES = ("table", "data_dir", "corpus", "data_flags", "pretraining_flags", "tasks")
+_FOR_COMPARISONS = ("eval_file", "script", "metric")
+
 
 @dataclasses.dataclass(frozen=True)
 class Flags:
-    table: str = flag(None, "Which table, or Figure 2.", choices=tuple(TABLES), required=True)
+    table: str = flag(
+        None,
+        "One of the paper's tables, or Figure 2. For your own data, give `train_file` instead.",
+        choices=tuple(TABLES),
+        required=True,
+        unless="train_file",
+    )
     data_dir: str = flag(
-        None, "The data sets, as docs/reproducing.md lays them out.", required=True
+        None,
+        "A table's data sets, as docs/reproducing.md lays them out.",
+        required=True,
+        unless="train_file",
     )
     output_dir: str = flag(None, "Where runs and tables go.", required=True)
     checkpoints: str | None = flag(
         None,
-        "Models as ROW=path, with commas. A row of the paper's gets its figures alongside. A bare "
-        "path is PERT-base, or the first row of Tables 10 to 12.",
+        "Models as ROW=path, with commas. With `train_file`, the first is the baseline, and flags "
+        "for one row may follow its path. With `table`, a row of the paper's gets its figures "
+        "alongside, and a bare path is PERT-base, or the first row of Tables 10 to 12.",
     )
     corpus: str | None = flag(None, "Tables 10 to 12: text to pre-train the missing rows on.")
-    num_seeds: int | None = flag(None, "Runs per cell. Default: as in the paper.", low=1)
+    num_seeds: int | None = flag(None, "Runs per cell. Default: 5, or as in the paper.", low=1)
     data_flags: str = flag("", "More flags for create_pretraining_data.py, in one string.")
     pretraining_flags: str = flag("", "More flags for run_pretraining.py, in one string.")
     finetuning_flags: str = flag("", "More flags for every fine-tuning run, in one string.")
-    keep_checkpoints: bool = flag(False, "Keep each fine-tuned model after it has been scored.")
-    dry_run: bool = flag(False, "Print the commands, their steps and their FLOPs, and stop.")
+    keep_checkpoints: bool = flag(False, "Keep the fine-tuned model of every run.")
+    dry_run: bool = flag(False, "Print the commands, with a table's steps and FLOPs, and stop.")
     tasks: str | None = flag(None, "Run only these of the table's tasks, with commas: mrpc,cola.")
+    train_file: str | None = flag(None, "Your own data, to compare the checkpoints on.")
+    eval_file: str | None = flag(None, "Its dev set. Default: a tenth of `train_file`.")
+    script: str | None = flag(None, "What fine-tunes. Default: as the file shows.", choices=SCRIPTS)
+    metric: str | None = flag(None, "The score to compare: macro_f1, loss... Default: the task's.")
+
+    @property
+    def backend(self) -> str | None:
+        """A comparison trains in this process, which `cli.run` must prepare before any import."""
+        if not self.train_file:
+            return None
+        given = passed_flags.parse(self.finetuning_flags, "--finetuning_flags")
+        return passed_flags.resolved(given).get("backend", "tensorflow").lower()
+
+
+def experiment(flags: Flags) -> None:
+    others = _FOR_TABLES if flags.train_file else _FOR_COMPARISONS
+    if stray := next((name for name in others if getattr(flags, name)), None):
+        raise UserError(
+            f"--{stray} does not go with --{'train_file' if flags.train_file else 'table'}."
+        )
+    (compare if flags.train_file else reproduce)(flags)
+
+
+def compare(flags: Flags) -> None:
+    from pert_lib.experiments.comparison import request
+
+    checked = request.check(fields.subset(flags, request.Options))
+
+    from pert_lib.experiments.comparison import job
+
+    job.run(checked)
 
 
 def reproduce(flags: Flags) -> None:
@@ -92,7 +140,7 @@ def reproduce(flags: Flags) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(Flags, reproduce, argv)
+    cli.run(Flags, experiment, argv)
 
 
 if __name__ == "__main__":

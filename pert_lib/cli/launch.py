@@ -1,13 +1,17 @@
-"""Runs one of the scripts, as a rule in a process of its own, and reads its results."""
+"""Runs one of the scripts, in this process or in one of its own, and reads its results."""
 
+import contextlib
+import gc
 import importlib.util
+import io
 import posixpath
+import re
 import shlex
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from pert_lib import fields, files
 from pert_lib.messages import UserError, log
@@ -31,6 +35,57 @@ def run_here(script: str, flags: Mapping[str, object]) -> None:
     importlib.import_module(script).main(fields.as_arguments(flags))
 
 
+def run_here_quietly(script: str, flags: Mapping[str, object], log_file: str) -> list[str]:
+    """As `run_here`, with the output in `log_file`. Returns the script's warnings."""
+    with _appending(log_file) as append:
+        output = _Copied(append)
+        try:
+            with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+                print(f"$ {as_text(script, flags)}")
+                importlib.import_module(script).main(fields.as_arguments(flags))
+        except SystemExit as stop:
+            if stop.code != 1:  # A signal.
+                log.warning("Stopped. The same command resumes.")
+                raise
+            reason = output.getvalue().rpartition("\nError: ")[2].strip()
+            raise UserError(f"{script} failed: {reason}") from None
+    gc.collect()  # A traced model is full of cycles, and a command seldom collects them.
+    return re.findall("^Warning: (.*)", output.getvalue(), re.MULTILINE)
+
+
+class _Copied(io.StringIO):
+    def __init__(self, append: Callable[[bytes], None]) -> None:
+        super().__init__()
+        self._append = append
+
+    def write(self, text: str) -> int:
+        self._append(text.encode(errors="replace"))
+        return super().write(text)
+
+
+@contextlib.contextmanager
+def _appending(log_file: str) -> Iterator[Callable[[bytes], None]]:
+    """A resumed run adds to its log."""
+    files.make_folder(posixpath.dirname(log_file))
+    flushed_at = time.monotonic()
+
+    def append(content: bytes) -> None:
+        nonlocal flushed_at
+        with files.writing(log_file):
+            file.write(content)
+            if time.monotonic() - flushed_at >= files.seconds_between_flushes(log_file):
+                file.flush()
+                flushed_at = time.monotonic()
+
+    with files.writing(log_file):
+        file = files.open_binary(log_file, "ab")
+    try:
+        yield append
+    finally:
+        with files.writing(log_file):
+            file.close()
+
+
 def check(script: str, flags: Mapping[str, object]) -> None:
     """Fails if the script would refuse these flags."""
     command = _command(script, {**flags, "only_check_args": True})
@@ -46,18 +101,13 @@ def run(script: str, flags: Mapping[str, object], log_file: str | None = None) -
         if status := subprocess.run(command, check=False).returncode:
             raise UserError(f"{script} failed. {_if_killed(status) or 'See the message above.'}")
         return
-    files.make_folder(posixpath.dirname(log_file))
-    line, flushed_at = b"", time.monotonic()
+    line = b""
     with (
+        _appending(log_file) as append,
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process,
-        files.writing(log_file),
-        files.open_binary(log_file, "ab") as file,  # A resumed run adds to its log.
     ):
         for line in process.stdout or ():
-            file.write(line)
-            if time.monotonic() - flushed_at >= files.seconds_between_flushes(log_file):
-                file.flush()
-                flushed_at = time.monotonic()
+            append(line)
     if process.returncode:
         reason = _if_killed(process.returncode) or line.decode(errors="replace").strip()
         raise UserError(f"{script} failed: {reason} See {log_file}.")

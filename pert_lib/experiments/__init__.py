@@ -1,1 +1,1 @@
-"""The tables of the paper, and the runs that fill them."""
+"""Many runs in one command: the tables of the paper, and comparisons on the user's own data."""

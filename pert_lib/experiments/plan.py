@@ -1,15 +1,13 @@
 """Works out the commands that a table needs."""
 
 import dataclasses
-import re
-import shlex
 from collections.abc import Mapping, Sequence
 
 from pert_config import BertConfig
 from pert_lib import fields, files
 from pert_lib.checkpoints import bundle, model_config, model_files, sources
 from pert_lib.data.records import shards
-from pert_lib.experiments import data, provenance
+from pert_lib.experiments import data, passed_flags, provenance
 from pert_lib.experiments.tables import BENCHMARKS, FIGURE_2_STEPS, PUBLISHED, Table
 from pert_lib.messages import UserError, listing, log
 from pert_lib.text.vocabulary import Vocabulary
@@ -49,6 +47,10 @@ class Command:
     @property
     def is_done(self) -> bool:
         return files.is_file(self.product)
+
+    @property
+    def log_file(self) -> str:
+        return files.join(self.folder, "log.txt")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,7 +104,7 @@ def make_plan(table: Table, request: Request) -> Plan:
         }
         for system in systems:
             runs[system.name, key] = [
-                _command(
+                command_for(
                     BENCHMARKS[key].script,
                     {**flags, "init_checkpoint": system.checkpoint, "random_seed": seed, **extra},
                     files.join(request.output_dir, "finetuning", f"{key}-seed{seed}"),
@@ -114,8 +116,8 @@ def make_plan(table: Table, request: Request) -> Plan:
     return Plan(systems, runs, all_found)
 
 
-def _command(
-    script: str, flags: dict[str, object], stem: str, inputs: object, earlier_inputs: object
+def command_for(
+    script: str, flags: dict[str, object], stem: str, inputs: object, earlier_inputs: object = None
 ) -> Command:
     folder = provenance.folder_for(stem, flags, inputs, earlier_inputs)
     if script == "create_pretraining_data":
@@ -132,17 +134,7 @@ def _command(
 
 def _extra_flags(request: Request, name: str) -> dict[str, object]:
     """The flags that the user wrote in `--name`."""
-    text = getattr(request, name)
-    try:
-        matches = [re.fullmatch(r"--(no)?(\w+)(?:=(.*))?", word) for word in shlex.split(text)]
-    except ValueError:
-        matches = [None]
-    if not all(match and not (match[1] and match[3]) for match in matches):
-        raise UserError(f"--{name} must read --name=value, with spaces between: {text!r}.")
-    flags = {m[2]: not m[1] if m[3] is None else m[3] for m in matches if m}
-    if taken := [flag for flag in _SET_BY_THE_PLAN[name] if flag in flags]:
-        raise UserError(f"--{name} may not hold --{taken[0]}, which is set for each run.")
-    return dict(flags)
+    return passed_flags.parse(getattr(request, name), f"--{name}", _SET_BY_THE_PLAN[name])
 
 
 def _systems(table: Table, request: Request) -> list[System]:
@@ -211,7 +203,7 @@ def _pretrained(
     corpus: Sequence[object],
 ) -> System:
     """Section 6 trains Chinese PERT-base for 300,000 steps."""
-    records = _command(
+    records = command_for(
         "create_pretraining_data",
         {
             "preset": "pert_data_zh",
@@ -234,7 +226,7 @@ def _pretrained(
         **_extra_flags(request, "pretraining_flags"),
     }
     stem = name if for_data or for_training else "default"  # All three tables share this one.
-    model = _command(
+    model = command_for(
         "run_pretraining", flags, files.join(request.output_dir, "pretraining", stem), None, None
     )
     return System(name, model.folder, model.folder, (records, model))

@@ -4,14 +4,20 @@ import hashlib
 import json
 from collections.abc import Mapping
 
-from absl import flags as absl_flags
-
-from pert_lib import configs, fields, files
+from pert_lib import configs, files
 from pert_lib.checkpoints import model_files, sources
-from pert_lib.messages import UserError, log
+from pert_lib.experiments import passed_flags
+from pert_lib.messages import log
 
 # The flags that name files, apart from those that the plan sets and accounts for.
-_FILE_FLAGS = ("bert_config_file", "vocab_file", "eval_file", "ltp_model", "processor")
+_FILE_FLAGS = (
+    "bert_config_file",
+    "vocab_file",
+    "eval_file",
+    "clean_file",
+    "ltp_model",
+    "processor",
+)
 
 
 def _digest(value: object) -> str:
@@ -32,23 +38,11 @@ def folder_for(stem: str, flags: Mapping[str, object], inputs: object, earlier: 
             "run again.", folder,
         )  # fmt: skip
         return folder
-    settings = _resolved(flags)
+    settings = passed_flags.resolved(flags)
     contents = {name: _contents(name, settings[name]) for name in _FILE_FLAGS if name in settings}
     if "input_file" in flags and "init_checkpoint" in settings:  # The user's, to pre-train from.
         contents["init"] = of_model(sources.open_source(settings["init_checkpoint"]))
     return f"{stem}-{_digest([settings, contents, inputs])}"
-
-
-def _resolved(flags: Mapping[str, object]) -> dict[str, str]:
-    """The flags, with those that their preset and flag file hold."""
-    arguments = fields.as_arguments(flags)
-    if preset := flags.get("preset"):
-        arguments.insert(0, f"--flagfile={configs.flag_file(str(preset))}")
-    try:
-        arguments = absl_flags.FlagValues().read_flags_from_files(arguments)
-    except absl_flags.Error as error:
-        raise UserError(str(error)) from None
-    return fields.from_arguments(arguments)
 
 
 def _contents(flag: str, value: str) -> object:

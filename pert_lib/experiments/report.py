@@ -53,7 +53,7 @@ def _in_form(numbers: Sequence[float], spec: str = ".1f") -> str:
     return "{} ({})".format(*texts) if len(texts) == 2 else "".join(texts) or "-"
 
 
-def _escape(text: str) -> str:
+def escape(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", " ".join(text.split()))
 
 
@@ -86,11 +86,11 @@ def markdown(table: Table, rows: Rows, seeds: int, remarks: Iterable[str]) -> st
             cell if isinstance(cell, str) else _in_form(x)
             for cell, x in zip(found, ours, strict=True)
         ]
-        lines.append([f"{_escape(name)}, measured", *shown])
+        lines.append([f"{escape(name)}, measured", *shown])
         if any(theirs):
             lines.append(
                 [
-                    f"{_escape(name)}, the paper's",
+                    f"{escape(name)}, the paper's",
                     *(_in_form(x, "g" if x and round(x[0], 1) != x[0] else ".1f") for x in theirs),
                 ]
             )
@@ -101,7 +101,7 @@ def markdown(table: Table, rows: Rows, seeds: int, remarks: Iterable[str]) -> st
     if table.key == "7":
         form += " The paper's data is private, so no difference is given."
     body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return "\n\n".join([f"# {heading}: {table.title}", form, *map(_escape, remarks), body]) + "\n"
+    return "\n\n".join([f"# {heading}: {table.title}", form, *map(escape, remarks), body]) + "\n"
 
 
 def as_csv(table: Table, rows: Rows) -> str:

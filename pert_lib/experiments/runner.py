@@ -1,12 +1,18 @@
 """Carries out a plan, and collects the scores that it has produced."""
 
+from collections.abc import Callable, Mapping
+
 from pert_lib import files
 from pert_lib.checkpoints import bundle
+from pert_lib.checkpoints.description import BEST_FOLDER
 from pert_lib.cli import launch
 from pert_lib.experiments.plan import Command, Plan
 from pert_lib.experiments.tables import Column
 from pert_lib.files import locks
 from pert_lib.messages import UserError, log
+
+# Runs a script with its flags, and logs to a file.
+Launcher = Callable[[str, Mapping[str, object], str], None]
 
 
 def execute(plan: Plan, keep_checkpoints: bool) -> None:
@@ -16,21 +22,30 @@ def execute(plan: Plan, keep_checkpoints: bool) -> None:
         "%d of %d runs are already done.", len(plan.commands) - len(waiting), len(plan.commands)
     )
     for number, command in enumerate(waiting, 1):
-        log_file = files.join(command.folder, "log.txt")
-        log.info("[%d/%d] %s, logging to %s", number, len(waiting), command.script, log_file)
-        refusal = f"Another job is running {command.folder}. Wait for it, then run this again."
-        with locks.hold(files.join(command.folder, ".experiment"), refusal):
-            if not command.is_done:  # The tables share runs, so another job may have done it.
-                _run(command, log_file, keep_checkpoints)
+        log.info(
+            "[%d/%d] %s, logging to %s", number, len(waiting), command.script, command.log_file
+        )
+        complete(command, launch.run, keep_checkpoints)
 
 
-def _run(command: Command, log_file: str, keep_checkpoints: bool) -> None:
-    launch.run(command.script, command.flags, log_file)
-    if not command.is_done:
-        raise UserError(f"{command.script} did not write {command.product}. See {log_file}.")
-    if not keep_checkpoints and command.script != "run_pretraining":
-        for step in bundle.steps_in(command.folder):
-            bundle.remove(bundle.prefix_for(command.folder, step))
+def complete(command: Command, start: Launcher, keep_checkpoints: bool) -> None:
+    refusal = f"Another job is running {command.folder}. Wait for it, then run this again."
+    with locks.hold(files.join(command.folder, ".experiment"), refusal):
+        if command.is_done:  # Runs are shared, so another job may have done it.
+            return
+        start(command.script, command.flags, command.log_file)
+        if not command.is_done:
+            raise UserError(
+                f"{command.script} did not write {command.product}. See {command.log_file}."
+            )
+        if not keep_checkpoints and command.script != "run_pretraining":
+            remove_checkpoints(command.folder)
+
+
+def remove_checkpoints(output_dir: str) -> None:
+    for folder in (output_dir, files.join(output_dir, BEST_FOLDER)):
+        for step in bundle.steps_in(folder):
+            bundle.remove(bundle.prefix_for(folder, step))
 
 
 def scores(plan: Plan, system: str, column: Column) -> list[float] | str:

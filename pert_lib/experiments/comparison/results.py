@@ -1,0 +1,96 @@
+"""What the seeds show: each row's mean and spread, and its paired difference from the first row."""
+
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
+from typing import Literal
+
+import numpy as np
+import scipy.stats
+
+from pert_lib.messages import UserError, listing
+
+CONFIDENCE = 0.95
+_MAIN_METRICS = ("pearson", "micro_f1", "mcc", "f1", "accuracy")  # A task's own is its first.
+_IN_OWN_UNITS = ("loss", "mae")
+_LOWER_IS_BETTER = (*_IN_OWN_UNITS, "false_alarms")
+_ROUNDING = 1e-12
+
+
+@dataclasses.dataclass(frozen=True)
+class Metric:
+    name: str
+    sign: int  # -1 if lower is better.
+
+
+@dataclasses.dataclass(frozen=True)
+class Difference:
+    mean: float
+    interval: tuple[float, float] | None  # None where the seeds show no spread.
+    p_value: float | None
+    verdict: Literal["better", "worse", "noise", "same", "unknown"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    seed: int
+    folder: str
+    results: Mapping[str, float]  # Every score, by metric.
+
+
+@dataclasses.dataclass(frozen=True)
+class RowResult:
+    name: str
+    checkpoint: str
+    flags: Mapping[str, object]
+    scores: Sequence[float]  # By seed.
+    mean: float
+    deviation: float | None
+    difference: Difference | None  # None for the first row.
+    model: str | None  # The folder of its best run, unless the user has removed the weights.
+    runs: Sequence[Run]
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """`comparison.json` holds this."""
+
+    script: str
+    train_file: str
+    eval_file: str | None
+    metric: str
+    lower_is_better: bool
+    seeds: Sequence[int]
+    best_row: str  # By its mean, whether or not its lead is more than noise.
+    best_model: str | None  # A copy of that row's model.
+    rows: Sequence[RowResult]
+
+    @property
+    def scale(self) -> int:
+        """Shares and correlations are shown out of 100, as the paper shows them."""
+        return 1 if self.metric in _IN_OWN_UNITS else 100
+
+
+def choose_metric(asked: str | None, known: Collection[str]) -> Metric:
+    name = asked or next((name for name in _MAIN_METRICS if name in known), "loss")
+    if (name := name.removeprefix("eval_")) not in known:
+        raise UserError(
+            f"--metric={name} is not a score of this task. Use one of {listing(known, 40)}."
+        )
+    return Metric(name, -1 if name in _LOWER_IS_BETTER else 1)
+
+
+def paired(
+    scores: Sequence[float], baseline: Sequence[float], sign: int = 1, comparisons: int = 1
+) -> Difference:
+    """Student's paired test. Bonferroni's correction keeps a sweep from a lucky winner."""
+    gaps = np.subtract(scores, baseline)
+    mean = float(gaps.mean())
+    if np.ptp(gaps) < _ROUNDING:  # One seed, or a tie that few dev examples make likely.
+        is_same = len(gaps) > 1 and abs(mean) < _ROUNDING
+        return Difference(mean, None, None, "same" if is_same else "unknown")
+    test = scipy.stats.ttest_rel(scores, baseline)
+    low, high = map(float, test.confidence_interval(1 - (1 - CONFIDENCE) / comparisons))
+    p_value = min(comparisons * float(test.pvalue), 1.0)
+    if low <= 0 <= high:
+        return Difference(mean, (low, high), p_value, "noise")
+    return Difference(mean, (low, high), p_value, "better" if sign * mean > 0 else "worse")

@@ -1,0 +1,61 @@
+"""Tells which fine-tuning script a training file is for."""
+
+import contextlib
+import dataclasses
+import importlib
+import itertools
+import re
+from collections.abc import Collection, Sequence
+
+from pert_lib.messages import UserError, listing
+
+SCRIPTS = ("run_classifier", "run_ner", "run_squad", "run_wor")
+_QUESTION_KEYS = r'"(context|context_text)"\s*:', r'"(question|query_text)"\s*:', r'"answers"\s*:'
+_SPAN_KEYS = re.compile(
+    r'"(ner_tags|entities|spans)"\s*:\s*\[|"labels?"\s*:\s*(\[\s*[\[{]|\{)|"[BI]-[^"]+"\s*[,\]]'
+    r'|"start(_offset)?"\s*:\s*\d+,\s*"end(_offset)?"'
+)
+_ENDS_IN_A_TAG = re.compile(r"[ \t\x02](O|[BIESMLU][-_](?P<type>\S.*))\s*$")
+
+
+def choose(path: str, flags: Collection[str]) -> str:
+    """A flag that only one script has settles it. Otherwise the file's first lines must."""
+    for script in SCRIPTS:
+        others = (_flags_of(other) for other in SCRIPTS if other != script)
+        if _flags_of(script).difference(*others).intersection(flags):
+            return script
+    if found := _by_layout(path):
+        return found
+    raise UserError(
+        f"{path} is no table, tagged text or set of questions, so its task is not clear. Pass "
+        f"--script, with one of {listing(SCRIPTS)}. Word order is learnt from plain text."
+    )
+
+
+def _flags_of(script: str) -> set[str]:
+    return {field.name for field in dataclasses.fields(importlib.import_module(script).Flags)}
+
+
+def _by_layout(path: str) -> str | None:
+    from pert_lib.tables import formats, lines
+
+    with contextlib.closing(lines.numbered_pieces(path)) as pieces:  # type: ignore[type-var]
+        head = list(itertools.islice((text for _, text in pieces if text.strip()), 200))
+    if not head:
+        raise UserError(f"{path} is empty.")
+    if formats.is_json(head):
+        text = "".join(head)
+        if all(re.search(key, text) for key in _QUESTION_KEYS):
+            return "run_squad"
+        return "run_ner" if _SPAN_KEYS.search(text) else "run_classifier"
+    tags = [tag for tag in map(_ENDS_IN_A_TAG.search, head) if tag]
+    if len(tags) > 0.8 * len(head) and any(tag["type"] for tag in tags):
+        return "run_ner"
+    if len(tags) > 0.5 * len(head) or _are_reorderings(head):
+        return None  # Tags without types and pairs look like tables, and may be for word order.
+    return "run_classifier" if formats.table_separator(path, head) else None
+
+
+def _are_reorderings(head: Sequence[str]) -> bool:
+    pairs = (line.split("\t")[-2:] for line in head if "\t" in line)
+    return sum(sorted(a) == sorted(b) for a, b in pairs) > 0.5 * len(head)

@@ -1,0 +1,207 @@
+import json
+import shlex
+import shutil
+from xml.etree import ElementTree
+
+import pytest
+
+import run_classifier
+import run_experiments
+from pert_config import BertConfig
+from pert_lib.checkpoints import bundle
+from pert_lib.cli import launch
+from pert_lib.experiments.comparison import question_split, recipe, results, script_choice
+from pert_lib.messages import UserError
+from tests import support
+
+MODEL = support.CHECKPOINT
+TINY = BertConfig(100, hidden_size=128, num_hidden_layers=2, num_attention_heads=2)
+BASE = BertConfig(100)
+# Student's sleep data. R's t.test gives the answers below.
+DRUG_1 = [0.7, -1.6, -0.2, -1.2, -0.1, 3.4, 3.7, 0.8, 0.0, 2.0]
+DRUG_2 = [1.9, 0.8, 1.1, 0.1, -0.1, 4.4, 5.5, 1.6, 4.6, 3.4]
+
+
+def test_the_paired_difference_is_that_of_students_sleep_data():
+    found = results.paired(DRUG_2, DRUG_1)
+    assert (found.mean, *found.interval) == pytest.approx((1.58, 0.7001142, 2.4598858))
+    assert found.p_value == pytest.approx(0.002833, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("scores", "baseline", "options", "verdict"),
+    [
+        (DRUG_2, DRUG_1, {}, "better"),
+        (DRUG_1, DRUG_2, {}, "worse"),
+        (DRUG_2, DRUG_1, {"sign": -1}, "worse"),
+        (DRUG_2, DRUG_1, {"comparisons": 17}, "better"),  # 17 × 0.002833 is just under 0.05.
+        (DRUG_2, DRUG_1, {"comparisons": 18}, "noise"),
+        (DRUG_1, DRUG_1, {}, "same"),
+        ([0.9], [0.1], {}, "unknown"),
+        ([0.3, 0.4], [0.1, 0.2], {}, "unknown"),
+    ],
+)
+def test_a_difference_counts_only_beyond_the_noise(scores, baseline, options, verdict):
+    assert results.paired(scores, baseline, **options).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("config", "is_sparse", "epoch_steps", "given", "expected"),
+    [
+        (TINY, False, 56, [], {"learning_rate": 3e-4, "num_train_steps": 300}),
+        (TINY, True, 56, [], {"learning_rate": 1e-3, "num_train_steps": 600}),
+        (BASE, True, 2000, [], {"learning_rate": 5e-5, "num_train_epochs": 3}),
+        (TINY, False, 56, ["num_train_epochs"], {"learning_rate": 3e-4}),
+        (TINY, False, 56, ["learning_rate", "num_train_steps"], {}),
+    ],
+)
+def test_a_small_model_or_file_trains_harder_unless_a_flag_says_otherwise(
+    config, is_sparse, epoch_steps, given, expected
+):
+    assert recipe.choose(config, is_sparse, epoch_steps, given) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "script"),
+    [
+        ("text,label\ngood,1\nbad,0\n", "run_classifier"),
+        ('{"text": "good", "labels": ["a", "b"]}\n', "run_classifier"),
+        ("Ann B-PER\nsings O\n\nBob B-PER\n", "run_ner"),
+        ('{"text": "Ann", "entities": [[0, 3, "PER"]]}\n', "run_ner"),
+        ('{"question": "Who?", "context": "Ann", "answers": "Ann"}\n', "run_squad"),
+    ],
+)
+def test_the_file_shows_its_script(text, script, tmp_path):
+    (path := tmp_path / "data").write_text(text)
+    assert script_choice.choose(str(path), []) == script
+
+
+def test_plain_text_needs_a_flag_to_show_its_script(tmp_path):
+    (path := tmp_path / "data").write_text("The cat sings.\nThe ox does not.\n")
+    assert script_choice.choose(str(path), ["error_rate"]) == "run_wor"
+    with pytest.raises(UserError, match="Pass --script"):
+        script_choice.choose(str(path), ["learning_rate"])
+
+
+def test_the_questions_about_one_context_stay_on_one_side_with_their_answers(tmp_path):
+    answers = [{"text": "ox", "answer_start": 3}]  # The second ox.
+    records = [
+        {"id": str(n), "question": "?", "context": f"ox ox {n // 3}", "answers": answers}
+        for n in range(60)
+    ]
+    whole, *parts = (tmp_path / name for name in ("whole", "train", "dev"))
+    whole.write_text("\n".join(map(json.dumps, records)))
+    question_split.write(str(whole), 0.1, *map(str, parts))
+    train, dev = ([json.loads(line) for line in x.read_text().splitlines()] for x in parts)
+    assert (len(train), len(dev)) == (54, 6)
+    assert not {x["context"] for x in train} & {x["context"] for x in dev}
+    assert all(x["answers"] == answers for x in train + dev)
+
+
+@pytest.fixture
+def flags(tmp_path):
+    support.write_table(path := tmp_path / "reviews.csv", 200)
+    return {"train_file": path, "checkpoints": f"a={MODEL}", "output_dir": tmp_path / "out"}
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    def run(script, flags, log_file):
+        seeds.append(flags.get("random_seed"))
+        return real(script, flags, log_file)
+
+    seeds, real = [], launch.run_here_quietly
+    monkeypatch.setattr(launch, "run_here_quietly", run)
+    return seeds
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"checkpoints": None}, "Give the models to compare"),
+        ({"checkpoints": f"a={MODEL},a={MODEL}"}, "two rows named a"),
+        ({"checkpoints": f"a={MODEL},b="}, "must read NAME=model"),
+        ({"checkpoints": f"a={MODEL},b=/no/such/model"}, "--checkpoints: there is no /no/such"),
+        ({"checkpoints": f"a={MODEL},b={MODEL} --typo=1"}, "Row b: run_classifier would fail"),
+        ({"checkpoints": f"a={MODEL},b={MODEL} --eval_fraction=0.3"}, "must be scored alike"),
+        ({"finetuning_flags": "--random_seed=3"}, "may not hold --random_seed"),
+        ({"eval_file": "/no/such/file"}, "/no/such/file"),
+        ({"table": 5}, "--table does not go with --train_file"),
+    ],
+)
+def test_bad_input_is_refused_before_any_run(changes, message, flags, launched, capsys):
+    assert message in support.refusal(capsys, run_experiments, **flags | changes)
+    assert not launched
+
+
+def test_a_scripts_refusal_names_the_row_and_the_way_to_pass_flags(flags, capsys):
+    flags["finetuning_flags"] = "--label_column=stars"
+    message = support.refusal(capsys, run_experiments, **flags)
+    assert message.startswith("Row a: run_classifier failed") and "stars" in message
+
+
+def test_a_best_model_is_not_replaced_if_it_is_the_users_own_or_an_input(flags, capsys):
+    shutil.copytree(support.REFERENCE, folder := flags["output_dir"] / "best_model")
+    assert "is not from a comparison" in support.refusal(capsys, run_experiments, **flags)
+    (folder / "origin.txt").touch()
+    flags["checkpoints"] = folder
+    assert "would overwrite the input" in support.refusal(capsys, run_experiments, **flags)
+
+
+def comparison_in(folder):
+    return json.loads((folder / "comparison.json").read_text())
+
+
+@pytest.mark.slow
+def test_a_sweep_resumes_reports_its_runs_and_names_a_model_that_predicts(
+    flags, launched, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    flags["checkpoints"] = f"frozen={MODEL} --learning_rate=0,learns={MODEL} --learning_rate=3e-3"
+    flags["finetuning_flags"] = "--num_train_steps=150 --train_batch_size=16 --adam_bias_correction"
+    support.run(run_experiments, **flags, num_seeds=1, metric="loss")
+    assert "One seed cannot show how large the noise is" in capsys.readouterr().out
+    support.run(run_experiments, **flags, num_seeds=3, metric="loss")
+    assert launched == [None, 1, 1, 2, 2, 3, 3]  # One trial serves rows that differ in rate.
+
+    printed, found = capsys.readouterr().out, comparison_in(tmp_path / "out")
+    frozen, learns = found["rows"]
+    losses = [support.results(run["folder"])["eval_loss"] for run in learns["runs"]]
+    assert learns["scores"] == losses and learns["mean"] == pytest.approx(sum(losses) / 3)
+    assert learns["difference"]["mean"] == pytest.approx(learns["mean"] - frozen["mean"])
+    assert "learns is better than frozen" in printed
+    assert "learns is better than frozen" in (tmp_path / "out/comparison.md").read_text()
+    assert "learns" in ElementTree.parse(tmp_path / "out/comparison.svg").getroot().itertext()
+
+    folders = [run["folder"] for run in learns["runs"]]
+    assert learns["model"] == folders[losses.index(min(losses))]
+    assert set(filter(bundle.steps_in, folders)) == {folders[0], learns["model"]}
+    runs = (tmp_path / "out/runs").glob("seed*/pert_run.json")
+    assert len({json.loads(path.read_text())["data"] for path in runs}) == 1  # One split.
+
+    (tmp_path / "FILE").write_text("text\nthe cat\nthe ox\n")
+    run_classifier.main(shlex.split(printed.splitlines()[-1].partition("classifier")[2])[-4:])
+    rows = (tmp_path / "predictions/test_results.tsv").read_text().splitlines()
+    assert [float(row.split()[1]) > 0.5 for row in rows] == [True, False]  # Home, and farm.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("script", ["run_ner", "run_squad", "run_wor"])
+def test_each_script_is_scored_on_one_dev_set_under_every_seed(script, flags, tmp_path):
+    path, given = tmp_path / "data.txt", []
+    extra = "--num_train_steps=1 --eval_every_steps=1 --max_seq_length=32"
+    if script == "run_ner":
+        support.write_tagged(path, 60)
+    elif script == "run_squad":
+        support.write_questions(path, 40)
+        extra += " --version_2_with_negative --max_query_length=8 --doc_stride=12"
+    else:
+        path.write_text(support.as_text(support.documents(40)))
+        given.append(f"--script={script}")
+    flags |= {"train_file": path, "finetuning_flags": extra}
+    support.run(run_experiments, *given, **flags, num_seeds=2)
+    found = comparison_in(tmp_path / "out")
+    assert (found["script"], found["metric"]) == (script, "f1")
+    runs = (tmp_path / "out/runs").glob("seed*/pert_run.json")
+    first, second = (json.loads(path.read_text())["dev"] for path in runs)  # Digests of the tokens.
+    assert first == second
