@@ -102,7 +102,7 @@ def for_training(
     steps, is_random = settings.num_train_steps, start is Start.RANDOM
     narrowness = _TINY_WIDTH / config.hidden_size
     depth = max(config.num_hidden_layers / _TINY_DEPTH, 1)
-    rate = (1.5e-3 if is_random else 5e-4) * min(narrowness, 1) / depth**0.25
+    rate = (1.5e-3 if is_random else 1e-3) * min(narrowness, 1) / depth**0.25
     chosen: dict[str, Any] = {
         "learning_rate": _rounded(rate),
         "num_warmup_steps": int(steps * (min(depth / 80, 0.1) if is_random else 0.1)),
@@ -132,7 +132,7 @@ def _steps(start: Start, steps_per_pass: float) -> int:
     if start is Start.RANDOM:
         steps = max(10 * steps_per_pass, min(8000, 100 * steps_per_pass))
     else:
-        steps = 4 * steps_per_pass
+        steps = max(4 * steps_per_pass, min(1000, 10 * steps_per_pass))
     return int(_rounded(min(max(steps, 10), _MOST_STEPS)))
 
 

@@ -1,0 +1,138 @@
+"""Does pre-training on a task's own text help? PerLM's default recipe, beside MLM and no training.
+
+python -m benchmarks.adaptation DATA OUTPUT_DIR [--only_adapt] [JOB...]
+
+DATA holds glue/SST-2, goemotions, conll2003, chnsenticorp and corpus/zh.txt. Each job fine-tunes on
+a sample of a training set, after adapting on the text of its other rows. The same command resumes.
+"""
+
+import json
+import pathlib
+import statistics
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from benchmarks import labelled_data as sets
+from pert_lib import hardware
+from pert_lib.checkpoints import model_config
+from pert_lib.cli import launch
+
+TINY = "google/bert_uncased_L-2_H-128_A-2"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+class Job(NamedTuple):
+    read: Callable[[pathlib.Path, str], list[sets.Row]]
+    labelled: int
+    scored_split: str
+    model: str | None = TINY  # None: the Chinese model that is trained here from random weights.
+    unlabelled: int = sys.maxsize
+    seeds: int = 5
+    has_mlm: bool = True
+
+
+JOBS = {
+    "sst2": Job(sets.sst2, 2000, "dev"),
+    "goemotions": Job(sets.goemotions, 5000, "test"),
+    "conll": Job(sets.conll, 2000, "testb"),
+    "six_layers": Job(sets.sst2, 500, "dev", MINILM, 4000, seeds=3, has_mlm=False),
+    "chinese": Job(sets.chnsenticorp, 1000, "test", None, 2000, seeds=3, has_mlm=False),
+}
+MAIN_JOBS = ("sst2", "goemotions", "conll")
+
+
+def pretrain(folder: pathlib.Path, **flags: object) -> dict[str, float]:
+    results = folder / "eval_results.txt"
+    if not results.exists():
+        launch.run_here("run_pretraining", flags | {"output_dir": folder, "do_train": True})
+    return launch.read_results(str(results))
+
+
+def from_random_weights(data: pathlib.Path, folder: pathlib.Path) -> dict[str, float]:
+    return pretrain(
+        folder,
+        input_file=data / "corpus/zh.txt",
+        bert_config_file="pert_tiny_zh",
+        vocab_file="google-bert/bert-base-chinese",
+        do_lower_case=True,
+        max_seq_length=32,
+        num_train_steps=8000,
+    )
+
+
+def equal_mlm_steps(run: pathlib.Path) -> int:
+    """MLM has no position head, and its last layer works only where it predicts."""
+    recipe = json.loads((run / "pert_run.json").read_text())["schedule"]
+    config, length = model_config.read(str(run / "bert_config.json")), recipe["max_seq_length"]
+    width, encoder = config.hidden_size, hardware.flops_per_token(config, length)
+    token_head = 0.15 * 6 * width * (width + config.vocab_size)
+    position_head = 0.15 * 6 * width * (width + length)
+    skipped = 0.85 * 6 * width * (width + 2 * config.intermediate_size)
+    ratio = (encoder + token_head + position_head) / (encoder - skipped + token_head)
+    return round(recipe["num_train_steps"] * ratio)
+
+
+def adapt(job: Job, data: pathlib.Path, folder: pathlib.Path) -> dict[str, object]:
+    """Returns the models to compare, by name."""
+    start: object = job.model
+    if not start:
+        from_random_weights(data, start := folder.with_name("from_random"))
+    rest = sets.shuffled(job.read(data, "train"))[job.labelled :][: job.unlabelled]
+    given = {"input_file": sets.save_text(folder / "text.txt", rest), "init_checkpoint": start}
+    models = {"untouched": start, "PerLM": folder / "perlm"}
+    pretrain(folder / "perlm", **given)
+    if job.has_mlm:
+        steps = equal_mlm_steps(folder / "perlm")
+        pretrain(folder / "mlm", **given, objective="mlm_no_nsp", num_train_steps=steps)
+        models["MLM"] = folder / "mlm"
+    return models
+
+
+def compare(job: Job, data: pathlib.Path, folder: pathlib.Path, models: dict[str, object]) -> Any:
+    save, suffix = (sets.save_tagged, "txt") if job.read is sets.conll else (sets.save_table, "csv")
+    training = sets.shuffled(job.read(data, "train"))[: job.labelled]
+    flags = {
+        "train_file": save(folder / f"train.{suffix}", training),
+        "eval_file": save(folder / f"scored.{suffix}", job.read(data, job.scored_split)),
+        "checkpoints": ",".join(f"{name}={path}" for name, path in models.items()),
+        "num_seeds": job.seeds,
+        "output_dir": folder / "comparison",
+    }
+    launch.run_here("run_experiments", flags)
+    return json.loads((folder / "comparison/comparison.json").read_text())
+
+
+def cell(row: Any) -> str:
+    text = f"{100 * row['mean']:.1f}"
+    if (difference := row["difference"]) and difference["interval"]:
+        low, high = (100 * end for end in difference["interval"])
+        text += f" ({low:+.1f} to {high:+.1f})"
+    return text
+
+
+def main(data_dir: str, output_dir: str, *arguments: str) -> None:
+    data, out = pathlib.Path(data_dir), pathlib.Path(output_dir)
+    lines = ["| Job | Score | Moved | Untouched | PerLM | MLM |", "|---|---|---|---|---|---|"]
+    means = {}
+    for name in [x for x in arguments if x != "--only_adapt"] or JOBS:
+        (folder := out / name).mkdir(parents=True, exist_ok=True)
+        models = adapt(JOBS[name], data, folder)
+        if "--only_adapt" not in arguments:
+            found = compare(JOBS[name], data, folder, models)
+            moved = pretrain(folder / "perlm")["perlm_moved_accuracy"]
+            cells = " | ".join(map(cell, found["rows"]))
+            lines.append(f"| {name} | {found['metric']} | {100 * moved:.1f} | {cells} |")
+            means[name] = [100 * row["mean"] for row in found["rows"]]
+    if set(MAIN_JOBS) <= set(means):
+        columns = zip(*(means[name] for name in MAIN_JOBS), strict=True)
+        cells = " | ".join(f"{statistics.fmean(column):.1f}" for column in columns)
+        lines.append(f"| Mean of the first three | | | {cells} |")
+    print("\n".join(lines))
+    if "chinese" in means:
+        moved = pretrain(out / "from_random")["perlm_moved_accuracy"]
+        print(f"\nFrom random weights, pert_tiny_zh finds {moved:.1%} of the moved tokens.")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

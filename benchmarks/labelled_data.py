@@ -1,0 +1,57 @@
+"""Reads the public data sets for the benchmarks of defaults, and saves samples as a user would."""
+
+import csv
+import pathlib
+import random
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+Row = tuple[str, str]  # A text and its label. For CoNLL, words and tags with spaces between.
+
+
+def _table(path: pathlib.Path) -> list[list[str]]:
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.reader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
+
+
+def sst2(data: pathlib.Path, split: str) -> list[Row]:
+    return [(text.strip(), label) for text, label in _table(data / f"glue/SST-2/{split}.tsv")[1:]]
+
+
+def chnsenticorp(data: pathlib.Path, split: str) -> list[Row]:
+    return [(text, label) for label, text in _table(data / f"chnsenticorp/{split}.tsv")[1:]]
+
+
+def goemotions(data: pathlib.Path, split: str) -> list[Row]:
+    names = (data / "goemotions/labels.txt").read_text().split()
+    return [
+        (text, ",".join(names[int(number)] for number in labels.split(",")))
+        for text, labels, _ in _table(data / f"goemotions/{split}.tsv")
+    ]
+
+
+def conll(data: pathlib.Path, split: str) -> list[Row]:
+    blocks = (data / f"conll2003/eng.{split}").read_text().strip().split("\n\n")
+    sentences = ([line.split() for line in x.splitlines()] for x in blocks if "-DOCSTART-" not in x)
+    return [(" ".join(x[0] for x in lines), " ".join(x[-1] for x in lines)) for lines in sentences]
+
+
+def shuffled(rows: Sequence[Row]) -> list[Row]:
+    return random.Random(0).sample(rows, len(rows))
+
+
+def save_table(path: pathlib.Path, rows: Iterable[tuple[str, Any]]) -> pathlib.Path:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("text", "label"), *rows])
+    return path
+
+
+def save_tagged(path: pathlib.Path, rows: Iterable[Row]) -> pathlib.Path:
+    pairs = (zip(words.split(), tags.split(), strict=True) for words, tags in rows)
+    path.write_text("\n".join("".join(f"{word} {tag}\n" for word, tag in x) for x in pairs))
+    return path
+
+
+def save_text(path: pathlib.Path, rows: Iterable[Row]) -> pathlib.Path:
+    path.write_text("".join(f"{text}\n" for text, _ in rows), encoding="utf-8")
+    return path
