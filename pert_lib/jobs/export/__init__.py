@@ -26,6 +26,10 @@ class Exporter(Contents):
 
 
 def _writer(export_format: str, int8: bool) -> Callable[[Contents, str], None]:
+    if export_format in ("saved_model", "onnx") and keras.backend.backend() != "tensorflow":
+        raise UserError(
+            f"`format={export_format}` needs Keras on TensorFlow. Export it in a new process."
+        )
     if export_format == "onnx":
         onnx_runner.require_extra("onnx")
         from pert_lib.jobs.export import onnx_graph
@@ -33,8 +37,6 @@ def _writer(export_format: str, int8: bool) -> Callable[[Contents, str], None]:
         return lambda contents, folder: onnx_graph.write(contents, folder, int8)
     if int8:
         raise UserError("`int8` needs `format=onnx`.")
-    if export_format == "saved_model" and keras.backend.backend() != "tensorflow":
-        raise UserError("A SavedModel needs Keras on TensorFlow. Export it in a new process.")
     writers: Mapping[str, Callable[[Contents, str], None]] = {
         "huggingface": huggingface.write,
         "tf1": tf1.write,
