@@ -68,7 +68,8 @@ def demonstrate(flags: Flags) -> None:
         max_eval_steps=_EVAL_STEPS,
         output_dir=model,
         do_train=True,
-        dynamic_permutation=True,
+        prediction_space="local",  # Positions alone learn word order soonest.
+        weight_decay_rate=0.1,
         train_batch_size=80,
         learning_rate=7e-4,
         num_train_steps=flags.num_train_steps,
@@ -91,8 +92,7 @@ def demonstrate(flags: Flags) -> None:
     print(f"The learning curve is in {curve}.\n\nNext, teach it to mend word order, and export it:")
     tuned = os.path.join(folder, "wor")
     tuning = {"init_checkpoint": model, "train_file": flags.input_file or text, "output_dir": tuned}
-    tuning |= {"do_train": "true", "do_eval": "true", "learning_rate": "1e-3"}
-    tuning["adam_bias_correction"] = "true"
+    tuning["do_train"] = "true"
     export = {
         "init_checkpoint": model,
         "export_dir": os.path.join(folder, "export"),

@@ -1,7 +1,6 @@
 """Learns a class, several labels or a score for each text or pair: of a data set, or of your table.
 
-python run_classifier.py --init_checkpoint=model --output_dir=out --do_train --do_eval \\
-    --train_file=train.csv --eval_file=dev.csv
+python run_classifier.py --init_checkpoint=model --train_file=train.csv --output_dir=out --do_train
 """
 
 import dataclasses
@@ -38,14 +37,18 @@ class Flags(FinetuningSettings):
         None, "Default: the model's, or as the labels show.", choices=PROBLEM_TYPES
     )
     long_texts: str | None = flag(
-        None, "What is read of a long text. Default: as fine-tuned, or head.", choices=LONG_TEXTS
+        None, "What is read of a long text. Default: all, in windows.", choices=LONG_TEXTS
     )
-    class_weights: str = flag(
+    class_weights: str = fields.for_training(
         "none", "balanced: rare classes count as much as common ones.", choices=("none", "balanced")
     )
-    eval_fraction: float = flag(
-        0.1, "With no dev file, the share of each label to set aside for one.", low=0, high=0.5
+    thresholds: str | None = fields.for_evaluation(
+        None, "How probable a label must be: 0.3, or joy=0.3,fear=0.2. Default: chosen in training."
     )
+
+    @property
+    def is_berts_command(self) -> bool:
+        return bool(self.task_name or self.processor)
 
 
 def _key(name: str) -> str:
@@ -62,7 +65,7 @@ def classify(flags: Flags) -> None:
             "your DataProcessor with --processor."
         )
 
-    from pert_lib.jobs import finetuning
+    from pert_lib.jobs.finetuning import driver
     from pert_lib.tasks.classification import task as classification
 
     options = fields.subset(flags, classification.TextOptions)
@@ -77,7 +80,7 @@ def classify(flags: Flags) -> None:
             "label": flags.label_column,
         }
         task = classification.Classification(name, columns, options)
-    finetuning.run(task, flags, flags.labels)
+    driver.run(task, flags, flags.labels)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -1,7 +1,6 @@
 """Word order recovery: learns from clean text or real errors to mend misplaced words.
 
-python run_wor.py --init_checkpoint=model --output_dir=out --do_train --do_eval --do_predict \\
-    --train_file=corpus.txt --predict_file=sentences.txt
+python run_wor.py --init_checkpoint=model --train_file=corpus.txt --output_dir=out --do_train
 """
 
 import dataclasses
@@ -31,11 +30,11 @@ class Flags(settings.FinetuningSettings):
     ltp_model: str | None = flag(None, "LTP's cws_model.bin, its folder or its hub name.")
     error_rate: float = flag(0.8, "The share of sentences that get errors.", low=0.01, high=1)
     max_span_words: int = flag(4, "For one_word, the most words in a span.", low=2)
-    dupe_factor: int = flag(
-        1, "Copies of the training text, each with new errors.", low=1, high=1000
+    dupe_factor: int | None = flag(
+        None, "Copies of the text, each with new errors. Default: as it needs.", low=1, high=1000
     )
-    eval_fraction: float = flag(
-        0.02, "With no --eval_file or --data_dir, the share to set aside.", low=0, high=0.5
+    eval_fraction: float = fields.for_evaluation(
+        0.05, "With no --eval_file or --data_dir, the share to set aside.", low=0, high=0.5
     )
     text_column: str | None = flag(
         None, "The text's key in JSON, or its column in a table: a name, or a number from 1."
@@ -47,7 +46,7 @@ class Flags(settings.FinetuningSettings):
     )
     clean_file: str | None = flag(None, "Text to make errors in, to train on beside real ones.")
     real_copies: int = flag(1, "Copies of the real errors in an epoch.", low=1, high=1000)
-    min_confidence: float | None = flag(
+    min_confidence: float | None = fields.for_evaluation(
         None, "Leave a span as it is below this. Default: the model's, or 0.", low=0, high=1
     )
 
@@ -57,7 +56,12 @@ def task_for(flags: Flags) -> "Task":
     from pert_lib.tasks.word_order.task import WordOrder
 
     has_dev = flags.eval_file or flags.data_dir or flags.input_format == "tagged"
-    errors = fields.subset(flags, Errors, text_field=flags.text_column or flags.text_field)
+    errors = fields.subset(
+        flags,
+        Errors,
+        text_field=flags.text_column or flags.text_field,
+        eval_fraction=flags.eval_fraction if flags.is_given("eval_fraction") else None,
+    )
     return WordOrder(
         errors, None if has_dev else flags.train_file, min_confidence=flags.min_confidence
     )
@@ -74,9 +78,9 @@ def recover(flags: Flags) -> None:
             "--clean_file goes with real errors, in --train_file. To train on clean text alone, "
             "name it as --train_file, and pass --input_format=auto."
         )
-    from pert_lib.jobs import finetuning
+    from pert_lib.jobs.finetuning import driver
 
-    finetuning.run(task_for(flags), flags)
+    driver.run(task_for(flags), flags)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -96,6 +96,8 @@ def compare(job: Job, data: pathlib.Path, folder: pathlib.Path, models: dict[str
         "train_file": save(folder / f"train.{suffix}", training),
         "eval_file": save(folder / f"scored.{suffix}", job.read(data, job.scored_split)),
         "checkpoints": ",".join(f"{name}={path}" for name, path in models.items()),
+        # The scored rows choose nothing.
+        "finetuning_flags": "--keep_best_checkpoint=false --eval_batch_size=32",
         "num_seeds": job.seeds,
         "output_dir": folder / "comparison",
     }

@@ -14,7 +14,7 @@ cli.prepare_process()
 import numpy as np
 
 from benchmarks import workload
-from pert_lib.jobs import finetuning
+from pert_lib.jobs.finetuning import driver, preparation
 from pert_lib.settings import FinetuningSettings
 from pert_lib.tasks.classification.task import Classification
 from pert_lib.tasks.entities.task import Entities
@@ -31,10 +31,11 @@ def measure(task: Task, model: str, data_dir: str, pack: bool) -> tuple[float, f
             output_dir=folder,
             data_dir=data_dir,
             do_train=True,
+            recipe="bert",
             eval_splits="dev" if task.head == "classification" else "test",
             pack_sequences=pack,
         )
-        job = finetuning.prepare(task, flags)
+        job = preparation.prepare(task, flags)
     (features,) = job.data.scored.values()
 
     def predict() -> np.ndarray:
@@ -45,9 +46,7 @@ def measure(task: Task, model: str, data_dir: str, pack: bool) -> tuple[float, f
         )
 
     labels, predicting = predict(), workload.median_seconds(predict, 1)
-    training = workload.median_seconds(
-        functools.partial(finetuning.make_trainer(job).train, STEPS), 3
-    )
+    training = workload.median_seconds(functools.partial(driver.make_trainer(job).train, STEPS), 3)
     return training, predicting, labels
 
 

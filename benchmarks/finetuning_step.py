@@ -21,7 +21,7 @@ import torch
 import transformers
 
 import run_classifier
-from pert_lib.jobs import finetuning
+from pert_lib.jobs.finetuning import driver, preparation
 from pert_lib.tasks.classification.task import Classification
 from pert_lib.tasks.features import Features
 from pert_lib.training import batching
@@ -30,11 +30,11 @@ MODEL = "google-bert/bert-base-uncased"
 STEPS = 5
 
 
-def job_for(data_dir: str, preset: str, folder: str) -> finetuning.Job:
+def job_for(data_dir: str, preset: str, folder: str) -> preparation.Job:
     """A preset's training run, with its data read and its weights loaded."""
     given = {"preset": preset, "init_checkpoint": MODEL, "data_dir": data_dir}
     arguments = fields.as_arguments(given | {"output_dir": folder, "do_train": True})
-    return finetuning.prepare(Classification(preset), cli.parse(run_classifier.Flags, arguments))
+    return preparation.prepare(Classification(preset), cli.parse(run_classifier.Flags, arguments))
 
 
 def padded(features: Features, members: np.ndarray) -> dict[str, torch.Tensor]:
@@ -70,7 +70,7 @@ def main(data_dir: str, preset: str, profile: str | None) -> None:
         job = job_for(data_dir, preset, folder)
     flags = job.settings
     trainer, features, size = (
-        finetuning.make_trainer(job),
+        driver.make_trainer(job),
         job.data.training,
         flags.train_batch_size,
     )

@@ -41,6 +41,7 @@ def ours(job: Job, data: str, seed: int, folder: str) -> dict[str, float]:
         "init_checkpoint": MODEL,
         "data_dir": f"{data}/{job.folder}",
         "output_dir": folder,
+        "recipe": "bert",
         "do_train": True,
         "do_eval": True,
         "max_seq_length": LENGTH,

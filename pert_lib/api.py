@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -19,7 +19,7 @@ from pert_lib.jobs import onnx_runner, trained
 from pert_lib.messages import UserError, log
 from pert_lib.settings import ModelSettings
 from pert_lib.tasks.classification.processors import InputExample
-from pert_lib.tasks.classification.task import Classification
+from pert_lib.tasks.classification.task import Classification, TextOptions
 from pert_lib.tasks.entities.decode import describe
 from pert_lib.tasks.entities.tags import parse_tag
 from pert_lib.tasks.entities.task import Entities
@@ -36,6 +36,7 @@ __all__ = ["Model", "UserError", "load"]
 
 Texts = str | Iterable[str]
 Result = dict[str, Any]
+Thresholds = float | Mapping[str, float] | None
 
 
 def load(
@@ -109,20 +110,27 @@ class Model:
         return self._network.encoder if self._head else self._network
 
     @overload
-    def classify(self, texts: str, text_pairs: str | None = None) -> Result: ...  # type: ignore[overload-overlap]
+    def classify(  # type: ignore[overload-overlap]
+        self, texts: str, text_pairs: str | None = None, thresholds: Thresholds = None
+    ) -> Result: ...
     @overload
-    def classify(self, texts: Texts, text_pairs: Texts | None = None) -> list[Result]: ...
-    def classify(self, texts: Texts, text_pairs: Texts | None = None) -> Any:
+    def classify(
+        self, texts: Texts, text_pairs: Texts | None = None, thresholds: Thresholds = None
+    ) -> list[Result]: ...
+    def classify(
+        self, texts: Texts, text_pairs: Texts | None = None, thresholds: Thresholds = None
+    ) -> Any:
         """Gives the `label` of each text or pair, and the `probabilities` of all labels.
 
         A multi-label head gives `labels` instead, and a head with one output its raw `score`.
+        `thresholds` replaces the model's own: one number for all labels, or some by label.
         """
         examples = [InputExample(None, a, b) for a, b in self._pairs(texts, text_pairs)]
-        features, predictions = self._predict(task := Classification(), examples)
+        task = Classification(options=TextOptions(thresholds=thresholds))
+        features, predictions = self._predict(task, examples)
         length = self._setup.max_seq_length
         _warn_if_cut(features.too_long, len(examples), "text", "max_seq_length", length)
-        found = [task.answering(self.labels).describe(x, self.labels) for x in predictions]
-        return _as_given(found, texts, text_pairs)
+        return _as_given(list(map(task.describer(self.labels), predictions)), texts, text_pairs)
 
     @overload
     def answer(self, questions: str, contexts: str) -> Result: ...  # type: ignore[overload-overlap]

@@ -1,7 +1,8 @@
 """What a job can be told. The scripts offer each field as a flag. No framework is imported."""
 
 import dataclasses
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
 
 from pert_lib.fields import for_devices, for_evaluation, for_model, for_training, setting
 from pert_lib.hardware import MACHINES
@@ -131,6 +132,11 @@ class TrainingSettings(DeviceSettings, ModelSettings):
         """Whether the user named this setting, so that it is not the program's to choose."""
         return name in self.given or getattr(self, name) != getattr(type(self), name)
 
+    def choosing(self, chosen: Mapping[str, Any]) -> Self:
+        """Takes those that are not given. They count as given from then on, so a choice stands."""
+        free = {name: value for name, value in chosen.items() if not self.is_given(name)}
+        return dataclasses.replace(self, **free, given=self.given | set(free))
+
 
 @dataclasses.dataclass(frozen=True)
 class PretrainingSettings(CorpusSettings, TrainingSettings):
@@ -200,6 +206,17 @@ class PretrainingSettings(CorpusSettings, TrainingSettings):
 
 @dataclasses.dataclass(frozen=True)
 class FinetuningSettings(TrainingSettings):
+    CHOSEN: ClassVar = (
+        "max_seq_length", "learning_rate", "adam_bias_correction", "num_train_epochs",
+        "eval_every_steps", "keep_best_checkpoint",
+    )  # fmt: skip
+
+    recipe: str | None = for_training(
+        None,
+        "Whether flags that are left out are chosen, or have BERT's defaults. Default: chosen, but "
+        "bert for a published data set or a DataProcessor.",
+        choices=("chosen", "bert"),
+    )
     data_dir: str | None = setting(None, "A folder with train, dev and test files.")
     train_file: str | None = setting(None, "The training file, in place of `data_dir`'s.")
     eval_file: str | None = setting(None, "The evaluation file, in place of `data_dir`'s.")
@@ -208,9 +225,10 @@ class FinetuningSettings(TrainingSettings):
         None, "Splits of `data_dir` to score, with commas: dev,test. name=path names any file."
     )
     do_predict: bool = for_evaluation(False, "Predict, and write the predictions.")
-    max_seq_length: int | None = setting(
-        None, "Tokens per example. Default: as fine-tuned, or 128 (run_squad: 384).", low=8
+    eval_fraction: float = for_evaluation(
+        0.1, "With no dev file, the share of the training file to set aside.", low=0, high=0.5
     )
+    max_seq_length: int | None = setting(None, "Tokens per example. A model remembers it.", low=8)
     predict_batch_size: int = for_evaluation(8, "Rows per prediction step.", low=1)
     num_train_epochs: float = for_training(3.0, "Passes over the training data.", low=0)
     num_train_steps: int | None = for_training(
@@ -225,7 +243,18 @@ class FinetuningSettings(TrainingSettings):
     max_eval_examples: int | None = for_evaluation(
         None, "Score a fixed random sample of this size.", low=1
     )
-    pack_sequences: bool = setting(True, "Let short examples share a row. Same loss, less padding.")
+    pack_sequences: bool = for_devices(True, "Let short examples share a row, for the same loss.")
+
+    @property
+    def asks_for_dev(self) -> bool:
+        keeps_best = self.keep_best_checkpoint or self.best_metric or self.early_stopping_patience
+        watches = self.do_train and (self.eval_every_steps or keeps_best)
+        return bool(self.do_eval or self.eval_splits or watches)
+
+    @property
+    def is_berts_command(self) -> bool:
+        """Whether it names what only a user of the original BERT's scripts would."""
+        return False
 
     def steps_for(self, epoch_size: int) -> int:
         steps = int(epoch_size / self.train_batch_size * self.num_train_epochs)

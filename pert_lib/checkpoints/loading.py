@@ -9,6 +9,7 @@ import numpy as np
 import modeling
 from pert_lib.checkpoints.sources import Source
 from pert_lib.messages import UserError, listing, log
+from pert_lib.models.objective import Objective
 
 START_OVER = "Choose a new `output_dir`. To go on from these weights, pass it as `init_checkpoint`."
 _LAYER = re.compile(r"bert/encoder/layer_\d+/")
@@ -35,7 +36,8 @@ def assign(source: Source, layer: keras.Layer) -> list[str]:
                 f"{name} is not finite in {source.name}: its training diverged. Use an earlier "
                 "checkpoint, or train in a new `output_dir` with a lower `learning_rate`."
             )
-        variable.assign(source.arrays[name])
+        unit = layer.unit_of(name) if isinstance(layer, Objective) else 1
+        variable.assign(source.arrays[name] if unit == 1 else source.arrays[name] / unit)
     if fresh:
         log.info("Starting fresh: %s.", listing(sorted(set(map(_head_of, fresh)))))
     return fresh

@@ -47,11 +47,13 @@ class Manifest(TypedDict, total=False):
     keeps_best: bool
     best_metric: str | None  # None for the task's own.
     held_out: HeldOut
+    tuning_share: float  # Of the other training rows: those on which thresholds are chosen.
+    chosen: dict[str, Any]  # The settings of a run under `recipe=chosen`.
 
 
 _OF_THE_RUN = (
     "format_version", "data", "shards", "init", "schedule", "retention", "keeps_best",
-    "best_metric",
+    "best_metric", "chosen", "tuning_share",
 )  # fmt: skip
 _SHAPE = pydantic.TypeAdapter(Manifest)
 

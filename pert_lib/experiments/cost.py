@@ -15,7 +15,7 @@ from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.experiments.plan import Command, Plan, System
 from pert_lib.experiments.tables import BENCHMARKS
 from pert_lib.jobs import trained
-from pert_lib.jobs.splits import Splits
+from pert_lib.jobs.finetuning.splits import Splits
 from pert_lib.messages import UserError, log
 from pert_lib.tasks.classification.task import Classification, TextOptions
 from pert_lib.tasks.entities.task import Entities
@@ -117,7 +117,9 @@ def _task_for(script: str, flags: Any) -> Task:
             options = fields.subset(flags, TextOptions)
             return Classification(flags.task_name, None, options)
         case "run_squad":
-            return ReadingComprehension(fields.subset(flags, SpanOptions))
+            return ReadingComprehension(
+                fields.subset(flags, SpanOptions, null_score_diff_threshold=0)
+            )
         case "run_ner":
             return Entities()
     return importlib.import_module(script).task_for(flags)

@@ -97,6 +97,7 @@ def make_plan(table: Table, request: Request) -> Plan:
         contents = [files.fingerprint(path, whole=True) for path in found.paths.values()]
         flags: dict[str, object] = {
             "preset": BENCHMARKS[key].preset,
+            "recipe": None if BENCHMARKS[key].preset else "bert",
             "do_train": True,
             "train_file": found.paths["train"],
             "eval_splits": ",".join(scored),

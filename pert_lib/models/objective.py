@@ -40,6 +40,10 @@ class Objective(keras.Layer):
         """What that loss is multiplied by in the sum."""
         return 1.0
 
+    def unit_of(self, weight: str) -> float:
+        """What that weight is multiplied by in a checkpoint."""
+        return 1.0
+
     def weights_of(self, batch: Batch) -> dict[str, Tensor]:
         """The weights of every metric, found without running the model."""
         raise NotImplementedError

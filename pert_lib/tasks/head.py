@@ -5,14 +5,18 @@ H hidden size; C outputs. A batch with no `starts` has an example to a row.
 """
 
 import abc
+from collections.abc import Mapping
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 import modeling
 from modeling import BertConfig, BertModel, Tensor
 from pert_lib.models.objective import Batch
+
+Arrays = Mapping[str, np.ndarray]
 
 
 class Head(abc.ABC):
@@ -47,6 +51,14 @@ class Head(abc.ABC):
         """How much each of `losses` counts."""
         return ops.cast(batch["targets"] >= 0, "float32")
 
+    def unit(self, targets: np.ndarray) -> float:
+        """The size of the targets, where the user chooses it. See `TaskModel`."""
+        return 1.0
+
+    def start(self, trained: Arrays, size: int, targets: np.ndarray, weights: np.ndarray) -> Arrays:
+        """Weights to set before training on `targets`. `trained` are a checkpoint's, if any."""
+        return {}
+
     def outputs(self, logits: Tensor) -> dict[str, Tensor]:
         """What a served model returns."""
         if logits.shape[-1] == 1:  # A score. Its softmax would always be 1.
@@ -67,6 +79,17 @@ class Linear(Head):
 
     def layer(self, config: BertConfig, size: int, seed: int, dtype: Any) -> keras.Layer:
         return modeling.LinearHead(config, self.scope, size, seed, dtype=dtype)
+
+    def start(self, trained: Arrays, size: int, targets: np.ndarray, weights: np.ndarray) -> Arrays:
+        """A bias moves by about the rate at each step, so a run is too short to find the prior."""
+        if self.sizing_weight in trained or self.fixed_size:
+            return {}
+        return {weight_names(self.scope)[1]: self.prior(size, targets, weights)}
+
+    def prior(self, size: int, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """[C]: the logits of a model that reads no text."""
+        counts = np.bincount(targets[targets >= 0], weights[targets >= 0], size) + 0.5
+        return np.log(counts / counts.max())
 
 
 def weight_names(scope: str) -> tuple[str, str]:

@@ -11,6 +11,11 @@ from pert_lib.tasks.heads import HEADS
 
 
 class TaskModel(Objective):
+    """A linear head learns its targets divided by a `unit`, and is saved multiplied by it.
+
+    So any program that opens it gets the user's units. A power of two keeps that exact.
+    """
+
     metric_names = ("loss",)
 
     def __init__(
@@ -20,9 +25,10 @@ class TaskModel(Objective):
         size: int,
         seed: int = 0,
         dtype: str = "float32",
+        unit: float = 1.0,
     ) -> None:
         super().__init__(config, seed, dtype)
-        self.head = HEADS[head]
+        self.head, self._unit = HEADS[head], unit
         self.layer = self.head.layer(config, self.head.fixed_size or size, seed, dtype)
         if not self.layer.built:
             self._build_as_in_bert(config, seed)
@@ -40,7 +46,14 @@ class TaskModel(Objective):
                 weight.assign(drawn)
 
     def logits(self, batch: Batch, seed: Tensor = None) -> Tensor:
-        return self.head.logits(self.encoder, self.layer, batch, seed)
+        logits = self.head.logits(self.encoder, self.layer, batch, seed)
+        return logits if self._unit == 1 else logits * self._unit
+
+    def unit_of(self, weight: str) -> float:
+        return self._unit if self.head.owns(weight) else 1.0
+
+    def scale_of(self, loss: str) -> float:
+        return self._unit**-2
 
     def losses_at(self, step: int) -> tuple[str, ...]:
         return ("loss",)

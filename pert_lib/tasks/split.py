@@ -15,7 +15,7 @@ _SPLIT_WORDS = {
 }
 # Ours are among them, for a `data_dir` that is also the `output_dir`.
 _NO_SPLIT = re.compile(
-    r"[.~]|cached_|eval_(results|history|classes|confusion|confidence|errors)\.|test_predictions\."
+    r"[.~]|cached_|eval_(results|history|classes|confusion|confidence|errors|summary)\.|test_predictions\."
 )
 
 

@@ -3,7 +3,7 @@
 import abc
 import collections
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pydantic
@@ -11,6 +11,7 @@ import pydantic
 from pert_lib.messages import UserError, log
 from pert_lib.tasks.features import Features, Setup
 from pert_lib.tasks.split import Split
+from pert_lib.text.vocabulary import Vocabulary
 
 Blocks = Iterable[tuple[Sequence[Any], Sequence[Any]]]  # Some examples, and their predictions.
 Output = Callable[[str], Callable[[str | bytes], None]]  # From a file's name to what adds to it.
@@ -35,6 +36,18 @@ class Record(pydantic.BaseModel, frozen=True):
         return {key: x for key, x in self.model_dump().items() if x}
 
 
+class Effort(NamedTuple):
+    """What a model of BERT-Tiny's size needs to learn a task. A larger one needs less."""
+
+    fewest_steps: int = 300
+    rate: float = 1  # Times that for classes.
+    epochs: float = 3
+
+
+# Where nearly every target is "no", a small model needs more to learn anything else.
+SPARSE = Effort(1000, 2.5)
+
+
 class Task(abc.ABC):
     """Examples flow one way: `read`, `encode`, the head, `decode`, then `score` or `write`."""
 
@@ -42,6 +55,9 @@ class Task(abc.ABC):
     head: str  # Its name in `heads.py`.
     record = Record()
     best_metric = "f1"
+    effort = SPARSE
+    blind_rule: str  # What `blind` does, in words.
+    is_tunable = False  # It has thresholds to choose, as far as its training file shows.
     fixed_labels: Sequence[str] = ()
     extra_splits: Sequence[str] = ()  # Scored along with dev, where the folder has them.
     held_out_share = 0.0  # Of the training file, where a dev set is needed and there is none.
@@ -50,6 +66,10 @@ class Task(abc.ABC):
     def continue_from(self, head: str, run: Mapping[str, Any]) -> None:
         """Takes up what was saved with a model that is used or resumed. What was given wins."""
         self.record = self.record.of({**run, **self.record.model_dump(exclude_unset=True)})
+
+    def choose_defaults(self) -> None:
+        """Under `recipe=chosen`, before any file is read."""
+        return
 
     def preferred_files(self, split: str) -> Sequence[str]:
         return ()
@@ -69,6 +89,10 @@ class Task(abc.ABC):
         """Whether training on `data_labels` may go on from a head with `head_labels`."""
         return sorted(head_labels) == sorted(data_labels)
 
+    def sizes(self, examples: Sequence[Any], vocabulary: Vocabulary) -> Sequence[int]:
+        """Their tokens, if the length of a row should follow from them."""
+        return ()
+
     @abc.abstractmethod
     def encode(self, examples: Sequence[Any], setup: Setup, training: bool = False) -> Features: ...
 
@@ -79,6 +103,19 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def decode(self, features: Features, logits: Sequence[np.ndarray]) -> list[Any]:
         """One prediction per example."""
+
+    @abc.abstractmethod
+    def blind(self, features: Features) -> list[Any]:
+        """The predictions of a rule that reads no text."""
+
+    @property
+    def telling_metric(self) -> str:
+        """The score that best shows whether a model is of use on this data."""
+        return self.best_metric
+
+    def tune(self, features: Features, logits: Sequence[np.ndarray]) -> None:
+        """Puts in its record the thresholds that score best on these examples."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def score(

@@ -18,7 +18,7 @@ Metrics = Mapping[str, float]
 # Python sees no signal during a call to the devices, and a pre-emption allows 30 seconds.
 _SECONDS_PER_CALL = 4
 _SECONDS_PER_REPORT = 10
-_TELLING = ("accuracy", "f1", "mcc", "micro_f1", "macro_f1", "pearson", "spearman")
+_TELLING = ("accuracy", "f1", "mcc", "micro_f1", "macro_f1", "pearson", "mae")
 
 
 class Loop:

@@ -104,6 +104,8 @@ class Trainer(abc.ABC):
     def snapshot(self, with_slots: bool = True) -> dict[str, np.ndarray]:
         state = self._state() if with_slots else {"global_step": self._step}
         arrays = {name: np.asarray(x.numpy()) for name, x in {**self._weights, **state}.items()}
+        units = {name: self.objective.unit_of(name) for name in self._weights}
+        arrays |= {name: arrays[name] * unit for name, unit in units.items() if unit != 1}
         return {n: x.astype(np.int64) if x.dtype.kind == "i" else x for n, x in arrays.items()}
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:

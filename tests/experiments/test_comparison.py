@@ -7,16 +7,13 @@ import pytest
 
 import run_classifier
 import run_experiments
-from pert_config import BertConfig
 from pert_lib.checkpoints import bundle
 from pert_lib.cli import launch
-from pert_lib.experiments.comparison import question_split, recipe, results, script_choice
+from pert_lib.experiments.comparison import results, script_choice
 from pert_lib.messages import UserError
 from tests import support
 
 MODEL = support.CHECKPOINT
-TINY = BertConfig(100, hidden_size=128, num_hidden_layers=2, num_attention_heads=2)
-BASE = BertConfig(100)
 # Student's sleep data. R's t.test gives the answers below.
 DRUG_1 = [0.7, -1.6, -0.2, -1.2, -0.1, 3.4, 3.7, 0.8, 0.0, 2.0]
 DRUG_2 = [1.9, 0.8, 1.1, 0.1, -0.1, 4.4, 5.5, 1.6, 4.6, 3.4]
@@ -46,22 +43,6 @@ def test_a_difference_counts_only_beyond_the_noise(scores, baseline, options, ve
 
 
 @pytest.mark.parametrize(
-    ("config", "is_sparse", "epoch_steps", "given", "expected"),
-    [
-        (TINY, False, 56, [], {"learning_rate": 3e-4, "num_train_steps": 300}),
-        (TINY, True, 56, [], {"learning_rate": 1e-3, "num_train_steps": 600}),
-        (BASE, True, 2000, [], {"learning_rate": 5e-5, "num_train_epochs": 3}),
-        (TINY, False, 56, ["num_train_epochs"], {"learning_rate": 3e-4}),
-        (TINY, False, 56, ["learning_rate", "num_train_steps"], {}),
-    ],
-)
-def test_a_small_model_or_file_trains_harder_unless_a_flag_says_otherwise(
-    config, is_sparse, epoch_steps, given, expected
-):
-    assert recipe.choose(config, is_sparse, epoch_steps, given) == expected
-
-
-@pytest.mark.parametrize(
     ("text", "script"),
     [
         ("text,label\ngood,1\nbad,0\n", "run_classifier"),
@@ -81,21 +62,6 @@ def test_plain_text_needs_a_flag_to_show_its_script(tmp_path):
     assert script_choice.choose(str(path), ["error_rate"]) == "run_wor"
     with pytest.raises(UserError, match="Pass --script"):
         script_choice.choose(str(path), ["learning_rate"])
-
-
-def test_the_questions_about_one_context_stay_on_one_side_with_their_answers(tmp_path):
-    answers = [{"text": "ox", "answer_start": 3}]  # The second ox.
-    records = [
-        {"id": str(n), "question": "?", "context": f"ox ox {n // 3}", "answers": answers}
-        for n in range(60)
-    ]
-    whole, *parts = (tmp_path / name for name in ("whole", "train", "dev"))
-    whole.write_text("\n".join(map(json.dumps, records)))
-    question_split.write(str(whole), 0.1, *map(str, parts))
-    train, dev = ([json.loads(line) for line in x.read_text().splitlines()] for x in parts)
-    assert (len(train), len(dev)) == (54, 6)
-    assert not {x["context"] for x in train} & {x["context"] for x in dev}
-    assert all(x["answers"] == answers for x in train + dev)
 
 
 @pytest.fixture

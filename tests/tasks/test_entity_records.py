@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pert_lib.jobs.splits import Splits
+from pert_lib.jobs.finetuning.splits import Splits
 from pert_lib.messages import UserError
 from pert_lib.settings import FinetuningSettings
 from pert_lib.tasks.entities.decode import describe

@@ -11,7 +11,7 @@ import pytest
 import sklearn.metrics
 import sklearn.utils
 
-from pert_lib.jobs.splits import stratified
+from pert_lib.jobs.finetuning.splits import stratified
 from pert_lib.messages import UserError
 from pert_lib.tasks.classification import confusion
 from pert_lib.tasks.classification.processors import InputExample
@@ -218,11 +218,9 @@ def test_sets_and_scores_have_their_own_metrics():
     assert judged("regression", ["1", "2"], [[3], [3]], ["score"])[0]["pearson"] == 0
 
 
-def test_a_foreign_score_keeps_its_label_and_ours_has_none():
-    answer = np.float32([7]), ["0"]
-    assert for_model("regression", {"job": "x"}).answering(["0"]).describe(*answer) == {"score": 7}
-    as_released = {"label": "0", "probabilities": {"0": 7}, "score": 7}
-    assert for_model("regression", {}).answering(["0"]).describe(*answer) == as_released
+def test_one_output_is_a_score_and_no_probability():
+    for head in ("regression", "classification"):
+        assert for_model(head, {}).describer(["0"])(np.float32([7])) == {"score": 7}
 
 
 def test_a_long_text_gives_its_ends_or_windows_that_cover_it():

@@ -35,7 +35,7 @@ class Share:
     def is_far_off(self) -> bool:
         return self.is_off and abs(self.actual - self.wanted) > _SHARE_TOLERANCE
 
-    def check(self) -> None:
+    def check(self, refusal: type[UserError] = UserError) -> None:
         said = f"The documents set aside hold {self.actual:.1%} of the text"
         cause = (
             f"{said}, though `eval_fraction` is {self.wanted:g}: there are too few documents, or "
@@ -43,7 +43,7 @@ class Share:
             "held-out text in a file of its own."
         )
         if self.is_far_off:
-            raise UserError(cause)
+            raise refusal(cause)
         if self.is_off:
             log.warning("%s", cause)
         elif self.held_characters:

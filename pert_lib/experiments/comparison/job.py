@@ -1,15 +1,15 @@
-"""Checks each row, chooses its recipe, fine-tunes it under every seed, and reports."""
+"""Checks each row, fine-tunes it under every seed, and reports."""
 
 import dataclasses
 import statistics
 from collections.abc import Mapping, Sequence
 
-from pert_lib import fields, files
-from pert_lib.checkpoints import bundle, manifest, model_config, sources
-from pert_lib.checkpoints.description import CONFIG_FILE, Description
+from pert_lib import files
+from pert_lib.checkpoints import bundle, manifest, sources
+from pert_lib.checkpoints.description import Description
 from pert_lib.cli import launch
-from pert_lib.experiments import passed_flags, runner
-from pert_lib.experiments.comparison import plot, recipe, report, results
+from pert_lib.experiments import runner
+from pert_lib.experiments.comparison import plot, report, results
 from pert_lib.experiments.comparison.request import ORIGIN_FILE, REPORTS, Request, Row
 from pert_lib.experiments.comparison.results import Comparison, Metric, RowResult, Run
 from pert_lib.experiments.comparison.runs import Runs, scores_of
@@ -20,8 +20,8 @@ from pert_lib.messages import log
 def run(request: Request) -> None:
     options, runs = request.options, Runs(request)
     trials = [runs.check(row) for row in request.rows]
-    metric = results.choose_metric(options.metric, scores_of(trials[0]))
-    rows = list(map(_with_recipe, request.rows, trials))
+    rows, trial = request.rows, manifest.read(files.join(trials[0].folder, manifest.RUN_FILE))
+    metric = results.choose_metric(options.metric, scores_of(trials[0]), trial.get("best_metric"))
     commands = {row.name: {seed: runs.command(row, seed) for seed in request.seeds} for row in rows}
     # Seed by seed, so that an interrupted comparison has the same seeds for every row.
     order = [(row, seed, commands[row.name][seed]) for seed in request.seeds for row in rows]
@@ -67,20 +67,6 @@ def run(request: Request) -> None:
     files.write(outputs[2], plot.svg(comparison))
     log.info("Wrote %s.", ", ".join(outputs))
     print(report.for_terminal(comparison))
-
-
-def _with_recipe(row: Row, trial: Command) -> Row:
-    """Models of one shape get one recipe, since it follows from nothing else but the data."""
-    config = model_config.read(files.join(trial.folder, CONFIG_FILE))
-    schedule = manifest.read(files.join(trial.folder, manifest.RUN_FILE))["schedule"]
-    is_sparse = trial.script in ("run_ner", "run_wor") or "micro_f1" in scores_of(trial)
-    epoch_steps = schedule["num_train_steps"]
-    if chosen := recipe.choose(config, is_sparse, epoch_steps, passed_flags.resolved(row.flags)):
-        log.info(
-            "Chose %s for %s, with its width of %d and its epoch of %d steps.",
-            " ".join(fields.as_arguments(chosen)), row.name, config.hidden_size, epoch_steps,
-        )  # fmt: skip
-    return dataclasses.replace(row, flags={**chosen, **row.flags})
 
 
 def _finished(commands: Mapping[int, Command]) -> list[Run]:

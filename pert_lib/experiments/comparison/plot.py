@@ -3,6 +3,7 @@
 import io
 import textwrap
 import warnings
+from typing import Any
 
 import matplotlib
 from matplotlib import axes, figure
@@ -13,7 +14,7 @@ from pert_lib.experiments.comparison.results import CONFIDENCE, Comparison
 _NEUTRAL = "#444444"
 _COLOURS = {"better": "#0072b2", "worse": "#d55e00"}
 _WORDS = {"noise": "within noise", "unknown": "noise unknown"}
-_STYLE = {
+_STYLE: Any = {
     "svg.fonttype": "none",  # The viewer's fonts have the Chinese that matplotlib's lack.
     "svg.hashsalt": "comparison",  # The same scores give the same file.
     "text.parse_math": False,

@@ -10,7 +10,7 @@ import scipy.stats
 from pert_lib.messages import UserError, listing
 
 CONFIDENCE = 0.95
-_MAIN_METRICS = ("pearson", "micro_f1", "mcc", "f1", "accuracy")  # A task's own is its first.
+_MAIN_METRICS = ("mae", "micro_f1", "mcc", "f1", "accuracy")  # A task's own is its first.
 _IN_OWN_UNITS = ("loss", "mae")
 _LOWER_IS_BETTER = (*_IN_OWN_UNITS, "false_alarms")
 _ROUNDING = 1e-12
@@ -70,8 +70,10 @@ class Comparison:
         return 1 if self.metric in _IN_OWN_UNITS else 100
 
 
-def choose_metric(asked: str | None, known: Collection[str]) -> Metric:
-    name = asked or next((name for name in _MAIN_METRICS if name in known), "loss")
+def choose_metric(asked: str | None, known: Collection[str], watched: str | None) -> Metric:
+    """`watched` picks each run's best checkpoint, where the task's usual score would mislead."""
+    usual = next((name for name in _MAIN_METRICS if name in known), "loss")
+    name = asked or (watched if watched and usual == "accuracy" else usual)
     if (name := name.removeprefix("eval_")) not in known:
         raise UserError(
             f"--metric={name} is not a score of this task. Use one of {listing(known, 40)}."

@@ -8,21 +8,13 @@ from pert_lib import files
 from pert_lib.checkpoints import sources
 from pert_lib.cli import launch
 from pert_lib.experiments import passed_flags, plan, provenance, runner
-from pert_lib.experiments.comparison import question_split
 from pert_lib.experiments.comparison.request import Request, Row
 from pert_lib.experiments.plan import Command
 from pert_lib.messages import UserError, log
 
 _DEV_SHARE = 0.1
-# At a rate of 0 no evaluation beats the first, so the run ends at its second step. By then the
-# script has read all the data and loaded the model, and has written how long an epoch is.
-_TRIAL = {
-    "learning_rate": 0,
-    "num_train_epochs": 1,
-    "num_train_steps": None,
-    "eval_every_steps": 1,
-    "early_stopping_patience": 1,
-}
+# By its first step, a script has read all the data and loaded the model.
+_TRIAL = {"learning_rate": 0, "num_train_steps": 1}
 
 
 class Runs:
@@ -46,11 +38,6 @@ class Runs:
     def _split(self) -> dict[str, object]:
         """What the scripts set aside depends on neither the seed nor the model."""
         train_file, eval_file = self._options.train_file, self._options.eval_file
-        if not eval_file and self._request.script == "run_squad":
-            stem = files.join(self._options.output_dir, "runs", f"split-{self._contents[0]}")
-            train_file, eval_file = f"{stem}/train.jsonl", f"{stem}/dev.jsonl"
-            if not files.is_file(eval_file):
-                question_split.write(self._options.train_file, _DEV_SHARE, train_file, eval_file)
         if eval_file:
             return {"train_file": train_file, "eval_file": eval_file}
         share = passed_flags.resolved(self._request.rows[0].flags).get("eval_fraction", _DEV_SHARE)
@@ -70,11 +57,8 @@ class Runs:
         )
 
     def check(self, row: Row) -> Command:
-        """Two steps, so that a fault of the last row does not wait for the runs of the others."""
-        # A score that is asked for by name may be absent from a sample.
-        is_named = self._options.metric or "best_metric" in row.flags
-        sample = {} if is_named else {"max_eval_examples": 64}
-        command = self._command(row, {**_TRIAL, **sample}, "check")
+        """One step, so that a fault of the last row does not wait for the runs of the others."""
+        command = self._command(row, _TRIAL, "check")
         if not command.is_done:
             log.info("Checking %s with %s.", row.name, self._request.script)
             self._complete(row, command, keep_checkpoints=False)

@@ -1,6 +1,7 @@
 """Finds or makes a run's records, and checks them against its settings and its model."""
 
 import dataclasses
+from typing import Any
 
 import modeling
 from pert_lib.checkpoints import resolution, sources
@@ -93,7 +94,9 @@ def _for_text(
     if source and (source.is_resumed or not settings.do_train):
         settings = recipe.as_trained(settings, source.run.get("schedule", {}), recipe.OF_TEXT)
     size = own_text.size_of(settings.input_file, "input_file")
-    settings = recipe.for_text(settings, config, recipe.Start.of(source and source.arrays), size)
+    settings = recipe.for_text(
+        settings, config, recipe.Start.of(source.arrays if source else None), size
+    )
     if resolution.usable_length(settings.max_seq_length, 0, config) < _SHORTEST_RECORD:
         raise UserError(f"`max_seq_length` must be at least {_SHORTEST_RECORD}.")
     return settings
@@ -139,7 +142,7 @@ def fitted(settings: PretrainingSettings, inputs: Inputs) -> PretrainingSettings
         raise UserError("`mask_rate` needs a `vocab_file` that has [MASK].")
     if settings.dynamic_permutation and not inputs.summary.can_permute:
         raise UserError("`dynamic_permutation` needs records with word_starts.")
-    defaults = {
+    defaults: dict[str, Any] = {
         "weight_decay_rate": objective.weight_decay_rate,
         "adam_bias_correction": objective.adam_bias_correction,
     }

@@ -1,7 +1,4 @@
-"""Chooses the settings that the user left out. docs/pretraining.md gives the reasons.
-
-A setting that has been chosen counts as given from then on, so the first choice stands.
-"""
+"""Chooses the settings that the user left out. docs/pretraining.md gives the reasons."""
 
 import dataclasses
 import enum
@@ -56,13 +53,13 @@ class Data:
 
 def resumed(settings: Settings, saved: Mapping[str, Any]) -> Settings:
     """The recipe that a run began with. What it did not save was at its plain default."""
-    return _with(
-        settings, {name: saved.get(name, getattr(Settings, name)) for name in _OF_TRAINING}
+    return settings.choosing(
+        {name: saved.get(name, getattr(Settings, name)) for name in _OF_TRAINING}
     )
 
 
 def as_trained(settings: Settings, saved: Mapping[str, Any], names: tuple[str, ...]) -> Settings:
-    return _with(settings, {name: saved[name] for name in names if name in saved})
+    return settings.choosing({name: saved[name] for name in names if name in saved})
 
 
 def to_save(settings: Settings, is_text: bool) -> dict[str, Any]:
@@ -79,7 +76,7 @@ def for_text(settings: Settings, config: BertConfig, start: Start, size: int) ->
         "max_seq_length": min(64 if is_small_and_new else 128, config.max_position_embeddings),
         "eval_fraction": _rounded(share) if sets_aside else 0.0,
     }
-    return _with(settings, chosen)
+    return settings.choosing(chosen)
 
 
 def for_training(
@@ -89,15 +86,15 @@ def for_training(
     permutes = objectives.OBJECTIVES[settings.objective or ""].permutes
     if not (permutes or data.is_text):  # BERT's own workflow.
         outlasts = settings.num_warmup_steps >= settings.num_train_steps
-        return _with(
-            settings, {"num_warmup_steps": settings.num_train_steps // 10} if outlasts else {}
+        return settings.choosing(
+            {"num_warmup_steps": settings.num_train_steps // 10} if outlasts else {}
         )
 
     length, parts = settings.max_seq_length or 0, replicas * settings.gradient_accumulation_steps
     rows = max(_TOKENS_PER_STEP // length, 32 if data.rows * length > _LARGE_TEXT_TOKENS else 16)
-    settings = _with(settings, {"train_batch_size": math.ceil(rows / parts) * parts})
+    settings = settings.choosing({"train_batch_size": math.ceil(rows / parts) * parts})
     steps_per_pass = data.rows / settings.train_batch_size
-    settings = _with(settings, {"num_train_steps": _steps(start, steps_per_pass)})
+    settings = settings.choosing({"num_train_steps": _steps(start, steps_per_pass)})
 
     steps, is_random = settings.num_train_steps, start is Start.RANDOM
     narrowness = _TINY_WIDTH / config.hidden_size
@@ -116,7 +113,7 @@ def for_training(
         repeats = data.is_text or steps > steps_per_pass * data.copies
         chosen["dynamic_permutation"] = data.can_permute and repeats
         settings = _with_losses(settings, start, data.can_mask)
-    return _with(settings, chosen)
+    return settings.choosing(chosen)
 
 
 def for_watching(settings: Settings, is_text: bool, has_held_out: bool) -> Settings:
@@ -125,7 +122,7 @@ def for_watching(settings: Settings, is_text: bool, has_held_out: bool) -> Setti
         return settings
     count = _EVALUATIONS * (4 if settings.early_stopping_patience else 1)
     every = min(math.ceil(settings.num_train_steps / count), settings.save_checkpoints_steps)
-    return _with(settings, {"eval_every_steps": every, "keep_best_checkpoint": True})
+    return settings.choosing({"eval_every_steps": every, "keep_best_checkpoint": True})
 
 
 def _steps(start: Start, steps_per_pass: float) -> int:
@@ -140,17 +137,12 @@ def _with_losses(settings: Settings, start: Start, can_mask: bool) -> Settings:
     """Positions alone teach a new model nothing, and make a trained one forget."""
     if not any(map(settings.is_given, _LOSSES)):
         if start is Start.RANDOM:
-            return _with(settings, {"vocab_warmup_steps": settings.num_train_steps // 4})
-        settings = _with(
-            settings, {"mask_rate": 0.15} if can_mask else {"prediction_space": "both"}
+            return settings.choosing({"vocab_warmup_steps": settings.num_train_steps // 4})
+        settings = settings.choosing(
+            {"mask_rate": 0.15} if can_mask else {"prediction_space": "both"}
         )
     is_beside_masks = settings.mask_rate and start is not Start.RANDOM
-    return _with(settings, {"position_loss_weight": 0.3} if is_beside_masks else {})
-
-
-def _with(settings: Settings, chosen: Mapping[str, Any]) -> Settings:
-    free = {name: value for name, value in chosen.items() if not settings.is_given(name)}
-    return dataclasses.replace(settings, **free, given=settings.given | set(free))
+    return settings.choosing({"position_loss_weight": 0.3} if is_beside_masks else {})
 
 
 def _rounded(value: float) -> float:

@@ -53,7 +53,7 @@ class Pretraining:
             is_alike = source.run.get("job") == settings.objective
             saved = source.run.get("schedule", {}) if is_alike else {}
             return recipe.as_trained(settings, saved, tuple(objectives.DEFAULT.model_variants))
-        start = recipe.Start.of(source and source.arrays)
+        start = recipe.Start.of(source.arrays if source else None)
         chosen = recipe.for_training(
             settings, self.inputs.config, start, data, self.devices.replicas
         )

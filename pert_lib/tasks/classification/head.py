@@ -1,11 +1,12 @@
 """The heads for whole texts. Shapes: E examples, C outputs."""
 
 import keras
+import numpy as np
 from keras import ops
 
 from modeling import BertModel, LinearHead, Tensor
 from pert_lib.models.objective import Batch
-from pert_lib.tasks.head import Linear, pooled
+from pert_lib.tasks.head import Arrays, Linear, pooled, weight_names
 
 
 class Classifier(Linear):
@@ -29,6 +30,10 @@ class MultiLabelClassifier(Classifier):
     def losses(self, logits: Tensor, batch: Batch) -> Tensor:
         return ops.softplus(ops.where(batch["targets"] > 0, -logits, logits))  # Cross-entropy.
 
+    def prior(self, size: int, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        having, lacking = ((weights * x).sum(0) + 0.5 for x in (targets, 1 - targets))
+        return np.log(having / lacking)
+
     def outputs(self, logits: Tensor) -> dict[str, Tensor]:
         return {"logits": logits, "probabilities": ops.sigmoid(logits)}
 
@@ -43,6 +48,21 @@ class Regressor(Classifier):
 
     def weights(self, batch: Batch) -> Tensor:
         return ops.ones_like(batch["targets"], "float32")
+
+    def unit(self, targets: np.ndarray) -> float:
+        return 2.0 ** round(np.log2(targets.std(dtype=np.float64) or 1))
+
+    def prior(self, size: int, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return targets.mean(0, dtype=np.float64)
+
+    def start(self, trained: Arrays, size: int, targets: np.ndarray, weights: np.ndarray) -> Arrays:
+        """A head that was trained in other units would never find these, so it starts again."""
+        (kernel, bias), mean = weight_names(self.scope), self.prior(size, targets, weights)
+        if kernel not in trained:
+            return {bias: mean}
+        distance = np.linalg.norm(trained[kernel]) + np.abs(trained[bias] - mean).max()
+        is_near = distance < 5 * self.unit(targets)
+        return {} if is_near else {kernel: np.zeros_like(trained[kernel]), bias: mean}
 
     def outputs(self, logits: Tensor) -> dict[str, Tensor]:
         return {"logits": logits}

@@ -7,17 +7,16 @@ import numpy as np
 import scipy.special
 
 from pert_lib.messages import UserError, log
-from pert_lib.tasks.classification import class_labels, label_sets, reports
+from pert_lib.tasks.classification import class_labels, label_sets, reports, thresholds
 from pert_lib.tasks.classification.problem import Examples, Problem, Results
 from pert_lib.tasks.classification.reports import Mistake, Tally
 from pert_lib.tasks.task import rarest
-
-THRESHOLD = 0.5
 
 
 class MultiLabel(Problem):
     name = head = "multi_label"
     metric = "micro_f1"
+    blind_rule = "always gives the commonest label"
 
     def check(self, examples: Examples) -> None:
         sets = label_sets.read(examples)
@@ -63,25 +62,41 @@ class MultiLabel(Problem):
     def predict(self, logits: np.ndarray) -> np.ndarray:
         return scipy.special.expit(logits)
 
-    def describe(self, prediction: np.ndarray, labels: Sequence[str]) -> dict[str, Any]:
+    def blind(self, targets: np.ndarray, size: int) -> np.ndarray:
+        return np.arange(size) == targets.sum(0).argmax()
+
+    def has_rare_labels(self, examples: Examples) -> bool:
+        return True
+
+    def best_thresholds(self, results: Results) -> np.ndarray:
+        def score(option: np.ndarray) -> float:
+            tally = _tally(results._replace(thresholds=option))
+            return tally.micro_f1 + tally.macro_f1
+
+        return thresholds.search(results.targets, False, score)
+
+    def describe(
+        self, prediction: np.ndarray, labels: Sequence[str], thresholds: np.ndarray
+    ) -> dict[str, Any]:
         return {
-            "labels": _named(prediction > THRESHOLD, labels),
+            "labels": _named(prediction > thresholds, labels),
             "probabilities": dict(zip(labels, prediction.tolist(), strict=True)),
         }
 
     def score(self, results: Results) -> dict[str, float]:
-        tally = _tally(results)
+        tally, chosen = _tally(results), results.predictions > results.thresholds
         return {
-            "accuracy": ((results.predictions > THRESHOLD) == results.targets).all(1).mean(),
+            "accuracy": (chosen == results.targets).all(1).mean(),
             "micro_f1": tally.micro_f1,
             "macro_f1": tally.macro_f1,
+            **reports.ranking_scores(results.targets > 0, results.predictions),
         }
 
     def reports(self, results: Results) -> dict[str, str]:
         """A mistake's size is the probability of the row's surest wrong decision."""
-        examples, targets, predictions, labels = results
+        examples, targets, predictions, labels, least = results
         sizes = np.where(targets, 1 - predictions, predictions).max(1)
-        rows = zip(examples, targets, predictions > THRESHOLD, sizes, strict=True)
+        rows = zip(examples, targets, predictions > least, sizes, strict=True)
         mistakes = (
             Mistake(x, ",".join(_named(right, labels)), ",".join(_named(chosen, labels)), size)
             for x, right, chosen, size in rows
@@ -98,5 +113,5 @@ def _named(marks: np.ndarray, labels: Sequence[str]) -> list[str]:
 
 
 def _tally(results: Results) -> Tally:
-    targets, chosen = results.targets, results.predictions > THRESHOLD
+    targets, chosen = results.targets, results.predictions > results.thresholds
     return Tally(targets.sum(0), chosen.sum(0), (targets * chosen).sum(0))

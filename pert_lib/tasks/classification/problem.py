@@ -16,6 +16,7 @@ class Results(NamedTuple):
     targets: np.ndarray
     predictions: np.ndarray
     labels: Sequence[str]
+    thresholds: np.ndarray  # [C]
 
 
 class Problem(abc.ABC):
@@ -24,6 +25,7 @@ class Problem(abc.ABC):
     name: str  # As `problem_type` gives it.
     head: str  # Its name in `heads.py`.
     metric: str  # Picks the best checkpoint, unless the data set or the user names another.
+    blind_rule: str
 
     @abc.abstractmethod
     def check(self, examples: Examples) -> None:
@@ -52,7 +54,20 @@ class Problem(abc.ABC):
         """[C] to [C]."""
 
     @abc.abstractmethod
-    def describe(self, prediction: np.ndarray, labels: Sequence[str]) -> dict[str, Any]:
+    def blind(self, targets: np.ndarray, size: int) -> np.ndarray:
+        """[C]: the prediction of `blind_rule`, for every text."""
+
+    def has_rare_labels(self, examples: Examples) -> bool:
+        """Then the likeliest answer is nearly always "no", and thresholds are needed."""
+        return False
+
+    def best_thresholds(self, results: Results) -> np.ndarray:
+        raise NotImplementedError
+
+    @abc.abstractmethod
+    def describe(
+        self, prediction: np.ndarray, labels: Sequence[str], thresholds: np.ndarray
+    ) -> dict[str, Any]:
         """The answer for one text. The API returns it, and the prediction files are made of it."""
 
     @abc.abstractmethod

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.stats
 
-from pert_lib.messages import UserError, listing, log
+from pert_lib.messages import UserError, listing
 from pert_lib.tables.columns import NUMBER
 from pert_lib.tasks.classification import class_labels, reports
 from pert_lib.tasks.classification.problem import Examples, Problem, Results, as_float
@@ -15,13 +15,13 @@ from pert_lib.tasks.classification.reports import Mistake
 
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _LARGEST = 1e15  # Its square is still a float32.
-_LARGEST_LEARNED = 100
 _STRATA = 10
 
 
 class Regression(Problem):
     name = head = "regression"
     metric = "pearson"
+    blind_rule = "always gives the mean"
 
     def check(self, examples: Examples) -> None:
         for example in examples:
@@ -43,11 +43,6 @@ class Regression(Problem):
         values = np.array([_value(example) for example in examples])
         if not np.ptp(values):
             raise UserError(f"Every example has the score {values[0]:g}. Check `label_column`.")
-        if (largest := np.abs(values).max()) > _LARGEST_LEARNED:
-            log.warning(
-                "The scores reach %g, but the head starts near 0 and moves slowly. Scale them to "
-                "single digits, or take their logarithm.", largest,
-            )  # fmt: skip
         return ("score",)
 
     def can_keep(self, head_labels: Sequence[str], data_labels: Sequence[str]) -> bool:
@@ -73,7 +68,12 @@ class Regression(Problem):
     def predict(self, logits: np.ndarray) -> np.ndarray:
         return logits
 
-    def describe(self, prediction: np.ndarray, labels: Sequence[str]) -> dict[str, Any]:
+    def blind(self, targets: np.ndarray, size: int) -> np.ndarray:
+        return targets.mean(0)
+
+    def describe(
+        self, prediction: np.ndarray, labels: Sequence[str], thresholds: np.ndarray
+    ) -> dict[str, Any]:
         if len(prediction) == 1:
             return {"score": prediction.item()}
         return {"scores": dict(zip(labels, prediction.tolist(), strict=True))}
@@ -82,8 +82,7 @@ class Regression(Problem):
         right = results.targets[:, 0].astype(np.float64)
         predicted = results.predictions[:, 0].astype(np.float64)
         scores = {"mae": np.abs(right - predicted).mean()}
-        if not (np.ptp(right) and np.ptp(predicted)):
-            log.warning("The scores or the predictions are all equal, so correlations count as 0.")
+        if not (np.ptp(right) and np.ptp(predicted)):  # A correlation is then undefined.
             return scores | {"pearson": 0.0, "spearman": 0.0}
         return scores | {
             "pearson": scipy.stats.pearsonr(right, predicted).statistic,

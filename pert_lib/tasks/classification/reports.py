@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import sklearn.metrics
 
 from pert_lib.messages import listing, log
 from pert_lib.tables import spreadsheet
@@ -53,12 +54,23 @@ class Tally:
             "Classes, weakest first:\nprecision  recall     F1    rows  label\n%s", "\n".join(lines)
         )
         if missed := [repr(labels[i]) for i in present if self.actual[i] and not self.found[i]]:
-            log.warning(
-                "The model never finds %s. More examples, or `class_weights=balanced`, may help.",
-                listing(missed),
-            )
+            log.warning("The model never finds %s. More examples may help.", listing(missed))
         rows = zip(labels, *scores.T.round(4), self.actual, self.predicted, strict=True)
         return spreadsheet.table(["label", "precision", "recall", "f1", "rows", "predicted"], rows)
+
+
+def ranking_scores(marks: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
+    """Those that need no threshold, as means over the labels that some rows have and some lack."""
+    varied = np.flatnonzero(marks.any(0) & ~marks.all(0))
+    measures = {
+        "roc_auc": sklearn.metrics.roc_auc_score,
+        "average_precision": sklearn.metrics.average_precision_score,
+    }
+    return {
+        name: float(np.mean([measure(marks[:, i], probabilities[:, i]) for i in varied]))
+        for name, measure in measures.items()
+        if len(varied)
+    }
 
 
 class Mistake(NamedTuple):

@@ -1,5 +1,6 @@
 """One class for each text."""
 
+import collections
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -8,15 +9,18 @@ import scipy.special
 import sklearn.metrics
 
 from pert_lib.messages import UserError
-from pert_lib.tasks.classification import class_labels, confusion, reports
+from pert_lib.tasks.classification import class_labels, confusion, reports, thresholds
 from pert_lib.tasks.classification.problem import Examples, Problem, Results
 from pert_lib.tasks.classification.reports import Mistake, Tally
+
+_RARE = 0.2  # Of the rows of the commonest class.
 
 
 class SingleLabel(Problem):
     name = "single_label"
     head = "classification"
     metric = "accuracy"
+    blind_rule = "always gives the commonest class"
 
     def __init__(self, published_labels: Sequence[str] = (), also: str = "") -> None:
         """`also` is a data set's own metric: mcc, or the f1 of the label 1."""
@@ -63,11 +67,26 @@ class SingleLabel(Problem):
         # One output is a score, such as a reranker's. Its softmax would always be 1.
         return scipy.special.softmax(logits) if len(logits) > 1 else logits
 
-    def describe(self, prediction: np.ndarray, labels: Sequence[str]) -> dict[str, Any]:
+    def blind(self, targets: np.ndarray, size: int) -> np.ndarray:
+        return np.arange(size) == np.bincount(targets).argmax()
+
+    def has_rare_labels(self, examples: Examples) -> bool:
+        counts = collections.Counter(self.strata(examples)).values()
+        return min(counts) < _RARE * max(counts)
+
+    def best_thresholds(self, results: Results) -> np.ndarray:
+        return thresholds.search(
+            _marks(results), True, lambda x: _tally(results._replace(thresholds=x)).macro_f1
+        )
+
+    def describe(
+        self, prediction: np.ndarray, labels: Sequence[str], thresholds: np.ndarray
+    ) -> dict[str, Any]:
+        if len(prediction) == 1:
+            return {"score": prediction.item()}
         return {
-            "label": labels[int(prediction.argmax())],
+            "label": labels[int((prediction / thresholds).argmax())],
             "probabilities": dict(zip(labels, prediction.tolist(), strict=True)),
-            **({"score": prediction.item()} if len(prediction) == 1 else {}),
         }
 
     def score(self, results: Results) -> dict[str, float]:
@@ -76,8 +95,10 @@ class SingleLabel(Problem):
                 "This head gives one score, and so has no accuracy. Use `do_predict`, or "
                 "`problem_type=regression`."
             )
-        chosen, tally = results.predictions.argmax(1), _tally(results)
+        chosen, tally, marks = _chosen(results), _tally(results), _marks(results)
         scores = {"accuracy": np.mean(chosen == results.targets), "macro_f1": tally.macro_f1}
+        ranked = [marks.sum(0).argmin()] if len(results.labels) == 2 else slice(None)
+        scores |= reports.ranking_scores(marks[:, ranked], results.predictions[:, ranked])
         if self._also == "mcc":
             scores["mcc"] = sklearn.metrics.matthews_corrcoef(results.targets, chosen)
         if self._also == "f1":
@@ -85,20 +106,31 @@ class SingleLabel(Problem):
         return scores
 
     def reports(self, results: Results) -> dict[str, str]:
-        examples, targets, predictions, labels = results
+        examples, targets, predictions, labels, _ = results
+        chosen = _chosen(results)
         mistakes = (
-            Mistake(example, labels[target], labels[row.argmax()], row.max())
-            for example, target, row in zip(examples, targets, predictions, strict=True)
-            if row.argmax() != target
+            Mistake(example, labels[target], labels[got], row[got])
+            for example, target, got, row in zip(
+                examples, targets, chosen, predictions, strict=True
+            )
+            if got != target
         )
         return {
             reports.CLASSES_FILE: _tally(results).report(labels),
-            reports.CONFUSION_FILE: confusion.picture(targets, predictions.argmax(1), labels),
+            reports.CONFUSION_FILE: confusion.picture(targets, chosen, labels),
             reports.ERRORS_FILE: reports.errors_table(mistakes),
         }
 
 
+def _chosen(results: Results) -> np.ndarray:
+    return (results.predictions / results.thresholds).argmax(1)
+
+
+def _marks(results: Results) -> np.ndarray:
+    return results.targets[:, None] == np.arange(len(results.labels))
+
+
 def _tally(results: Results) -> Tally:
-    targets, chosen = results.targets, results.predictions.argmax(1)
+    targets, chosen = results.targets, _chosen(results)
     counted = (targets, chosen, targets[targets == chosen])
     return Tally(*(np.bincount(x, minlength=len(results.labels)) for x in counted))

@@ -2,7 +2,8 @@
 
 import collections
 import dataclasses
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from pert_lib import fields
 from pert_lib.messages import UserError, log
 from pert_lib.tables import writer
 from pert_lib.tables.report import Report
-from pert_lib.tasks.classification import class_labels, datasets, problems, write
+from pert_lib.tasks.classification import class_labels, datasets, problems, thresholds, write
+from pert_lib.tasks.classification.multi_label import MultiLabel
 from pert_lib.tasks.classification.problem import Examples, Problem, Results
 from pert_lib.tasks.classification.processors import DataProcessor, InputExample
 from pert_lib.tasks.classification.read import TextTable
@@ -19,9 +21,8 @@ from pert_lib.tasks.classification.regression import Regression
 from pert_lib.tasks.classification.single_label import SingleLabel
 from pert_lib.tasks.features import Features, Setup
 from pert_lib.tasks.split import Split
-from pert_lib.tasks.task import Blocks, Output, Record, Task
-
-_SHARE_CUT_UNREMARKED = 0.1
+from pert_lib.tasks.task import SPARSE, Blocks, Effort, Output, Record, Task
+from pert_lib.text.vocabulary import Vocabulary
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,12 +34,14 @@ class TextOptions:
     long_texts: str | None = None
     class_weights: str = "none"
     eval_fraction: float = 0.1
+    thresholds: str | float | Mapping[str, float] | None = None
 
 
 class TextRecord(Record, frozen=True):
     long_texts: str = "head"
     columns: Mapping[str, str] = {}  # By role, as `text_column` and the like would name them.
     class_weights: str = "none"
+    thresholds: Mapping[str, float] = {}  # By label.
 
 
 class Classification(Task):
@@ -58,10 +61,12 @@ class Classification(Task):
         self._dataset = dataset = published or datasets.Dataset()
         self._table = TextTable(published, {role: x for role, x in (columns or {}).items() if x})
         self._options = options = options or TextOptions()
-        self.record, self._is_foreign = TextRecord.of(vars(options)), False
+        self.record = TextRecord.of(vars(options) | {"thresholds": None})
+        self._given_thresholds, self._has_rare_labels = thresholds.parse(options.thresholds), False
         self.fixed_labels, self.extra_splits = dataset.labels, dataset.extra_splits
         self.best_metric, self.held_out_share = dataset.metric, options.eval_fraction
         self._problem: Problem = SingleLabel(dataset.labels, dataset.metric)
+        self.effort, self.blind_rule = Effort(), self._problem.blind_rule
         stated = options.problem_type or (published and published.problem_type)
         self._is_stated = self._is_settled = bool(stated)
         if stated:
@@ -70,7 +75,8 @@ class Classification(Task):
     def _take_up(self, problem: type[Problem]) -> None:
         if not isinstance(self._problem, problem):
             self._problem, self.head, self.best_metric = problem(), problem.head, problem.metric
-            self.fixed_labels = ()
+            self.fixed_labels, self.blind_rule = (), problem.blind_rule
+            self.effort = SPARSE if problem is MultiLabel else Effort()
         self._is_settled = True
 
     def continue_from(self, head: str, run: Mapping[str, Any]) -> None:
@@ -80,7 +86,10 @@ class Classification(Task):
                 self._take_up(problem)
                 self._is_stated = True
         self._table.remember(self.record.columns)
-        self._is_foreign = "job" not in run
+
+    def choose_defaults(self) -> None:
+        if "long_texts" not in self.record.model_fields_set:
+            self.record = self.record.model_copy(update={"long_texts": "windows"})
 
     def preferred_files(self, split: str) -> Sequence[str]:
         return [self._dataset.files[split]] if split in self._dataset.files else []
@@ -96,7 +105,18 @@ class Classification(Task):
                 log.info("Taking `problem_type=%s`, since %s.", problem.name, sign)
                 self._take_up(problem)
             self._problem.check(examples)
+            if split.name == "train":
+                self._has_rare_labels = self._problem.has_rare_labels(examples)
+                self.is_tunable = self._has_rare_labels and not self._given_thresholds
         return examples
+
+    @property
+    def telling_metric(self) -> str:
+        """Accuracy ignores rare labels, and correlations ignore the units."""
+        if isinstance(self._problem, Regression):
+            return "mae"
+        has_rare_labels = self._has_rare_labels or self.record.thresholds
+        return "average_precision" if has_rare_labels else self.best_metric
 
     def strata(self, examples: Examples) -> Sequence[tuple[Hashable, Hashable]]:
         texts = ((example.text_a, example.text_b) for example in examples)
@@ -112,7 +132,18 @@ class Classification(Task):
     def can_keep(self, head_labels: Sequence[str], data_labels: Sequence[str]) -> bool:
         return self._problem.can_keep(head_labels, data_labels)
 
+    def sizes(self, examples: Examples, vocabulary: Vocabulary) -> Sequence[int]:
+        sample = examples[:: len(examples) // 5000 + 1]
+        texts = [f"{example.text_a} {example.text_b or ''}" for example in sample]
+        return (np.diff(vocabulary.tokenizer.encode_batch(texts).row_splits) + 3).tolist()
+
     def encode(self, examples: Examples, setup: Setup, training: bool = False) -> Features:
+        if given := self._given_thresholds:
+            if isinstance(self._problem, Regression) or len(setup.labels) < 2:
+                raise UserError("This model gives scores, which have no `thresholds`.")
+            is_exclusive = isinstance(self._problem, SingleLabel)
+            merged = thresholds.by_label(given, self.record.thresholds, setup.labels, is_exclusive)
+            self.record = self.record.model_copy(update={"thresholds": merged})
         features = Features(setup, examples, counts_windows=True)
         features.add_texts([(x.text_a, x.text_b) for x in examples], self.record.long_texts)
         if any(example.label is not None for example in examples):
@@ -125,24 +156,36 @@ class Classification(Task):
             log.info("The %d examples are read in %d windows.", len(examples), len(features.ids))
         return features
 
-    def log_too_long(self, count: int, examples: int, setup: Setup) -> None:
-        super().log_too_long(count, examples, setup)
-        if count > examples * _SHARE_CUT_UNREMARKED and self.record.long_texts == "head":
-            log.info("To read more than their beginnings, see `long_texts`.")
-
     def decode(self, features: Features, logits: Sequence[np.ndarray]) -> list[np.ndarray]:
         if len(logits) > len(features.examples):  # A text that was read in windows gets their mean.
             firsts = np.flatnonzero(np.diff(features.origins)) + 1
             logits = [windows.mean(0) for windows in np.split(np.array(logits), firsts)]
         return list(map(self._problem.predict, logits))
 
-    def answering(self, labels: Sequence[str]) -> Problem:
-        """Another program's one output has a label beside its score, whatever it was trained on."""
-        return SingleLabel() if self._is_foreign and len(labels) == 1 else self._problem
+    def blind(self, features: Features) -> list[np.ndarray]:
+        guess = self._problem.blind(features.joined("targets"), len(features.setup.labels))
+        return [guess] * len(features.examples)
+
+    def tune(self, features: Features, logits: Sequence[np.ndarray]) -> None:
+        results = self._results(features.examples, self.decode(features, logits), features.setup)
+        best = dict(
+            zip(results.labels, self._problem.best_thresholds(results).tolist(), strict=True)
+        )
+        self.record = self.record.model_copy(update={"thresholds": best})
+        shown = ",".join(f"{label[:40]}={x}" for label, x in list(best.items())[:40])
+        log.info("Chose `thresholds=%s` on %d rows.", shown, len(features.examples))
+
+    def _thresholds(self, labels: Sequence[str]) -> np.ndarray:
+        return np.array([self.record.thresholds.get(x, thresholds.USUAL) for x in labels])
+
+    def describer(self, labels: Sequence[str]) -> Callable[[np.ndarray], dict[str, Any]]:
+        least = self._thresholds(labels)
+        return functools.partial(self._problem.describe, labels=labels, thresholds=least)
 
     def _results(self, examples: Examples, predictions: Sequence[Any], setup: Setup) -> Results:
         targets = self._problem.targets(examples, setup.labels)
-        return Results(examples, targets, np.array(predictions), setup.labels)
+        least = self._thresholds(setup.labels)
+        return Results(examples, targets, np.array(predictions, np.float32), setup.labels, least)
 
     def score(
         self, examples: Examples, predictions: Sequence[Any], setup: Setup
@@ -155,8 +198,9 @@ class Classification(Task):
         return self._problem.reports(self._results(examples, predictions, setup))
 
     def write(self, blocks: Blocks, setup: Setup, output: Output) -> None:
-        problem = self.answering(setup.labels)
-        write.predictions(blocks, problem, setup.labels, self._table.shape, output)
+        write.predictions(
+            blocks, self.describer(setup.labels), setup.labels, self._table.shape, output
+        )
 
 
 class ProcessedClassification(Classification):

@@ -22,6 +22,7 @@ class Entities(Task):
     job = "named_entities"
     head = "tagging"
     record: EntityRecord = EntityRecord()
+    blind_rule = "finds nothing"
 
     def __init__(
         self,
@@ -80,6 +81,10 @@ class Entities(Task):
         return [
             decode.prediction(sentence, unit, scores, labels) for sentence, unit, scores in rows
         ]
+
+    def blind(self, features: Features) -> list[list[str]]:
+        outside = np.array([float(tags.parse_tag(x) == "O") for x in features.setup.labels])
+        return self.decode(features, [np.tile(outside, (len(x), 1)) for x in features.ids])
 
     def score(
         self, examples: Sequence[Sentence], predictions: Sequence[Sequence[str]], setup: Setup

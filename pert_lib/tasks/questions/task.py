@@ -2,7 +2,8 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from pert_lib.tasks.questions.decode import Answer
 from pert_lib.tasks.questions.options import SpanOptions
 from pert_lib.tasks.questions.read import Question
 from pert_lib.tasks.split import Split
-from pert_lib.tasks.task import Blocks, Output, Record, Task
+from pert_lib.tasks.task import Blocks, Effort, Output, Record, Task
 
 
 class SpanRecord(Record, frozen=True):
@@ -25,9 +26,23 @@ class ReadingComprehension(Task):
     job = head = "span"
     record: SpanRecord
     block_size = 512
+    effort = Effort(1000)
+    blind_rule = "gives no answer"
 
-    def __init__(self, options: SpanOptions | None = None) -> None:
-        self.record, self._is_given = SpanRecord.of({"span_options": options}), bool(options)
+    def __init__(
+        self,
+        options: SpanOptions | None = None,
+        given: Collection[str] | None = None,
+        held_out_share: float = 0,
+    ) -> None:
+        """`given` names those of the `options` that a model's own do not replace. Default: all."""
+        self.record, self.held_out_share = SpanRecord.of({"span_options": options}), held_out_share
+        values = vars(options) if options else {}
+        self._given = {name: x for name, x in values.items() if given is None or name in given}
+
+    def continue_from(self, head: str, run: Mapping[str, Any]) -> None:
+        if saved := SpanRecord.of(run).span_options:
+            self.record = SpanRecord(span_options=dataclasses.replace(saved, **self._given))
 
     @property
     def _options(self) -> SpanOptions:
@@ -38,7 +53,7 @@ class ReadingComprehension(Task):
         length = setup.max_seq_length
         room = length - 4 if self.record.span_options else min(length - 4, length // 2)
         wanted = self._options.max_query_length
-        return wanted if self._is_given else min(wanted, room)
+        return wanted if "max_query_length" in self._given else min(wanted, room)
 
     def preferred_files(self, split: str) -> Sequence[str]:
         return (
@@ -54,6 +69,8 @@ class ReadingComprehension(Task):
         found = list(self._checked(read.read(path), path))
         if bare := [q.id for q in found if q.answers is None]:
             raise UserError(f"{path}: no answers and no is_impossible for {listing(bare, 3)}.")
+        if split.name == "train" and "null_score_diff_threshold" not in self._given:
+            self.is_tunable = not all(question.answers for question in found)
         if split.name == "train" and (lost := [q.id for q in found if q.answers and not q.span]):
             log.warning(
                 "%s: left out %d questions whose answer is not in the context: %s.",
@@ -61,6 +78,9 @@ class ReadingComprehension(Task):
             )  # fmt: skip
             return [question for question in found if question.span or not question.answers]
         return found
+
+    def strata(self, examples: Sequence[Question]) -> Sequence[tuple[Hashable, Hashable]]:
+        return [(None, question.context) for question in examples]
 
     def _checked(self, found: Iterable[Question], path: str) -> Iterator[Question]:
         for question in found:
@@ -85,6 +105,25 @@ class ReadingComprehension(Task):
 
     def decode(self, features: Features, logits: Sequence[np.ndarray]) -> list[Answer]:
         return decode.answers(features, logits, self._options)
+
+    def blind(self, features: Features) -> list[Answer]:
+        return [Answer("", 0, 0, 1, 0, [])] * len(features.examples)
+
+    def tune(self, features: Features, logits: Sequence[np.ndarray]) -> None:
+        always = dataclasses.replace(self._options, null_score_diff_threshold=np.inf)
+        questions, answers = features.examples, decode.answers(features, logits, always)
+        odds = np.array([answer.null_odds for answer in answers])
+
+        def f1(threshold: float) -> float:
+            pairs = zip(questions, answers, odds <= threshold, strict=True)
+            texts = {q.id: answer.text * bool(is_given) for q, answer, is_given in pairs}
+            return score.score(questions, texts, always.scoring_rule)["f1"]
+
+        cuts = np.quantile(odds, np.linspace(0, 1, 21)).round(2).tolist()
+        best = max(sorted([0.0, *cuts], key=abs), key=f1)
+        log.info("Chose `null_score_diff_threshold=%g` on %d questions.", best, len(questions))
+        options = dataclasses.replace(always, null_score_diff_threshold=best)
+        self.record = SpanRecord(span_options=options)
 
     def score(
         self, examples: Sequence[Question], predictions: Sequence[Answer], setup: Setup

@@ -29,8 +29,8 @@ class Errors:
     ltp_model: str | None = None
     error_rate: float = 0.8
     max_span_words: int = 4
-    dupe_factor: int = 1
-    eval_fraction: float = 0.0
+    dupe_factor: int | None = None
+    eval_fraction: float | None = None
     random_seed: int = 0
     error_shapes: str = "one_word"
     clean_file: str | None = None

@@ -1,5 +1,6 @@
 """The task of `run_wor.py`. Its head is in `tagging/`."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from pert_lib.tasks.features import Features, Setup
 from pert_lib.tasks.split import Split
 from pert_lib.tasks.tagging import windows
 from pert_lib.tasks.tagging.sentence import Sentence, format_columns
-from pert_lib.tasks.task import Blocks, Output, Record, Task
+from pert_lib.tasks.task import Blocks, Effort, Output, Record, Task
 from pert_lib.tasks.word_order import score
 from pert_lib.tasks.word_order.decode import Tags, with_confidence
 from pert_lib.tasks.word_order.errors import Errors
@@ -21,6 +22,9 @@ from pert_lib.tasks.word_order.tags import LABELS, mended, spans_in
 
 class OrderRecord(Record, frozen=True):
     min_confidence: float = 0
+    # How the training file was divided, so that a later evaluation finds the same dev set.
+    eval_fraction: float = 0
+    divides_text: bool = False
 
 
 class WordOrder(Task):
@@ -28,6 +32,8 @@ class WordOrder(Task):
     head = "tagging"
     record: OrderRecord
     fixed_labels = LABELS
+    effort = Effort(3000, 2.5, epochs=1)  # Fresh errors take the place of further epochs.
+    blind_rule = "changes nothing"
 
     def __init__(
         self,
@@ -39,8 +45,28 @@ class WordOrder(Task):
         self._reader = Reader(errors or Errors(), train_file)
         self.record = OrderRecord.of({"min_confidence": min_confidence})
 
+    def choose_defaults(self) -> None:
+        share = self._reader.errors.eval_fraction
+        self._divide_as(0.05 if share is None else share)
+        self._reader.makes_enough = True
+
+    def _divide_as(self, share: float) -> None:
+        reader = self._reader
+        share *= reader.shares_file
+        reader.errors = dataclasses.replace(reader.errors, eval_fraction=share)
+        reader.divides_text = True
+        self.record = self.record.model_copy(update={"eval_fraction": share, "divides_text": True})
+
     def continue_from(self, head: str, run: Mapping[str, Any]) -> None:
         super().continue_from(head, run)
+        if self.record.divides_text:
+            share = self.record.eval_fraction
+            if self._reader.shares_file and self._reader.errors.eval_fraction not in (None, share):
+                raise UserError(
+                    f"This model was trained with `eval_fraction={share}`, so another share would "
+                    "hold sentences that it has seen. Leave it out, or give `eval_file`."
+                )
+            self._divide_as(share)
         used, remembered = self.record.min_confidence, OrderRecord.of(run).min_confidence
         if remembered and used != remembered:  # A preset may have set it, unseen.
             log.info("Using `min_confidence=%g`, and not the model's own %g.", used, remembered)
@@ -64,18 +90,21 @@ class WordOrder(Task):
         labels, least = features.setup.labels, self.record.min_confidence
         return [Tags(with_confidence(scores, labels), len(scores), least) for scores in by_word]
 
+    def blind(self, features: Features) -> list[Tags]:
+        return [Tags({}, len(sentence.words), 0) for sentence in features.examples]
+
     def score(
         self, examples: Sequence[Sentence], predictions: Sequence[Tags], setup: Setup
     ) -> dict[str, float]:
-        pairs = zip(examples, predictions, strict=True)
-        short = ((x, tags) for x, tags in pairs if spans_in(x.tags or ()) and len(x.words) < 20)
-        for sentence, tags in itertools.islice(short, 3):
-            log.info("   Given: %s\nRepaired: %s", sentence.text, mended(sentence, tags))
         return score.scores(examples, predictions)
 
     def reports(
         self, examples: Sequence[Sentence], predictions: Sequence[Tags], setup: Setup
     ) -> Mapping[str, str]:
+        pairs = zip(examples, predictions, strict=True)
+        changed = ((x, tags) for x, tags in pairs if spans_in(tags) and len(x.words) < 20)
+        for sentence, tags in itertools.islice(changed, 3):
+            log.info("     Given: %s\nChanged to: %s", sentence.text, mended(sentence, tags))
         return {"eval_confidence.tsv": score.by_confidence(examples, predictions)}
 
     def write(self, blocks: Blocks, setup: Setup, output: Output) -> None:

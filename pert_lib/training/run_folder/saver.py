@@ -1,13 +1,14 @@
 """Writes a run's checkpoints. Only the chief does, and only while it holds the folder's lock."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 
 from pert_lib.checkpoints import bundle
-from pert_lib.checkpoints.description import BEST_FOLDER, Description
-from pert_lib.checkpoints.manifest import FORMAT_VERSION
+from pert_lib.checkpoints.description import BEST_FOLDER, CONFIG_FILE, VOCAB_FILE, Description
+from pert_lib.checkpoints.manifest import FORMAT_VERSION, Manifest
 from pert_lib.files import locks
 from pert_lib.messages import UserError
 from pert_lib.training.run_folder import retention
@@ -42,6 +43,17 @@ class Saver:
         if self._is_chief:
             self._confirm_lock()
             description.write(self._layout.path, spare)
+
+    def amend(self, entries: Manifest) -> None:
+        """Adds what was learnt of the model after its training, beside the best checkpoint too."""
+        best = self._layout.file(BEST_FOLDER)
+        if self._is_chief and self.description and entries:
+            self._confirm_lock()
+            self.description = dataclasses.replace(
+                self.description, run=self.description.run | entries
+            )
+            for folder in filter(bundle.steps_in, (self._layout.path, best)):
+                self.description.write(folder, spare=(CONFIG_FILE, VOCAB_FILE))
 
     def save(self, arrays: bundle.Arrays) -> None:
         """Writes a checkpoint, and only then removes those that are no longer wanted."""

@@ -1,4 +1,4 @@
-"""The heads for several labels and for scores, on four devices."""
+"""The heads for several labels and for scores, and a new one, on four devices."""
 
 import pytest
 
@@ -8,6 +8,10 @@ from tests.jobs.test_own_tasks import (
     test_the_loss_is_the_weighted_mean_over_the_real_examples,  # noqa: F401
     training,
     write_animals,
+)
+from tests.tasks.test_new_head import (  # noqa: F401
+    deep_model,
+    test_it_learns_and_is_exported_in_every_format,
 )
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from pert_config import BertConfig
-from pert_lib.jobs import predictions
-from pert_lib.jobs.splits import Splits
+from pert_lib.jobs.finetuning import predictions
+from pert_lib.jobs.finetuning.splits import Splits
 from pert_lib.messages import UserError
 from pert_lib.settings import FinetuningSettings
 from pert_lib.tasks.features import Features, Setup
@@ -20,6 +20,7 @@ from pert_lib.tasks.task import Task
 @dataclasses.dataclass(frozen=True)
 class Data:
     training: Features
+    tuning: Features
     scored: dict[str, Features]
     to_predict: predictions.Encoded | None
 
@@ -51,6 +52,7 @@ def encode(
     test = Split("test", settings.predict_file, settings.data_dir, labelled=False)
     data = Data(
         of(splits.training, training=True),
+        of(splits.tuning),
         {name: of(examples) for name, examples in splits.scored.items()},
         predictions.encode(task, test, setup, check) if settings.do_predict else None,
     )

@@ -1,0 +1,1 @@
+"""Fine-tuning, for every task. `driver` is the way in."""

@@ -1,0 +1,133 @@
+"""Trains, scores and predicts, for every task."""
+
+import dataclasses
+import functools
+import math
+import posixpath
+import re
+from typing import cast
+
+from pert_lib import fields
+from pert_lib.checkpoints import loading
+from pert_lib.checkpoints.description import Description
+from pert_lib.checkpoints.manifest import Manifest
+from pert_lib.jobs.finetuning import predictions, usefulness
+from pert_lib.jobs.finetuning.preparation import Job, prepare, schedule_for
+from pert_lib.messages import UserError, listing, log
+from pert_lib.settings import FinetuningSettings
+from pert_lib.tasks.features import Features
+from pert_lib.tasks.task import Task
+from pert_lib.training import backends, batching
+from pert_lib.training.loop import Loop, Metrics
+from pert_lib.training.update import Trainer
+
+
+def run(task: Task, settings: FinetuningSettings, labels: str | None = None) -> None:
+    if not (settings.do_train or settings.do_eval or settings.do_predict or settings.eval_splits):
+        raise UserError("Nothing to do. Pass `do_train`, `do_eval` or `do_predict`.")
+    job = prepare(task, settings, fields.comma_list(labels))
+    step = train(job, job.description) if job.description else job.first_step
+    is_offered = job.settings.recipe == "chosen" and not settings.is_given("do_eval")
+    is_evaluated = settings.do_eval or settings.eval_splits or (is_offered and job.data.scored)
+    verdict = evaluate(job, step) if is_evaluated else None
+    if encoded := job.data.to_predict:
+        blocks = predictions.predict(task, encoded, job.predictor, settings.predict_batch_size)
+        if scores := predictions.write(task, blocks, encoded.setup, job.folder.journal):
+            name = (
+                "predict_results.txt"
+                if settings.do_eval or settings.eval_splits
+                else "eval_results.txt"
+            )
+            job.folder.journal.report({"global_step": step, **_as_eval(scores)}, name)
+    if verdict:
+        log.warning("%s %s", verdict, usefulness.likeliest_cause(settings, job.data.training))
+
+
+def make_trainer(job: Job) -> Trainer:
+    features, devices = job.data.training, job.predictor.devices
+    schedule = schedule_for(job.settings, features)
+    size = schedule.part_size(devices)
+    plan = batching.plan_training(
+        features,
+        schedule.num_train_steps,
+        schedule.train_batch_size // size,
+        size,
+        schedule.random_seed,
+        job.settings.pack_sequences,
+    )
+    log.info("Each %d examples take %d rows of %d tokens.", size, plan.rows, plan.length)
+    batches = functools.partial(batching.batches, features, plan)
+    return backends.trainer(job.model, schedule, devices, batches)
+
+
+def train(job: Job, description: Description) -> int:
+    """Returns the step of the weights that the model is left with: the best, or the last."""
+    settings, training, watched = job.settings, job.data.training, job.data.watched
+    chosen = description.run["best_metric"]
+    # Only an evaluation tells all the names, since some come from the labels.
+    if watched and settings.best_metric and chosen and chosen not in (known := score(job, watched)):
+        raise UserError(
+            f"`best_metric={settings.best_metric}` is not a score of this task. Use one of "
+            f"{listing(known, 40)}."
+        )
+    trainer, patience = make_trainer(job), settings.early_stopping_patience
+    if patience and not settings.eval_every_steps:
+        epoch = math.ceil(training.epoch_size / settings.train_batch_size)
+        settings = dataclasses.replace(settings, eval_every_steps=epoch)
+    completed = dataclasses.replace(settings, max_seq_length=training.setup.max_seq_length)
+
+    metric = f"eval_{chosen or job.task.best_metric}" if settings.keep_best_checkpoint else None
+    watch = (lambda: _as_eval(score(job, watched))) if watched else None
+    with job.folder.training(description, completed):
+        Loop(trainer, job.folder, settings, watch, metric, patience=patience).run()
+        trainer.devices.share(0)  # The chief has written its last checkpoint by now.
+        if best := job.folder.open_best():
+            log.info("The best evaluation was at step %d: %s.", best.step, best.name)
+            loading.assign(best, job.model)
+        if job.data.tuning.ids and job.task.is_tunable:
+            job.task.tune(
+                job.data.tuning, job.predictor(job.data.tuning, settings.eval_batch_size)[0]
+            )
+        job.folder.saver.amend(cast(Manifest, job.task.record.saved()))
+    return best.step if best else trainer.step
+
+
+def score(job: Job, features: Features, reported_as: str | None = None) -> Metrics:
+    """`reported_as` asks for the task's reports, and is added to the stems of their names."""
+    logits, loss = job.predictor(features, job.settings.eval_batch_size)
+    results = features.examples, job.task.decode(features, logits), features.setup
+    scores = job.task.score(*results)
+    if reported_as is not None:
+        for name, content in job.task.reports(*results).items():
+            job.folder.journal.deliver(reported_as.join(posixpath.splitext(name)), content)
+    return {name: float(x) for name, x in (scores | {"loss": loss}).items() if x is not None}
+
+
+def evaluate(job: Job, step: int) -> str | None:
+    """Reports the scores. Returns a verdict, if a rule that reads no text does as well."""
+    task, settings, (first, features) = job.task, job.settings, next(iter(job.data.scored.items()))
+    scores = {
+        name: score(job, split, "." + re.sub(r"\W", "_", name) if index else "")
+        for index, (name, split) in enumerate(job.data.scored.items())
+    }
+    results = _as_eval(scores[first])
+    if settings.eval_splits or len(scores) > 1:
+        results |= {f"{split}_{name}": x for split in scores for name, x in scores[split].items()}
+    job.folder.journal.report({"global_step": step, **results})
+    blind = task.score(features.examples, task.blind(features), features.setup)
+    summary = usefulness.table(scores[first], blind, task.blind_rule)
+    if settings.do_train and settings.keep_best_checkpoint:
+        summary += f"\nStep {step} was chosen on this {first} set, which flatters it a little."
+    job.folder.journal.write("eval_summary.txt", summary + "\n")
+    log.info("%s", summary)
+    if not usefulness.is_useless(scores[first], blind, metric := task.telling_metric):
+        return None
+    return (
+        f"This model is hardly better than a rule that {task.blind_rule}: its {metric} is "
+        f"{scores[first][metric]:.4g}, and the rule's {blind[metric]:.4g}."
+    )
+
+
+def _as_eval(scores: Metrics) -> dict[str, float]:
+    loss = {"loss": scores["loss"]} if "loss" in scores else {}
+    return {f"eval_{name}": value for name, value in scores.items()} | loss

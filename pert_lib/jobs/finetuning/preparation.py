@@ -1,0 +1,185 @@
+"""All that comes before training: the data, the recipe and the model, each checked."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+
+import modeling
+from pert_config import BertConfig
+from pert_lib import fields
+from pert_lib.checkpoints import loading, resolution, sources
+from pert_lib.checkpoints.description import Description
+from pert_lib.checkpoints.manifest import Manifest
+from pert_lib.checkpoints.sources import Source
+from pert_lib.jobs import trained
+from pert_lib.jobs.finetuning import head_choice, recipe, task_data
+from pert_lib.jobs.finetuning.splits import Splits
+from pert_lib.messages import UserError, listing, log
+from pert_lib.settings import FinetuningSettings
+from pert_lib.tasks.features import Features, Setup
+from pert_lib.tasks.heads import HEADS
+from pert_lib.tasks.model import TaskModel
+from pert_lib.tasks.task import Task
+from pert_lib.training import backends, prediction
+from pert_lib.training.interface import Devices
+from pert_lib.training.run_folder.folder import RunFolder
+from pert_lib.training.update import Schedule
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """Data that has been checked, and a model with its weights."""
+
+    task: Task
+    settings: FinetuningSettings
+    folder: RunFolder
+    data: task_data.Data
+    model: TaskModel
+    predictor: prediction.Predictor
+    first_step: int
+    description: Description | None  # Of the run, if there is training to do.
+
+
+def prepare(task: Task, settings: FinetuningSettings, labels: Sequence[str] = ()) -> Job:
+    devices = backends.connect(settings)
+    folder = RunFolder(settings, devices.is_chief)
+    source, continued = _open_start(task, settings, folder)
+    is_resumed, given = bool(source and source.is_resumed), settings
+    settings = recipe.settled(settings, continued, is_resumed)
+    if chooses := settings.do_train and settings.recipe == "chosen":
+        task.choose_defaults()
+    splits = Splits(task, settings, continued)
+    if not source and not settings.do_train:
+        raise UserError(
+            f"{settings.output_dir} has no checkpoint. Pass `do_train`, or a fine-tuned model as "
+            "`init_checkpoint`."
+        )
+    config, vocabulary = resolution.resolve_with_vocabulary(settings, source, folder.initial)
+    own = source.run if source and source.run.get("job") == task.job else Manifest()
+    if chooses and not is_resumed and (sizes := task.sizes(splits.training, vocabulary)):
+        settings = settings.choosing({"max_seq_length": recipe.length_for(sizes, config)})
+    length = trained.text_length(settings.max_seq_length, own, task.head, config)
+    source, labels = head_choice.choose(task, source, labels, splits.with_labels, settings.do_train)
+    if labels:
+        log.info("The labels: %s.", listing((label[:40] for label in labels), 40))
+    data = task_data.encode(task, settings, splits, Setup(vocabulary, length, labels), config)
+    if chooses:
+        settings = _with_recipe(settings, task, data, config, devices.replicas)
+        shown = (x for x in sorted(settings.given - given.given) if getattr(settings, x))
+        log.info(
+            "%s: %s.",
+            "As the run began" if is_resumed else f"Chosen for {data.training.epoch_size:,} rows",
+            " ".join(f"`{name}={getattr(settings, name)}`" for name in shown),
+        )
+    description = None
+    if settings.do_train:
+        description = Description(
+            config, vocabulary, _record(task, settings, data, splits, continued)
+        )
+        folder.check_same_run(description)
+    model = _build_model(task, settings, devices, config, source, data.training)
+    predictor = prediction.for_task(model, devices, settings.pack_sequences)
+    step = source.step if source else 0
+    return Job(task, settings, folder, data, model, predictor, step, description)
+
+
+def _with_recipe(
+    settings: FinetuningSettings,
+    task: Task,
+    data: task_data.Data,
+    config: BertConfig,
+    replicas: int,
+) -> FinetuningSettings:
+    rows, length = data.training.epoch_size, max(data.training.sizes())
+    settings = recipe.for_training(settings, config, task.effort, rows, length, replicas)
+    return recipe.for_watching(settings, settings.steps_for(rows)) if data.watched else settings
+
+
+def _open_start(
+    task: Task, settings: FinetuningSettings, folder: RunFolder
+) -> tuple[Source | None, Manifest]:
+    """The weights to start from and, if their model is used or resumed, its run."""
+    source = folder.source_to_use()
+    keeps_best = settings.keep_best_checkpoint or settings.best_metric
+    if (keeps_best or settings.early_stopping_patience) and not settings.do_train:
+        source = sources.open_latest(folder.layout.file("best")) or source
+    if source and source.head and (source.is_resumed or not settings.do_train):
+        task.continue_from(source.head, source.run)
+        return source, source.run
+    return source, Manifest()
+
+
+def _record(
+    task: Task,
+    settings: FinetuningSettings,
+    data: task_data.Data,
+    splits: Splits,
+    continued: Manifest,
+) -> Manifest:
+    """What `pert_run.json` says of the training."""
+    usual = task.telling_metric if settings.recipe == "chosen" else task.best_metric
+    metric = settings.best_metric or continued.get("best_metric") or usual
+    metric, setup = metric.removeprefix("eval_"), data.training.setup
+    run = Manifest(
+        job=task.job,
+        labels=list(setup.labels),
+        max_seq_length=setup.max_seq_length,
+        data=task_data.digest(data.training),
+        schedule=dataclasses.asdict(schedule_for(settings, data.training)),
+        best_metric=None if metric == task.best_metric else metric,
+    )
+    if problem_type := HEADS[task.head].problem_type:
+        run["problem_type"] = problem_type
+    if splits.held_out:
+        run["held_out"] = splits.held_out
+    if splits.tuning:
+        run["tuning_share"] = splits.tuning_share
+    if settings.recipe == "chosen":
+        run["chosen"] = recipe.to_save(settings)
+    run |= cast(Manifest, task.record.saved())
+    if data.watched and (settings.eval_every_steps or settings.keep_best_checkpoint):
+        run["dev"] = task_data.digest(data.watched)
+    return run
+
+
+def _build_model(
+    task: Task,
+    settings: FinetuningSettings,
+    devices: Devices,
+    config: BertConfig,
+    source: Source | None,
+    training: Features,
+) -> TaskModel:
+    head, size, seed = HEADS[task.head], len(training.setup.labels), settings.random_seed
+    chooses = settings.do_train and settings.recipe == "chosen"
+    unit = head.unit(training.joined("targets")) if chooses else 1.0
+    with devices.scope():
+        model = TaskModel(config, task.head, size, seed, devices.dtype_policy, unit)
+    backends.start_alike(model, config, seed)
+    log.info("Parameters: %s.", f"{model.count_params():,}")
+    if not source:
+        log.warning("There is no `init_checkpoint`, so training starts from random weights.")
+    else:
+        if not settings.do_train:
+            log.info("Using %s.", source.name)
+        loading.assign(source, model)
+    if chooses and not (source and source.is_resumed):
+        targets, is_weighted = training.joined("targets"), "target_weights" in training.arrays
+        weights = training.joined("target_weights") if is_weighted else np.ones(targets.shape)
+        for name, x in head.start(source.arrays if source else {}, size, targets, weights).items():
+            modeling.named_variables(model)[name].assign((x / unit).astype(np.float32))
+    return model
+
+
+def schedule_for(settings: FinetuningSettings, training: Features) -> Schedule:
+    steps, decay = settings.steps_for(training.epoch_size), settings.weight_decay_rate
+    return fields.subset(
+        settings,
+        Schedule,
+        num_train_steps=steps,
+        num_warmup_steps=int(steps * settings.warmup_proportion),
+        weight_decay_rate=0.01 if decay is None else decay,
+        adam_bias_correction=bool(settings.adam_bias_correction),
+    )

@@ -1,0 +1,78 @@
+"""Chooses the settings of fine-tuning that the user left out. docs/finetuning.md says why."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pert_config import BertConfig
+from pert_lib.settings import FinetuningSettings as Settings
+from pert_lib.tasks.task import Effort
+
+_TINY_WIDTH, _TINY_DEPTH, _TINY_RATE = 128, 2, 4e-4
+_USUAL_LENGTH, _LONGEST = 128, 512
+_MOST_EPOCHS = 20
+_EVALUATIONS = 5
+_LENGTHS = ("num_train_steps", "num_train_epochs")
+
+
+def settled(settings: Settings, run: Mapping[str, Any], is_resumed: bool) -> Settings:
+    """Decides `recipe`. A resumed `run` keeps its own, and one that names none had BERT's."""
+    if is_resumed:
+        began = run.get("chosen", {})
+        if any(map(settings.is_given, _LENGTHS)):  # Saved steps would override given epochs.
+            began = {name: x for name, x in began.items() if name not in _LENGTHS}
+        settings = settings.choosing({"recipe": "chosen" if began else "bert", **began})
+    settings = settings.choosing({"recipe": "bert" if settings.is_berts_command else "chosen"})
+    if settings.early_stopping_patience or settings.best_metric:
+        settings = dataclasses.replace(settings, keep_best_checkpoint=True)
+    return settings
+
+
+def to_save(settings: Settings) -> dict[str, Any]:
+    """The whole recipe, given or chosen, so that a resumed run needs none of its flags."""
+    names = (
+        "learning_rate", "adam_bias_correction", "train_batch_size", "gradient_accumulation_steps",
+        "eval_every_steps", "keep_best_checkpoint", *filter(settings.is_given, _LENGTHS),
+    )  # fmt: skip
+    return {name: getattr(settings, name) for name in names}
+
+
+def length_for(sizes: Sequence[int], config: BertConfig) -> int:
+    """Room for all but the longest twentieth of the texts, which are read in windows."""
+    wanted = 64 * math.ceil(np.quantile(sizes, 0.95) / 64)
+    return min(max(wanted, _USUAL_LENGTH), _LONGEST, config.max_position_embeddings)
+
+
+def for_training(
+    settings: Settings, config: BertConfig, effort: Effort, rows: int, length: int, replicas: int
+) -> Settings:
+    """An epoch has `rows` examples, of at most `length` tokens."""
+    narrowness = min(_TINY_WIDTH / config.hidden_size, 1)
+    if not settings.is_given("learning_rate"):  # One that is given means what it does in BERT.
+        depth = max(config.num_hidden_layers / _TINY_DEPTH, 1)
+        rate = _TINY_RATE * narrowness / depth**0.25 * (1 + (effort.rate - 1) * narrowness)
+        settings = settings.choosing(
+            {"learning_rate": float(f"{rate:.1g}"), "adam_bias_correction": True}
+        )
+    parts = replicas * settings.gradient_accumulation_steps
+    if not settings.is_given("train_batch_size") and narrowness < 0.5 and length > _USUAL_LENGTH:
+        # Long texts take no more memory than BERT's default does.
+        settings = settings.choosing({"gradient_accumulation_steps": 2 if length <= 256 else 4})
+        parts = replicas * settings.gradient_accumulation_steps
+    settings = settings.choosing({"train_batch_size": math.ceil(32 / parts) * parts})
+    if settings.is_given("num_train_epochs"):
+        return settings
+    epoch = rows / settings.train_batch_size
+    fewest = min(effort.fewest_steps * narrowness**0.5, _MOST_EPOCHS * epoch)
+    return settings.choosing({"num_train_steps": math.ceil(max(effort.epochs * epoch, fewest))})
+
+
+def for_watching(settings: Settings, steps: int) -> Settings:
+    """With a dev set. Early stopping has its own interval, of an epoch."""
+    settings = settings.choosing({"keep_best_checkpoint": True})
+    if settings.early_stopping_patience or not settings.keep_best_checkpoint:
+        return settings
+    return settings.choosing({"eval_every_steps": math.ceil(steps / _EVALUATIONS)})

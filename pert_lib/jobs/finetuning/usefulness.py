@@ -1,0 +1,49 @@
+"""Sets a model's scores beside those of a rule that reads no text, and says if it is no better."""
+
+from collections.abc import Mapping
+
+from pert_lib.settings import FinetuningSettings
+from pert_lib.tasks.features import Features
+
+_LOWER_IS_BETTER = ("mae", "false_alarms")
+_LEAST_GAIN = 0.05  # Of the way from the rule's score to a perfect one.
+_FEW_ROWS, _FEW_STEPS = 500, 200
+
+
+def table(scores: Mapping[str, float], blind: Mapping[str, float], rule: str) -> str:
+    rows = (f"{scores[x]:12.4f} {blind[x]:12.4f}  {x}" for x in blind if x in scores)
+    return "\n".join([f"Beside a rule that {rule}:", f"{'model':>12} {'rule':>12}", *rows])
+
+
+def is_useless(scores: Mapping[str, float], blind: Mapping[str, float], metric: str) -> bool:
+    if metric not in scores or metric not in blind:
+        return False
+    perfect = 0 if metric in _LOWER_IS_BETTER else 1
+    gap = abs(perfect - blind[metric])
+    return gap > 0 and abs(perfect - scores[metric]) > (1 - _LEAST_GAIN) * gap
+
+
+def likeliest_cause(settings: FinetuningSettings, training: Features) -> str:
+    """`settings` are as the user gave them."""
+    rows, unknown = len(training.examples), training.setup.vocabulary.id_of("[UNK]")
+    if not rows:
+        return "Check that these labels mean what those of its training did."
+    if not settings.init_checkpoint:
+        return "It started from random weights. Pass a pre-trained model as `init_checkpoint`."
+    if sum((ids == unknown).sum() for ids in training.ids) > 0.1 * sum(training.sizes()):
+        return "Its vocabulary lacks much of the text. Start from a model for this language."
+    if training.too_long > rows / 2:
+        return "Most texts are cut. Pass `long_texts=windows`, or raise `max_seq_length`."
+    if settings.recipe == "bert" or settings.is_berts_command:
+        return "BERT's settings suit large models and files. Try `recipe=chosen`."
+    lengths = filter(settings.is_given, ("num_train_steps", "num_train_epochs"))
+    if (name := next(lengths, None)) and settings.steps_for(training.epoch_size) < _FEW_STEPS:
+        return f"It trained for too few steps. Leave out `{name}`."
+    if settings.is_given("learning_rate"):
+        return "The rate may not suit this model. Leave out `learning_rate`."
+    if rows < _FEW_ROWS:
+        return f"{rows} examples are few. Add more, or start from a larger model."
+    return (
+        "Check that the right columns were read, and that the text shows the answer. If so, start "
+        "from a larger model."
+    )
