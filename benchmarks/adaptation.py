@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from benchmarks import labelled_data as sets
-from pert_lib import hardware
+from pert_lib import cli, hardware
 from pert_lib.checkpoints import model_config
 from pert_lib.cli import launch
 
@@ -137,4 +137,5 @@ def main(data_dir: str, output_dir: str, *arguments: str) -> None:
 
 
 if __name__ == "__main__":
+    cli.prepare_process()
     main(*sys.argv[1:])

@@ -1,10 +1,10 @@
 """Reads the public data sets for the benchmarks of defaults, and saves samples as a user would."""
 
 import csv
+import json
 import pathlib
 import random
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 Row = tuple[str, str]  # A text and its label. For CoNLL, words and tags with spaces between.
 
@@ -20,6 +20,15 @@ def sst2(data: pathlib.Path, split: str) -> list[Row]:
 
 def chnsenticorp(data: pathlib.Path, split: str) -> list[Row]:
     return [(text, label) for label, text in _table(data / f"chnsenticorp/{split}.tsv")[1:]]
+
+
+def stsb(data: pathlib.Path, split: str) -> list[Row]:
+    return [(f"{x[7]}\t{x[8]}", x[9]) for x in _table(data / f"glue/STS-B/{split}.tsv")[1:]]
+
+
+def tnews(data: pathlib.Path, split: str) -> list[Row]:
+    lines = (data / f"tnews/{split}.json").read_text("utf-8").splitlines()
+    return [(record["sentence"], record["label"]) for record in map(json.loads, lines)]
 
 
 def goemotions(data: pathlib.Path, split: str) -> list[Row]:
@@ -40,9 +49,11 @@ def shuffled(rows: Sequence[Row]) -> list[Row]:
     return random.Random(0).sample(rows, len(rows))
 
 
-def save_table(path: pathlib.Path, rows: Iterable[tuple[str, Any]]) -> pathlib.Path:
+def save_table(path: pathlib.Path, rows: Iterable[Row]) -> pathlib.Path:
+    """A tab divides a pair of texts."""
+    cells = [(label, *text.split("\t")) for text, label in rows]
     with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([("text", "label"), *rows])
+        csv.writer(file).writerows([("label", "text", "text_b")[: len(cells[0])], *cells])
     return path
 
 

@@ -53,6 +53,7 @@ def continued(objective: str, steps: int, corpus: str, output: Path) -> str:
     )  # fmt: skip
     run(
         "run_pretraining", model / "eval_results.txt", input_file=records, output_dir=model,
+        prediction_space="local", dynamic_permutation=False, train_batch_size=32,
         init_checkpoint=MODEL, num_hidden_layers=LAYERS, do_train=True, do_eval=True,
         learning_rate=2e-4, num_train_steps=steps, num_warmup_steps=steps // 10,
         adam_bias_correction=True, weight_decay_rate=0.01, save_checkpoints_steps=100,

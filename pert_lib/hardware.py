@@ -84,7 +84,7 @@ class Footprint:
         return self.state + config.num_hidden_layers * self._bytes(config.hidden_size)
 
     def estimate(self, recompute: bool) -> int:
-        """Fitted to the TPU compiler's figures for a v3, which docs/planning.md lists."""
+        """Fitted to the TPU compiler's figures for a v3, which docs/tpu.md lists."""
         config = self.config
         scores = 0 if self.fused_attention else config.num_attention_heads * self.length
         layer = self._bytes(7 * config.hidden_size + config.intermediate_size + scores)

@@ -55,7 +55,7 @@ class Runner:
                 if missing := re.search("No module named '(pert_lib|tokenization)", said):
                     raise UserError(
                         f"Beam's workers cannot import {missing[1]}. Add --sdk_container_image or "
-                        "--extra_package to `beam_options`: see docs/large_corpora.md."
+                        "--extra_package to `beam_options`: see docs/corpora.md."
                     ) from None
                 cause = said.splitlines()[-1]
                 if not tries_left:
