@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import sys
 from pathlib import Path
 
@@ -69,6 +70,13 @@ def config_with(folder, **changes):
     path = Path(folder) / "changed_config.json"
     path.write_text(json.dumps(json.loads((REFERENCE / "bert_config.json").read_text()) | changes))
     return path
+
+
+def with_run(model, folder, **changes):
+    """A copy of a model's best checkpoint, with other entries in its `pert_run.json`."""
+    path = shutil.copytree(model / "best", folder / "changed") / "pert_run.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+    return path.parent
 
 
 def config_with_dropout(folder):

@@ -39,8 +39,9 @@ def test_batches_sorted_by_length_give_the_results_of_the_script(classifier, tmp
     np.testing.assert_allclose(found, np.loadtxt(tmp_path / "out/test_results.tsv"), atol=1e-5)
 
 
-def test_it_says_when_a_text_is_cut(classifier, caplog):
-    model = api.load(classifier, max_seq_length=8)
+def test_it_says_when_a_text_is_cut(classifier, tmp_path, caplog):
+    api.load(classifier, max_seq_length=8).classify("a " * 30)  # It reads in windows.
+    model = api.load(support.with_run(classifier, tmp_path, long_texts="head"), max_seq_length=8)
     model.classify(["a " * 6])
     assert not caplog.text
     model.classify(["a " * 6, "a " * 7])

@@ -116,7 +116,7 @@ def test_an_export_reads_back_identical(name, kind, models, exports):
     assert after.run.get("labels") == before.run.get("labels")
     weights = before.arrays.keys() - {"global_step", bundle.VERSION_KEY}
     if kind == "saved_model":
-        weights = {key for key in weights if "perlm" not in key}
+        weights = {key for key in weights if not key.startswith(("cls/perlm", "cls/predictions"))}
     np.testing.assert_equal(*({key: x.arrays[key] for key in weights} for x in (after, before)))
 
 

@@ -90,7 +90,8 @@ def predict(model, path, folder, **flags):
 
 def test_a_file_sorted_by_label_is_learned_and_the_best_step_is_kept(classifier):
     results = support.results(classifier)
-    assert results.keys() == {"eval_accuracy", "eval_macro_f1", "eval_loss", "global_step", "loss"}
+    scores = ("accuracy", "macro_f1", "roc_auc", "average_precision", "loss")
+    assert results.keys() == {"global_step", "loss", *(f"eval_{name}" for name in scores)}
     assert results["eval_accuracy"] > 0.95
     history = map(json.loads, (classifier / "eval_history.jsonl").read_text().splitlines())
     best = max(history, key=lambda entry: entry["eval_accuracy"])
@@ -132,6 +133,7 @@ def test_cola_and_mrpc_have_their_own_metric(name, metric, function):
     examples = [run_classifier.InputExample(0, "", None, str(label)) for label in gold]
     scores = Classification(name).score(examples, np.eye(2)[chosen], Setup(None, 8, ("0", "1")))
     usual = {"accuracy": 4 / 6, "macro_f1": sklearn.metrics.f1_score(gold, chosen, average="macro")}
+    usual |= {"roc_auc": (1 / 2 + 3 / 4) / 2, "average_precision": (1 / 2 + 2 / 6) / 2}
     assert scores == pytest.approx(usual | {metric: function(gold, chosen)})
 
 
