@@ -2,7 +2,7 @@
 
 python -m benchmarks.adaptation DATA OUTPUT_DIR [--only_adapt] [JOB...]
 
-DATA holds glue/SST-2, goemotions, conll2003, chnsenticorp and corpus/zh.txt. Each job fine-tunes on
+DATA holds glue/SST-2, goemotions, conll2003, tnews and corpus/zh.txt. Each job fine-tunes on
 a sample of a training set, after adapting on the text of its other rows. The same command resumes.
 """
 
@@ -36,8 +36,8 @@ JOBS = {
     "sst2": Job(sets.sst2, 2000, "dev"),
     "goemotions": Job(sets.goemotions, 5000, "test"),
     "conll": Job(sets.conll, 2000, "testb"),
-    "six_layers": Job(sets.sst2, 500, "dev", MINILM, 4000, seeds=3, has_mlm=False),
-    "chinese": Job(sets.chnsenticorp, 1000, "test", None, 2000, seeds=3, has_mlm=False),
+    "six_layers": Job(sets.sst2, 200, "dev", MINILM, 2000, seeds=3, has_mlm=False),
+    "chinese": Job(sets.tnews, 1000, "test", None, seeds=3, has_mlm=False),
 }
 MAIN_JOBS = ("sst2", "goemotions", "conll")
 

@@ -77,7 +77,7 @@ JOBS = {
     "sst2_300": Job(sample(sets.sst2, 300, "dev"), "single_label", "accuracy"),
     "conll": Job(sample(sets.conll, 2000, "testb"), "entities", "f1"),
     "tnews": Job(
-        lambda data: (sets.tnews(data, "dev")[:1000], sets.tnews(data, "test")[:1000]),
+        lambda data: (sets.tnews(data, "train")[:1000], sets.tnews(data, "test")[:1000]),
         "single_label", "accuracy", "google-bert/bert-base-chinese", layers=2,
     ),
     "goemotions_all": Job(sample(sets.goemotions, 50_000, "test"), "multi_label", "micro_f1"),

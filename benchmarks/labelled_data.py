@@ -18,16 +18,13 @@ def sst2(data: pathlib.Path, split: str) -> list[Row]:
     return [(text.strip(), label) for text, label in _table(data / f"glue/SST-2/{split}.tsv")[1:]]
 
 
-def chnsenticorp(data: pathlib.Path, split: str) -> list[Row]:
-    return [(text, label) for label, text in _table(data / f"chnsenticorp/{split}.tsv")[1:]]
-
-
 def stsb(data: pathlib.Path, split: str) -> list[Row]:
     return [(f"{x[7]}\t{x[8]}", x[9]) for x in _table(data / f"glue/STS-B/{split}.tsv")[1:]]
 
 
 def tnews(data: pathlib.Path, split: str) -> list[Row]:
-    lines = (data / f"tnews/{split}.json").read_text("utf-8").splitlines()
+    """Our copy has two labelled files, of which dev stands in for the training set."""
+    lines = (data / f"tnews/{split.replace('train', 'dev')}.json").read_text("utf-8").splitlines()
     return [(record["sentence"], record["label"]) for record in map(json.loads, lines)]
 
 

@@ -61,6 +61,15 @@ def with_casing(vocabulary: Vocabulary, do_lower_case: bool | None) -> Vocabular
     return dataclasses.replace(vocabulary, do_lower_case=bool(do_lower_case))
 
 
+def refuse_changing_a_model(output: str) -> None:
+    """Refuses an output that a model in the same folder would take for one of its own files."""
+    folder, name = posixpath.split(output)
+    names = files.names_in(folder)
+    is_model = any(x.endswith((".index", ".onnx")) or _WEIGHTS.fullmatch(x) for x in names)
+    if name in _NAMES and (is_model or manifest.RUN_FILE in names):
+        raise UserError(f"{output} would change the model beside it. Write to another folder.")
+
+
 def refuse_overwriting(outputs: Sequence[str], *models: str | None) -> None:
     """Refuses an output that is a file of one of `models`: each a file, a prefix or a folder."""
     inputs = []

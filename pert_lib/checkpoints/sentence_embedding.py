@@ -72,13 +72,13 @@ def recipe_of(source: Source) -> Recipe | None:
         reason = " ".join([*map(str, fault["loc"]), fault["msg"]])
     except (AttributeError, LookupError, TypeError) as error:
         reason = f"its files are not as that library saves them ({error!r})"
-    except _Unsupported as error:
+    except Unsupported as error:
         reason = str(error)
-    raise UserError(f"PERT cannot embed with {name} as sentence-transformers does: {reason}.")
+    raise Unsupported(f"PERT cannot embed with {name} as sentence-transformers does: {reason}.")
 
 
-class _Unsupported(Exception):
-    pass
+class Unsupported(UserError):
+    """The model is whole, but makes its vectors in a way that PERT does not have."""
 
 
 def _read(locate: Locate) -> dict[str, Any] | None:
@@ -87,9 +87,9 @@ def _read(locate: Locate) -> dict[str, Any] | None:
     modules = files.read_json(listed)
     kinds = [module["type"].rpartition(".")[2] for module in modules]
     if kinds not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
-        raise _Unsupported(f"its modules are {', '.join(kinds)}")
+        raise Unsupported(f"its modules are {', '.join(kinds)}")
     if not (path := locate(name := f"{modules[1]['path']}/config.json")):
-        raise _Unsupported(f"it has no {name}")
+        raise Unsupported(f"it has no {name}")
     pooling = files.read_json_object(path)
     encoder, tokenizer, whole = (
         read_optional(locate(f"{name}.json"))
@@ -97,9 +97,9 @@ def _read(locate: Locate) -> dict[str, Any] | None:
     )
     prompt = whole["prompts"][key] if (key := whole.get("default_prompt_name")) else ""
     if prompt and not pooling.get("include_prompt", True):
-        raise _Unsupported("it leaves its prompt out of the pooling")
+        raise Unsupported("it leaves its prompt out of the pooling")
     if encoder.get("processing_kwargs"):
-        raise _Unsupported("it has processing_kwargs")
+        raise Unsupported("it has processing_kwargs")
     older = [
         x
         for x, key in zip(_POOLINGS, _OLDER_KEYS, strict=True)

@@ -22,7 +22,6 @@ from pert_lib.messages import UserError
 join = posixpath.join
 MAX_LINE_CHARACTERS = 10_000_000
 HEAD_BYTES = 1 << 16
-_SMALLEST_CORPUS_BYTES = 4096  # Less is a placeholder, or what a failed job left.
 PARQUET_SIGNATURE = b"PAR1\x15"
 _UNPACK = "Unpack it, and name the text files inside."
 # By first bytes, since a pipe has no suffix.
@@ -141,7 +140,7 @@ def refuse_overwriting(outputs: Iterable[str], inputs: Iterable[str | None]) -> 
 def refuse_replacing(path: str, is_of_kind: Callable[[bytes], bool], kind: str) -> None:
     """Guards a corpus that is named as the output by a slip. `is_of_kind` gets the first bytes."""
     found = stat(path)
-    if not found or found.is_directory or found.length < _SMALLEST_CORPUS_BYTES:
+    if not found or found.is_directory or not found.length:
         return
     with reading(path), open_binary(path) as file:
         head = file.read(HEAD_BYTES)
@@ -319,6 +318,13 @@ def make_folder(folder: str) -> None:
 def remove(path: str) -> None:
     with writing(path), contextlib.suppress(FileNotFoundError):
         storage.of(path).remove(path)
+
+
+def clear(folder: str) -> None:
+    """Removes all that the folder holds, but for hidden files."""
+    for path in (join(folder, name) for name in names_in(folder) if not name.startswith(".")):
+        with writing(path):
+            (storage.of(path).remove_tree if is_folder(path) else remove)(path)
 
 
 @contextlib.contextmanager

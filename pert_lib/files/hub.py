@@ -13,14 +13,14 @@ def is_name(source: str) -> bool:
     return bool(shaped) and not os.path.isdir(owner) and not re.search(r"\.(ckpt|txt|bin)", source)
 
 
-def _is_outage(error: BaseException | None) -> bool:
-    """Whether the hub was reached and failed, which does not show that a file is absent."""
-    status = getattr(getattr(error, "response", None), "status_code", 0)
-    return status == 429 or status >= 500 or type(error).__name__ == "ReadTimeout"
+def _status(error: BaseException | None) -> int:
+    """Of the hub's answer, or 0 where there was none."""
+    own = getattr(getattr(error, "response", None), "status_code", 0)
+    return own or (_status(error.__cause__) if error else 0)
 
 
 def download(name: str, filename: str) -> str | None:
-    """The local path of one of a model's files, or None if the model has no such file."""
+    """The local path of one of a model's files. None only if the hub has said that it has none."""
     import huggingface_hub
     from huggingface_hub import errors
 
@@ -28,16 +28,22 @@ def download(name: str, filename: str) -> str | None:
         return huggingface_hub.hf_hub_download(name, filename)
     except errors.RemoteEntryNotFoundError:
         return None
-    except (OSError, errors.HFValidationError) as error:
-        if _is_outage(error) or _is_outage(error.__cause__):
-            raise UserError(
-                f"The Hugging Face hub failed to send {filename} of {name}. Try again, or download "
-                "the model elsewhere and pass its local folder instead."
-            ) from None
-        # Offline or through a mirror, a file that the model lacks looks like any other failure.
-        if filename != "config.json" and download(name, "config.json"):
+    except errors.GatedRepoError:
+        problem = f"{name} is gated. Accept its terms on the hub, and log in with: hf auth login."
+    except errors.HFValidationError:
+        problem = f"{name} is not a local path, and no name on the Hugging Face hub."
+    except Exception as error:  # Its HTTP client's errors have no other class in common.
+        if huggingface_hub.try_to_load_from_cache(name, filename):  # Its earlier answer.
             return None
-        raise UserError(
-            f"{name} is not a local path, and the Hugging Face hub is unreachable or has no such "
-            "model. Download the model elsewhere and pass its local folder instead."
-        ) from None
+        status = _status(error)
+        # A mirror answers alike for a file that the model lacks, and for a model that it lacks.
+        if status == 404 and filename != "config.json" and download(name, "config.json"):
+            return None
+        if status in (401, 403, 404):
+            problem = f"{name} is not a local path, and the Hugging Face hub has no such model."
+        else:
+            problem = (
+                f"{name} is not a local path, and the Hugging Face hub is unreachable or failed to "
+                f"send its {filename}. Try again."
+            )
+    raise UserError(f"{problem} You can download a model elsewhere, and pass its local folder.")

@@ -124,9 +124,7 @@ def _gfile() -> Iterator[Any]:
         yield tf.io.gfile
     except tf.errors.NotFoundError as error:
         raise FileNotFoundError(error.message) from None
-    except tf.errors.FailedPreconditionError as error:
-        raise NotADirectoryError(error.message) from None
-    except tf.errors.OpError as error:
+    except tf.errors.OpError as error:  # A host that does not resolve is a "failed precondition".
         raise OSError(error.message) from None
 
 

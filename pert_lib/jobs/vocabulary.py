@@ -31,6 +31,7 @@ def create(request: Request) -> Vocabulary:
     inputs = files.expand(request.input_file, "input_file")
     files.refuse_overwriting([request.output_file], inputs)
     model_files.refuse_overwriting([request.output_file], request.extend)
+    model_files.refuse_changing_a_model(request.output_file)
     files.refuse_replacing(request.output_file, lambda head: b"[UNK]" in head, "a vocabulary")
     base = _starting_point(request)
     size = request.vocab_size or (len(base.tokens) if request.extend else _USUAL_SIZE)

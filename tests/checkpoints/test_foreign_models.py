@@ -201,13 +201,14 @@ def test_a_misspelt_key_of_a_config_is_named(form, tmp_path, caplog):
     assert "ignoring 'num_heads'" in caplog.text and "num_attention_heads is 12" in caplog.text
 
 
-def test_a_hub_that_fails_is_not_taken_to_lack_the_file(monkeypatch):
+@pytest.mark.parametrize("status", [503, 429, None])
+def test_a_hub_that_fails_is_not_taken_to_lack_the_file(status, monkeypatch):
     def download(name, filename):
         if filename == "config.json":
             return "a cached file"
         raise FileNotFoundError from type("Outage", (OSError,), {"response": response})()
 
-    response = mock.Mock(status_code=503)
+    response = mock.Mock(status_code=status)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
     with pytest.raises(UserError, match="failed to send"):
         hub.download("some/model", "tokenizer_config.json")

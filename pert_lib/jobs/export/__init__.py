@@ -1,5 +1,6 @@
 """Writes a model for other programs: transformers, the original BERT, TF Serving, ONNX Runtime."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 
 import keras
@@ -20,7 +21,12 @@ class Exporter(Contents):
         with locks.hold(files.join(folder, ".export"), f"Another job writes to {folder}. {advice}"):
             if names := [name for name in files.names_in(folder) if not name.startswith(".")]:
                 raise UserError(f"`export_dir` already holds {names[0]}. {advice}")
-            write(self, folder)
+            try:
+                write(self, folder)
+            except BaseException:  # Half an export would be in the way of the next attempt.
+                with contextlib.suppress(files.StorageError):
+                    files.clear(folder)
+                raise
         head = f"its {self.kind}" if self.kind else "no task"
         log.info("Wrote %s from %s, with %s head.", folder, self.origin, head)
 

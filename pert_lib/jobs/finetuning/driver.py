@@ -106,10 +106,8 @@ def score(job: Job, features: Features, reported_as: str | None = None) -> Metri
 def evaluate(job: Job, step: int) -> str | None:
     """Reports the scores. Returns a verdict, if a rule that reads no text does as well."""
     task, settings, (first, features) = job.task, job.settings, next(iter(job.data.scored.items()))
-    scores = {
-        name: score(job, split, "." + re.sub(r"\W", "_", name) if index else "")
-        for index, (name, split) in enumerate(job.data.scored.items())
-    }
+    marks = {name: "." + re.sub(r"\W", "_", name) for name in job.data.scored} | {"dev": ""}
+    scores = {name: score(job, split, marks[name]) for name, split in job.data.scored.items()}
     results = _as_eval(scores[first])
     if settings.eval_splits or len(scores) > 1:
         results |= {f"{split}_{name}": x for split in scores for name, x in scores[split].items()}
@@ -118,7 +116,7 @@ def evaluate(job: Job, step: int) -> str | None:
     summary = usefulness.table(scores[first], blind, task.blind_rule)
     if settings.do_train and settings.keep_best_checkpoint:
         summary += f"\nStep {step} was chosen on this {first} set, which flatters it a little."
-    job.folder.journal.write("eval_summary.txt", summary + "\n")
+    job.folder.journal.write(f"eval_summary{marks[first]}.txt", summary + "\n")
     log.info("%s", summary)
     if not usefulness.is_useless(scores[first], blind, metric := task.telling_metric):
         return None

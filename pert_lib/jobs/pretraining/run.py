@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import modeling
 from pert_lib import fields
-from pert_lib.checkpoints import loading
+from pert_lib.checkpoints import loading, sentence_embedding
 from pert_lib.checkpoints.description import Description
 from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.data.examples.masking import AddedMasks
@@ -89,6 +89,11 @@ class Pretraining:
             | recipe.to_save(self.settings, self.inputs.is_text),
             keeps_best=bool(best_metric),
         )
+        try:
+            if self.source and (pooling := sentence_embedding.recipe_of(self.source)):
+                run |= pooling.entry
+        except sentence_embedding.Unsupported as error:
+            log.warning("%s This run holds the encoder alone.", error)
         if best_metric and held_out:
             run |= Manifest(dev=held_out.fingerprint, best_metric=best_metric)
         return Description(self.inputs.config, self.inputs.vocabulary, run)

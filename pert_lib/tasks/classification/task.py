@@ -173,6 +173,8 @@ class Classification(Task):
         )
         self.record = self.record.model_copy(update={"thresholds": best})
         shown = ",".join(f"{label[:40]}={x}" for label, x in list(best.items())[:40])
+        if len(values := set(best.values())) == 1:
+            shown = str(*values)
         log.info("Chose `thresholds=%s` on %d rows.", shown, len(features.examples))
 
     def _thresholds(self, labels: Sequence[str]) -> np.ndarray:

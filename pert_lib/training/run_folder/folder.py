@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator
+from typing import cast
 
 from pert_lib import fields, files
 from pert_lib.checkpoints import bundle, sources
@@ -16,6 +17,8 @@ from pert_lib.training.run_folder.journal import Journal
 from pert_lib.training.run_folder.layout import COUNTS_FILE, SETTINGS_FILE, Layout
 from pert_lib.training.run_folder.retention import Retention
 from pert_lib.training.run_folder.saver import Saver
+
+_RECIPE = ("schedule", "chosen")
 
 
 class RunFolder:
@@ -109,12 +112,15 @@ class RunFolder:
         run |= identity.identify(description, self._origin)
         run["retention"] = keeping.as_saved()
         run["keeps_best"] = settings.keep_best_checkpoint
-        if latest and latest.step == run.get("schedule", {}).get("num_train_steps"):
-            # A finished run is not changed by a command that leaves the setting out.
+        last_step = run.get("schedule", {}).get("num_train_steps")
+        is_finished = latest and last_step and latest.step >= last_step
+        if latest and is_finished:  # This command trains nothing, so it is not what was done.
             run["keeps_best"] |= latest.run.get("keeps_best", True)
+            run |= cast(Manifest, {key: x for key, x in latest.run.items() if key in _RECIPE})
         spare = self.layout.users_own(description, None if latest else self.initial)
         self.saver.begin(dataclasses.replace(description, run=run), keeping, spare)
-        arguments = fields.as_arguments(fields.flag_values(settings))
-        self.journal.write(SETTINGS_FILE, "\n".join(arguments) + "\n")
+        if not (is_finished and self.layout.earlier_settings()):
+            arguments = fields.as_arguments(fields.flag_values(settings))
+            self.journal.write(SETTINGS_FILE, "\n".join(arguments) + "\n")
         if latest and self._is_chief:  # The job before may have ended between saving and tidying.
             retention.tidy(self.path, bundle.step_of(latest.name), keeping)
