@@ -30,12 +30,13 @@ class Job(NamedTuple):
     unlabelled: int = sys.maxsize
     seeds: int = 5
     has_mlm: bool = True
+    steps: int | None = None  # Of fine-tuning, where the dev score stops rising before the default.
 
 
 JOBS = {
     "sst2": Job(sets.sst2, 2000, "dev"),
-    "goemotions": Job(sets.goemotions, 5000, "test"),
-    "conll": Job(sets.conll, 2000, "testb"),
+    "goemotions": Job(sets.goemotions, 5000, "test", steps=500),
+    "conll": Job(sets.conll, 2000, "testb", steps=500),
     "six_layers": Job(sets.sst2, 200, "dev", MINILM, 2000, seeds=3, has_mlm=False),
     "chinese": Job(sets.tnews, 1000, "test", None, seeds=3, has_mlm=False),
 }
@@ -97,7 +98,8 @@ def compare(job: Job, data: pathlib.Path, folder: pathlib.Path, models: dict[str
         "eval_file": save(folder / f"scored.{suffix}", job.read(data, job.scored_split)),
         "checkpoints": ",".join(f"{name}={path}" for name, path in models.items()),
         # The scored rows choose nothing.
-        "finetuning_flags": "--keep_best_checkpoint=false --eval_batch_size=32",
+        "finetuning_flags": "--keep_best_checkpoint=false --eval_batch_size=32"
+        + (f" --num_train_steps={job.steps}" if job.steps else ""),
         "num_seeds": job.seeds,
         "output_dir": folder / "comparison",
     }
