@@ -182,7 +182,8 @@ def test_a_corrector_copies_a_small_text_and_remembers_its_dev_set(tmp_path):
      ("mae", 99, 100, True), ("mae", 50, 100, False)],
 )  # fmt: skip
 def test_a_model_must_close_some_of_the_gap(metric, own, rule, is_useless):
-    assert usefulness.is_useless({metric: own}, {metric: rule}, metric) == is_useless
+    assert usefulness.is_useless({metric: own}, {metric: rule}, metric, 1000) == is_useless
+    assert usefulness.is_useless({"accuracy": 0.6}, {"accuracy": 0.5}, "accuracy", 10)
 
 
 def train(folder, path, **flags):
@@ -225,7 +226,7 @@ def test_a_rare_class_is_predicted_everywhere_unless_a_threshold_is_given(tmp_pa
 
 @pytest.mark.slow
 def test_a_useless_model_says_so_last(tmp_path, capsys):
-    path = write_rows(tmp_path / "all.csv", 600, lambda word, rng: word == "bed")
+    path = write_rows(tmp_path / "all.csv", 600, lambda word, rng: rng.random() < 0.7)
     train(
         tmp_path / "model",
         path,

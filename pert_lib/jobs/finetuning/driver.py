@@ -118,7 +118,8 @@ def evaluate(job: Job, step: int) -> str | None:
         summary += f"\nStep {step} was chosen on this {first} set, which flatters it a little."
     job.folder.journal.write(f"eval_summary{marks[first]}.txt", summary + "\n")
     log.info("%s", summary)
-    if not usefulness.is_useless(scores[first], blind, metric := task.telling_metric):
+    metric = task.telling_metric
+    if not usefulness.is_useless(scores[first], blind, metric, len(features.examples)):
         return None
     return (
         f"This model is hardly better than a rule that {task.blind_rule}: its {metric} is "

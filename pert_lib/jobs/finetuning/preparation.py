@@ -128,6 +128,7 @@ def _record(
         max_seq_length=setup.max_seq_length,
         data=task_data.digest(data.training),
         schedule=dataclasses.asdict(schedule_for(settings, data.training)),
+        keeps_best=settings.keep_best_checkpoint,
         best_metric=None if metric == task.best_metric else metric,
     )
     if problem_type := HEADS[task.head].problem_type:

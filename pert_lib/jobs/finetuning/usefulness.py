@@ -15,12 +15,18 @@ def table(scores: Mapping[str, float], blind: Mapping[str, float], rule: str) ->
     return "\n".join([f"Beside a rule that {rule}:", f"{'model':>12} {'rule':>12}", *rows])
 
 
-def is_useless(scores: Mapping[str, float], blind: Mapping[str, float], metric: str) -> bool:
+def is_useless(
+    scores: Mapping[str, float], blind: Mapping[str, float], metric: str, rows: int
+) -> bool:
+    """On few `rows`, luck alone closes more of the gap."""
     if metric not in scores or metric not in blind:
         return False
     perfect = 0 if metric in _LOWER_IS_BETTER else 1
     gap = abs(perfect - blind[metric])
-    return gap > 0 and abs(perfect - scores[metric]) > (1 - _LEAST_GAIN) * gap
+    return (
+        gap > 0
+        and abs(perfect - scores[metric]) > (1 - max(_LEAST_GAIN, min(rows**-0.5, 0.5))) * gap
+    )
 
 
 def likeliest_cause(settings: FinetuningSettings, training: Features) -> str:
