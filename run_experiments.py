@@ -30,10 +30,12 @@ class Flags:
         choices=tuple(TABLES),
         required=True,
         unless="train_file",
+        group="other",
     )
     data_dir: str = flag(
         None,
         "A table's data sets, as docs/reproducing.md lays them out.",
+        group="other",
         required=True,
         unless="train_file",
     )
@@ -53,7 +55,9 @@ class Flags:
     dry_run: bool = flag(False, "Print the commands, with a table's steps and FLOPs, and stop.")
     tasks: str | None = flag(None, "Run only these of the table's tasks, with commas: mrpc,cola.")
     train_file: str | None = flag(None, "Your own data, to compare the checkpoints on.")
-    eval_file: str | None = flag(None, "Its dev set. Default: a tenth of `train_file`.")
+    eval_file: str | None = flag(
+        None, "The dev set of a comparison. Default: a tenth of `train_file`."
+    )
     script: str | None = flag(None, "What fine-tunes. Default: as the file shows.", choices=SCRIPTS)
     metric: str | None = flag(None, "The score to compare: macro_f1, loss... Default: the task's.")
 

@@ -66,9 +66,11 @@ class DeviceSettings:
         "auto", "auto follows `use_tpu`, TF_CONFIG and the number of GPUs.", choices=_STRATEGIES
     )
     precision: str = for_devices(
-        "float32", "Of products. Weights stay float32.", choices=("float32", "bfloat16", "float16")
+        "float32",
+        "The number type of matrix products. Weights stay float32.",
+        choices=("float32", "bfloat16", "float16"),
     )
-    use_xla: bool | None = for_devices(None, "Have TensorFlow compile. Default: on, but for a CPU.")
+    use_xla: bool | None = for_devices(None, "Compile with XLA. Default: on, except on a CPU.")
     deterministic_ops: bool = for_devices(
         False, "Make a GPU repeatable to the bit, at a cost in speed."
     )
@@ -136,6 +138,12 @@ class TrainingSettings(DeviceSettings, ModelSettings):
         """Takes those that are not given. They count as given from then on, so a choice stands."""
         free = {name: value for name, value in chosen.items() if not self.is_given(name)}
         return dataclasses.replace(self, **free, given=self.given | set(free))
+
+    def evaluating_every(self, steps: int) -> Self:
+        """Each evaluation brings a checkpoint. Those that nobody asked for must not fill a disk."""
+        if self.is_given("eval_every_steps"):
+            return self
+        return self.choosing({"eval_every_steps": steps, "keep_checkpoint_max": 2})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -213,8 +221,8 @@ class FinetuningSettings(TrainingSettings):
 
     recipe: str | None = for_training(
         None,
-        "Whether flags that are left out are chosen, or have BERT's defaults. Default: chosen, but "
-        "bert for a published data set or a DataProcessor.",
+        "Whether flags that are left out are chosen, or have BERT's defaults. Default: chosen, "
+        "except for a preset or a command of the original BERT.",
         choices=("chosen", "bert"),
     )
     data_dir: str | None = setting(None, "A folder with train, dev and test files.")
@@ -224,7 +232,7 @@ class FinetuningSettings(TrainingSettings):
     eval_splits: str | None = for_evaluation(
         None, "Splits of `data_dir` to score, with commas: dev,test. name=path names any file."
     )
-    do_predict: bool = for_evaluation(False, "Predict, and write the predictions.")
+    do_predict: bool = for_evaluation(False, "Write predictions. `predict_file` implies it.")
     eval_fraction: float = for_evaluation(
         0.1, "With no dev file, the share of the training file to set aside.", low=0, high=0.5
     )

@@ -42,6 +42,7 @@ class Manifest(TypedDict, total=False):
     data: str
     shards: list[str]
     dev: str
+    dev_examples: int
     schedule: dict[str, Any]
     retention: SavedRetention
     keeps_best: bool
@@ -53,7 +54,7 @@ class Manifest(TypedDict, total=False):
 
 _OF_THE_RUN = (
     "format_version", "data", "shards", "init", "schedule", "retention", "keeps_best",
-    "best_metric", "chosen", "tuning_share",
+    "best_metric", "chosen", "tuning_share", "dev_examples",
 )  # fmt: skip
 _SHAPE = pydantic.TypeAdapter(Manifest)
 

@@ -87,8 +87,10 @@ def _config(settings: ModelSettings, present: list[Source], tokens: int | None) 
         if config := next((x.config for x in present if x.config), None):
             return config
         raise UserError(
-            "The model's shape is unknown. Give `bert_config_file` (a JSON file, or one of "
-            f"{listing(configs.names('.json'))}), or an `init_checkpoint` with a config beside it."
+            "`init_checkpoint` is empty. "
+            * (settings.init_checkpoint == "")
+            + "The model's shape is unknown. Give an `init_checkpoint` with a config beside it, or "
+            f"`bert_config_file`: a JSON file, or one of {listing(configs.names('.json'))}."
         )
     needed = _rows(source) if source else tokens
     config = model_config.read(named, vocab_size=needed)

@@ -105,6 +105,8 @@ def open_source(source: str) -> Source:
         raise UserError(f"`init_checkpoint`: there is no {source}.index, and no such folder.")
     if found := open_latest(source):
         return prefer_best(source, found)
+    if files.is_folder(compared := files.join(source, "best_model")):
+        raise UserError(f"{source} holds a comparison. Its best model is {compared}.")
     locate = model_files.locator(source)
     for name in model_files.WEIGHT_FILES:
         if weights := locate(name):
@@ -135,7 +137,7 @@ def prefer_best(folder: str, latest: Source) -> Source:
     if not (best := open_best(folder, latest.run)):
         return latest
     log.info(
-        "Taking the run's best checkpoint, of step %d. Its last is %s.", best.step, latest.name
+        "%s: taking the run's best checkpoint, of step %d of %d.", folder, best.step, latest.step
     )
     return dataclasses.replace(best, earlier_fingerprints=latest.earlier_fingerprints)
 

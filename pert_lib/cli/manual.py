@@ -26,7 +26,8 @@ def page(kind: type, usage: str) -> str:
     shown = re.findall(r"--(\w+)", command[0]) if command else []
     groups: dict[str, list[str]] = {name: [] for name in (_FIRST, *fields.GROUPS)}
     for field in fields.flags_of(kind):
-        is_first = field.metadata["required"] or field.name in shown
+        is_required = field.metadata["required"] and field.metadata["unless"] not in shown
+        is_first = is_required or field.name in shown
         groups[_FIRST if is_first else field.metadata["group"]].append(_describe(field, kind))
     groups["other"] += [_entry("preset", PRESET), _entry("only_check_args", ONLY_CHECK)]
     sections = (f"{name.capitalize()}:\n" + "\n".join(x) for name, x in groups.items() if x)
@@ -38,7 +39,7 @@ def _describe(field: dataclasses.Field[Any], kind: type) -> str:
     text, choices = with_flags(field.metadata["text"], kind), field.metadata["choices"]
     if field.name in getattr(kind, "CHOSEN", ()):
         text += " Default: chosen for the model and the data."
-    elif field.default is not None and field.default is not False:
+    elif field.default is not None and field.default is not False and field.default != "":
         text += f" Default: {field.default}."
     return _entry(f"{field.name}={'|'.join(choices)}" if choices else field.name, text)
 

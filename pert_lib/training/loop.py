@@ -18,7 +18,7 @@ Metrics = Mapping[str, float]
 # Python sees no signal during a call to the devices, and a pre-emption allows 30 seconds.
 _SECONDS_PER_CALL = 4
 _SECONDS_PER_REPORT = 10
-_TELLING = ("accuracy", "f1", "mcc", "micro_f1", "macro_f1", "pearson", "mae")
+_TELLING = ("accuracy", "f1", "mcc", "micro_f1", "macro_f1", "pearson", "mae", "average_precision")
 
 
 class Loop:
@@ -61,7 +61,7 @@ class Loop:
         else:
             log.info("Training for %d steps.", last_step)
         if self.trainer.schedule.adam_bias_correction and step < last_step:
-            log.info("The learning rates below include Adam's bias correction.")
+            log.info("Adam's bias correction lowers the early learning rates, as shown below.")
         self._evaluate_if_due(step)
 
         progress, pace = _Progress(self), 1

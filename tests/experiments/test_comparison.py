@@ -135,7 +135,7 @@ def test_a_sweep_resumes_reports_its_runs_and_names_a_model_that_predicts(
     losses = [support.results(run["folder"])["eval_loss"] for run in learns["runs"]]
     assert learns["scores"] == losses and learns["mean"] == pytest.approx(sum(losses) / 3)
     assert learns["difference"]["mean"] == pytest.approx(learns["mean"] - frozen["mean"])
-    assert "learns is better than frozen" in printed
+    assert "learns is better than frozen" in printed and "only 20 examples" in printed
     assert "learns is better than frozen" in (tmp_path / "out/comparison.md").read_text()
     assert "learns" in ElementTree.parse(tmp_path / "out/comparison.svg").getroot().itertext()
 

@@ -140,6 +140,13 @@ def test_the_rows_that_choose_thresholds_neither_train_nor_score(tmp_path):
     assert sum(len({x.text_a for x in part}) for part in parts) == len({*path.open()}) - 1
 
 
+def test_one_mistyped_label_is_no_rare_class(tmp_path):
+    support.write_table(path := tmp_path / "all.csv", 400)
+    path.write_text(path.read_text() + "a cat,hoem\n")
+    assert not Splits(task := Classification(), parsed(f"--train_file={path}"), {}).tuning
+    assert task.telling_metric == "accuracy"
+
+
 def test_the_questions_about_one_context_stay_on_one_side(tmp_path):
     records = (
         {"id": str(n), "question": "?", "context": f"ox {n // 3}", "answers": "ox"}
@@ -232,7 +239,6 @@ def test_a_useless_model_says_so_last(tmp_path, capsys):
         path,
         learning_rate=0,
         num_train_steps=1,
-        do_predict=True,
         predict_file=path,
     )
     last = capsys.readouterr().err.splitlines()[-1]

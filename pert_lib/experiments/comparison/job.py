@@ -1,7 +1,9 @@
 """Checks each row, fine-tunes it under every seed, and reports."""
 
 import dataclasses
+import datetime
 import statistics
+import time
 from collections.abc import Mapping, Sequence
 
 from pert_lib import files
@@ -36,14 +38,15 @@ def run(request: Request) -> None:
     runner.remove_checkpoints(options.best_model)
     if done := sum(command.is_done for _, _, command in order):
         log.info("%d of %d runs are already done.", done, len(order))
-    for number, (row, seed, command) in enumerate(order, 1):
-        if not command.is_done:
-            log.info(
-                "[%d/%d] %s, seed %d: %s", number, len(order), row.name, seed, command.log_file
-            )
-            runs.fine_tune(row, command)
-            if not options.keep_checkpoints:
-                _keep_first_and_best(_finished(commands[row.name]), metric)
+    waiting, began = [x for x in order if not x[2].is_done], time.monotonic()
+    for count, (row, seed, command) in enumerate(waiting):
+        seconds = (time.monotonic() - began) / max(count, 1) * (len(waiting) - count)
+        left = f", {datetime.timedelta(seconds=round(seconds))} left" * bool(count)
+        place = f"[{done + count + 1}/{len(order)}{left}]"
+        log.info("%s %s, seed %d: %s", place, row.name, seed, command.log_file)
+        runs.fine_tune(row, command)
+        if not options.keep_checkpoints:
+            _keep_first_and_best(_finished(commands[row.name]), metric)
 
     found: list[RowResult] = []
     for row in rows:
@@ -55,6 +58,8 @@ def run(request: Request) -> None:
         script=request.script,
         train_file=options.train_file,
         eval_file=options.eval_file,
+        dev_examples=trial.get("dev_examples", 0),
+        keeps_best=trial.get("keeps_best", False),
         metric=metric.name,
         lower_is_better=metric.sign < 0,
         seeds=list(request.seeds),

@@ -8,6 +8,8 @@ from pert_lib.cli import launch
 from pert_lib.experiments.comparison.results import CONFIDENCE, Comparison, Difference, RowResult
 from pert_lib.experiments.report import escape
 
+_FEW_EXAMPLES = 200  # An accuracy on so many has a standard error of about 3 points.
+
 
 def number(comparison: Comparison, value: float, sign: str = "") -> str:
     spec = ".2f" if comparison.scale == 100 else ".4g" if abs(value) < 1000 else ",.0f"
@@ -32,7 +34,7 @@ def verdict(comparison: Comparison, row: RowResult) -> str:
     gap = number(comparison, difference.mean, "+")
     facts = f"{comparison.metric} {own} against {base}, a difference of {gap}"
     if difference.verdict == "unknown":
-        reason = "One seed cannot" if seeds == 1 else f"All {seeds} seeds give it, so they cannot"
+        reason = "One seed cannot" if seeds == 1 else "Seeds that agree exactly cannot"
         return (
             f"{row.name} and {first.name}: {facts}. {reason} show how large the noise is. Raise "
             "--num_seeds."
@@ -47,6 +49,21 @@ def verdict(comparison: Comparison, row: RowResult) -> str:
         f"{row.name} is {difference.verdict} than {first.name}: {facts}. That is more than the "
         f"noise of {seeds} seeds."
     )
+
+
+def cautions(comparison: Comparison) -> list[str]:
+    """More seeds mend neither of these."""
+    count, found = comparison.dev_examples, []
+    if 0 < count < _FEW_EXAMPLES:
+        found.append(
+            f"Do not rely on this: the dev set has only {count} examples, and others could give "
+            "the opposite result. Give a larger --eval_file."
+        )
+    if comparison.keeps_best:
+        found.append(
+            "Each run kept its best step on this dev set, which flatters every row a little."
+        )
+    return found
 
 
 def verdicts(comparison: Comparison) -> list[str]:
@@ -92,16 +109,23 @@ def _prediction(comparison: Comparison) -> list[str]:
 
 
 def for_terminal(comparison: Comparison) -> str:
-    heading = f"\nDev {measure(comparison)}:"
+    heading = f"\nOn {comparison.dev_examples:,} dev examples. The score is {measure(comparison)}:"
     return "\n\n".join(
-        [heading, table(comparison), *verdicts(comparison), *_prediction(comparison)]
+        [
+            heading,
+            table(comparison),
+            *verdicts(comparison),
+            *cautions(comparison),
+            *_prediction(comparison),
+        ]
     )
 
 
 def markdown(comparison: Comparison) -> str:
     dev = comparison.eval_file or "a part of that file, which no run trains on"
     method = (
-        f"{comparison.script} trains on {comparison.train_file}, and is scored on {dev}. The score "
+        f"{comparison.script} trains on {comparison.train_file}, and is scored on {dev} "
+        f"({comparison.dev_examples:,} examples). The score "
         f"is {measure(comparison)}. A difference is from the first row, paired by seed. Its "
         "interval covers the luck of fine-tuning, and not that of the dev set or of pre-training."
     )
@@ -114,7 +138,8 @@ def markdown(comparison: Comparison) -> str:
     advice = _prediction(comparison)
     paragraphs = [
         f"# Comparison on {escape(os.path.basename(comparison.train_file))}",
-        *(f"Row {escape(text)}" for text in verdicts(comparison)),
+        *(f"Result: {escape(text)}" for text in verdicts(comparison)),
+        *cautions(comparison),
         table(comparison, escape),
         "![Each row's scores, and its difference from the first](comparison.svg)",
         escape(method),

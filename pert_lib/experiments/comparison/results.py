@@ -57,6 +57,8 @@ class Comparison:
     script: str
     train_file: str
     eval_file: str | None
+    dev_examples: int
+    keeps_best: bool  # Each score is the best of a run's evaluations.
     metric: str
     lower_is_better: bool
     seeds: Sequence[int]

@@ -23,6 +23,9 @@ from pert_lib.training.update import Trainer
 
 
 def run(task: Task, settings: FinetuningSettings, labels: str | None = None) -> None:
+    is_scored = settings.eval_splits or settings.predict_file == settings.eval_file
+    if settings.predict_file and not (is_scored or settings.is_berts_command):
+        settings = settings.choosing({"do_predict": True})
     if not (settings.do_train or settings.do_eval or settings.do_predict or settings.eval_splits):
         raise UserError("Nothing to do. Pass `do_train`, `do_eval` or `do_predict`.")
     job = prepare(task, settings, fields.comma_list(labels))
@@ -82,7 +85,7 @@ def train(job: Job, description: Description) -> int:
         Loop(trainer, job.folder, settings, watch, metric, patience=patience).run()
         trainer.devices.share(0)  # The chief has written its last checkpoint by now.
         if best := job.folder.open_best():
-            log.info("The best evaluation was at step %d: %s.", best.step, best.name)
+            log.info("The best %s was at step %d: %s.", metric or "score", best.step, best.name)
             loading.assign(best, job.model)
         if job.data.tuning.ids and job.task.is_tunable:
             job.task.tune(

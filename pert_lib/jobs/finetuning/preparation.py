@@ -50,7 +50,9 @@ def prepare(task: Task, settings: FinetuningSettings, labels: Sequence[str] = ()
     settings = recipe.settled(settings, continued, is_resumed)
     if chooses := settings.do_train and settings.recipe == "chosen":
         task.choose_defaults()
-    splits = Splits(task, settings, continued)
+    # That a resumed run has other data is to be said before that it lacks its dev set.
+    asked = settings if given.asks_for_dev else dataclasses.replace(given, recipe=settings.recipe)
+    splits = Splits(task, asked, continued)
     if not source and not settings.do_train:
         raise UserError(
             f"{settings.output_dir} has no checkpoint. Pass `do_train`, or a fine-tuned model as "
@@ -79,6 +81,8 @@ def prepare(task: Task, settings: FinetuningSettings, labels: Sequence[str] = ()
             config, vocabulary, _record(task, settings, data, splits, continued)
         )
         folder.check_same_run(description)
+        if settings.asks_for_dev and not data.watched:
+            raise UserError(f"{folder.path} began with a dev set. Give it again, as `eval_file`.")
     model = _build_model(task, settings, devices, config, source, data.training)
     predictor = prediction.for_task(model, devices, settings.pack_sequences)
     step = source.step if source else 0
@@ -140,6 +144,8 @@ def _record(
     if settings.recipe == "chosen":
         run["chosen"] = recipe.to_save(settings)
     run |= cast(Manifest, task.record.saved())
+    if data.watched:
+        run["dev_examples"] = len(data.watched.examples)
     if data.watched and (settings.eval_every_steps or settings.keep_best_checkpoint):
         run["dev"] = task_data.digest(data.watched)
     return run

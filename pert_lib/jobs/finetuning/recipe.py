@@ -75,4 +75,4 @@ def for_watching(settings: Settings, steps: int) -> Settings:
     settings = settings.choosing({"keep_best_checkpoint": True})
     if settings.early_stopping_patience or not settings.keep_best_checkpoint:
         return settings
-    return settings.choosing({"eval_every_steps": math.ceil(steps / _EVALUATIONS)})
+    return settings.evaluating_every(math.ceil(steps / _EVALUATIONS))

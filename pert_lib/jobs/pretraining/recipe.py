@@ -122,7 +122,7 @@ def for_watching(settings: Settings, is_text: bool, has_held_out: bool) -> Setti
         return settings
     count = _EVALUATIONS * (4 if settings.early_stopping_patience else 1)
     every = min(math.ceil(settings.num_train_steps / count), settings.save_checkpoints_steps)
-    return settings.choosing({"eval_every_steps": every, "keep_best_checkpoint": True})
+    return settings.evaluating_every(every).choosing({"keep_best_checkpoint": True})
 
 
 def _steps(start: Start, steps_per_pass: float) -> int:

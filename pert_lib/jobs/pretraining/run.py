@@ -63,7 +63,7 @@ class Pretraining:
             )
         elif names := sorted(chosen.given - given):
             log.info(
-                "Chosen for %s and %.1f passes over %s rows of text: %s.",
+                "Chosen for %s and %.1f passes over %s records: %s.",
                 start.value,
                 chosen.num_train_steps * chosen.train_batch_size / data.rows,
                 f"{data.rows:,}",
@@ -122,6 +122,10 @@ class Pretraining:
         if self.source:
             loading.assign(self.source, self.objective)
             self.source = self.source.left_on_disk()
+            if self.inputs.is_text and self.inputs.held_out and not self.source.is_resumed:
+                log.info(
+                    "Before training: %s.", ", ".join(self.objective.headline(self._measure()))
+                )
         else:
             if settings.sinusoidal_init:
                 modeling.start_with_sinusoids(self.objective.encoder)

@@ -14,6 +14,7 @@ from pert_lib.tasks.classification.problem import Examples, Problem, Results
 from pert_lib.tasks.classification.reports import Mistake, Tally
 
 _RARE = 0.2  # Of the rows of the commonest class.
+_FEWEST_ROWS = 10  # A smaller class may be a slip, and leaves no rows to choose a threshold on.
 
 
 class SingleLabel(Problem):
@@ -72,7 +73,7 @@ class SingleLabel(Problem):
 
     def has_rare_labels(self, examples: Examples) -> bool:
         counts = collections.Counter(self.strata(examples)).values()
-        return min(counts) < _RARE * max(counts)
+        return any(_FEWEST_ROWS <= count < _RARE * max(counts) for count in counts)
 
     def best_thresholds(self, results: Results) -> np.ndarray:
         return thresholds.search(

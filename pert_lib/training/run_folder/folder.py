@@ -63,7 +63,7 @@ class RunFolder:
             return latest or initial
         if initial:
             is_other = not identity.began_from(latest, initial)
-            if self.layout.holds(initial.name) or (is_other and initial.head == latest.head):
+            if self.layout.holds(initial.name) or (is_other and (initial.head or not latest.head)):
                 return initial
         return sources.prefer_best(self.path, latest)
 
@@ -103,7 +103,7 @@ class RunFolder:
 
     def begin_training(self, description: Description, settings: TrainingSettings) -> None:
         """Records the run that is about to begin or resume. `settings` have no gaps left."""
-        latest, keeping = self.latest, Retention.asked_for(self._settings)
+        latest, keeping = self.latest, Retention.asked_for(settings)
         if latest:
             earlier = self.layout.earlier_settings()
             keeping = Retention.resumed(latest.run, earlier, self._settings, self._steps)
