@@ -63,7 +63,8 @@ def test_it_learns_and_is_exported_in_every_format(deep_model, tmp_path):
         assert read.head == TwoLayers.name
         np.testing.assert_array_equal(trained.restore(read, read.config).logits(INPUTS), wanted)
     if not support.ON_JAX:
-        served = tf.saved_model.load(str(tmp_path / "saved_model")).serve(*INPUTS.values())
+        loaded = tf.saved_model.load(str(tmp_path / "saved_model"))
+        served = loaded.serve(*INPUTS.values())
         np.testing.assert_allclose(served["logits"], wanted, rtol=0, atol=1e-5)
         folder = export(deep_model, tmp_path / "onnx", format="onnx")
         found = under_onnx_runtime(folder, INPUTS)["logits"]

@@ -243,6 +243,7 @@ def test_the_first_layer_learns_from_pairs_and_keeps_its_confidence(tmp_path, ca
     training = {"train_file": pairs, "clean_file": clean, "real_copies": 2, "do_train": True}
     training |= {"init_checkpoint": support.CHECKPOINT, "num_hidden_layers": 1}
     training |= {"learning_rate": 5e-3, "num_train_steps": 200, "max_seq_length": 16}
+    training["keep_best_checkpoint"] = False  # At a confidence of 1, every step scores 0.
     support.run(run_wor, **flags, **training, do_eval=True, min_confidence=1)
     log = capsys.readouterr().err
     assert f"Read {4 * len(rows) + 8} train examples" in log

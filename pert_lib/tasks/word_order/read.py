@@ -76,7 +76,8 @@ class Reader:
         # Every run is scored on the same errors.
         rng = random.Random(errors.random_seed if is_training else "evaluation")
         enough = min(math.ceil(_ENOUGH_SENTENCES / max(len(texts), 1)), _MOST_COPIES)
-        copies = (errors.dupe_factor or (enough if self.makes_enough else 1)) if is_training else 1
+        usual = enough if self.makes_enough and not errors.clean_file else 1  # Real errors are few.
+        copies = (errors.dupe_factor or usual) if is_training else 1
         return [corrupt(text, segmenter, errors, rng) for text in texts * copies]
 
     def _real_errors(self, path: str) -> list[Sentence]:
