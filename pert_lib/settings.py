@@ -154,6 +154,7 @@ class PretrainingSettings(CorpusSettings, TrainingSettings):
         "num_warmup_steps", "weight_decay_rate", "adam_bias_correction", "prediction_space",
         "mask_rate", "position_loss_weight", "vocab_warmup_steps", "dynamic_permutation",
         "sinusoidal_init", "query_key_init_gain", "eval_every_steps", "keep_best_checkpoint",
+        "keep_checkpoint_max",
     )  # fmt: skip
 
     input_file: str = setting(
@@ -216,7 +217,7 @@ class PretrainingSettings(CorpusSettings, TrainingSettings):
 class FinetuningSettings(TrainingSettings):
     CHOSEN: ClassVar = (
         "max_seq_length", "learning_rate", "adam_bias_correction", "num_train_epochs",
-        "eval_every_steps", "keep_best_checkpoint",
+        "eval_every_steps", "keep_best_checkpoint", "keep_checkpoint_max",
     )  # fmt: skip
 
     recipe: str | None = for_training(

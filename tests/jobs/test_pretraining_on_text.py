@@ -65,8 +65,8 @@ def test_a_run_resumes_to_the_bit_with_no_recipe_flags_and_its_own_records(
     text, adapted, tmp_path, capsys
 ):
     folder = shutil.copytree(adapted, tmp_path / "cut")
-    for step in (16, 20):
-        bundle.remove(bundle.prefix_for(str(folder), step))
+    _, last = bundle.steps_in(str(folder))
+    bundle.remove(bundle.prefix_for(str(folder), last))
     run(run_pretraining, **flags_for(shutil.copy(text, tmp_path / "moved.txt"), folder))
     support.assert_same_state(folder, adapted)
     assert "records to" not in capsys.readouterr().err
