@@ -17,6 +17,7 @@ from pert_lib.models import objectives
 
 _READERS = 4
 _BLOCK = 8192
+_MASKED_TOGETHER = 64  # In evaluation, whose masks must not depend on its batch size.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,15 +63,24 @@ def evaluation_batches(
 ) -> tf.data.Dataset:
     """Every record once. The last batch is filled with empty rows, which carry no weight."""
 
-    def prepare(number: tf.Tensor, serialized: tf.Tensor) -> dict[str, tf.Tensor]:
-        own, size = host.rows_of(serialized, batch_size), batch_size // host.hosts
-        padding = [[0, size - tf.shape(own)[0]], [0, 0]]
-        rows = {name: tf.pad(x, padding) for name, x in records.layout.parse(own).items()}
-        return _for_model(rows, records, size, masks, _seed(0, 4, number), host)
+    def filled(rows: permutation.Rows, size: int) -> dict[str, tf.Tensor]:
+        return {
+            name: tf.ensure_shape(
+                tf.pad(x, [[0, size - tf.shape(x)[0]], [0, 0]]), [size, x.shape[1]]
+            )
+            for name, x in rows.items()
+        }
 
-    return (
-        tf.data.TFRecordDataset(list(records.sidecars)).batch(batch_size).enumerate().map(prepare)
-    )
+    def prepare(number: tf.Tensor, serialized: tf.Tensor) -> dict[str, tf.Tensor]:
+        rows = filled(records.layout.parse(serialized), _MASKED_TOGETHER)
+        return _for_model(rows, records, _MASKED_TOGETHER, masks, _seed(0, 4, number), ONLY_HOST)
+
+    def share(rows: permutation.Rows) -> dict[str, tf.Tensor]:
+        return {name: host.rows_of(x) for name, x in filled(rows, batch_size).items()}
+
+    blocks = tf.data.TFRecordDataset(list(records.sidecars)).batch(_MASKED_TOGETHER)
+    rows = blocks.enumerate().map(prepare).unbatch().take(sum(records.counts))
+    return rows.batch(batch_size).map(share)
 
 
 def _for_model(
