@@ -23,7 +23,7 @@ class Flags:
         "google/bert_uncased_L-2_H-128_A-2", "A hub name or a local folder."
     )
     output_dir: str = flag("demo_output", "Each run takes a new numbered folder in here.")
-    num_train_steps: int = flag(1000, "Updates in all.", low=1)
+    num_train_steps: int = flag(800, "Updates in all.", low=1)
 
 
 def _run(script: str, **flags: object) -> None:
