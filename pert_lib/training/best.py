@@ -5,8 +5,12 @@ from collections.abc import Mapping, Sequence
 _LOWER_IS_BETTER = ("loss", "_mae")  # How such names end.
 
 
+def is_lower_better(metric: str) -> bool:
+    return metric.endswith(_LOWER_IS_BETTER)
+
+
 def evaluations_since(history: Sequence[Mapping[str, float]], metric: str) -> int:
     """How many came after the best. Of equal scores, the first is the best."""
-    sign = -1 if metric.endswith(_LOWER_IS_BETTER) else 1
+    sign = -1 if is_lower_better(metric) else 1
     scores = [sign * entry[metric] for entry in history if metric in entry]
     return len(scores) - 1 - scores.index(max(scores)) if scores else 0

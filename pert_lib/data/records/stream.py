@@ -2,7 +2,8 @@
 
 Each epoch shuffles the shards and reads them a few at a time, in turn. That stream is shuffled
 within fixed blocks. Knowing the count of each shard, a resumed run goes straight to the shards
-that it was reading, and re-reads only those. Each host parses and permutes only its own rows.
+that it was reading, and re-reads only those. In training, each host parses and permutes only
+its own rows.
 """
 
 import dataclasses

@@ -36,9 +36,9 @@ def run(request: Request) -> None:
     for path in outputs:  # If a run fails, earlier results must not pass for this one's.
         files.remove(path)
     runner.remove_checkpoints(options.best_model)
-    if done := sum(command.is_done for _, _, command in order):
-        log.info("%d of %d runs are already done.", done, len(order))
     waiting, began = [x for x in order if not x[2].is_done], time.monotonic()
+    if done := len(order) - len(waiting):
+        log.info("%d of %d runs are already done.", done, len(order))
     for count, (row, seed, command) in enumerate(waiting):
         seconds = (time.monotonic() - began) / max(count, 1) * (len(waiting) - count)
         left = f", {datetime.timedelta(seconds=round(seconds))} left" * bool(count)

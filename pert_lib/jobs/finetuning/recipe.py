@@ -15,15 +15,15 @@ _TINY_WIDTH, _TINY_DEPTH, _TINY_RATE = 128, 2, 4e-4
 _USUAL_LENGTH, _LONGEST = 128, 512
 _MOST_EPOCHS = 20
 _EVALUATIONS = 5
-_LENGTHS = ("num_train_steps", "num_train_epochs")
+LENGTHS = ("num_train_steps", "num_train_epochs")
 
 
 def settled(settings: Settings, run: Mapping[str, Any], is_resumed: bool) -> Settings:
     """Decides `recipe`. A resumed `run` keeps its own, and one that names none had BERT's."""
     if is_resumed:
         began = run.get("chosen", {})
-        if any(map(settings.is_given, _LENGTHS)):  # Saved steps would override given epochs.
-            began = {name: x for name, x in began.items() if name not in _LENGTHS}
+        if any(map(settings.is_given, LENGTHS)):  # Saved steps would override given epochs.
+            began = {name: x for name, x in began.items() if name not in LENGTHS}
         settings = settings.choosing({"recipe": "chosen" if began else "bert", **began})
     settings = settings.choosing({"recipe": "bert" if settings.is_berts_command else "chosen"})
     if settings.early_stopping_patience or settings.best_metric:
@@ -35,7 +35,7 @@ def to_save(settings: Settings) -> dict[str, Any]:
     """The whole recipe, given or chosen, so that a resumed run needs none of its flags."""
     names = (
         "learning_rate", "adam_bias_correction", "train_batch_size", "gradient_accumulation_steps",
-        "eval_every_steps", "keep_best_checkpoint", *filter(settings.is_given, _LENGTHS),
+        "eval_every_steps", "keep_best_checkpoint", *filter(settings.is_given, LENGTHS),
     )  # fmt: skip
     return {name: getattr(settings, name) for name in names}
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
+from pert_lib.jobs.finetuning import recipe
 from pert_lib.settings import FinetuningSettings
 from pert_lib.tasks.features import Features
+from pert_lib.training import best
 
-_LOWER_IS_BETTER = ("mae", "false_alarms")
 _LEAST_GAIN = 0.05  # Of the way from the rule's score to a perfect one.
 _FEW_ROWS, _FEW_STEPS = 500, 200
 
@@ -21,7 +22,7 @@ def is_useless(
     """On few `rows`, luck alone closes more of the gap."""
     if metric not in scores or metric not in blind:
         return False
-    perfect = 0 if metric in _LOWER_IS_BETTER else 1
+    perfect = 0 if best.is_lower_better(f"eval_{metric}") else 1
     gap = abs(perfect - blind[metric])
     return (
         gap > 0
@@ -42,7 +43,7 @@ def likeliest_cause(settings: FinetuningSettings, training: Features) -> str:
         return "Most texts are cut. Pass `long_texts=windows`, or raise `max_seq_length`."
     if settings.recipe == "bert" or settings.is_berts_command:
         return "BERT's settings suit large models and files. Try `recipe=chosen`."
-    lengths = filter(settings.is_given, ("num_train_steps", "num_train_epochs"))
+    lengths = filter(settings.is_given, recipe.LENGTHS)
     if (name := next(lengths, None)) and settings.steps_for(training.epoch_size) < _FEW_STEPS:
         return f"It trained for too few steps. Leave out `{name}`."
     if settings.is_given("learning_rate"):
