@@ -19,7 +19,9 @@ class Flags(settings.CorpusSettings):
     input_file: str = flag(None, "Text files: paths or patterns, with commas.", required=True)
     output_file: str = flag(None, "The TFRecord file, or several with commas.", required=True)
     vocab_file: str = flag(None, "A vocab.txt, or a model's folder or hub name.", required=True)
-    do_lower_case: bool | None = flag(None, "Lower-case the text. Default: the model's, or True.")
+    do_lower_case: bool | None = flag(
+        None, "Lower-case the text. Default: as the vocabulary shows."
+    )
     objective: str = flag("perlm", "What the records are for.", choices=settings.OBJECTIVES)
     max_seq_length: int = flag(128, "Tokens per record.", low=8, high=16384)
     max_predictions_per_seq: int | None = flag(

@@ -13,7 +13,7 @@ from pert_lib.fields import setting as flag
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags:
+class Flags(settings.EncodingSettings):
     input_file: str = flag(None, "The corpus: paths or patterns, with commas.", required=True)
     output_file: str = flag(None, "The vocab.txt to write.", required=True)
     vocab_size: int | None = flag(

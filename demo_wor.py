@@ -9,7 +9,7 @@ import dataclasses
 import os
 from collections.abc import Sequence
 
-from pert_lib import cli, configs, fields, files
+from pert_lib import cli, configs, fields
 from pert_lib.cli import launch
 from pert_lib.fields import setting as flag
 
@@ -30,14 +30,14 @@ class Flags:
 def demonstrate(flags: Flags) -> None:
     import run_wor
     from pert_lib import api, showcase
-    from pert_lib.tasks.split import Split
+    from pert_lib.jobs.finetuning.splits import Splits
     from pert_lib.tasks.word_order.tags import mended, spans_in
 
     showcase.skip_xlas_greeting()
-    folder, text = showcase.new_folder(flags.output_dir), flags.input_file
-    if not text:  # A document each, so that any of them can be set aside.
-        sentences = files.read_lines(configs.EVERYDAY_CHINESE)
-        files.write(text := os.path.join(folder, "text.txt"), "\n\n".join(sentences))
+    folder, text = (
+        showcase.new_folder(flags.output_dir),
+        flags.input_file or configs.EVERYDAY_CHINESE,
+    )
     given = {"preset": "wor_zh", "train_file": flags.pairs_file or text, "eval_fraction": 0.15}
     given |= {"clean_file": text} if flags.pairs_file else {"input_format": "auto"}
     given |= {"dupe_factor": 1 if flags.input_file else 25}
@@ -48,7 +48,7 @@ def demonstrate(flags: Flags) -> None:
     launch.run_here("run_wor", given)
 
     settings = cli.parse(run_wor.Flags, fields.as_arguments(given))
-    held_out = list(run_wor.task_for(settings).read(Split("dev", None, None, labelled=True)))
+    held_out = Splits(run_wor.task_for(settings), settings).scored["dev"]
     shown = [x for x in held_out if spans_in(x.tags or ())][:_SENTENCES_SHOWN]
     repairs = api.load(settings.output_dir).reorder([sentence.text for sentence in shown])
     print("\nThe first wrong sentences of the held-out text:\n")

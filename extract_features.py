@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from pert_lib import cli, fields
 from pert_lib.fields import setting as flag
 from pert_lib.messages import UserError, log
-from pert_lib.settings import DeviceSettings, ModelSettings
+from pert_lib.settings import DeviceSettings, EncodingSettings, ModelSettings
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags(DeviceSettings, ModelSettings):
+class Flags(EncodingSettings, DeviceSettings, ModelSettings):
     init_checkpoint: str = flag(None, "A checkpoint, a folder or a hub name.", required=True)
     input_file: str = flag(None, "A text or a pair on each line.", required=True)
     output_file: str = flag(None, "Where the JSON Lines go.", required=True)

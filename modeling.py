@@ -344,7 +344,13 @@ class BertModel(_Block):
     It returns `sequence_output` [B, N, H] and `pooled_output` [B, H].
     """
 
-    def __init__(self, config: BertConfig, seed: int = 0, **kwargs: Any) -> None:
+    def __init__(self, config: BertConfig, seed: int = 0, *inputs: Any, **kwargs: Any) -> None:
+        if inputs or isinstance(seed, bool) or kwargs.keys() & {"is_training", "input_ids"}:
+            raise TypeError(
+                "BertModel is a Keras layer: make it with BertModel(config), and then call it with "
+                "its inputs. docs/migrating.md shows how to move code from the original BERT."
+            )
+        config.check_heads()
         super().__init__(config, "bert", seed, **kwargs)
         self.embeddings = self.block(_Embeddings, "embeddings")
         self.encoder_layers = [

@@ -40,9 +40,12 @@ class BertConfig:
                 raise ValueError(f"{field.name} must be a positive integer, not {value!r}")
             if field.type is float and not (isinstance(value, int | float) and 0 <= value < 1):
                 raise ValueError(f"{field.name} must be at least 0 and below 1, not {value!r}")
+        activation_name(self.hidden_act)
+
+    def check_heads(self) -> None:
+        """As in BERT, only a model needs this. A config may be made first and changed after."""
         if self.hidden_size % self.num_attention_heads:
             raise ValueError("hidden_size must be a multiple of num_attention_heads")
-        activation_name(self.hidden_act)
 
     @classmethod
     def from_dict(cls, json_object: Mapping[str, Any]) -> "BertConfig":

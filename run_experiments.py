@@ -15,6 +15,7 @@ from pert_lib.experiments.comparison.script_choice import SCRIPTS
 from pert_lib.experiments.tables import BENCHMARKS, TABLES
 from pert_lib.fields import setting as flag
 from pert_lib.messages import UserError, listing, log
+from pert_lib.settings import EncodingSettings
 
 __all__ = ["Flags", "main"]
 
@@ -23,7 +24,7 @@ _FOR_COMPARISONS = ("eval_file", "script", "metric")
 
 
 @dataclasses.dataclass(frozen=True)
-class Flags:
+class Flags(EncodingSettings):
     table: str = flag(
         None,
         "One of the paper's tables, or Figure 2. For your own data, give `train_file` instead.",

@@ -29,7 +29,7 @@ def tag(flags: Flags) -> None:
     from pert_lib.tasks.entities.task import Entities
 
     tags = fields.comma_list(flags.labels)
-    task = Entities(flags.predict_format, tags, flags.text_column, flags.eval_fraction)
+    task = Entities(flags.predict_format, tags, flags.text_column)
     driver.run(task, flags, flags.labels)
 
 

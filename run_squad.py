@@ -68,7 +68,7 @@ def answer(flags: Flags) -> None:
     threshold = flags.null_score_diff_threshold or 0.0
     options = fields.subset(flags, SpanOptions, null_score_diff_threshold=threshold)
     given = list(filter(flags.is_given, vars(options)))
-    driver.run(ReadingComprehension(options, given, flags.eval_fraction), flags)
+    driver.run(ReadingComprehension(options, given), flags)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -15,15 +15,12 @@ if TYPE_CHECKING:
     from pert_lib.tasks.task import Task
 
 
-_REAL_FORMATS = ("pairs", "m2", "tagged")
-
-
 @dataclasses.dataclass(frozen=True)
 class Flags(settings.FinetuningSettings):
     input_format: str = flag(
         "auto",
         "The layout of the clean text, or of real errors: pairs (wrong, then right), m2 or tagged.",
-        choices=(*settings.CORPUS_FORMATS, *_REAL_FORMATS),
+        choices=(*settings.CORPUS_FORMATS, "pairs", "m2", "tagged"),
     )
     text_field: str = flag("text", "Another name for --text_column.")
     segmenter: str = flag("auto", "What finds Chinese words.", choices=settings.SEGMENTERS)
@@ -34,7 +31,7 @@ class Flags(settings.FinetuningSettings):
         None, "Copies of the text, each with new errors. Default: as it needs.", low=1, high=1000
     )
     eval_fraction: float = fields.for_evaluation(
-        0.05, "With no --eval_file or --data_dir, the share to set aside.", low=0, high=0.5
+        0.05, "With no dev file, the share to set aside.", low=0, high=0.5
     )
     text_column: str | None = flag(
         None, "The text's key in JSON, or its column in a table: a name, or a number from 1."
@@ -55,28 +52,22 @@ def task_for(flags: Flags) -> "Task":
     from pert_lib.tasks.word_order.errors import Errors
     from pert_lib.tasks.word_order.task import WordOrder
 
-    has_dev = flags.eval_file or flags.data_dir or flags.input_format == "tagged"
-    errors = fields.subset(
-        flags,
-        Errors,
-        text_field=flags.text_column or flags.text_field,
-        eval_fraction=flags.eval_fraction if flags.is_given("eval_fraction") else None,
-    )
+    errors = fields.subset(flags, Errors, text_field=flags.text_column or flags.text_field)
+    given = [*filter(flags.is_given, vars(errors)), *["text_field"] * bool(flags.text_column)]
     return WordOrder(
-        errors, None if has_dev else flags.train_file, min_confidence=flags.min_confidence
+        errors,
+        given,
+        clean_file=flags.clean_file,
+        ltp_model=flags.ltp_model,
+        min_confidence=flags.min_confidence,
     )
 
 
 def recover(flags: Flags) -> None:
-    if flags.clean_file and flags.input_format not in _REAL_FORMATS:
-        raise UserError(
-            "--clean_file goes with real errors: pass --input_format=pairs, m2 or tagged. To train "
-            "on clean text alone, name it as --train_file."
-        )
     if flags.clean_file and flags.do_train and not (flags.train_file or flags.data_dir):
         raise UserError(
             "--clean_file goes with real errors, in --train_file. To train on clean text alone, "
-            "name it as --train_file, and pass --input_format=auto."
+            "name it as --train_file."
         )
     from pert_lib.jobs.finetuning import driver
 

@@ -140,9 +140,14 @@ class Rules:
 
     strip_accents: bool | None = None  # None: only along with lower-casing.
     tokenize_chinese_chars: bool = True
-    # Both kinds are kept whole, even inside a word.
+    # These are kept whole, and the first two kinds even inside a word.
     special_tokens: tuple[str, ...] = ()  # Found exactly as they are written.
     added_tokens: tuple[str, ...] = ()  # Found after lower-casing and stripping accents.
+    whole_words: tuple[str, ...] = ()  # Found like those, but only as words of their own.
+
+    @property
+    def kept(self) -> set[str]:
+        return {*self.special_tokens, *self.added_tokens, *self.whole_words}
 
 
 BERT_RULES = Rules()
@@ -368,8 +373,10 @@ class FullTokenizer:
         self.basic_tokenizer = BasicTokenizer(do_lower_case, rules)
         self.wordpiece_tokenizer = WordpieceTokenizer(self.vocab)
         self._characters = _CharacterTable(do_lower_case, rules)
-        self._keeps_tokens = bool(rules.special_tokens or rules.added_tokens)
-        self._added = {_normalize(x, do_lower_case, rules): x for x in rules.added_tokens}
+        self._keeps_tokens = bool(rules.kept)
+        added = (*rules.whole_words, *rules.added_tokens)
+        self._added = {_normalize(x, do_lower_case, rules): x for x in added}
+        self._whole_words = set(rules.whole_words)
         self._special_pattern = _any_of(rules.special_tokens)
         self._added_pattern = _any_of(filter(str.strip, self._added))
 
@@ -392,7 +399,13 @@ class FullTokenizer:
                 plain = _settle_sigma(text[start:end]) if self.do_lower_case else text[start:end]
                 points, sources = self._characters.normalize(plain)
                 places = (sources + start).tolist()
-                for match in self._added_pattern.finditer(_text_of(points)):
+                for match in self._added_pattern.finditer(normal := _text_of(points)):
+                    beside = (
+                        normal[match.start() - 1 : match.start()]
+                        + normal[match.end() : match.end() + 1]
+                    )
+                    if self._added[match[0]] in self._whole_words and beside.strip(" "):
+                        continue
                     first, last = places[match.start()], places[match.end() - 1]
                     yield start, first, self._added[match[0]], last + 1
                     start = last + 1

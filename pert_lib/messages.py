@@ -15,3 +15,12 @@ def listing(items: Iterable[object], limit: int = 12) -> str:
     names = [str(item) for item in items]
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
+
+
+def left_out(path: str, count: int, total: int, what: str, remedy: str, most: float = 0.5) -> None:
+    """Counts what cannot be used, and refuses a file in which that is over `most` of it."""
+    said = f"{path}: {count:,} of {total:,} {what}."
+    if count > max(most * total, 1):
+        raise UserError(f"{said} That is too many to leave out. {remedy}")
+    if count:
+        log.warning("%s They are not trained on.", said)

@@ -30,7 +30,7 @@ class ModelSettings:
         None, "A vocab.txt. Default: the model's. One that extends it makes the model grow."
     )
     do_lower_case: bool | None = for_model(
-        None, "Lower-case the text. Default: the model's, or True."
+        None, "Lower-case the text. Default: the model's, or as the vocabulary shows."
     )
     keep_tokens: str | None = for_model(
         None, "Tokens never to split, with commas: [unused1],[unused2]."
@@ -41,7 +41,19 @@ class ModelSettings:
 
 
 @dataclasses.dataclass(frozen=True)
-class CorpusSettings:
+class EncodingSettings:
+    encoding: str = setting("utf-8", "That of the data files: gbk, big5, cp1252, utf-16...")
+
+
+@dataclasses.dataclass(frozen=True)
+class TextSettings(EncodingSettings):
+    max_unknown: float = setting(
+        0.3, "Refuse to train on text of which more than this share is [UNK].", low=0, high=1
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class CorpusSettings(TextSettings):
     input_format: str = setting("auto", "The layout of the text.", choices=CORPUS_FORMATS)
     text_column: str | None = setting(None, "The text's column or key: a name, or a number from 1.")
     segmenter: str = setting("auto", "What finds Chinese words.", choices=SEGMENTERS)
@@ -214,7 +226,7 @@ class PretrainingSettings(CorpusSettings, TrainingSettings):
 
 
 @dataclasses.dataclass(frozen=True)
-class FinetuningSettings(TrainingSettings):
+class FinetuningSettings(TextSettings, TrainingSettings):
     CHOSEN: ClassVar = (
         "max_seq_length", "learning_rate", "adam_bias_correction", "num_train_epochs",
         "eval_every_steps", "keep_best_checkpoint", "keep_checkpoint_max",
@@ -255,10 +267,18 @@ class FinetuningSettings(TrainingSettings):
     pack_sequences: bool = for_devices(True, "Let short examples share a row, for the same loss.")
 
     @property
+    def asks_for_best(self) -> bool:
+        return bool(self.keep_best_checkpoint or self.best_metric or self.early_stopping_patience)
+
+    @property
     def asks_for_dev(self) -> bool:
-        keeps_best = self.keep_best_checkpoint or self.best_metric or self.early_stopping_patience
-        watches = self.do_train and (self.eval_every_steps or keeps_best)
+        watches = self.do_train and (self.eval_every_steps or self.asks_for_best)
         return bool(self.do_eval or self.eval_splits or watches)
+
+    @property
+    def offers_dev(self) -> bool:
+        """Whether a dev set is used if there can be one, without being asked for."""
+        return self.do_train and self.recipe == "chosen" and not self.is_given("do_eval")
 
     @property
     def is_berts_command(self) -> bool:

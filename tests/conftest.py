@@ -169,5 +169,6 @@ def reader(tmp_path_factory):
 @pytest.fixture(scope="session")
 def repairer(tmp_path_factory):
     folder = tmp_path_factory.mktemp("repairer")
-    (folder / "clean.txt").write_text("a b c d e f\n\n" * 1500)
-    return fine_tune(run_wor, folder, train_file=folder / "clean.txt", num_train_steps=300)
+    (clean := folder / "clean.txt").write_text("a b c d e f\n\n" * 1500)
+    (dev := folder / "dev.txt").write_text("a b c d e f\n\n" * 75)
+    return fine_tune(run_wor, folder, train_file=clean, eval_file=dev, num_train_steps=300)

@@ -3,9 +3,11 @@
 import dataclasses
 from collections.abc import Collection
 
+import numpy as np
+
 from pert_config import BertConfig
 from pert_lib import files
-from pert_lib.checkpoints.manifest import FORMAT_VERSION, RUN_FILE, Manifest
+from pert_lib.checkpoints.manifest import FORMAT_VERSION, RUN_FILE, TEXTS_FILE, Manifest
 from pert_lib.text.vocabulary import Vocabulary
 
 CONFIG_FILE = "bert_config.json"
@@ -18,6 +20,7 @@ class Description:
     config: BertConfig
     vocabulary: Vocabulary | None
     run: Manifest
+    trained_texts: Collection[int] = ()
 
     def write(self, folder: str, spare: Collection[str] = ()) -> None:
         """`spare` names the files that are already there, and are the user's own."""
@@ -25,7 +28,10 @@ class Description:
         run = {"format_version": FORMAT_VERSION, **self.run}
         if self.vocabulary:
             contents[VOCAB_FILE] = self.vocabulary.text
-            run |= self.vocabulary.settings
+            run |= self.vocabulary.settings | {"vocabulary": self.vocabulary.stamp}
+        if self.trained_texts:
+            keys = np.array(sorted(self.trained_texts), "<i8")
+            files.write(files.join(folder, TEXTS_FILE), keys.tobytes())
         for name, content in contents.items():
             if name not in spare:
                 files.write(files.join(folder, name), content)

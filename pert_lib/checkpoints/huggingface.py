@@ -24,6 +24,7 @@ _PYTORCH, _INDEX = (".bin", ".pt", ".pth"), ".index.json"
 SUFFIXES = (".safetensors", ".h5", *_PYTORCH, _INDEX)
 _DTYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 _NEXT_SENTENCE = LinearHead.NEXT_SENTENCE
+_WRAPPERS = re.compile("^(module/|_orig_mod/)+")  # DataParallel and torch.compile add these.
 _ENCODER_PARTS = ("embeddings", "encoder", "pooler")
 
 
@@ -68,7 +69,7 @@ def read(paths: Sequence[str], architecture: str | None = None) -> Arrays:
     heads = dict(reversed(_linear_layers(architecture)))
     arrays = {}
     for name, array in stored.items():
-        name = name.replace("encoder/layer/", "encoder/layer_")
+        name = _WRAPPERS.sub("", name).replace("encoder/layer/", "encoder/layer_")
         name = f"bert/{name}" if name.startswith(_ENCODER_PARTS) else name
         scope, _, leaf = name.rpartition("/")
         if scope in heads:

@@ -1,6 +1,6 @@
 """`pert_run.json`: what a run was made from, and what a later command needs to use its model."""
 
-from typing import Any, cast
+from typing import Annotated, Any, cast
 
 import pydantic
 from typing_extensions import TypedDict
@@ -9,6 +9,7 @@ from pert_lib import files, releases
 from pert_lib.messages import UserError
 
 RUN_FILE = "pert_run.json"
+TEXTS_FILE = "trained_texts.bin"  # The `holdout.key` of each, as little-endian int64.
 FORMAT_VERSION = 1
 
 
@@ -37,6 +38,7 @@ class Manifest(TypedDict, total=False):
     do_lower_case: bool
     tokenizer: dict[str, Any]
     sentence_embedding: dict[str, Any]
+    vocabulary: Annotated[str, pydantic.Field(pattern=r"^\d+-")]  # Its size and its digest.
     # The run that trained it. Each string is a digest.
     init: str | None
     data: str
@@ -48,6 +50,7 @@ class Manifest(TypedDict, total=False):
     keeps_best: bool
     best_metric: str | None  # None for the task's own.
     held_out: HeldOut
+    trained_texts: int  # How many keys its `TEXTS_FILE` has. Earlier releases wrote none.
     tuning_share: float  # Of the other training rows: those on which thresholds are chosen.
     chosen: dict[str, Any]  # The settings of a run under `recipe=chosen`.
 
@@ -76,4 +79,5 @@ def read(path: str | None) -> Manifest:
 
 def of_model_alone(run: Manifest) -> Manifest:
     """What an export keeps."""
-    return cast(Manifest, {key: x for key, x in run.items() if key not in _OF_THE_RUN})
+    left_out = {*_OF_THE_RUN, *["held_out"] * ("trained_texts" in run)}  # It needs `TEXTS_FILE`.
+    return cast(Manifest, {key: x for key, x in run.items() if key not in left_out})

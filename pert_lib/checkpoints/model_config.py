@@ -63,6 +63,7 @@ def read(path: str, vocab_size: int | None = None, is_huggingface: bool = False)
         raise UserError(f"{path}: gelu_approximate must be true or false, without quotes.")
     try:
         config = BertConfig.from_dict(values)
+        config.check_heads()
     except ValueError as error:
         raise UserError(f"{path}: {error}.") from None
     if values.get("classifier_dropout") not in (None, config.hidden_dropout_prob):

@@ -9,8 +9,8 @@ from pert_lib import files
 from pert_lib.checkpoints import manifest, tokenizer_files
 from pert_lib.checkpoints.tokenizer_files import Locate
 from pert_lib.files import hub
-from pert_lib.messages import UserError
-from pert_lib.text.vocabulary import Vocabulary
+from pert_lib.messages import UserError, log
+from pert_lib.text.vocabulary import Vocabulary, has_marks
 
 CONFIG_FILES = ("bert_config.json", "pert_config.json", "config.json")
 WEIGHT_FILES = ("model.safetensors", "tf_model.h5")
@@ -39,25 +39,64 @@ def in_folder(folder: str) -> Locate:
 
 def vocabulary_beside(locate: Locate, run: manifest.Manifest) -> Vocabulary | None:
     vocabulary = tokenizer_files.read(locate)
+    refuse_changed(vocabulary, locate, run)
     return vocabulary and vocabulary.with_settings(run)
 
 
+def refuse_changed(vocabulary: Vocabulary | None, locate: Locate, run: manifest.Manifest) -> None:
+    stamp, path = run.get("vocabulary"), locate("vocab.txt")
+    if vocabulary and stamp and path and not vocabulary.begins_as(stamp):
+        raise UserError(
+            f"{path} is not the vocabulary that the model was trained with, so its results would "
+            "be wrong. Put that one back. To train on with another, name it as `vocab_file`."
+        )
+
+
+def for_new_run(vocabulary: Vocabulary, run: manifest.Manifest) -> Vocabulary:
+    """bert-base-chinese is published as cased, but has no capitals: each would be [UNK]."""
+    if vocabulary.do_lower_case or vocabulary.is_cased or "do_lower_case" in run:
+        return vocabulary
+    log.info("The vocabulary has no capitals, so the text is lower-cased.")
+    return dataclasses.replace(vocabulary, do_lower_case=True)
+
+
+def rules_path(vocab_file: str) -> str:
+    """Where create_vocabulary.py saves what a vocab.txt cannot say."""
+    return f"{vocab_file}.json"
+
+
+def _read_alone(path: str) -> Vocabulary:
+    vocabulary = Vocabulary.read(path, None)
+    saved = manifest.read(rules_path(path) if files.is_file(rules_path(path)) else None)
+    if saved.get("vocabulary") == vocabulary.stamp:
+        return vocabulary.with_settings(saved)
+    has_many_marks = sum(map(has_marks, vocabulary.tokens)) > len(vocabulary.tokens) / 20
+    if vocabulary.do_lower_case and has_many_marks:  # It was copied without its rules.
+        return vocabulary.with_settings({"tokenizer": {"strip_accents": False}})
+    return vocabulary
+
+
 def load_vocabulary(
-    source: str, do_lower_case: bool | None, setting: str = "vocab_file"
+    source: str, do_lower_case: bool | None, setting: str = "vocab_file", is_new_run: bool = True
 ) -> Vocabulary:
     """Reads a `vocab.txt`, or that of a model's folder or hub name."""
     if files.is_folder(source) or (not files.is_file(source) and hub.is_name(source)):
         locate = locator(source)
-        vocabulary = vocabulary_beside(locate, manifest.read(locate(manifest.RUN_FILE)))
-        if not vocabulary:
+        run = manifest.read(locate(manifest.RUN_FILE))
+        if not (vocabulary := vocabulary_beside(locate, run)):
             raise UserError(f"`{setting}`: {source} has no vocab.txt or tokenizer.json.")
+        if is_new_run and do_lower_case is None:
+            return for_new_run(vocabulary, run)
         return with_casing(vocabulary, do_lower_case)
-    return Vocabulary.read(source, do_lower_case is not False)
+    return with_casing(_read_alone(source), do_lower_case)
 
 
 def with_casing(vocabulary: Vocabulary, do_lower_case: bool | None) -> Vocabulary:
     if do_lower_case in (None, vocabulary.do_lower_case):
         return vocabulary
+    if vocabulary.is_cased == do_lower_case:
+        has = "has capitals" if do_lower_case else "has no capitals"
+        log.warning("`do_lower_case` is %s, though the vocabulary %s.", do_lower_case, has)
     return dataclasses.replace(vocabulary, do_lower_case=bool(do_lower_case))
 
 

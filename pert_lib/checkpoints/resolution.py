@@ -4,7 +4,7 @@ import dataclasses
 
 import tokenization
 from pert_config import BertConfig
-from pert_lib import configs, fields
+from pert_lib import configs, fields, files
 from pert_lib.checkpoints import growth, model_config, model_files
 from pert_lib.checkpoints.sources import Source
 from pert_lib.messages import UserError, listing, log
@@ -25,7 +25,10 @@ def resolve(
     trains = isinstance(settings, TrainingSettings) and settings.do_train
     growable = source.vocabulary if source and trains and not source.is_resumed else None
     own = next((x.vocabulary for x in present if x.vocabulary), None)
-    vocabulary = _vocabulary(settings, own, of_records, may_grow=bool(growable))
+    is_new_run = bool(trains and not (source and (source.is_resumed or source.head)))
+    if source and own and is_new_run and settings.do_lower_case is None and not of_records:
+        own = model_files.for_new_run(own, source.run)
+    vocabulary = _vocabulary(settings, own, of_records, bool(growable), is_new_run)
     config = _config(settings, present, len(vocabulary.tokens) if vocabulary else None)
     config = _first_layers(settings.num_hidden_layers, config, source)
     if not vocabulary:
@@ -55,19 +58,28 @@ def resolve_with_vocabulary(
 
 
 def _vocabulary(
-    settings: ModelSettings, own: Vocabulary | None, of_records: Vocabulary | None, may_grow: bool
+    settings: ModelSettings,
+    own: Vocabulary | None,
+    of_records: Vocabulary | None,
+    may_grow: bool,
+    is_new_run: bool,
 ) -> Vocabulary | None:
     casing = settings.do_lower_case
-    if own and casing not in (None, own.do_lower_case):
+    if (
+        own
+        and casing not in (None, own.do_lower_case)
+        and own.is_cased != casing
+        and not is_new_run
+    ):
         log.warning("`do_lower_case` is %s, but the model came with %s.", casing, not casing)
     chosen = own or of_records
     if settings.vocab_file:
         if casing is None and own:
             casing = own.do_lower_case
-        chosen = model_files.load_vocabulary(settings.vocab_file, casing)
+        chosen = model_files.load_vocabulary(settings.vocab_file, casing, is_new_run=is_new_run)
         is_plain = chosen.rules == tokenization.BERT_RULES
         # A vocab.txt says nothing of the model's added tokens and other rules.
-        if own and is_plain and own.extends(chosen):
+        if own and (is_plain or files.is_file(settings.vocab_file)) and own.extends(chosen):
             chosen = own
         elif own and may_grow and chosen.ids_added_to(own):
             chosen = dataclasses.replace(chosen, rules=own.rules) if is_plain else chosen

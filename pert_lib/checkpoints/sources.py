@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import posixpath
+import re
 from collections.abc import Sequence
 from typing import cast
 
@@ -22,6 +23,7 @@ from pert_lib.tasks import heads
 from pert_lib.tasks.heads import HEADS
 from pert_lib.text.vocabulary import Vocabulary
 
+_BY_THE_AUTHORS = re.compile(r"(chinese|english)[-_]pert[-_](base|large)", re.IGNORECASE)
 _KNOWN_SCOPES = ("bert/embeddings", "bert/encoder", "bert/pooler/dense", *objectives.SCOPES)
 
 
@@ -46,6 +48,17 @@ class Source:
     def head(self) -> str | None:
         found = heads.among(self.arrays, self.run.get("problem_type"))
         return found.name if found else None
+
+    def trained_texts(self) -> set[int]:
+        """Empty for a model that does not list them."""
+        path = files.join(posixpath.dirname(self.name), manifest.TEXTS_FILE)
+        if not self.run.keys() >= {"data", "trained_texts"} or not files.is_file(path):
+            return set()
+        with files.reading(path), files.open_binary(path) as file:
+            content = file.read()
+        if len(content) < 8 * self.run["trained_texts"] or len(content) % 8:
+            raise UserError(f"{path} is truncated. Copy it again.")
+        return set(np.frombuffer(content, "<i8").tolist())
 
     def classes_in(self, head: str) -> int:
         return len(self.arrays[HEADS[head].sizing_weight])
@@ -158,13 +171,25 @@ def _from_bundle(prefix: str, arrays: bundle.Arrays) -> Source:
     run = manifest.read(locate(RUN_FILE))
     return Source(
         prefix,
-        arrays,
+        _without_random_head(arrays, prefix, run),
         files.fingerprint(f"{prefix}.index", whole=True),  # It has every tensor's checksum.
         model_config.read(config) if config else None,
         model_files.vocabulary_beside(locate, run),
         run,
         [releases.fingerprint([f"{prefix}.index"])],
     )
+
+
+def _without_random_head(arrays: bundle.Arrays, name: str, run: Manifest) -> bundle.Arrays:
+    """PERT's authors publish theirs with an MLM head that was never trained, as their README says.
+
+    Under another name, such a head is known by its bias, which starts at zero.
+    """
+    bias = arrays.get("cls/predictions/output_bias")
+    if bias is None or "job" in run or (bias.any() and not _BY_THE_AUTHORS.search(name)):
+        return arrays
+    log.info("The model's MLM head was never trained, so it is left out.")
+    return {key: x for key, x in arrays.items() if not key.startswith("cls/predictions/")}
 
 
 def _name_in_saved_model(key: str) -> str:
@@ -190,4 +215,6 @@ def _from_huggingface(name: str, weights: str, locate: Locate) -> Source:
     arrays = huggingface.read(shards, architecture)
     fingerprint = "+".join(files.fingerprint(shard, whole=True) for shard in shards)
     vocabulary = model_files.vocabulary_beside(locate, {})
+    model_files.refuse_changed(vocabulary, locate, run)
+    arrays = _without_random_head(arrays, f"{name} {described.get('_name_or_path')}", run)
     return Source(name, arrays, fingerprint, shape, vocabulary, run, [releases.fingerprint(shards)])

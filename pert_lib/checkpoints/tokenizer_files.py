@@ -69,10 +69,12 @@ def read(locate: Locate) -> Vocabulary | None:
         ) from None
     # One that has no id yet gets the next, as it does in transformers.
     tokens += tuple(token for token in kept if token not in tokens)
+    words = {x for x in kept if kept[x].get("single_word")}
     rules = tokenization.Rules(
         **settings,
         special_tokens=tuple(sorted(x for x in kept if not kept[x]["normalized"])),
-        added_tokens=tuple(sorted(x for x in kept if kept[x]["normalized"])),
+        added_tokens=tuple(sorted(x for x in kept.keys() - words if kept[x]["normalized"])),
+        whole_words=tuple(sorted(words)),
     )
     return dataclasses.replace(base, tokens=tokens, rules=rules).checked(origin)
 
@@ -86,12 +88,13 @@ def write(vocabulary: Vocabulary, max_length: int, folder: str) -> None:
         "tokenize_chinese_chars": rules.tokenize_chinese_chars,
         "model_max_length": max_length,
     }
-    if kept := sorted({*rules.special_tokens, *rules.added_tokens}, key=vocabulary.id_of):
+    if kept := sorted(rules.kept, key=vocabulary.id_of):
         config["added_tokens_decoder"] = {
             vocabulary.id_of(token): {
                 "content": token,
                 "special": token in rules.special_tokens,
                 "normalized": token not in rules.special_tokens,
+                "single_word": token in rules.whole_words,
             }
             for token in kept
         }
@@ -163,12 +166,14 @@ def _kept_tokens(config: _Json, pipeline: _Json, added: _Json, origin: str) -> d
         if (token := entry["content"]) in _CONTROL.values():
             continue
         place = f"The added token {token!r} beside {origin}"
-        require_neutral(entry, {"single_word": (False,)}, place)
+        entry = {"normalized": not entry.get("special"), **entry}
+        if not entry["normalized"]:
+            require_neutral(entry, {"single_word": (False,)}, place)
         if token.splitlines() != [token.strip()] or token.startswith("##"):
             raise UserError(
                 f"{place} is a piece of a word or has white space. PERT cannot keep it."
             )
-        kept[token] = {"normalized": not entry.get("special"), **entry}
+        kept[token] = entry
     return kept
 
 

@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 from absl import flags as absl_flags
 from absl import logging as absl_logging
 
-from pert_lib import configs, fields, settings
+from pert_lib import configs, fields, files, settings
 from pert_lib.cli import manual, process
 from pert_lib.messages import UserError, log
 
@@ -88,7 +88,7 @@ def run(kind: type[_Flags], job: Callable[[_Flags], object], argv: Sequence[str]
             backend = None if is_plan else getattr(flags, "backend", None)
             if argv is None and backend == "tensorflow":
                 process.reuse_freed_memory()
-            with process.backend(backend):
+            with process.backend(backend), files.data_in(getattr(flags, "encoding", "utf-8")):
                 job(flags)
         except KeyboardInterrupt:
             log.error("Interrupted.")

@@ -13,7 +13,7 @@ import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from pert_lib import files
-from pert_lib.data.corpus import duplicates, holdout, loader
+from pert_lib.data.corpus import duplicates, loader, sides
 from pert_lib.data.corpus.loader import Document
 from pert_lib.data.examples import distractors
 from pert_lib.data.examples.making import Chunk, ExampleMaker, Recipe
@@ -22,7 +22,7 @@ from pert_lib.data.records import report, shards
 from pert_lib.data.runners import work_folder
 from pert_lib.data.runners.local_job import LocalJob
 from pert_lib.messages import UserError, listing, log
-from pert_lib.text.vocabulary import Vocabulary
+from pert_lib.text.vocabulary import Vocabulary, check_known
 
 if TYPE_CHECKING:
     from pert_lib.data.runners.beam_job import BeamJob
@@ -46,6 +46,7 @@ class Reading:
     deduplicate: bool = False
     beam_options: str | None = None
     work_dir: str | None = None
+    max_unknown: float = 1.0
     longest_document: int | None = None  # In characters. See `loader.divided`.
 
 
@@ -66,21 +67,31 @@ def create_records(
     folder = work_folder.choose(train_paths[0], reading.work_dir, not reading.beam_options)
     read: collections.Counter[str] = collections.Counter()
 
+    share = reading.eval_fraction if eval_paths else 0
     with (
         shards.Writer([*train_paths, *eval_paths], recipe, vocabulary) as writer,
         work_folder.kept(folder),
         _job(reading, folder, destinations, recipe.random_seed) as job,
     ):
-        with contextlib.closing(_read(inputs, reading, read)) as documents:
-            chunks = _chunks(documents, recipe, reading.eval_fraction if eval_paths else 0)
+        with contextlib.closing(_read(inputs, reading, recipe, read)) as documents:
+            opening = list(itertools.islice(documents, 1))
+            division = shards.division(sum(map(sides.key_of, opening)), share, train_paths[0])
+            writer.recipe = recipe = dataclasses.replace(recipe, division=division)
+            chunks = _chunks(itertools.chain(opening, documents), recipe, share)
             if recipe.described.next_sentence:
                 chunks = distractors.supply(chunks)
             head = list(itertools.islice(chunks, 3))
-            sample = [line for chunk in head for part in chunk.documents for line in part.lines]
-            segmenter = Segmenter.choose(reading.segmenter, reading.ltp_model, sample[:2000])
+            lines = (line for chunk in head for part in chunk.documents for line in part.lines)
+            sample = list(itertools.islice(lines, 2000))
+            ids = vocabulary.tokenizer.encode_batch([line[:500] for line in sample]).ids
+            unknown = int((ids == vocabulary.id_of("[UNK]")).sum())
+            if unknown > reading.max_unknown * len(ids):  # Now, and not after hours.
+                check_known(unknown, len(ids), reading.max_unknown)
+            segmenter = Segmenter.choose(reading.segmenter, reading.ltp_model, sample)
             maker = ExampleMaker(recipe, vocabulary, segmenter)
             tally = job.make(maker, itertools.chain(head, chunks))
         _check_enough(tally, inputs, destinations)
+        check_known(tally.counts["unknown"], tally.counts["tokens"], reading.max_unknown)
         with _progress("Writing", tally.records.total(), " records") as bar:
             job.write(writer, bar.update)
         writer.close()  # The shards get their names before the work that made them is removed.
@@ -90,7 +101,6 @@ def create_records(
     for held_out, paths in destinations.items():
         log.info("Wrote %s records to %s.", f"{tally.records[held_out]:,}", listing(paths, 3))
     report.log_shares(tally.counts, recipe)
-    vocabulary.warn_if_unsuited(tally.counts["unknown"], tally.counts["tokens"])
     return tally.counts
 
 
@@ -109,7 +119,7 @@ def _job(
 
 
 def _read(
-    inputs: Sequence[str], reading: Reading, counts: collections.Counter[str]
+    inputs: Sequence[str], reading: Reading, recipe: Recipe, counts: collections.Counter[str]
 ) -> Generator[Document, None, None]:
     size = sum(found.length for found in map(files.stat, inputs) if found)  # A pipe has none.
     with _progress("Reading", size or None, "B") as bar:
@@ -119,7 +129,8 @@ def _read(
             reading.text_field,
             bar.update,
             counts=counts,
-            divides_lines=bool(reading.longest_document),
+            # A document of one sentence has no true next sentence.
+            lone_lines="paragraphs" if recipe.described.next_sentence else "any",
         )
         if reading.deduplicate:
             documents = duplicates.drop(documents, counts)
@@ -132,8 +143,8 @@ def _check_enough(tally: report.Tally, inputs: Sequence[str], destinations: _Des
         raise UserError(f"`input_file` holds no text: {listing(inputs)}.")
     if not all(tally.records[held_out] for held_out in destinations):
         raise UserError(
-            "Setting text aside needs at least two documents, one to train on and one to evaluate "
-            "on. In plain text, a blank line ends a document."
+            "Setting text aside needs at least two documents that differ, one to train on and one "
+            "to evaluate on. In plain text, a blank line ends a document."
         )
     for held_out, paths in destinations.items():
         if (count := tally.records[held_out]) < len(paths):
@@ -145,16 +156,13 @@ def _chunks(documents: Iterable[Document], recipe: Recipe, eval_fraction: float)
     indices = itertools.count()
     waiting: dict[bool, list[Document]] = collections.defaultdict(list)
     sizes: collections.Counter[bool] = collections.Counter()
-    share = holdout.Share(eval_fraction)
-    for document in documents:
-        held_out = share.takes(document)
+    for held_out, document in sides.of(documents, eval_fraction):
         waiting[held_out].append(document)
         # However short it is, a document takes a whole row.
         sizes[held_out] += max(sum(map(len, document.lines)), recipe.max_seq_length)
         if sizes[held_out] >= limit:
             yield Chunk(next(indices), held_out, waiting.pop(held_out))
             del sizes[held_out]
-    share.check()
     for held_out, rest in waiting.items():
         yield Chunk(next(indices), held_out, rest)
 

@@ -103,7 +103,7 @@ def _finetuning(
     if not config or not vocabulary:
         raise UserError(f"{flags.init_checkpoint} comes with no config, or no vocabulary.")
     config, task = _first_layers(config, flags), _task_for(command.script, flags)
-    examples = Splits(task, flags, Manifest()).training
+    examples = Splits(task, flags).training
     length = trained.text_length(flags.max_seq_length, Manifest(), task.head, config)
     features = task.encode(examples, Setup(vocabulary, length, task.labels_in(examples)), True)
     steps = flags.steps_for(features.epoch_size)

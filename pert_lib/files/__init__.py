@@ -1,6 +1,8 @@
 """Reading and writing files, wherever they are: on a disk, at `gs://` or at `ram://`."""
 
+import codecs
 import contextlib
+import contextvars
 import hashlib
 import io
 import json
@@ -20,6 +22,7 @@ from pert_lib.files import storage
 from pert_lib.messages import UserError
 
 join = posixpath.join
+DATA_ENCODING = contextvars.ContextVar("DATA_ENCODING", default="utf-8")
 MAX_LINE_CHARACTERS = 10_000_000
 HEAD_BYTES = 1 << 16
 PARQUET_SIGNATURE = b"PAR1\x15"
@@ -28,13 +31,16 @@ _UNPACK = "Unpack it, and name the text files inside."
 _NOT_TEXT = {
     PARQUET_SIGNATURE: "Parquet, which is read only as data, and not piped or compressed again.",
     rb"ARROW1|\xff{4}": "an Arrow file. Save its rows as Parquet.",
-    rb"PK\x03\x04.*xl/(work|theme|_rels)": "an Excel workbook (xlsx). Save the sheet as CSV.",
+    rb"PK\x03\x04.*xl/(work|theme|_rels)": "an Excel workbook. As data, it must be named *.xlsx.",
     rb"PK\x03\x04": f"a zip archive. {_UNPACK}",
     rb".{257}ustar(\x00|  \x00)": f"a tar archive. {_UNPACK}",
     rb"version https://git-lfs": "a Git LFS pointer, not the file itself. Run git lfs pull.",
     rb"\xd0\xcf\x11\xe0": "an old Office file (xls or doc). Save it as CSV or text.",
-    rb"\xff\xfe\0\0|\0\0\xfe\xff": "not UTF-8 but UTF-32 text. Save the file as UTF-8.",
-    rb"\xff\xfe|\xfe\xff|\0?([^\0]\0){4}": "not UTF-8 but UTF-16 text. Save the file as UTF-8.",
+}
+_SIGNS_OF_ENCODINGS = {
+    rb"\xff\xfe\0\0|\0\0\xfe\xff": "utf-32",
+    rb"\xff\xfe|\xfe\xff|\0?([^\0]\0){4}": "utf-16",
+    rb"\xef\xbb\xbf": "utf-8",
 }
 
 
@@ -57,6 +63,8 @@ def _explained(problem: str, advice: str) -> Iterator[None]:
         # TensorFlow has one error for a full disk and for full memory.
         if re.search(r"\bOOM when|[Oo]ut of memory|allocate memory", str(error)):
             raise MemoryError(detail(error)) from None
+        if isinstance(error, storage.UnknownScheme):
+            advice = "This scheme is not supported. Use a local path, a mounted folder or gs://."
         raise StorageError(f"{problem}: {detail(error)}. {advice}") from None
 
 
@@ -239,19 +247,25 @@ def read_lines(
     on_read: Callable[[int], object] | None = None,
     limit: int = MAX_LINE_CHARACTERS,
     newline: str | None = None,
+    encoding: str | None = None,
 ) -> Iterator[str]:
-    """Streams the lines of a UTF-8 file or pipe, without their endings.
+    """Streams the lines of a text file or pipe, without their endings.
 
-    gzip, bzip2, xz and Zstandard are unpacked. `newline` is that of `open`.
+    gzip, bzip2, xz and Zstandard are unpacked. `newline` is that of `open`. Only a file of data
+    has an `encoding`, which the user may set. Any other is UTF-8.
     """
-    for number, piece in enumerate(read_pieces(path, limit + 1, on_read, newline), 1):
+    for number, piece in enumerate(read_pieces(path, limit + 1, on_read, newline, encoding), 1):
         if len(line := piece.removesuffix("\n")) > limit:
             raise UserError(f"{path}, line {number}: over {limit:,} characters. Split it.")
         yield line
 
 
 def read_pieces(
-    path: str, size: int, on_read: Callable[[int], object] | None = None, newline: str | None = None
+    path: str,
+    size: int,
+    on_read: Callable[[int], object] | None = None,
+    newline: str | None = None,
+    encoding: str | None = None,
 ) -> Iterator[str]:
     """As `read_lines`, but a line keeps its ending, and comes in pieces of at most `size`."""
     require_file(path)
@@ -259,26 +273,50 @@ def read_pieces(
     is_pzstd = raw.peek(4).startswith(b"P*M\x18")  # Its opening frame is unknown to xopen.
     stream: Any = xopen.xopen(raw, "rb", threads=0, format="zst" if is_pzstd else None)
     # Escaping bad bytes, then encoding each line, finds the line that they are on.
-    text = io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape", newline)
+    name = codecs.lookup(encoding or "utf-8").name.removesuffix("-sig")
+    text = io.TextIOWrapper(stream, name + "-sig" * (name == "utf-8"), "surrogateescape", newline)
     number = 0
     try:
         head = stream.peek(512)
         for signature, what in _NOT_TEXT.items():
             if re.match(signature, head, re.DOTALL):
                 raise UserError(f"{path}, line 1: this is {what}")
+        shown = next((x for sign, x in _SIGNS_OF_ENCODINGS.items() if re.match(sign, head)), name)
+        if not name.startswith(shown):
+            raise _misencoded(path, 1, f"{name.upper()} but {shown.upper()}", encoding and shown)
         while piece := text.readline(size):
             piece.encode()
             number += piece.endswith("\n")
             yield piece
-    except UnicodeEncodeError:
-        raise UserError(
-            f"{path}, line {number + 1}: this is not UTF-8 text. Save the file as UTF-8 (in Excel, "
-            'as "CSV UTF-8").'
-        ) from None
+    except UnicodeError:
+        others = encoding and "gbk, big5, cp1252 or the like"
+        raise _misencoded(path, number + 1, name.upper(), others) from None
     except (UserError, MemoryError):
         raise
     except Exception as error:  # Each decompressor has an error of its own.
         raise UserError(f"{path} is truncated or damaged after line {number}: {error}") from None
+
+
+def _misencoded(path: str, line: int, problem: str, others: str | None) -> UserError:
+    flag = f", or pass `encoding` with {others}" if others else ""
+    return UserError(
+        f"{path}, line {line}: this is not {problem} text. Save the file as UTF-8 (in Excel, as "
+        f'"CSV UTF-8"){flag}.'
+    )
+
+
+@contextlib.contextmanager
+def data_in(encoding: str) -> Iterator[None]:
+    """Sets `DATA_ENCODING` for the block."""
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise UserError(f"`encoding={encoding}` is unknown. Try gbk, big5 or cp1252.") from None
+    token = DATA_ENCODING.set(encoding)
+    try:
+        yield
+    finally:
+        DATA_ENCODING.reset(token)
 
 
 def read_text(path: str, limit: int = MAX_LINE_CHARACTERS) -> str:

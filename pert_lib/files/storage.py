@@ -15,6 +15,10 @@ from typing import Any, NamedTuple
 STANDARD_INPUT = "-"
 
 
+class UnknownScheme(OSError):
+    """TensorFlow has no code for such a path."""
+
+
 class Stat(NamedTuple):
     length: int
     mtime_nsec: int
@@ -124,6 +128,8 @@ def _gfile() -> Iterator[Any]:
         yield tf.io.gfile
     except tf.errors.NotFoundError as error:
         raise FileNotFoundError(error.message) from None
+    except tf.errors.UnimplementedError as error:
+        raise UnknownScheme(error.message) from None
     except tf.errors.OpError as error:  # A host that does not resolve is a "failed precondition".
         raise OSError(error.message) from None
 

@@ -17,7 +17,7 @@ _LINES_AT_ONCE = 4096
 
 
 def _pairs(path: str) -> Iterator[tuple[str, str | None]]:
-    for line in files.read_lines(path):
+    for line in files.read_lines(path, encoding=files.DATA_ENCODING.get()):
         first, separator, second = line.strip().rpartition(" ||| ")
         yield (first, second) if separator else (second, None)
 

@@ -10,7 +10,8 @@ from pert_lib.checkpoints import model_files
 from pert_lib.data.corpus import loader
 from pert_lib.messages import UserError, listing, log
 from pert_lib.text import word_pieces
-from pert_lib.text.vocabulary import Vocabulary
+from pert_lib.text.vocabulary import Vocabulary, has_marks
+from tokenization import Rules
 
 _USUAL_SIZE = 30522  # BERT's.
 
@@ -33,6 +34,8 @@ def create(request: Request) -> Vocabulary:
     model_files.refuse_overwriting([request.output_file], request.extend)
     model_files.refuse_changing_a_model(request.output_file)
     files.refuse_replacing(request.output_file, lambda head: b"[UNK]" in head, "a vocabulary")
+    rules_file = model_files.rules_path(request.output_file)
+    files.refuse_replacing(rules_file, lambda head: b'"tokenizer"' in head, "a vocabulary's rules")
     base = _starting_point(request)
     size = request.vocab_size or (len(base.tokens) if request.extend else _USUAL_SIZE)
     kept = list(dict.fromkeys(fields.comma_list(request.keep_tokens)))
@@ -48,8 +51,12 @@ def create(request: Request) -> Vocabulary:
             found = word_pieces.worth_adding(counts, base, room, required)
         else:
             found = word_pieces.learn(counts, room, required)
-        vocabulary = base.with_tokens([*required, *found], slots)
+            if not any(map(has_marks, counts)):  # Then BERT's own rules lose nothing.
+                base = base.with_settings({"tokenizer": {}})
+        vocabulary = base.with_tokens([*required, *found], slots).keeping(kept)
         write(vocabulary.text)
+        # A vocab.txt holds only tokens.
+        files.write_json(rules_file, vocabulary.settings | {"vocabulary": vocabulary.stamp})
 
     if len(found) < room:
         log.warning("The text has only %s of the %s tokens to add.", f"{len(found):,}", f"{room:,}")
@@ -62,15 +69,15 @@ def create(request: Request) -> Vocabulary:
         )  # fmt: skip
         _log_fit("Before", counts, base)
     unknown, pieces = _log_fit("Now", counts, vocabulary)
-    _advise(request, vocabulary, kept, unknown / pieces)
+    if unknown > pieces / 100:
+        log.warning("Rare characters were left out. A larger `vocab_size` has room for more.")
     return vocabulary
 
 
 def _starting_point(request: Request) -> Vocabulary:
     if not request.extend:
-        return Vocabulary(word_pieces.CONTROL_TOKENS, request.do_lower_case is not False)
-    if files.is_file(request.extend):
-        return Vocabulary.read(request.extend, request.do_lower_case)
+        is_lowered = request.do_lower_case is not False
+        return Vocabulary(word_pieces.CONTROL_TOKENS, is_lowered, Rules(strip_accents=False))
     return model_files.load_vocabulary(request.extend, request.do_lower_case, "extend")
 
 
@@ -96,7 +103,7 @@ def _count_words(request: Request, inputs: Sequence[str], base: Vocabulary) -> w
         desc="Reading", total=size or None, unit="B", unit_scale=True, delay=10, mininterval=2
     ) as bar:
         documents = loader.read_documents(
-            inputs, request.input_format, request.text_column, bar.update, needs_documents=False
+            inputs, request.input_format, request.text_column, bar.update
         )
         counts = word_pieces.count_words((" ".join(x.lines) for x in documents), base)
     if not counts:
@@ -112,20 +119,3 @@ def _log_fit(when: str, counts: word_pieces.Counts, vocabulary: Vocabulary) -> t
         when, pieces / counts.total(), 100 * unknown / pieces,
     )  # fmt: skip
     return unknown, pieces
-
-
-def _advise(request: Request, vocabulary: Vocabulary, kept: Sequence[str], unknown: float) -> None:
-    """A `vocab.txt` holds only tokens, so later commands have to be told the rest."""
-    if request.extend:
-        vocabulary.warn_if_unsuited(0, 1)
-    if unknown > 0.01:
-        log.warning("Rare characters were left out. A larger `vocab_size` has room for more.")
-    wanted = ["`do_lower_case=False`"] * (not vocabulary.do_lower_case)
-    wanted += [f"`keep_tokens={','.join(kept)}`"] * bool(kept)
-    if wanted:
-        log.info("Pass %s along with this vocabulary.", " and ".join(wanted))
-    if rules := vocabulary.settings["tokenizer"]:
-        log.warning(
-            "%s also sets %s, which a vocab.txt cannot say. Fine-tuning from that model follows "
-            "it, but records made from this file do not.", request.extend, listing(rules),
-        )  # fmt: skip

@@ -5,7 +5,7 @@ import collections
 from pert_lib.messages import UserError, log
 from pert_lib.tables import delimited
 from pert_lib.tables.columns import Columns, key
-from pert_lib.tables.delimited import Record
+from pert_lib.tables.delimited import Record, is_deliberate
 from pert_lib.tables.layout import Layout
 
 
@@ -26,7 +26,6 @@ class RowChecks:
         # A row that could be read in two ways, under the label that the other way gives it.
         self._doubts: dict[str, tuple[str | None, str]] = {}
         self._rows_past_label: list[dict[str, tuple[str, str]]] = []  # The first two, as doubts.
-        self._has_warned = False
 
     def is_row(self, record: Record) -> bool:
         """False for the header again. Refuses a record whose cells are not where they belong."""
@@ -85,18 +84,12 @@ class RowChecks:
 
     def _check_several_lines(self, record: Record) -> None:
         """With no labels to go by, only its shape tells a long text from rows behind a quote."""
-        are_rows = all(
-            line.count(self._separator) == self._width - 1 > 0 and f"{self._separator} " not in line
-            for line in record.lines
-        )
-        if are_rows:
-            raise UserError(self._open_quote(record))
-        if not self._has_warned:
-            self._has_warned = True
-            log.warning(
-                "%s: the %d lines between two quotes are one text, with one result.",
-                self._place(record), len(record.lines),
-            )  # fmt: skip
+        separator, gaps = self._separator, self._width - 1
+        counts = {(x.count(separator), x.count(f"{separator} ")) for x in record.lines}
+        are_rows = counts in ({(gaps, 0)}, {(gaps, gaps)})
+        if are_rows if gaps else not self._layout.has_long_cells and not is_deliberate(record):
+            advice = " If it is one text, give the table a second column, such as an id."
+            raise UserError(self._open_quote(record) + advice * (not gaps))
 
     def _open_quote(self, record: Record) -> str:
         return (

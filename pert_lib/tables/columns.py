@@ -16,7 +16,7 @@ _TEXT_HEADER = re.compile(
 )
 _LABEL_HEADER = re.compile(
     r"(.*[\s_-])?(label|class|category|target|tag|ner|sentiment|polarity|rating|score|intent"
-    r"|topic|标签|类别)s?",
+    r"|topic|choice|cat|emotion|标签|类别)s?",
     re.IGNORECASE,
 )
 
@@ -91,6 +91,10 @@ def key(header: str) -> str:
 
 def is_position(column: str) -> bool:
     return bool(re.fullmatch(r"0*[1-9][0-9]{0,8}", column))
+
+
+def numbers_rows(header: str) -> bool:
+    return bool(re.fullmatch(r"|id|idx|index|unnamed:\d+", key(header)))
 
 
 def is_name(cell: str) -> bool:

@@ -133,6 +133,11 @@ class Dialect:
         return cell
 
 
+def is_deliberate(record: Record) -> bool:
+    """Whether the quotes around several lines were surely put there by a writer of CSV."""
+    return any('""' in line or not line.strip() for line in record.lines)
+
+
 def is_spaced(texts: Sequence[str], separator: str) -> bool:
     """A comma with a space after it, outside quotes, is likelier punctuation."""
     return separator != "\t" and f"{separator} " in _QUOTED.sub("_", "\n".join(texts)).rstrip()

@@ -17,7 +17,7 @@ def has_suffix(path: str, suffix: str) -> bool:
 
 
 def natural_separator(path: str) -> str:
-    return "," if has_suffix(path, "csv") else "\t"
+    return "," if any(has_suffix(path, x) for x in ("csv", "xlsx", "xlsm")) else "\t"
 
 
 def table_format(separator: str) -> str:
@@ -54,7 +54,7 @@ def table_separator(path: str, head: Sequence[str]) -> str | None:
                 return separator
     if len(texts) > 1 and sum("\t" in text for text in texts) > 0.9 * len(texts):
         return "\t"
-    if has_suffix(path, "csv"):
+    if natural_separator(path) == ",":
         return ","
     below_title = (cell for text in texts[:20] if "\t" in text for cell in text.split("\t"))
     has_header = names_text(texts[0]) or any(map(names_text, below_title))

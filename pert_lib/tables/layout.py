@@ -32,6 +32,7 @@ class Layout:
     header: Sequence[str] = ()
     start: int = 0  # Rows begin below this line.
     rows_end_in_separator: bool = False
+    has_long_cells: bool = False  # Those of several lines are usual here, and no stray quotes.
 
     def records(self, head: Sequence[Line]) -> list[Record]:
         return self.dialect.sample([line for line in head if line[0] > self.start])
@@ -70,8 +71,10 @@ def find(path: str, head: Sequence[Line], columns: Columns, separator: str | Non
 
     dialect, rows = layout.dialect, layout.records(head)
     first = next(text for number, text in head if number == (layout.start or top[0].number))
+    long_ones = [row for row in rows if len(row.lines) > 1]
     return dataclasses.replace(
         layout,
+        has_long_cells=len(long_ones) > 2 or any(map(delimited.is_deliberate, long_ones)),
         dialect=dialect.fitted(first, rows),
         rows_end_in_separator=all(len(row.cells) > dialect.width for row in rows),
     )

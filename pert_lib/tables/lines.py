@@ -1,6 +1,6 @@
 """Numbered lines, read once, with a look at the first of them.
 
-A Parquet file has a line for each row, which holds it as a JSON object.
+A Parquet file has a line for each row, which holds it as a JSON object, and a workbook one of CSV.
 """
 
 import itertools
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from pert_lib import files
 from pert_lib.messages import UserError
-from pert_lib.tables import formats, parquet
+from pert_lib.tables import formats, parquet, workbook
 
 Line = tuple[int, str]
 _PIECE_CHARACTERS = 1 << 14
@@ -23,7 +23,9 @@ def numbered(
     if parquet.is_parquet(path):
         rows = parquet.records(path, None, on_read)
         return enumerate((json.dumps(row, ensure_ascii=False) for row in rows), 1)
-    pieces, ahead = itertools.tee(files.read_pieces(path, _PIECE_CHARACTERS, on_read))
+    if workbook.is_workbook(path):
+        return workbook.as_csv(path)
+    pieces, ahead = itertools.tee(_pieces(path, _PIECE_CHARACTERS, on_read))
     head = list(itertools.islice(filter(str.strip, ahead), 4))
     is_array = bool(head) and head[0].lstrip().startswith("[") and formats.is_json(head)
     return _joined(pieces, path, _PIECE_CHARACTERS if may_be_json and is_array else None)
@@ -31,9 +33,13 @@ def numbered(
 
 def numbered_pieces(path: str, size: int = 4 * _PIECE_CHARACTERS) -> Iterator[Line]:
     """For JSON, whose one line may be a whole data set. A long line is cut after commas."""
-    if parquet.is_parquet(path):
+    if parquet.is_parquet(path) or workbook.is_workbook(path):
         return numbered(path)
-    return _joined(files.read_pieces(path, size), path, size)
+    return _joined(_pieces(path, size), path, size)
+
+
+def _pieces(path: str, size: int, on_read: Callable[[int], object] | None = None) -> Iterator[str]:
+    return files.read_pieces(path, size, on_read, encoding=files.DATA_ENCODING.get())
 
 
 def _joined(pieces: Iterable[str], path: str, cut_size: int | None = None) -> Iterator[Line]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from pert_lib.messages import UserError, listing
-from pert_lib.tables import formats, json_records, layout, parquet
+from pert_lib.tables import annotation_tools, formats, json_records, layout, parquet
 from pert_lib.tables.checks import RowChecks
 from pert_lib.tables.columns import Columns
 from pert_lib.tables.lines import Line, peek
@@ -30,6 +30,7 @@ def preview(path: str, head: Sequence[Line], columns: Columns) -> list[dict[str,
     records: list[dict[str, Any]] = []
     with contextlib.suppress(UserError):  # The look-ahead may end inside a record.
         records.extend(x for _, x in json_records.read(head, path) if isinstance(x, dict))
+    records = list(filter(None, map(annotation_tools.as_row, records)))
     if not records or not columns.are_among(columns.find(list(records[0]))):
         return None
     return [{key: str(value) for key, value in record.items()} for record in records]
@@ -67,6 +68,8 @@ class Table:
         for number, cells, whole in rows:
             self._amounts["row(s)"] += 1
             if "label" in self._chosen and "label 2" not in cells:
+                if isinstance(spelt := annotation_tools.structured(cells["label"]), dict):
+                    cells["label"] = self._labels_in(spelt, number)
                 label = cells["label"]
                 for name in [label.strip()] if isinstance(label, str) else label:
                     self._labels[name] += 1
@@ -92,6 +95,9 @@ class Table:
                     f"{self.path}, line {number}: the record is {repr(record)[:40]}, which is no "
                     'text with a name. Write each as an object, such as {"text": "…"}.'
                 )
+            if self.columns.is_labelled and (record := annotation_tools.as_row(record)) is None:
+                self._amounts["rejected or unlabelled record(s) left out"] += 1
+                continue
             if not (keys := known.get(names := tuple(record))):
                 found = self.columns.named(names) if known else self.columns.find(names)
                 keys = self._note_keys(found, names, f"{self.path}, line {number}")
@@ -155,6 +161,17 @@ class Table:
             self.ignored |= {shown[i]: x for i, x in enumerate(header) if i not in used.values()}
         return used
 
+    def _labels_in(self, value: dict[str, Any], number: int) -> list[str]:
+        """Label Studio's {"choices": [...]}, or spaCy's {"a": 1, "b": 0}."""
+        if list(value) == ["choices"] and isinstance(value["choices"], list):
+            return self._cell(value["choices"], "label", number)
+        if not all(x in (0, 1) for x in value.values()):
+            raise UserError(
+                f"{self.path}, line {number}: the label is {repr(value)[:60]}. Give a name, a list "
+                "of names, or 0 or 1 under each name."
+            )
+        return [str(name) for name, mark in value.items() if mark]
+
     def _cell(self, value: object, role: str, number: int) -> Any:
         if isinstance(value, str):
             return json_records.without_surrogates(value) if self._format == "JSON" else value
@@ -166,6 +183,8 @@ class Table:
                 f"{self.path}, {place}: {self._chosen[role]} is {repr(value)[:40]}, which is no "
                 f"UTF-8 text. Name another column with `{role}_column`."
             )
+        if role == "label" and isinstance(value, dict):
+            return self._labels_in(value, number)
         if role == "label" and isinstance(value, list):
             return [self._cell(item, "label's item", number) for item in value]
         if isinstance(value, list | dict):

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from pert_lib import files
-from pert_lib.tables import parquet, spreadsheet
+from pert_lib.tables import parquet, spreadsheet, workbook
 
 FILE_NAMES = {
     kind: f"test_predictions.{kind}" for kind in ("csv", "tsv", "jsonl", "json", "parquet")
@@ -71,7 +71,7 @@ class _Writer(contextlib.ExitStack):
 class _Delimited(_Writer):
     def _add(self, rows: Rows, added: Added) -> None:
         path, separator, header, width, _ = self._shape
-        if not self._is_begun and files.begins_with(path, spreadsheet.BOM.encode()):
+        if not self._is_begun and _is_from_excel(path):
             self._write(spreadsheet.BOM)
         if not self._is_begun and header:
             self._write(spreadsheet.lines([[*header, *_renamed(added[0], header)]], separator))
@@ -80,6 +80,13 @@ class _Delimited(_Writer):
             for (_, cells), more in zip(rows, added, strict=True)
         )
         self._write(spreadsheet.lines(joined, separator))
+
+
+def _is_from_excel(path: str) -> bool:
+    """Then the result needs a BOM, without which Excel would not read it as UTF-8."""
+    is_recoded = not files.DATA_ENCODING.get().lower().endswith("8")
+    has_bom = files.begins_with(path, spreadsheet.BOM.encode())
+    return is_recoded or has_bom or workbook.is_workbook(path)
 
 
 class _Json(_Writer):

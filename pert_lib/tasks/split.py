@@ -34,7 +34,8 @@ class Split:
 
     def locate(self, preferred: Sequence[str] = ()) -> str:
         if self.path:
-            files.require_file(self.path)
+            if not any(name.endswith(".ann") for name in files.names_in(self.path)):  # brat's.
+                files.require_file(self.path)
             return self.path
         if self.data_dir:
             return find_split(self.data_dir, self.name, preferred)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pydantic
 
+from pert_lib.data import holdout
 from pert_lib.messages import UserError, log
 from pert_lib.tasks.features import Features, Setup
 from pert_lib.tasks.split import Split
@@ -60,7 +61,8 @@ class Task(abc.ABC):
     is_tunable = False  # It has thresholds to choose, as far as its training file shows.
     fixed_labels: Sequence[str] = ()
     extra_splits: Sequence[str] = ()  # Scored along with dev, where the folder has them.
-    held_out_share = 0.0  # Of the training file, where a dev set is needed and there is none.
+    reads_files = True  # So a missing dev file can be made up for from the training file.
+    always_sets_aside = False  # For a later evaluation, even where this run asks for none.
     block_size = 2048  # Examples to predict at a time. The rest wait on disk, so they must pickle.
 
     def continue_from(self, head: str, run: Mapping[str, Any]) -> None:
@@ -78,9 +80,24 @@ class Task(abc.ABC):
     def read(self, split: Split) -> Iterable[Any]:
         """A file to predict is not held in memory: its examples come one at a time."""
 
-    def strata(self, examples: Sequence[Any]) -> Sequence[tuple[Hashable, Hashable]]:
-        """For a `held_out_share`: each example's stratum, and what its copies have in common."""
-        raise NotImplementedError
+    @abc.abstractmethod
+    def texts_of(self, example: Any) -> tuple[str | None, ...]:
+        """Examples that have these in common are on one side of a split."""
+
+    def key_of(self, example: Any) -> int:
+        return holdout.key(*self.texts_of(example))
+
+    def strata(self, examples: Sequence[Any]) -> Sequence[Hashable]:
+        """A group for each example. A dev set takes the same share of each group."""
+        return [None] * len(examples)
+
+    def more_to_train_on(self) -> list[Any]:
+        """Examples from beside the training file, none of which is set aside."""
+        return []
+
+    def made_from(self, examples: list[Any], training: bool) -> list[Any]:
+        """What `encode` is given, where examples are made from those that were read and split."""
+        return examples
 
     def labels_in(self, examples: Sequence[Any]) -> Sequence[str]:
         return self.fixed_labels

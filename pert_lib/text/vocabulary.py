@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,6 @@ import tokenization
 from pert_lib import files
 from pert_lib.messages import UserError, listing, log
 
-_MANY_UNKNOWN = 0.05
 _UNUSED = re.compile(r"\[unused\d+\]")
 
 
@@ -33,8 +33,7 @@ class Vocabulary:
         for token in ("[UNK]", "[CLS]", "[SEP]"):
             if token not in self.tokenizer.vocab:
                 raise UserError(f"{origin} has no {token}. Give a BERT vocab.txt, a token a line.")
-        kept = (*self.rules.special_tokens, *self.rules.added_tokens)
-        if absent := [token for token in kept if token not in self.tokenizer.vocab]:
+        if absent := sorted(self.rules.kept - self.tokenizer.vocab.keys()):
             raise UserError(
                 f"{origin} has no {listing(absent, 3)} to keep whole. Name tokens that it holds, "
                 "such as [unused1], or write yours in their place."
@@ -62,15 +61,14 @@ class Vocabulary:
 
     def extends(self, other: "Vocabulary") -> bool:
         """Whether this has the tokens of `other` and, after them, only some to keep whole."""
-        size, kept = len(other.tokens), {*self.rules.special_tokens, *self.rules.added_tokens}
+        size, kept = len(other.tokens), self.rules.kept
         is_prefix = Vocabulary(self.tokens[:size]).digest == other.digest
         return is_prefix and kept.issuperset(self.tokens[size:])
 
     @property
     def unused_ids(self) -> list[int]:
         """The slots that BERT's vocabularies hold in reserve, but for those used as markers."""
-        kept = {*self.rules.special_tokens, *self.rules.added_tokens}
-        tokens = enumerate(map(str.strip, self.tokens))
+        kept, tokens = self.rules.kept, enumerate(map(str.strip, self.tokens))
         return [index for index, token in tokens if _UNUSED.fullmatch(token) and token not in kept]
 
     def with_tokens(self, new: Sequence[str], slots: Sequence[int]) -> "Vocabulary":
@@ -91,11 +89,17 @@ class Vocabulary:
         return [*changed, *range(len(old.tokens), len(self.tokens))]
 
     def keeping(self, tokens: Sequence[str]) -> "Vocabulary":
-        """This vocabulary, with `tokens` kept whole wherever a text holds them."""
-        if not tokens:
+        """This vocabulary, with `tokens` kept whole: a marker wherever it stands, and a word as
+        any other word is found."""
+        rules = self.rules
+        for token in sorted(set(tokens) - rules.kept):
+            kind = "special_tokens"
+            if token[0].isalnum() or token[-1].isalnum():
+                kind = "added_tokens" if tokenization.has_han(token) else "whole_words"
+            values: Any = {kind: tuple(sorted((*getattr(rules, kind), token)))}
+            rules = dataclasses.replace(rules, **values)
+        if rules == self.rules:
             return self
-        special = tuple(sorted({*self.rules.special_tokens, *tokens}))
-        rules = dataclasses.replace(self.rules, special_tokens=special)
         return dataclasses.replace(self, rules=rules).checked("`keep_tokens`: the vocabulary")
 
     @property
@@ -119,22 +123,30 @@ class Vocabulary:
     def is_cased(self) -> bool:
         return sum(token[:1].isupper() for token in self.tokens) > len(self.tokens) / 100
 
-    def warn_if_unsuited(self, unknown: int, total: int) -> None:
-        """Warns of the wrong casing, or of text in which `unknown` of `total` tokens are [UNK]."""
-        share = unknown / max(total, 1)
-        found = f"{share:.2%} of the tokens are [UNK]"
-        if self.is_cased and self.do_lower_case:
-            log.warning(
-                "The vocabulary is cased, but the text is lower-cased (%s). "
-                "Pass `do_lower_case=False`.", found,
-            )  # fmt: skip
-        elif not self.is_cased and not self.do_lower_case:
-            log.warning(
-                "The vocabulary has no capitals, but the text keeps its case (%s). "
-                "`do_lower_case=True` makes capitalised words readable.", found,
-            )  # fmt: skip
-        elif share > _MANY_UNKNOWN:
-            log.warning("%s. Is the vocabulary meant for this language?", found)
+    @property
+    def stamp(self) -> str:
+        return f"{len(self.tokens)}-{self.digest}"
+
+    def begins_as(self, stamp: str) -> bool:
+        """Other programs may have added tokens at the end since."""
+        return Vocabulary(self.tokens[: int(stamp.partition("-")[0])]).stamp == stamp
+
+
+def has_marks(text: str) -> bool:
+    """Those that BERT strips as accents, though many scripts spell with them."""
+    decomposed = "" if text.isascii() else unicodedata.normalize("NFD", text)
+    return "Mn" in map(unicodedata.category, decomposed)
+
+
+def check_known(unknown: int, total: int, most: float) -> None:
+    said = f"{unknown / max(total, 1):.0%} of the text's tokens are [UNK]"
+    if unknown > most * total:
+        raise UserError(
+            f"{said}. Use a model for this language, or add the text's characters with "
+            "create_vocabulary.py --extend. To go on all the same, raise `max_unknown`."
+        )
+    if unknown > total / 20:
+        log.warning("%s. Is the vocabulary meant for this language?", said)
 
 
 def _read_tokens(path: str) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-_LOWER_IS_BETTER = ("loss", "_mae")  # How such names end.
+_LOWER_IS_BETTER = ("loss", "mae", "false_alarms")  # How such names end.
 
 
 def is_lower_better(metric: str) -> bool:

@@ -17,8 +17,7 @@ from pert_lib.files.temporary import DiskList
 def drop(documents: Iterable[Document], counts: collections.Counter[str]) -> Iterator[Document]:
     """Keeps the first of each, and counts the "repeated_documents".
 
-    The rest are numbered as if the repeats had never been there. Numbers decide what is held out,
-    so gaps in them could swallow the whole held-out share.
+    The rest are numbered as if the repeats had never been there.
     """
     dropped = 0
     # With no name, SQLite keeps a small cache, and spills into a file that not even a kill leaves.

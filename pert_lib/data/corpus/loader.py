@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import itertools
-import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -29,6 +28,9 @@ _SENTENCE_END = re.compile(
     r"|[.!?](?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|No|vs)\.)(?<!\bMrs\.)[\"'”’)\]]*"
     r"(?=\s+[\"'“‘(\[]?[A-ZÀ-ÞΑ-ΩА-Я0-9])"
 )
+_ENDS_A_SENTENCE = re.compile(r"[.!?。！？…]\W*$")
+_CONTENT_WORD = re.compile(rf"[{HAN}]{{2}}|[^\W{HAN}]{{4,}}")
+_FEWEST_LINES_TO_JUDGE = 50
 _WRAP_IN_CHINESE = re.compile(f"(?<=[{HAN}，、])\n(?=[{HAN}])")
 
 
@@ -39,11 +41,6 @@ class Document:
     number: int
     lines: list[str]
     layout: str  # A line is one of the "sentences", of the "paragraphs", or "wrapped" text.
-
-    def is_held_out(self, fraction: float) -> bool:
-        """Takes documents at even intervals from the second on, the same ones for every seed."""
-        before, after = (math.floor((self.number + shift) * fraction) for shift in (-2, -1))
-        return after > before and self.number > 0
 
     def sentences(self) -> list[str]:
         if self.layout == "sentences":
@@ -64,16 +61,16 @@ def read_documents(
     input_format: str = "auto",
     text_field: str | None = "text",
     on_read: Callable[[int], object] | None = None,
-    needs_documents: bool = True,
     *,
     counts: collections.Counter[str] | None = None,
-    divides_lines: bool = False,
+    lone_lines: str = "running",
 ) -> Iterator[Document]:
-    """Reads each file once. Unless `needs_documents`, where they end is of no concern.
+    """Reads each file once.
 
     `text_field` is a key of JSON or a column of a table, by name or by number from 1. `counts`
-    gains the "documents" that were read, and the "empty_documents" that were left out. With
-    `divides_lines`, each line is a document in a file that no blank line divides.
+    gains the "documents" that were read, and the "empty_documents" that were left out. Where no
+    blank line divides a file, `lone_lines` says which lines may be documents of their own: none if
+    it is "running", or those of several sentences if it is "paragraphs", or else "any".
     """
     wanted = text_field or "text"
     columns = Columns(
@@ -86,10 +83,9 @@ def read_documents(
     counts = collections.Counter() if counts is None else counts
     numbers = itertools.count()
     reports: dict[str, list[Report]] = {}  # By format.
-    undivided = []
     for path in paths:
         table = Table(path, columns)
-        if not (source := _open(table, input_format, on_read, divides_lines)):
+        if not (source := _open(table, input_format, on_read, lone_lines)):
             log.warning("%s is empty.", path)
             continue
         kind, texts = source
@@ -107,16 +103,8 @@ def read_documents(
         amounts = {"document(s)": documents, "line(s) of text": lines, **table.report().amounts}
         amounts |= {"empty document(s) left out": empty} if empty else {}
         reports.setdefault(kind, []).append(dataclasses.replace(table.report(), amounts=amounts))
-        if documents == 1 < lines and kind in _PLAIN_LAYOUTS:
-            undivided.append(path)
     for kind, of_kind in reports.items():
         _log_together(of_kind, kind, wanted)
-    if undivided and needs_documents:
-        log.warning(
-            "%s: no blank line divides the text, so the whole file is one document. If each "
-            "line is a document, pass `input_format=lines`.",
-            listing(undivided, 3),
-        )
 
 
 def divided(documents: Iterable[Document], limit: int) -> Iterator[Document]:
@@ -150,15 +138,15 @@ def _log_together(reports: Sequence[Report], kind: str, wanted: str) -> None:
 
 
 def _open(
-    table: Table, input_format: str, on_read: Callable[[int], object] | None, divides_lines: bool
+    table: Table, input_format: str, on_read: Callable[[int], object] | None, lone_lines: str
 ) -> tuple[str, Iterator[Iterable[str]]] | None:
     """A file's format, and the lines of each document. None for an empty file."""
     if parquet.is_parquet(table.path):
         return "parquet", _texts_of(table.from_parquet(on_read))
-    head, lines = peek(numbered(table.path, on_read, input_format in ("auto", "jsonl")), 200)
+    head, lines = peek(numbered(table.path, on_read, input_format in ("auto", "jsonl")))
     if not head:
         return None
-    kind, separator = _choose_format(table, head, input_format)
+    kind, separator = _choose_format(table, head[:200], input_format)
     if kind == "jsonl":
         return kind, _texts_of(table.from_json(lines))
     if separator:
@@ -166,10 +154,30 @@ def _open(
     if kind == "wikiextractor":
         return kind, _wiki_documents(((number, text.strip()) for number, text in lines), table.path)
     stripped = (text.strip() for _, text in lines)
-    is_undivided = all(map(str.strip, "\n".join(text for _, text in head).strip().split("\n")))
-    if kind == "lines" or (divides_lines and input_format == "auto" and is_undivided):
+    if kind == "lines" or (input_format == "auto" and _are_documents(head, lone_lines)):
         return "lines", ([text] for text in stripped if text)
     return kind, (group for has_text, group in itertools.groupby(stripped, bool) if has_text)
+
+
+def _are_documents(head: Sequence[Line], lone_lines: str) -> bool:
+    texts = "\n".join(text[:2000] for _, text in head).strip().split("\n")
+    if lone_lines == "running" or len(texts) < 2 or not all(map(str.strip, texts)):
+        return False
+    whole = [text for text in texts if _ENDS_A_SENTENCE.search(text)]
+    if sum(len(split_sentences(text)) > 1 for text in whole) > len(texts) / 2:
+        return True
+    return lone_lines == "any" and len(texts) >= _FEWEST_LINES_TO_JUDGE and not _run_on(texts)
+
+
+def _run_on(lines: Sequence[str]) -> bool:
+    """In running text, a line shares more words with the next than with those further off."""
+    words = [set(_CONTENT_WORD.findall(line.lower())) for line in lines]
+
+    def shared(gap: int) -> int:
+        return sum(len(a & b) for a, b in zip(words, words[gap:] + words[:gap], strict=True))
+
+    distant = [shared(len(words) * part // 21) for part in range(6, 11)]
+    return shared(1) > 1.5 * sum(distant) / len(distant)
 
 
 def _choose_format(table: Table, head: Sequence[Line], input_format: str) -> tuple[str, str | None]:

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -29,6 +29,7 @@ class Recipe:
     dupe_factor: int
     random_seed: int
     splits_sentences: bool = True  # A record of one sentence has two segments all the same.
+    division: Mapping[str, object] | None = None  # See `shards.division`.
 
     @property
     def described(self) -> objectives.PretrainingObjective:

@@ -145,7 +145,7 @@ class RecordSet:
             )
         if not given:
             return self.vocabulary()
-        fitted = given.with_settings(self.settings).keeping(given.rules.special_tokens)
+        fitted = given.with_settings(self.settings).keeping(sorted(given.rules.kept))
         if fitted != given:
             log.info("The model takes the records' way of tokenizing: %s.", fitted.settings)
         return fitted

@@ -9,7 +9,7 @@ import json
 import posixpath
 import re
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import google_crc32c
@@ -57,6 +57,32 @@ def check_destinations(paths: Sequence[str], inputs: Sequence[str]) -> None:
         )
 
 
+def division(opening: int, share: float, training_path: str) -> dict[str, object]:
+    """Which text a job divided, by the key of its first document, and how."""
+    named = {"training": _stem(posixpath.basename(training_path))} if share else {}
+    return {"opening": str(opening), "share": share, **named}
+
+
+def check_apart(training: Mapping[str, Any], held_out: Mapping[str, Any]) -> None:
+    """Refuses records that were set aside by an earlier job. Each maps paths to sidecars."""
+    path, aside = next(iter(held_out)), next(iter(held_out.values())).get("division") or {}
+    for shard, sidecar in training.items() if aside.get("share") else ():
+        own, folder = sidecar.get("division") or aside, posixpath.dirname(path)
+        is_remade = _stem(shard) == files.join(folder, aside["training"])
+        is_of_one_text = own["opening"] == aside["opening"]
+        if (is_remade or is_of_one_text) and not (
+            is_of_one_text and own["share"] == aside["share"]
+        ):
+            raise UserError(
+                f"{path} was set aside by another job than the one that made {shard}, which may "
+                "hold its documents. Make both again in one command, with --eval_output_file."
+            )
+
+
+def _stem(path: str) -> str:
+    return NUMBERED.sub(r"\1", path)
+
+
 def opens_as_records(head: bytes) -> bool:
     return head[8:12] == _checksum(head[:8])
 
@@ -89,7 +115,7 @@ def sidecar_for_size(path: str, size: int) -> dict[str, Any] | None:
             f"{sidecar['records']:,} records took. Copy or make it again. If you replaced it on "
             f"purpose, remove {sidecar_path(path)}."
         )
-    log.warning("%s is not the file that its note describes, so the note is ignored.", path)
+    log.warning("%s is not the file that its sidecar describes, so that is ignored.", path)
     return None
 
 
@@ -124,10 +150,10 @@ class Writer(contextlib.ExitStack):
 
     def __init__(self, paths: Sequence[str], recipe: Recipe, vocabulary: Vocabulary) -> None:
         super().__init__()
-        self._recipe, self._vocabulary = recipe, vocabulary
+        self.recipe, self._vocabulary = recipe, vocabulary
         self._partial: dict[str, str] = {}
         with contextlib.ExitStack() as stack:
-            for stem in dict.fromkeys(NUMBERED.sub(r"\1", path) for path in paths):
+            for stem in dict.fromkeys(map(_stem, paths)):
                 refusal = f"Another job is writing {stem}. Wait for it, or choose another name."
                 stack.enter_context(locks.hold(files.hidden(stem, ".claim"), refusal))
             # Undone in reverse: the old sidecar goes, the shard arrives, then its sidecar. So no
@@ -163,7 +189,7 @@ class Writer(contextlib.ExitStack):
                 "vocab_size": len(vocabulary.tokens),
                 "vocab_digest": vocabulary.digest,
                 **vocabulary.settings,
-                **dataclasses.asdict(self._recipe),
+                **dataclasses.asdict(self.recipe),
             }
             self._stage(sidecar_path(path), json.dumps(sidecar, indent=2) + "\n")
             if (beside := vocabulary_path(path, vocabulary.digest)) not in self._partial:

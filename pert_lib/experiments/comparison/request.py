@@ -40,6 +40,7 @@ class Options:
     finetuning_flags: str
     keep_checkpoints: bool
     dry_run: bool
+    encoding: str = "utf-8"
 
     @property
     def best_model(self) -> str:
@@ -63,6 +64,8 @@ class Request:
 
 def check(options: Options) -> Request:
     shared = passed_flags.parse(options.finetuning_flags, "--finetuning_flags", _SET_FOR_EACH_RUN)
+    if options.encoding != Options.encoding:
+        shared = {"encoding": options.encoding, **shared}
     rows = _rows(options.checkpoints or "", shared)
     _check_paths(options)
     script = options.script or script_choice.choose(

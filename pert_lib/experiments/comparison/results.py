@@ -8,11 +8,11 @@ import numpy as np
 import scipy.stats
 
 from pert_lib.messages import UserError, listing
+from pert_lib.training import best
 
 CONFIDENCE = 0.95
 _MAIN_METRICS = ("mae", "micro_f1", "mcc", "f1", "accuracy")  # A task's own is its first.
 _IN_OWN_UNITS = ("loss", "mae")
-_LOWER_IS_BETTER = (*_IN_OWN_UNITS, "false_alarms")
 _ROUNDING = 1e-12
 
 
@@ -80,7 +80,7 @@ def choose_metric(asked: str | None, known: Collection[str], watched: str | None
         raise UserError(
             f"--metric={name} is not a score of this task. Use one of {listing(known, 40)}."
         )
-    return Metric(name, -1 if name in _LOWER_IS_BETTER else 1)
+    return Metric(name, -1 if best.is_lower_better(name) else 1)
 
 
 def paired(

@@ -30,7 +30,7 @@ class _Rule(NamedTuple):
 class Characters:
     def __init__(self, do_lower_case: bool, rules: tokenization.Rules) -> None:
         self._basic = tokenization.BasicTokenizer(do_lower_case, rules)
-        plain = dataclasses.replace(rules, special_tokens=(), added_tokens=())
+        plain = dataclasses.replace(rules, special_tokens=(), added_tokens=(), whole_words=())
         firsts, found = zip(*_runs(do_lower_case, plain), strict=True)
         self._firsts = np.array(firsts, np.int32)
         self._casings = np.array([rule.casing for rule in found], np.int32)

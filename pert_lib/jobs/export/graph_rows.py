@@ -41,7 +41,7 @@ def lay_out(
     kept_a, kept_b = kept[:, :1], kept[:, 1:]
     end_a = kept_a + 2
     end_b = end_a + kept_b + tf.sign(kept_b)
-    index = tf.range(tf.reduce_max(end_b))[None, :]
+    index = tf.range(tf.maximum(tf.reduce_max(end_b), 2))[None, :]
     # Padding, [CLS] and [SEP] are put after all tokens, and come from no characters.
     frame = Tokens([0, tokenizer.vocab["[CLS]"], tokenizer.vocab["[SEP]"]], [0] * 3, [0] * 3)
     places = splits[-1] + tf.where(index == 0, 1, tf.where(index < end_b, 2, 0))  # [R, N]

@@ -31,7 +31,9 @@ class GraphTokenizer:
     def __init__(self, tokenizer: tokenization.FullTokenizer) -> None:
         self.vocab, rules = tokenizer.vocab, tokenizer.rules
         self._characters = Characters(tokenizer.do_lower_case, rules)
-        added = {self._characters.form_of(x): self.vocab[x] for x in rules.added_tokens}
+        kept = (*rules.whole_words, *rules.added_tokens)
+        added = {self._characters.form_of(x): self.vocab[x] for x in kept}
+        self._whole_words = [self.vocab[x] for x in rules.whole_words]
         self._added = {form: index for form, index in added.items() if form.strip()}
         self._special = {token: self.vocab[token] for token in rules.special_tokens}
         # A SavedModel must track these.
@@ -52,7 +54,11 @@ class GraphTokenizer:
             points = _blanked(points, special.starts, special.ends)
         if self._added:
             normal, sources = self._characters.normalize(points)
-            ids, starts, ends = _find(self._added, self.tables["added"], normal)
+            added = _find(self._added, self.tables["added"], normal)
+            in_word = tf.pad((normal != ord(" ")) & (normal != BOUNDARY), [[1, 1]])
+            is_inside = tf.gather(in_word, added.starts) | tf.gather(in_word, added.ends + 1)
+            is_word = tf.reduce_any(added.ids[:, None] == [_ABSENT, *self._whole_words], 1)
+            ids, starts, ends = added.at(_indices(~(is_inside & is_word)))
             found.append(Tokens(ids, tf.gather(sources, starts), tf.gather(sources, ends - 1) + 1))
             points = _blanked(points, found[-1].starts, found[-1].ends)
 

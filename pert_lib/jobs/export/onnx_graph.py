@@ -42,7 +42,7 @@ def _trace(contents: Contents) -> Any:
 
     def serve(inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         if not head:
-            return model(inputs)
+            return contents.outputs(inputs)
         logits = model.logits(inputs)
         return {"logits": logits} | head.outputs(logits)
 

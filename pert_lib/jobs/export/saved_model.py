@@ -22,13 +22,16 @@ def write(contents: Contents, folder: str) -> None:
 
     @tf.function(input_signature=[_IDS] * 3, autograph=False)
     def serve(input_ids: tf.Tensor, input_mask: tf.Tensor, segment_ids: tf.Tensor) -> Any:
-        return (model.serve if head else model)(
+        return contents.outputs(
             {"input_ids": input_ids, "input_mask": input_mask, "segment_ids": segment_ids}
         )
 
     @tf.function(input_signature=[_TEXTS] * 2, autograph=False)
     def serve_pairs(text: tf.Tensor, text_pair: tf.Tensor) -> Any:
         way = TextRecord.of(contents.run).long_texts
+        if pooling := contents.pooling:
+            text = pooling.prompt + text
+            text = tf.strings.lower(text, "utf-8") if pooling.do_lower_case else text
         rows = graph_rows.lay_out(tokenizer, text, text_pair, contents.max_seq_length, way)
         outputs = serve(*(rows.inputs[x] for x in INPUTS))
         if head and head.reads_pooler:  # A text that was read in windows gets their mean.

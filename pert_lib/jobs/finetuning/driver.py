@@ -30,18 +30,17 @@ def run(task: Task, settings: FinetuningSettings, labels: str | None = None) -> 
         raise UserError("Nothing to do. Pass `do_train`, `do_eval` or `do_predict`.")
     job = prepare(task, settings, fields.comma_list(labels))
     step = train(job, job.description) if job.description else job.first_step
-    is_offered = job.settings.recipe == "chosen" and not settings.is_given("do_eval")
-    is_evaluated = settings.do_eval or settings.eval_splits or (is_offered and job.data.scored)
+    is_offered = job.settings.offers_dev and job.data.scored
+    is_evaluated = settings.do_eval or settings.eval_splits or is_offered
     verdict = evaluate(job, step) if is_evaluated else None
     if encoded := job.data.to_predict:
         blocks = predictions.predict(task, encoded, job.predictor, settings.predict_batch_size)
         if scores := predictions.write(task, blocks, encoded.setup, job.folder.journal):
-            name = (
-                "predict_results.txt"
-                if settings.do_eval or settings.eval_splits
-                else "eval_results.txt"
+            # With no dev set asked for, the file to predict is the dev set, as in BERT.
+            name = "predict" if settings.do_eval or settings.eval_splits else "eval"
+            job.folder.journal.report(
+                {"global_step": step, **_as_eval(scores)}, f"{name}_results.txt"
             )
-            job.folder.journal.report({"global_step": step, **_as_eval(scores)}, name)
     if verdict:
         log.warning("%s %s", verdict, usefulness.likeliest_cause(settings, job.data.training))
 
@@ -95,31 +94,45 @@ def train(job: Job, description: Description) -> int:
     return best.step if best else trainer.step
 
 
-def score(job: Job, features: Features, reported_as: str | None = None) -> Metrics:
-    """`reported_as` asks for the task's reports, and is added to the stems of their names."""
+def score(job: Job, features: Features, split: str | None = None) -> Metrics:
+    """Naming the `split` asks for its reports too."""
     logits, loss = job.predictor(features, job.settings.eval_batch_size)
-    results = features.examples, job.task.decode(features, logits), features.setup
-    scores = job.task.score(*results)
-    if reported_as is not None:
-        for name, content in job.task.reports(*results).items():
-            job.folder.journal.deliver(reported_as.join(posixpath.splitext(name)), content)
+    task, examples, setup = job.task, features.examples, features.setup
+    scores = task.score(examples, found := task.decode(features, logits), setup)
+    if split:
+        for name, content in task.reports(examples, found, setup).items():
+            job.folder.journal.deliver(_named_for(split, name), content)
+    if split and any(repeats := job.data.repeats[split]):
+        scores["overlap"] = sum(repeats) / len(repeats)
+        if rest := [index for index, is_seen in enumerate(repeats) if not is_seen]:
+            unseen = task.score([examples[i] for i in rest], [found[i] for i in rest], setup)
+            scores |= {f"unseen_{x}": unseen[x] for x in unseen.keys() & {task.telling_metric}}
     return {name: float(x) for name, x in (scores | {"loss": loss}).items() if x is not None}
+
+
+def _named_for(split: str, name: str) -> str:
+    mark = "" if split == "dev" else "." + re.sub(r"\W", "_", split)
+    return mark.join(posixpath.splitext(name))
 
 
 def evaluate(job: Job, step: int) -> str | None:
     """Reports the scores. Returns a verdict, if a rule that reads no text does as well."""
     task, settings, (first, features) = job.task, job.settings, next(iter(job.data.scored.items()))
-    marks = {name: "." + re.sub(r"\W", "_", name) for name in job.data.scored} | {"dev": ""}
-    scores = {name: score(job, split, marks[name]) for name, split in job.data.scored.items()}
-    results = _as_eval(scores[first])
+    scores = {name: score(job, split, name) for name, split in job.data.scored.items()}
+    results = {"global_step": step, **_as_eval(scores[first])}
     if settings.eval_splits or len(scores) > 1:
         results |= {f"{split}_{name}": x for split in scores for name, x in scores[split].items()}
-    job.folder.journal.report({"global_step": step, **results})
+    if "dev" not in scores:
+        job.folder.journal.report_apart(results, _named_for(first, "eval_results.txt"))
+    else:
+        job.folder.journal.report(results)
     blind = task.score(features.examples, task.blind(features), features.setup)
     summary = usefulness.table(scores[first], blind, task.blind_rule)
     if settings.do_train and settings.keep_best_checkpoint:
         summary += f"\nStep {step} was chosen on this {first} set, which flatters it a little."
-    job.folder.journal.write(f"eval_summary{marks[first]}.txt", summary + "\n")
+    if overlap := scores[first].get("overlap"):
+        summary += f"\n{overlap:.1%} of this {first} set was trained on, which flatters it."
+    job.folder.journal.write(_named_for(first, "eval_summary.txt"), summary + "\n")
     log.info("%s", summary)
     metric = task.telling_metric
     if not usefulness.is_useless(scores[first], blind, metric, len(features.examples)):

@@ -52,7 +52,7 @@ def prepare(task: Task, settings: FinetuningSettings, labels: Sequence[str] = ()
         task.choose_defaults()
     # That a resumed run has other data is to be said before that it lacks its dev set.
     asked = settings if given.asks_for_dev else dataclasses.replace(given, recipe=settings.recipe)
-    splits = Splits(task, asked, continued)
+    splits = Splits(task, asked, source, is_continued=bool(continued))
     if not source and not settings.do_train:
         raise UserError(
             f"{settings.output_dir} has no checkpoint. Pass `do_train`, or a fine-tuned model as "
@@ -77,9 +77,8 @@ def prepare(task: Task, settings: FinetuningSettings, labels: Sequence[str] = ()
         )
     description = None
     if settings.do_train:
-        description = Description(
-            config, vocabulary, _record(task, settings, data, splits, continued)
-        )
+        run = _record(task, settings, data, splits, continued)
+        description = Description(config, vocabulary, run, splits.trained_texts)
         folder.check_same_run(description)
         if settings.asks_for_dev and not data.watched:
             raise UserError(f"{folder.path} began with a dev set. Give it again, as `eval_file`.")
@@ -106,8 +105,7 @@ def _open_start(
 ) -> tuple[Source | None, Manifest]:
     """The weights to start from and, if their model is used or resumed, its run."""
     source = folder.source_to_use()
-    keeps_best = settings.keep_best_checkpoint or settings.best_metric
-    if (keeps_best or settings.early_stopping_patience) and not settings.do_train:
+    if settings.asks_for_best and not settings.do_train:
         source = sources.open_latest(folder.layout.file("best")) or source
     if source and source.head and (source.is_resumed or not settings.do_train):
         task.continue_from(source.head, source.run)
@@ -139,6 +137,8 @@ def _record(
         run["problem_type"] = problem_type
     if splits.held_out:
         run["held_out"] = splits.held_out
+    if splits.trained_texts:
+        run["trained_texts"] = len(splits.trained_texts)
     if splits.tuning:
         run["tuning_share"] = splits.tuning_share
     if settings.recipe == "chosen":

@@ -26,7 +26,7 @@ def settled(settings: Settings, run: Mapping[str, Any], is_resumed: bool) -> Set
             began = {name: x for name, x in began.items() if name not in LENGTHS}
         settings = settings.choosing({"recipe": "chosen" if began else "bert", **began})
     settings = settings.choosing({"recipe": "bert" if settings.is_berts_command else "chosen"})
-    if settings.early_stopping_patience or settings.best_metric:
+    if settings.asks_for_best:
         settings = dataclasses.replace(settings, keep_best_checkpoint=True)
     return settings
 

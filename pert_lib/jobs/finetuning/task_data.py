@@ -15,6 +15,7 @@ from pert_lib.settings import FinetuningSettings
 from pert_lib.tasks.features import Features, Setup
 from pert_lib.tasks.split import Split
 from pert_lib.tasks.task import Task
+from pert_lib.text.vocabulary import check_known
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Data:
     tuning: Features
     scored: dict[str, Features]
     to_predict: predictions.Encoded | None
+    repeats: dict[str, list[bool]]  # For each scored example, whether its text was trained on.
 
     @property
     def watched(self) -> Features | None:
@@ -33,14 +35,9 @@ class Data:
 def encode(
     task: Task, settings: FinetuningSettings, splits: Splits, setup: Setup, config: BertConfig
 ) -> Data:
-    tokens = np.zeros(2, np.int64)  # The unknown ones, and all.
 
     def check(features: Features) -> None:
-        if not features.ids:
-            return
-        ids = np.concatenate(features.ids)
-        tokens[:] += np.sum(ids == setup.vocabulary.id_of("[UNK]")), len(ids)
-        if config.type_vocab_size < 2 and sum(features.first_lengths) < len(ids):
+        if config.type_vocab_size < 2 and sum(features.first_lengths) < sum(features.sizes()):
             raise UserError("Pairs of texts need a model with a type_vocab_size of at least 2.")
 
     def of(examples: Sequence[Any], training: bool = False) -> Features:
@@ -55,8 +52,13 @@ def encode(
         of(splits.tuning),
         {name: of(examples) for name, examples in splits.scored.items()},
         predictions.encode(task, test, setup, check) if settings.do_predict else None,
+        splits.repeats,
     )
-    setup.vocabulary.warn_if_unsuited(*tokens.tolist())
+    is_limited = settings.recipe == "chosen" or settings.is_given("max_unknown")
+    if (features := data.training if settings.do_train else data.watched) and features.ids:
+        ids, most = np.concatenate(features.ids), settings.max_unknown
+        unknown = int(np.sum(ids == setup.vocabulary.id_of("[UNK]")))
+        check_known(unknown, len(ids), most if is_limited and settings.do_train else 1)
     return data
 
 

@@ -22,7 +22,7 @@ def is_useless(
     """On few `rows`, luck alone closes more of the gap."""
     if metric not in scores or metric not in blind:
         return False
-    perfect = 0 if best.is_lower_better(f"eval_{metric}") else 1
+    perfect = 0 if best.is_lower_better(metric) else 1
     gap = abs(perfect - blind[metric])
     return (
         gap > 0

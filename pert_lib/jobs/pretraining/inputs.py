@@ -6,7 +6,7 @@ from typing import Any
 import modeling
 from pert_lib.checkpoints import resolution, sources
 from pert_lib.checkpoints.loading import START_OVER
-from pert_lib.data.records import inspection
+from pert_lib.data.records import inspection, shards
 from pert_lib.jobs.pretraining import own_text, recipe
 from pert_lib.messages import UserError, log
 from pert_lib.models import objectives
@@ -81,8 +81,13 @@ def open_inputs(
             raise UserError(
                 "`eval_file` is text, and the model has no vocabulary. Give `vocab_file`."
             )
-        held_out_file = make(own_text.Text.of(settings, "eval_file", vocabulary))
+        scored = own_text.Text.of(settings, "eval_file", vocabulary)
+        if is_text and devices.is_chief and not scored.is_made:
+            own_text.log_overlap(scored, text)
+        held_out_file = make(scored)
     held_out = inspect(held_out_file, "eval_file") if held_out_file else None
+    if held_out:
+        shards.check_apart(training.sidecars, held_out.sidecars)
     for data in filter(None, (training, held_out)):
         _check_records(data, training, config, vocabulary)
     return Inputs(settings, config, vocabulary, training, held_out, is_text)

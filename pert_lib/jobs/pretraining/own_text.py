@@ -1,15 +1,19 @@
 """Makes a run's records from text, under its `output_dir`, unless it has made them before."""
 
+import collections
 import dataclasses
 import hashlib
 import json
 import posixpath
+from collections.abc import Iterator
 
 from pert_lib import fields, files
-from pert_lib.data import creation
+from pert_lib.data import creation, holdout
+from pert_lib.data.corpus import loader
 from pert_lib.data.examples import making
 from pert_lib.data.records import shards
 from pert_lib.data.runners import workers
+from pert_lib.messages import log
 from pert_lib.models import objectives
 from pert_lib.settings import PretrainingSettings
 from pert_lib.text.vocabulary import Vocabulary
@@ -65,9 +69,9 @@ class Text:
         recipe = _recipe(settings, size, is_training)
         paths = files.expand(patterns, setting)
         contents = [None if files.is_stream(x) else files.fingerprint(x, whole=True) for x in paths]
-        read_as = dataclasses.replace(reading, input_file="", num_workers=1)
+        read_as = dataclasses.replace(reading, input_file="", num_workers=1, max_unknown=1)
         made_from = [contents, vars(read_as), vars(recipe), vocabulary.digest, vocabulary.settings]
-        name = hashlib.sha256(json.dumps(made_from).encode()).hexdigest()[:12]
+        name = hashlib.sha256(json.dumps([*made_from, settings.encoding]).encode()).hexdigest()[:12]
         folder = files.join(settings.output_dir, "records", name)
         return cls(reading, recipe, vocabulary, folder, None in contents)
 
@@ -94,6 +98,22 @@ class Text:
         if self.is_piped or not self.is_made:
             outputs = [self.records], [self.held_out] if self.held_out else []
             creation.create_records(self.reading, self.recipe, self.vocabulary, *outputs)
+
+
+def log_overlap(scored: Text, training: Text) -> None:
+    def keys(text: Text) -> Iterator[int]:
+        reading = text.reading
+        paths = files.expand(reading.input_file, "input_file")
+        found = loader.read_documents(paths, reading.input_format, reading.text_field)
+        return (holdout.key(line) for document in found for line in document.lines)
+
+    if not (scored.is_piped or training.is_piped):
+        lines = collections.Counter(keys(scored))
+        if repeated := sum(lines[key] for key in {key for key in keys(training) if key in lines}):
+            log.warning(
+                "%s of the %s lines of `eval_file` are in `input_file` too, which flatters it.",
+                f"{repeated:,}", f"{lines.total():,}",
+            )  # fmt: skip
 
 
 def _is_dynamic(settings: PretrainingSettings) -> bool:

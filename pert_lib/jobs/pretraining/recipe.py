@@ -37,7 +37,7 @@ class Start(enum.Enum):
     def of(cls, arrays: Mapping[str, np.ndarray] | None) -> "Start":
         if arrays is None:
             return cls.RANDOM
-        # A head that was saved untrained, as in the authors' models, still has a bias of zero.
+        # A run that did not use the head has saved it with a bias of zero.
         is_trained = np.any(arrays.get("cls/predictions/output_bias", 0))
         return cls.TRAINED if is_trained else cls.NO_TOKEN_HEAD
 

@@ -11,6 +11,8 @@ from pert_lib.tasks.classification.processors import InputExample
 
 _MISSING = re.compile(r"nan|null|<na>|\\N|#N/A|#NV|#[A-Z/0]+[!?]|-?inf", re.IGNORECASE)
 _MISSING_OR_CLASS = re.compile(r"n/?a|n\.a\.|none|nil|missing|[-–—?.]+", re.IGNORECASE)
+_LIST_MARK = re.compile(r"\s*[,;|，；、]\s*")
+_NAMES_CLASSES = re.compile(r"label|class|categ|target|intent|topic|tag|标签|类别|^\d*$", re.I)
 _MOST_GRADES = 11
 _MOST_PHRASES = 2  # Such as "Science Fiction", beside "Science" and "Fiction".
 _ROWS_PER_CLASS = 10
@@ -57,8 +59,8 @@ def refusal_as_empty(example: InputExample, hint: str = "") -> UserError:
     return UserError(f"{example.guid}: the label is empty. Fill it in, or remove the row.{hint}")
 
 
-def check(examples: Sequence[InputExample], are_classes: bool = False) -> None:
-    """With `are_classes`, the user has said so."""
+def check(examples: Sequence[InputExample], are_classes: bool, column: str) -> None:
+    """With `are_classes`, the user has said so. `column` is the labels' header or number."""
     places: dict[str, str] = {}  # Where each label first stands.
     for example in examples:
         places.setdefault(example.label, example.guid)
@@ -66,7 +68,7 @@ def check(examples: Sequence[InputExample], are_classes: bool = False) -> None:
     if not are_classes:
         _check_sets(places)
         _check_spoiled_scores(places, len(examples))
-        _warn_of_scores(places, len(examples))
+        _check_not_scores(places, len(examples), column)
     counts = collections.Counter(example.label for example in examples)
     lone = [label for label, count in counts.items() if count == 1]
     if lone and len(examples) > _ROWS_PER_CLASS * len(counts):  # A total, or a slip, perhaps.
@@ -122,11 +124,14 @@ def _check_sets(places: Mapping[str, str]) -> None:
                 f"{places[label]}: {label!r} may be several labels. If so, divide them with "
                 "commas. If it is one class, pass `problem_type=single_label`."
             )
-    if lists := [x for x in places if re.search("[,;|，；、]", x) and not NUMBER.fullmatch(x)]:
-        log.warning(
-            "Labels such as %r are each taken for one class. If they are several labels, pass "
-            "`problem_type=multi_label`.", lists[0],
-        )  # fmt: skip
+    lists = {x: set(_LIST_MARK.split(x.casefold())) for x in places if not NUMBER.fullmatch(x)}
+    uses = collections.Counter(part for parts in lists.values() for part in parts)
+    for label, parts in lists.items():
+        if len(parts) > 1 and max(map(uses.__getitem__, parts)) > 1:
+            raise UserError(
+                f"{places[label]}: {label!r} may be several labels or one class. Say which with "
+                "`problem_type`: multi_label or single_label."
+            )
 
 
 def _fractions(labels: Collection[str]) -> list[str]:
@@ -134,9 +139,18 @@ def _fractions(labels: Collection[str]) -> list[str]:
     return [x for x in labels if are_numbers and not x.strip("+-.").isdecimal()]
 
 
+def _is_dense(labels: Collection[str]) -> bool:
+    """Whether whole numbers follow one another, as those of classes do."""
+    numbers = [float(label.replace(",", ".")) for label in labels]
+    return len(numbers) >= 0.75 * (max(numbers) - min(numbers) + 1)
+
+
 def scores_among(labels: Collection[str], rows: int) -> list[str]:
-    """The fractions, where there are too many different numbers to be grades."""
-    return _fractions(labels) if len(labels) > min(rows / 2, _MOST_GRADES) else []
+    """Some of them, where there are too many different numbers to be grades or codes."""
+    if fractions := _fractions(labels):
+        return fractions if len(labels) > min(rows / 2, _MOST_GRADES) else []
+    are_many = len(labels) > max(rows / 4, _MOST_GRADES) and all(map(NUMBER.fullmatch, labels))
+    return list(labels) if are_many and not _is_dense(labels) else []
 
 
 def _check_spoiled_scores(places: Mapping[str, str], rows: int) -> None:
@@ -145,18 +159,30 @@ def _check_spoiled_scores(places: Mapping[str, str], rows: int) -> None:
     others = [label for label in places if not NUMBER.fullmatch(label)]
     if not 0 < 2 * len(others) < len(numbers) or not scores_among(numbers, rows):
         return
-    doubt = (
+    raise UserError(
         f"{places[others[0]]}: the label {others[0]!r} is not a plain number, though most others "
         "are scores. Correct it or, if they are all classes, pass `problem_type=single_label`."
     )
-    if len(places) > rows / 2:
-        raise UserError(doubt)
-    log.warning("%s", doubt)  # Codes that repeat, such as 250.01 and V45.1, may well be classes.
 
 
-def _warn_of_scores(labels: Collection[str], rows: int) -> None:
-    if _fractions(labels) or len(labels) > max(rows / 2, _MOST_GRADES):
-        log.warning(
-            "The %d labels (%s) are taken for classes. Check `label_column` or, for scores, pass "
-            "`problem_type=regression`.", len(labels), listing(map(repr, labels), 4),
-        )  # fmt: skip
+def _check_not_scores(labels: Collection[str], rows: int, column: str) -> None:
+    shown = f"The {len(labels):,} labels ({listing(map(repr, labels), 4)})"
+    are_many, are_numbers = len(labels) > _MOST_GRADES, all(map(NUMBER.fullmatch, labels))
+    if are_numbers and (are_many or _fractions(labels)):
+        is_for_classes = _NAMES_CLASSES.search(column) and len(labels) <= rows / 4
+        if _fractions(labels) or not (is_for_classes and _is_dense(labels)) or _are_shares(labels):
+            raise UserError(
+                f"{shown} may be classes or scores. Say which with `problem_type`: single_label "
+                "or regression."
+            )
+    elif are_many and len(labels) > rows / 2:
+        raise UserError(
+            f"{shown} are nearly as many as the rows. Check `label_column` or, if they are "
+            "classes, pass `problem_type=single_label`."
+        )
+
+
+def _are_shares(labels: Collection[str]) -> bool:
+    """Whether they end about where percentages do, and begin well below."""
+    numbers = sorted(float(label.replace(",", ".")) for label in labels)
+    return numbers[0] < 50 and 90 <= numbers[-1] <= 100

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from pert_lib.messages import UserError
+from pert_lib.tables.columns import NUMBER
 from pert_lib.tasks.classification.class_labels import plain
 from pert_lib.tasks.classification.processors import InputExample
 
@@ -49,6 +50,12 @@ def _cells(examples: Sequence[InputExample]) -> Sequence[Sequence[str] | Mapping
         return cells
     if all(mark(item) is not None for cell in cells for item in cell):  # As in [0, 1, 1, 0].
         return [{str(place): item for place, item in enumerate(cell)} for cell in cells]
+    items = [plain(item) for cell in cells for item in cell]
+    if all(map(NUMBER.fullmatch, items)) and any("." in item for item in items):
+        raise UserError(
+            f"{examples[0].guid}: the label is a list of scores, such as probabilities, which are "
+            "not learnt. Give the likeliest class, 0 or 1 for each label, or one score."
+        )
     return cells
 
 

@@ -41,7 +41,8 @@ class DataProcessor:
 
     @classmethod
     def _read_tsv(cls, input_file: str, quotechar: str | None = None) -> list[list[str]]:
-        lines = (line + "\n" for line in files.read_lines(input_file))
+        found = files.read_lines(input_file, encoding=files.DATA_ENCODING.get())
+        lines = (line + "\n" for line in found)
         with delimited.long_cells():
             return [row for row in csv.reader(lines, delimiter="\t", quotechar=quotechar) if row]
 

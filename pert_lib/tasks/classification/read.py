@@ -2,13 +2,12 @@
 
 import collections
 import dataclasses
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from pert_lib import fields
-from pert_lib.messages import log
+from pert_lib.messages import UserError, listing, log
 from pert_lib.tables import delimited, formats, layout, parquet
-from pert_lib.tables.columns import Columns, is_position, key, names_text
+from pert_lib.tables.columns import Columns, is_position, key, names_label, names_text, numbers_rows
 from pert_lib.tables.lines import Line, numbered, peek
 from pert_lib.tables.reader import Cells, Table, preview
 from pert_lib.tables.writer import Shape
@@ -17,7 +16,7 @@ from pert_lib.tasks.classification import class_labels, datasets, label_sets
 from pert_lib.tasks.classification.processors import InputExample
 
 _NO_GOLD_LABEL = "-"
-_ROW_NUMBERS = re.compile(r"|id|idx|index|unnamed:\d+")
+_SURELY_LABELS = ("label", "labels", "gold_label")
 
 
 class TextTable:
@@ -69,6 +68,8 @@ class TextTable:
                 "%s: the column %s is ignored. For pairs of texts, name it with `text_b_column`.",
                 path, unread[0],
             )  # fmt: skip
+        if labelled and empty > max(index / 2, 1):
+            raise UserError(f"{path}: {empty:,} rows have an empty text. Check `text_column`.")
         if empty:
             log.warning("%d row(s) have an empty text, first at %s.", empty, first_empty)
         for reason, count in left_out.items():
@@ -102,6 +103,8 @@ class TextTable:
             chosen.setdefault("label", several)
         if preview(path, head, self._columns(chosen, labelled=False)) is None:
             chosen = {role: x for role, x in self._remembered.items() if is_position(x)} | chosen
+        if labelled and not self._is_published and "label" not in chosen:
+            chosen |= self._label_column(path, preview(path, head, self._columns(chosen, False)))
         columns = self._columns(chosen, labelled)
         if not labelled or preview(path, head, columns) is not None:
             return columns
@@ -112,6 +115,23 @@ class TextTable:
             return columns
         roles = ["label", *(f"label {number}" for number in range(2, len(labels) + 1))]
         return self._columns(chosen | dict(zip(roles, labels, strict=True)), labelled)
+
+    def _label_column(self, path: str, rows: Sequence[Mapping[str, str]] | None) -> dict[str, str]:
+        """Where no column is called label, or as it was in training, only one may look like it."""
+        headers = list(rows[0]) if rows else []
+        sure = (self._remembered.get("label") or self.columns.get("label", ""), *_SURELY_LABELS)
+        if set(map(key, filter(None, headers))) & set(map(key, sure)):
+            return {"label": sure[0]} if sure[0] and sure[0] in headers else {}
+        usual = set(map(key, datasets.LABEL_NAMES))
+        found = [x for x in headers if key(x) in usual or names_label(x)]
+        if not usual & set(map(key, found)) and len(_columns_of_marks(rows)) > 1:
+            return {}
+        if len(found) > 1:
+            raise UserError(
+                f"{path}: {listing(map(repr, found))} could each be the label. Say which, as in "
+                f"`label_column={found[0]}`."
+            )
+        return {"label": found[0]} if found else {}
 
     def _columns(self, chosen: Mapping[str, str], labelled: bool) -> Columns:
         dataset = self._dataset
@@ -173,6 +193,6 @@ def _columns_of_marks(rows: Sequence[Mapping[str, str]] | None) -> list[str]:
     found = []
     for name in rows[0] if rows else ():
         marks = [label_sets.mark(x[name]) for x in rows or () if x.get(name, "").strip()]
-        if 2 * marks.count(None) < len(marks) and not _ROW_NUMBERS.fullmatch(key(name)):
+        if 2 * marks.count(None) < len(marks) and not numbers_rows(name):
             found.append(name)
     return found

@@ -33,7 +33,6 @@ class TextOptions:
     labels: str | None = None
     long_texts: str | None = None
     class_weights: str = "none"
-    eval_fraction: float = 0.1
     thresholds: str | float | Mapping[str, float] | None = None
 
 
@@ -64,7 +63,7 @@ class Classification(Task):
         self.record = TextRecord.of(vars(options) | {"thresholds": None})
         self._given_thresholds, self._has_rare_labels = thresholds.parse(options.thresholds), False
         self.fixed_labels, self.extra_splits = dataset.labels, dataset.extra_splits
-        self.best_metric, self.held_out_share = dataset.metric, options.eval_fraction
+        self.best_metric = dataset.metric
         self._problem: Problem = SingleLabel(dataset.labels, dataset.metric)
         self.effort, self.blind_rule = Effort(), self._problem.blind_rule
         stated = options.problem_type or (published and published.problem_type)
@@ -118,15 +117,18 @@ class Classification(Task):
         has_rare_labels = self._has_rare_labels or self.record.thresholds
         return "average_precision" if has_rare_labels else self.best_metric
 
-    def strata(self, examples: Examples) -> Sequence[tuple[Hashable, Hashable]]:
-        texts = ((example.text_a, example.text_b) for example in examples)
-        return list(zip(self._problem.strata(examples), texts, strict=True))
+    def texts_of(self, example: InputExample) -> tuple[str | None, ...]:
+        return example.text_a, example.text_b
+
+    def strata(self, examples: Examples) -> Sequence[Hashable]:
+        return self._problem.strata(examples)
 
     def labels_in(self, examples: Examples) -> Sequence[str]:
         if self.fixed_labels:
             return self.fixed_labels
         if isinstance(self._problem, SingleLabel):
-            class_labels.check(examples, are_classes=self._is_stated)
+            are_classes = self._is_stated or bool(self._options.labels)
+            class_labels.check(examples, are_classes, self._table.columns.get("label", ""))
         return self._problem.labels_in(examples)
 
     def can_keep(self, head_labels: Sequence[str], data_labels: Sequence[str]) -> bool:
@@ -210,7 +212,7 @@ class ProcessedClassification(Classification):
 
     def __init__(self, processor: DataProcessor, options: TextOptions | None = None) -> None:
         super().__init__(options=options)
-        self._processor, self.held_out_share = processor, 0
+        self._processor, self.reads_files = processor, False
 
     def read(self, split: Split) -> list[InputExample]:
         method = f"get_{split.name}_examples"

@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from pert_lib.messages import log
-from pert_lib.tables import formats, parquet
+from pert_lib.tables import formats, json_records, parquet
 from pert_lib.tables.lines import Line, numbered, peek
 from pert_lib.tasks import plain_texts
-from pert_lib.tasks.entities import records
+from pert_lib.tasks.entities import brat, from_tables, records
 from pert_lib.tasks.entities.tags import parse_tag
 from pert_lib.tasks.tagging import tagged_text
 from pert_lib.tasks.tagging.sentence import Sentence
@@ -15,11 +15,17 @@ from tokenization import has_han
 
 
 def labelled(path: str, text_column: str | None, tag_names: Sequence[str]) -> list[Sentence]:
+    reader = records.Reader(path, text_column, tag_names)
+    if brat.is_brat(path):
+        return tagged_text.with_types_unified(reader.labelled(brat.records(path)), path)
     head, lines = peek(numbered(path), 200)
-    if not formats.is_json([text for _, text in head]):
-        return tagged_text.read(path, parse_tag, lines=lines)
-    found = records.Reader(path, text_column, tag_names).labelled(lines)
-    return tagged_text.with_types_unified(list(found), path)
+    if formats.is_json([text for _, text in head]):
+        found = reader.labelled(json_records.read(lines, path))
+    elif rows := from_tables.records(path, head, lines, text_column):
+        found = reader.labelled(rows)
+    else:
+        return tagged_text.read(path, parse_tag, lines=from_tables.word_lines(path, lines, True))
+    return tagged_text.with_types_unified(found, path)
 
 
 def unlabelled(path: str, text_column: str | None, layout: str) -> Iterator[Sentence]:
@@ -29,7 +35,10 @@ def unlabelled(path: str, text_column: str | None, layout: str) -> Iterator[Sent
     if not head:
         return iter(())
     if is_auto and formats.is_json([text for _, text in head]):
-        return records.Reader(path, text_column).unlabelled(lines)
+        return records.Reader(path, text_column).unlabelled(json_records.read(lines, path))
+    may_be_words = (is_auto and not text_column) or layout == "columns"
+    if may_be_words and from_tables.has_word_rows(path, head):
+        return tagged_text.stream(path, from_tables.word_lines(path, lines, False), None)
     if is_auto:
         layout = "table" if text_column else _layout_of(path, head)
     if layout == "columns":

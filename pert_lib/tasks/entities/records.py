@@ -1,4 +1,4 @@
-"""Reads entities from JSON or Parquet: a text with spans of characters, or tokens with tags."""
+"""Reads entities from records: a text with spans of characters, or tokens with tags."""
 
 import collections
 import dataclasses
@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from pert_lib.messages import UserError, listing, log
-from pert_lib.tables import columns, json_records
-from pert_lib.tables.lines import Line
+from pert_lib.tables import annotation_tools, columns, json_records
 from pert_lib.tables.report import Report
+from pert_lib.tasks.entities import offsets
 from pert_lib.tasks.entities.spans import with_word_tags
 from pert_lib.tasks.entities.tags import parse_tag
 from pert_lib.tasks.plain_texts import TEXT_NAMES
@@ -17,6 +17,7 @@ from pert_lib.tasks.tagging import tagged_text
 from pert_lib.tasks.tagging.sentence import Sentence, Span
 from pert_lib.text import places
 
+Records = Iterable[tuple[int, Any]]  # Each with its line.
 _WORDS = ("tokens", "words")
 _TAGS = ("ner_tags", "tags", "ner", "labels", "label")
 _SPANS = ("entities", "spans", "label", "labels", "annotations", "ner")
@@ -45,21 +46,28 @@ class Reader:
         self._moved: list[int] = []  # The lines of spans whose offsets were wrong.
         self._unannotated: list[int] = []
 
-    def labelled(self, lines: Iterable[Line]) -> Iterator[Sentence]:
-        for record in self._records(lines):
+    def labelled(self, records: Records) -> list[Sentence]:
+        found = offsets.settled(list(self._annotated_records(records)))
+        self._log()
+        return [x if x.spans is None else with_word_tags(x) for x in found]
+
+    def _annotated_records(self, records: Records) -> Iterator[Sentence]:
+        for record in self._checked(records):
+            if annotation_tools.is_refused(record):
+                self._amounts["rejected or ignored record(s) left out"] += 1
+                continue
             words, tags = self._words(record), _key(record, _TAGS)
             if words is not None and tags and _holds_tags(record[tags]):
                 sentence = Sentence.from_words(words)
                 self._chosen.setdefault("tags", repr(tags))
                 yield self._placed(sentence, tags=self._tags(record[tags], len(words)))
             elif (annotated := self._annotated(record)) is not None:
-                yield with_word_tags(annotated)
+                yield annotated
             else:
                 self._unannotated.append(self._line)
-        self._log()
 
-    def unlabelled(self, lines: Iterable[Line]) -> Iterator[Sentence]:
-        for record in self._records(lines):
+    def unlabelled(self, records: Records) -> Iterator[Sentence]:
+        for record in self._checked(records):
             has_text = self.text_column or _key(record, TEXT_NAMES)
             if not has_text and (words := self._words(record)) is not None:
                 yield self._placed(Sentence.from_words(words), fields=record)
@@ -67,8 +75,8 @@ class Reader:
                 yield self._placed(Sentence.from_line(self._text(record)), fields=record)
         self._log()
 
-    def _records(self, lines: Iterable[Line]) -> Iterator[dict[str, Any]]:
-        for number, record in json_records.read(lines, self.path):
+    def _checked(self, records: Records) -> Iterator[dict[str, Any]]:
+        for number, record in records:
             self._line = number
             if not isinstance(record, dict):
                 raise self._refusal(f"{repr(record)[:40]} is no JSON object. {_EXPECTED}")
@@ -143,12 +151,11 @@ class Reader:
 
     def _items_of_task(self, annotations: Any) -> list[Any] | None:
         try:
-            if not (done := [x for x in annotations or () if not x.get("was_cancelled")]):
+            if (values := annotation_tools.result_of(annotations)) is None:
                 return None
-            self._amounts["other annotation(s) of the same texts left out"] += len(done) - 1
-            best = next((x for x in done if x.get("ground_truth")), done[-1])
-            # Relations and choices lie among them.
-            return [x["value"] for x in best["result"] if "start" in (x.get("value") or ())]
+            others = sum(not x.get("was_cancelled") for x in annotations) - 1
+            self._amounts["other annotation(s) of the same texts left out"] += others
+            return [x for x in values if "start" in x]  # Relations and choices lie among them.
         except (AttributeError, KeyError, TypeError):
             raise self._refusal("the annotations are not as Label Studio exports them.") from None
 
@@ -162,6 +169,8 @@ class Reader:
         ]
         # Label Studio's JSON-MIN has the project's own name for them, and no key if there are none.
         keys = usual or [key for key, value in record.items() if _holds_regions(value)]
+        if not keys and record.get("answer") == "accept":  # Prodigy has no key for none either.
+            return []
         if not keys and "annotation_id" in record:
             return [] if record["annotation_id"] else None
         if not keys:
@@ -202,15 +211,8 @@ class Reader:
                 raise self._refusal(f"the text does not hold the words of the span {shown}.")
             start, end = found
             self._moved.append(self._line)
-        if not 0 <= start < end <= len(text) or not (covered := text[start:end]).strip():
-            raise self._refusal(
-                f"the span {shown} covers no words of the text, which has {len(text)} characters. "
-                "Offsets count from 0, and the end is the first character after the span."
-            )
-        start += len(covered) - len(covered.lstrip())  # A double click selects a space too.
         for kind in kinds:
-            kind = json_records.with_whole_characters(" ".join(str(kind).split()))
-            yield Span(kind, start, start + len(covered.strip()))
+            yield Span(json_records.with_whole_characters(" ".join(str(kind).split())), start, end)
 
     def _log(self) -> None:
         ignored = [key for key in self._keys if key not in self._chosen.values()]

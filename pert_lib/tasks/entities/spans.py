@@ -4,11 +4,15 @@ import collections
 import dataclasses
 from collections.abc import Sequence
 
-from pert_lib.messages import log
+from pert_lib.messages import left_out
 from pert_lib.tasks.entities.tags import UNKNOWN, entities_in
 from pert_lib.tasks.tagging.sentence import Sentence, Span
 
 OVERLAPS, IS_INSIDE = "overlap another", "begin or end inside a {unit}"
+_REMEDIES = {  # With the share of the spans that may be lost so.
+    OVERLAPS: ("Keep one layer of them.", 0.5),
+    IS_INSIDE: ("Check that offsets count the characters of this text, from 0.", 0.25),
+}
 
 
 def tagged(sentence: Sentence) -> tuple[Sentence, dict[Span, str]]:
@@ -20,20 +24,20 @@ def tagged(sentence: Sentence) -> tuple[Sentence, dict[Span, str]]:
     # Several pieces may come from one character, as from a Korean syllable.
     firsts = {start: index for index, (start, _) in reversed(list(enumerate(edges)))}
     ends = {end: index + 1 for index, (_, end) in enumerate(edges)}
-    tags, left_out = ["O"] * len(edges), {}
+    tags, lost = ["O"] * len(edges), {}
     for span in sorted(sentence.spans or (), key=lambda span: (span.start - span.end, span.start)):
         first, end = firsts.get(span.start, len(edges)), ends.get(span.end, 0)
         if first >= end:
-            left_out[span] = IS_INSIDE
+            lost[span] = IS_INSIDE
         elif set(tags[first:end]) != {"O"}:
-            left_out[span] = OVERLAPS
+            lost[span] = OVERLAPS
         else:
             tags[first:end] = [f"{prefix}-{span.type}" for prefix in "B" + "I" * (end - first - 1)]
-    for span in left_out:
+    for span in lost:
         for index, (start, end) in enumerate(edges):
             if tags[index] == "O" and start < span.end and span.start < end:
                 tags[index] = UNKNOWN
-    return dataclasses.replace(sentence, tags=tags), left_out
+    return dataclasses.replace(sentence, tags=tags), lost
 
 
 def with_word_tags(sentence: Sentence) -> Sentence:
@@ -53,12 +57,13 @@ def all_tagged(sentences: Sequence[Sentence], unit: str) -> list[Sentence]:
         sentence, span = next(
             (x, span) for x, lost in done for span in lost if lost[span] == reason
         )
-        log.warning(
-            "%s: %s of %s spans %s, and cannot be tagged. They are not trained on, and are scored "
-            "as missed. The first is %r, on line %d.",
-            sentence.path, f"{count:,}", f"{sum(len(x.spans or ()) for x in sentences):,}",
-            reason.format(unit=unit), sentence.text[span.start : span.end][:60], sentence.line,
-        )  # fmt: skip
+        what = (
+            f"spans {reason.format(unit=unit)}, and cannot be tagged, so they are scored as "
+            f"missed. The first is {sentence.text[span.start : span.end][:60]!r}, on line "
+            f"{sentence.line}"
+        )
+        total = sum(len(x.spans or ()) for x in sentences)
+        left_out(sentence.path, count, total, what, *_REMEDIES[reason])
     return [sentence for sentence, _ in done]
 
 

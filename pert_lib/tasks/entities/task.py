@@ -29,10 +29,9 @@ class Entities(Task):
         predict_format: str = "auto",
         tag_names: Sequence[str] = (),
         text_column: str | None = None,
-        held_out_share: float = 0.0,
     ) -> None:
         """`tag_names` are those of tags that a file gives by number."""
-        self._predict_format, self.held_out_share = predict_format, held_out_share
+        self._predict_format = predict_format
         self._tag_names, self._text_column = tag_names, text_column
 
     def read(self, split: Split) -> Iterable[Sentence]:
@@ -45,9 +44,11 @@ class Entities(Task):
                 log.info("Some spans begin or end inside a word, so every word piece is tagged.")
         return found
 
-    def strata(self, examples: Sequence[Sentence]) -> Sequence[tuple[Hashable, Hashable]]:
-        kinds = [[span.type for span in spans.gold(sentence) or ()] for sentence in examples]
-        return list(zip(rarest(kinds), (sentence.text for sentence in examples), strict=True))
+    def texts_of(self, example: Sentence) -> tuple[str, ...]:
+        return (example.text,)
+
+    def strata(self, examples: Sequence[Sentence]) -> Sequence[Hashable]:
+        return rarest([[span.type for span in spans.gold(x) or ()] for x in examples])
 
     def labels_in(self, examples: Sequence[Sentence]) -> Sequence[str]:
         return tags.labels_in(examples)

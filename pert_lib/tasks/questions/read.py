@@ -12,11 +12,25 @@ import numpy as np
 from pert_lib.files.temporary import DiskList, blocks_of
 from pert_lib.messages import UserError, listing, log
 from pert_lib.tables import json_records
-from pert_lib.tables.lines import numbered_pieces, peek
+from pert_lib.tables.annotation_tools import structured
+from pert_lib.tables.columns import Columns
+from pert_lib.tables.lines import numbered, numbered_pieces, peek
+from pert_lib.tables.reader import Table, preview
 from pert_lib.tables.report import Report
 from pert_lib.tasks.questions import shapes
 from pert_lib.text import places
 from tokenization import has_han
+
+_COLUMNS = Columns(
+    {
+        "question": ("question", "query", "问题"),
+        "context": ("context", "passage", "paragraph", "text", "文章"),
+        "answers": ("answers", "answer", "answer_text", "答案"),
+        "answer_start": ("answer_start",),
+        "id": ("id",),
+    },
+    required=("question", "context"),
+)
 
 
 class Traits(NamedTuple):
@@ -85,11 +99,26 @@ def stream(path: str, store: DiskList | list[list[tuple[Question, bool]]]) -> It
 
 
 def _entries(path: str, keys: shapes.Keys) -> Iterator[tuple[str, shapes.Entry]]:
-    head, lines = peek(numbered_pieces(path), 1)
+    head, lines = peek(numbered_pieces(path), 20)
+    if head and not head[0][1].lstrip().startswith(("{", "[")) and preview(path, head, _COLUMNS):
+        yield from _from_table(path, keys)
+        return
     if not head or not head[0][1].lstrip().startswith(("{", "[")):
         raise UserError(f"{path} is {'not JSON' if head else 'empty'}. {shapes.EXPECTED}")
     for number, record in json_records.read(lines, path, nested=("data", "paragraphs")):
         yield from shapes.entries(record, f"{path}, line {number}", keys)
+
+
+def _from_table(path: str, keys: shapes.Keys) -> Iterator[tuple[str, shapes.Entry]]:
+    for number, cells, _ in Table(path, _COLUMNS).rows(numbered(path)):
+        record = {"id": number} | {role: cell for role, cell in cells.items() if cell}
+        if "answers" in cells:
+            answer, start = structured(cells["answers"]), record.pop("answer_start", 0)
+            is_text = isinstance(answer, str) or cells["answers"] in cells["context"]
+            plain = {"text": cells["answers"]} | ({"answer_start": start} if start else {})
+            record["answers"] = plain if is_text else answer
+        yield from shapes.entries(record, f"{path}, line {number}", keys)
+    keys.layout = "a row for each question"
 
 
 def _question(context: str, entry: shapes.Entry) -> Question:

@@ -11,8 +11,8 @@ from pert_lib.tables.json_records import with_whole_characters
 
 EXPECTED = (
     'Expected SQuAD\'s {"data": [{"paragraphs": [{"context": …, "qas": [{"id": …, "question": …, '
-    '"answers": [{"text": …, "answer_start": …}]}]}]}]}, CMRC\'s own layout, or a record for each '
-    'question with "id", "question", "context" and "answers".'
+    '"answers": [{"text": …, "answer_start": …}]}]}]}]}, CMRC\'s own layout, or a record or a row '
+    'for each question with "id", "question", "context" and "answers".'
 )
 
 

@@ -2,13 +2,13 @@
 
 import collections
 import dataclasses
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from pert_lib.files.temporary import DiskList
-from pert_lib.messages import UserError, listing, log
+from pert_lib.messages import UserError, left_out, listing, log
 from pert_lib.tasks.features import Features, Setup
 from pert_lib.tasks.questions import decode, encode, read, score, write
 from pert_lib.tasks.questions.decode import Answer
@@ -33,10 +33,9 @@ class ReadingComprehension(Task):
         self,
         options: SpanOptions | None = None,
         given: Collection[str] | None = None,
-        held_out_share: float = 0,
     ) -> None:
         """`given` names those of the `options` that a model's own do not replace. Default: all."""
-        self.record, self.held_out_share = SpanRecord.of({"span_options": options}), held_out_share
+        self.record = SpanRecord.of({"span_options": options})
         values = vars(options) if options else {}
         self._given = {name: x for name, x in values.items() if given is None or name in given}
 
@@ -72,15 +71,14 @@ class ReadingComprehension(Task):
         if split.name == "train" and "null_score_diff_threshold" not in self._given:
             self.is_tunable = not all(question.answers for question in found)
         if split.name == "train" and (lost := [q.id for q in found if q.answers and not q.span]):
-            log.warning(
-                "%s: left out %d questions whose answer is not in the context: %s.",
-                path, len(lost), listing(lost, len(lost) if self._options.verbose_logging else 3),
-            )  # fmt: skip
+            shown = listing(lost, len(lost) if self._options.verbose_logging else 3)
+            what = f"questions have an answer that is not in their context: {shown}"
+            left_out(path, len(lost), len(found), what, "Check that each answer is a quotation.")
             return [question for question in found if question.span or not question.answers]
         return found
 
-    def strata(self, examples: Sequence[Question]) -> Sequence[tuple[Hashable, Hashable]]:
-        return [(None, question.context) for question in examples]
+    def texts_of(self, example: Question) -> tuple[str, ...]:
+        return (example.context,)
 
     def _checked(self, found: Iterable[Question], path: str) -> Iterator[Question]:
         for question in found:

@@ -124,6 +124,7 @@ class _Reader:
     layout: str = "a word on each line"
     width: int = 2
     word_column: int = 0
+    has_sentence_ids: bool = False  # In the first column, in place of blank lines.
 
     def _tag(self, field: str, line: Line) -> list[str]:
         if not self.parse_tag:
@@ -158,7 +159,7 @@ class _Reader:
             yield self._sentence([word or " " for word in words], parsed, line[0], 0)
 
     def word_lines(self, lines: Iterable[Line]) -> Iterator[Sentence]:
-        for block in _blocks(lines):
+        for block in (part for x in _blocks(lines) for part in self._sentences_in(x)):
             words, tags = [], []
             for line in block:
                 fields = _fields(line[1])
@@ -175,11 +176,22 @@ class _Reader:
                 words.append(fields[self.word_column] or " ")
             yield self._sentence(words, tags, block[0][0], 1)
 
+    def _sentences_in(self, block: list[Line]) -> Iterable[list[Line]]:
+        if not self.has_sentence_ids:
+            return [block]
+        return (list(x) for _, x in itertools.groupby(block, lambda line: _fields(line[1])[0]))
+
     def find_columns(self, head: Sequence[Line], header: Sequence[str]) -> None:
         blocks = [[_fields(text) for _, text in block] for block in _blocks(head)]
         if not (rows := [row for block in blocks for row in block]):
             return
         first = next(_blocks(head))[0]
+        ends = (_tags_in(row[-1])[0] for row in rows)
+        if self.parse_tag and len(rows) > 2 and not any(map(self.parse_tag, ends)):
+            cause = (
+                "its layout is unknown, since no line ends in a tag. Write a word and then its tag"
+            )
+            raise self._refusal(first, f"{cause} on each line. A tag is {self.valid_tags}")
         self.width = max(statistics.mode(map(len, rows)), 2 if self.parse_tag else 1)
         if self.width > 3 and all(map(_is_a_sentence, rows)):
             raise self._refusal(first, "several words, each with its tag. Give each its own line")
@@ -188,6 +200,10 @@ class _Reader:
         named = [i for i in candidates if _WORD_HEADER.fullmatch("".join(header[i : i + 1]))]
         uncounted = [i for i in candidates if not _counts(i, blocks)]
         self.word_column = [*named, *uncounted, 0][0]
+        repeats = sum(a[0] == b[0] for a, b in itertools.pairwise(rows))
+        self.has_sentence_ids = (
+            self.word_column > 0 and len(blocks) == 1 and repeats > len(rows) / 3
+        )
         if self.parse_tag and self.width > 2:
             self._warn_of_other_tags([row for row in rows if len(row) == self.width])
         is_constant = all(len({row[0] for row in block}) == 1 for block in blocks)

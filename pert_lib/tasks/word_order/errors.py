@@ -26,14 +26,11 @@ class Errors:
     input_format: str = "auto"
     text_field: str = "text"
     segmenter: str = "auto"
-    ltp_model: str | None = None
     error_rate: float = 0.8
     max_span_words: int = 4
     dupe_factor: int | None = None
-    eval_fraction: float | None = None
     random_seed: int = 0
     error_shapes: str = "one_word"
-    clean_file: str | None = None
     real_copies: int = 1
 
 

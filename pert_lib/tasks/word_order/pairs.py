@@ -7,12 +7,12 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from pert_lib import files
-from pert_lib.messages import UserError, log
+from pert_lib.data import holdout
+from pert_lib.messages import UserError, left_out, log
 from pert_lib.tables import formats
-from pert_lib.tables.columns import NO_COLUMN, Columns
+from pert_lib.tables.columns import NO_COLUMN, Columns, key, numbers_rows
 from pert_lib.tables.delimited import evenness
-from pert_lib.tables.lines import Line, numbered
+from pert_lib.tables.lines import Line, peek
 from pert_lib.tables.reader import Table, preview
 from pert_lib.tables.report import Report
 from pert_lib.tasks.tagging.sentence import Sentence
@@ -21,22 +21,22 @@ from pert_lib.tasks.word_order.tags import align, reordered, tags_for
 M2_EDIT = re.compile(r"A (-?\d{1,9}) (-?\d{1,9})\|\|\|(.*?)\|\|\|(.*?)\|\|\|.*\|\|\|\s*(\d+)")
 # As ChERRANT, ERRANT and NUCLE name an error of order.
 _ORDER_TYPES = re.compile(r"W|(R:)?WO(inc|adv)?", re.IGNORECASE)
+_WRONG = (
+    "wrong", "source", "src", "incorrect", "input", "shuffled", "scrambled", "permuted", "error",
+    "erroneous", "corrupted", "noisy", "bad", "错误句子", "错句", "病句",
+)  # fmt: skip
+_RIGHT = (
+    "right", "target", "tgt", "correct", "corrected", "correction", "output", "gold", "clean",
+    "reference", "fixed", "good", "正确句子", "正句", "改正", "修改后",
+)  # fmt: skip
+_EITHER = ("original", "sentence", "text", "原句")  # Each is what the other column is not.
 _COLUMNS = Columns(
-    {
-        "wrong": (
-            "wrong", "source", "src", "incorrect", "original", "input", "sentence", "text",
-            "错误句子", "错句", "病句", "原句",
-        ),
-        "right": (
-            "right", "target", "tgt", "correct", "corrected", "correction", "output",
-            "正确句子", "正句", "改正", "修改后",
-        ),
-    },
+    {"wrong": (*_WRONG, *_EITHER), "right": _RIGHT},
     required=("wrong", "right"),
     positions={"wrong": 0, "right": 1},
     needs_every_row=True,
     refusal=NO_COLUMN + " Name the two `wrong` and `right`.",
-)  # fmt: skip
+)
 _TEXTS = Columns({"text": _COLUMNS.names["wrong"]}, required=("text",))
 
 
@@ -54,8 +54,25 @@ class Mistaken(Sentence):
     corrections: frozenset[tuple[str, ...]] = frozenset()
 
 
+def _columns(path: str, head: Sequence[Line]) -> Columns:
+    """One known name settles both columns, where there is only one other."""
+    if preview(path, head, _COLUMNS) is not None:
+        return _COLUMNS
+    for role, other, names in (("wrong", "right", _WRONG), ("right", "wrong", _RIGHT)):
+        known = Columns({role: names}, required=(role,))
+        if rows := preview(path, head, known):
+            rest = [x for x in rows[0] if not known.named([x]) and not numbers_rows(x)]
+            rest = [x for x in rest if key(x) in _EITHER] or rest
+            if len(rest) == 1:
+                return dataclasses.replace(_COLUMNS, names={role: names, other: rest})
+            return dataclasses.replace(_COLUMNS, positions=None)  # So it is refused.
+    is_unsettled = preview(path, head, _TEXTS) is not None
+    return dataclasses.replace(_COLUMNS, positions=None) if is_unsettled else _COLUMNS
+
+
 def from_table(path: str, lines: Iterable[Line]) -> Iterator[Pair]:
-    table = Table(path, _COLUMNS)
+    head, lines = peek(lines)
+    table = Table(path, _columns(path, head))
     for number, cells, row in table.rows(lines):
         pair = Pair(cells["wrong"].strip(), cells["right"].strip())
         if not table.shape.header and isinstance(row, list) and any(map(str.strip, row[2:])):
@@ -72,18 +89,19 @@ def from_table(path: str, lines: Iterable[Line]) -> Iterator[Pair]:
             yield pair
 
 
-def holds_pairs(path: str) -> bool:
+def holds_pairs(path: str, head: Sequence[Line], is_likely: bool) -> bool:
     """Whether most of the first rows have one sentence twice, in some order."""
-    if files.is_stream(path):
-        return False
-    head = list(itertools.islice(numbered(path), 50))
-    named = preview(path, head, _COLUMNS)
-    rows = [[*row.values()] for row in named] if named else [text.split("\t") for _, text in head]
+    named, separator = preview(path, head, _columns(path, head)), formats.natural_separator(path)
+    texts = [text for _, text in head]
+    is_headless = not formats.is_json(texts) and preview(path, head, _TEXTS) is None
+    if is_likely and (named or (is_headless and evenness(texts, separator) == 1)):
+        return True
+    rows = [[*row.values()] for row in named] if named else [x.split(separator) for x in texts]
     twins = [
         (first, second)
         for row in rows
         for first, second in itertools.pairwise(filter(None, map(str.strip, row)))
-        if sorted(first.lower()) == sorted(second.lower())
+        if holdout.key(first, in_any_order=True) == holdout.key(second, in_any_order=True)
     ]
     return 2 * len(twins) > sum(map(any, rows)) and any(a.lower() != b.lower() for a, b in twins)
 
@@ -178,8 +196,9 @@ def sources(
         return (_as_text(tokens) for tokens, _ in _m2_sentences(path, lines)) if is_m2 else None
     is_headless = not formats.is_json(texts) and not preview(path, head, _TEXTS)
     separator = formats.natural_separator(path)
-    if preview(path, head, _COLUMNS) or (is_headless and evenness(texts, separator)):
-        rows = Table(path, _COLUMNS).rows(lines)
+    columns = _columns(path, head)
+    if preview(path, head, columns) or (is_headless and evenness(texts, separator)):
+        rows = Table(path, columns).rows(lines)
         return (cells["wrong"].replace("\n", " ") for _, cells, _ in rows)
     return None
 
@@ -197,11 +216,12 @@ def as_examples(pairs: Iterable[Pair], path: str) -> list[Sentence]:
         path, f"{len(wrong_ones):,}", f"{len(examples) - len(wrong_ones):,}",
     )  # fmt: skip
     if beyond := [example for example in wrong_ones if example.tags is None]:
-        log.warning(
-            "No tagging can express %s of them, such as %r: they change words, or do more than "
-            "exchange neighbouring parts. They are not trained on, and count as not restored.",
-            f"{len(beyond):,}", beyond[0].text[:80],
-        )  # fmt: skip
+        what = (
+            f"wrong sentences, such as {beyond[0].text[:80]!r}, change words, or do more than "
+            "exchange neighbouring parts. No tagging can express that, so none counts as restored"
+        )
+        remedy = "Check that each pair has the same words on both sides."
+        left_out(path, len(beyond), len(wrong_ones), what, remedy, most=0.75)
     return examples
 
 

@@ -2,11 +2,12 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from pert_lib.data import holdout
 from pert_lib.messages import UserError, log
 from pert_lib.tasks.features import Features, Setup
 from pert_lib.tasks.split import Split
@@ -16,15 +17,13 @@ from pert_lib.tasks.task import Blocks, Effort, Output, Record, Task
 from pert_lib.tasks.word_order import score
 from pert_lib.tasks.word_order.decode import Tags, with_confidence
 from pert_lib.tasks.word_order.errors import Errors
-from pert_lib.tasks.word_order.read import Reader
+from pert_lib.tasks.word_order.read import REAL_FORMATS, Example, Reader
 from pert_lib.tasks.word_order.tags import LABELS, mended, spans_in
 
 
 class OrderRecord(Record, frozen=True):
     min_confidence: float = 0
-    # How the training file was divided, so that a later evaluation finds the same dev set.
-    eval_fraction: float = 0
-    divides_text: bool = False
+    errors: Errors | None = None
 
 
 class WordOrder(Task):
@@ -35,44 +34,62 @@ class WordOrder(Task):
     effort = Effort(3000, 2.5, epochs=1)  # Fresh errors take the place of further epochs.
     blind_rule = "changes nothing"
 
+    always_sets_aside = True
+
     def __init__(
         self,
         errors: Errors | None = None,
-        train_file: str | None = None,
+        given: Collection[str] | None = None,
         *,
+        clean_file: str | None = None,
+        ltp_model: str | None = None,
         min_confidence: float | None = None,
     ) -> None:
-        self._reader = Reader(errors or Errors(), train_file)
+        """`given` names those of `errors` that a model's own do not replace. Default: all."""
+        self._reader, self._clean_file = Reader(errors or Errors(), ltp_model), clean_file
+        values = vars(errors) if errors else {}
+        self._given = {name: x for name, x in values.items() if given is None or name in given}
         self.record = OrderRecord.of({"min_confidence": min_confidence})
 
     def choose_defaults(self) -> None:
-        share = self._reader.errors.eval_fraction
-        self._divide_as(0.05 if share is None else share)
         self._reader.makes_enough = True
-
-    def _divide_as(self, share: float) -> None:
-        reader = self._reader
-        share *= reader.shares_file
-        reader.errors = dataclasses.replace(reader.errors, eval_fraction=share)
-        reader.divides_text = True
-        self.record = self.record.model_copy(update={"eval_fraction": share, "divides_text": True})
 
     def continue_from(self, head: str, run: Mapping[str, Any]) -> None:
         super().continue_from(head, run)
-        if self.record.divides_text:
-            share = self.record.eval_fraction
-            if self._reader.shares_file and self._reader.errors.eval_fraction not in (None, share):
-                raise UserError(
-                    f"This model was trained with `eval_fraction={share}`, so another share would "
-                    "hold sentences that it has seen. Leave it out, or give `eval_file`."
-                )
-            self._divide_as(share)
+        if saved := self.record.errors:
+            self._reader.likely_format = saved.input_format
+            asked: Any = {"input_format": "auto"} if saved.input_format in REAL_FORMATS else {}
+            self._reader.errors = dataclasses.replace(saved, **asked | self._given)
         used, remembered = self.record.min_confidence, OrderRecord.of(run).min_confidence
         if remembered and used != remembered:  # A preset may have set it, unseen.
             log.info("Using `min_confidence=%g`, and not the model's own %g.", used, remembered)
 
-    def read(self, split: Split) -> Iterable[Sentence]:
-        return self._reader.read(split)
+    def read(self, split: Split) -> Iterable[Example]:
+        if not split.labelled:
+            return map(Sentence.from_text, self._reader.texts_to_mend(split.locate()))
+        input_format, found = self._reader.examples(split.locate())
+        if split.name == "train":
+            errors = dataclasses.replace(self._reader.errors, input_format=input_format)
+            self.record = self.record.model_copy(update={"errors": errors})
+            if self._clean_file and input_format not in REAL_FORMATS:
+                raise UserError(
+                    f"`clean_file` goes with real errors, but {split.locate()} is clean text too. "
+                    "Join the two files, or pass `input_format=pairs`, m2 or tagged."
+                )
+        return found
+
+    def texts_of(self, example: Example) -> tuple[str, ...]:
+        return (example.text,)
+
+    def key_of(self, example: Example) -> int:
+        """A sentence stays with its correction, and with the errors that are made in it."""
+        return holdout.key(example.text, in_any_order=True)
+
+    def more_to_train_on(self) -> list[Example]:
+        return self._reader.clean_text(self._clean_file) if self._clean_file else []
+
+    def made_from(self, examples: list[Example], training: bool) -> list[Sentence]:
+        return self._reader.with_errors(examples, training)
 
     def encode(
         self, examples: Sequence[Sentence], setup: Setup, training: bool = False

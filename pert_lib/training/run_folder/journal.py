@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 
 from pert_lib import files
@@ -60,6 +61,19 @@ class Journal:
     def report(self, metrics: Mapping[str, float], name: str = "eval_results.txt") -> None:
         self._layout.check_outputs(name)
         results.report(metrics, self._layout.path if self._is_chief else None, name)
+
+    def report_apart(self, metrics: Mapping[str, float], name: str) -> None:
+        """For other splits than dev. eval_results.txt gains their scores, and keeps any of dev."""
+        self.report(metrics, name)
+        path = self._layout.file("eval_results.txt")
+        lines = files.read_lines(path) if files.is_file(path) else ()
+        earlier = dict(line.rpartition(" = ")[::2] for line in lines if " = " in line)
+        others = (x for x in earlier if x.endswith("_loss") and x not in ("eval_loss", "dev_loss"))
+        is_of_dev = earlier.get("loss") not in map(earlier.get, others)
+        merged: dict[str, object] = dict(metrics)
+        if is_of_dev and earlier.get("global_step") == str(metrics["global_step"]):
+            merged = earlier | {x: y for x, y in merged.items() if not re.match("eval_|loss", x)}
+        self.write("eval_results.txt", results.as_text(merged))
 
     def close(self) -> None:
         self._summaries.close()

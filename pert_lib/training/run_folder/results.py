@@ -28,12 +28,16 @@ def read_history(folder: str) -> list[dict[str, Any]]:
     return [files.parse_json(line, path, number) for number, line in lines if line.strip()]
 
 
+def as_text(metrics: Mapping[str, object]) -> str:
+    return "".join(f"{key} = {metrics[key]}\n" for key in sorted(metrics))
+
+
 def report(
     metrics: Mapping[str, float], folder: str | None, name: str = "eval_results.txt"
 ) -> None:
     """Prints results and, given a folder, writes them there."""
     require_finite([metrics.get("loss", 0)])
-    text = "".join(f"{key} = {metrics[key]}\n" for key in sorted(metrics))
+    text = as_text(metrics)
     if folder:
         deliver(files.join(folder, name), text)
     print(text, end="", flush=True)

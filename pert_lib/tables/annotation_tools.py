@@ -1,0 +1,44 @@
+"""Turns the records of Label Studio, Prodigy and spaCy into rows of a text and its labels."""
+
+import ast
+import json
+from typing import Any
+
+
+def structured(cell: Any) -> Any:
+    """The list or the object that a cell of CSV spells, in JSON or as pandas writes it."""
+    for parse in (json.loads, ast.literal_eval) if str(cell)[:1] in ("[", "{") else ():
+        try:
+            return parse(cell)
+        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            continue
+    return cell
+
+
+def is_refused(record: dict[str, Any]) -> bool:
+    """Prodigy keeps what its user rejected or passed over."""
+    return record.get("answer") in ("reject", "ignore")
+
+
+def result_of(annotations: Any) -> list[dict[str, Any]] | None:
+    """The values of a Label Studio task's one annotation that counts. None if it has none."""
+    if not (done := [x for x in annotations or () if not x.get("was_cancelled")]):
+        return None
+    best = next((x for x in done if x.get("ground_truth")), done[-1])
+    return [x.get("value") or {} for x in best["result"]]
+
+
+def as_row(record: dict[str, Any]) -> dict[str, Any] | None:
+    """None for one that nobody has labelled, or that was refused."""
+    if isinstance(record.get("data"), dict) and isinstance(record.get("annotations"), list):
+        try:
+            if (values := result_of(record["annotations"])) is None:
+                return None
+            return record["data"] | {"label": [x for y in values for x in y.get("choices", ())]}
+        except (AttributeError, KeyError, TypeError):
+            return record
+    if "_task_hash" in record or "accept" in record:
+        if is_refused(record):
+            return None
+        return record | {"label": record["accept"]} if "accept" in record else record
+    return record

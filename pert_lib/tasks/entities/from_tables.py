@@ -1,0 +1,115 @@
+"""Finds entities in tables: a word in each row, as in CoNLL-U, or a text and its spans."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from pert_lib.messages import UserError
+from pert_lib.tables import formats, layout
+from pert_lib.tables.annotation_tools import structured
+from pert_lib.tables.columns import Columns, key
+from pert_lib.tables.lines import Line, peek
+from pert_lib.tables.reader import Table, preview
+from pert_lib.tasks import plain_texts
+
+_WORD_ROWS = Columns(
+    {
+        "word": ("word", "words", "token", "tokens", "form", "char", "字", "词"),
+        "tag": ("ner_tag", "ner_tags", "ner", "tag", "tags", "label", "labels", "标签"),
+        "sentence": ("sentence_id", "sent_id", "sentence #", "sentence_idx", "sentence", "sent"),
+    },
+    required=("word",),
+)
+_NUMBERED_WORD = re.compile(r"\d+([-.]\d+)?\t[^\t]+\t")
+_COMMENT = re.compile(r"#\s*([\w.]+( id)?\s*=|id\s|new(doc|par)\b)")
+_TAG = re.compile(r"O|[BIESLU]-\S+")
+_IN_MISC = re.compile(r"(?:^|\|)(?:NER?|name)=([^|]+)", re.IGNORECASE)
+
+
+def records(
+    path: str, head: Sequence[Line], lines: Iterable[Line], text_column: str | None
+) -> Iterator[tuple[int, dict[str, Any]]] | None:
+    """Those of a table with lists in its cells, such as Label Studio's CSV. None for any other."""
+    names = [text_column] if text_column else [*plain_texts.TEXT_NAMES, "tokens", "words"]
+    columns = Columns({"text": names}, ["text"])
+    cells = (cell for row in preview(path, head, columns) or () for cell in row.values())
+    if not any(isinstance(structured(cell), list) for cell in cells):
+        return None
+    table = Table(path, columns)
+
+    def record(row: Iterable[str]) -> dict[str, Any]:
+        named = dict(zip(table.shape.header, row, strict=False))
+        parsed = {name: structured(cell) for name, cell in named.items()}
+        if key(name := table.names["text"]) not in ("tokens", "words"):
+            parsed[name] = named[name]
+        is_unmarked = not any(isinstance(x, list) for x in parsed.values())
+        return parsed | {"entities": []} if is_unmarked and "annotation_id" not in named else parsed
+
+    return ((number, record(row)) for number, _, row in table.rows(lines))
+
+
+def has_word_rows(path: str, head: Sequence[Line]) -> bool:
+    return _is_numbered(head) or _is_named(path, head)
+
+
+def word_lines(path: str, lines: Iterable[Line], is_labelled: bool) -> Iterator[Line]:
+    """A word and its tag on each line, and a blank one between sentences, whatever the layout."""
+    head, lines = peek(lines)
+    if _is_named(path, head):
+        return _by_names(path, lines)
+    if _is_numbered(head):
+        return _by_numbers(path, head, lines, is_labelled)
+    return (line for line in lines if not _COMMENT.match(line[1]))
+
+
+def _is_named(path: str, head: Sequence[Line]) -> bool:
+    """With tabs and no sentences' column, it is already what `tagged_text` reads."""
+    found = layout.by_name(head, _WORD_ROWS, formats.natural_separator(path))
+    if not found or len(found.positions) < 2:
+        return False
+    words = ("".join(x.cells[found.positions["word"] :][:1]) for x in found.records(head))
+    are_words = sum(len(word.split()) > 1 or "\x02" in word for word in words) < len(head) / 4
+    return are_words and (found.dialect.separator != "\t" or "sentence" in found.positions)
+
+
+def _by_names(path: str, lines: Iterable[Line]) -> Iterator[Line]:
+    """A sentence ends at a blank row, or where its id changes. Kaggle's gives the id only once."""
+    columns = Columns(_WORD_ROWS.names, ("word",), literal_quotes=True)
+    sentence, before = "", 0
+    for number, cells, _ in Table(path, columns).rows(lines):
+        own = cells.get("sentence", "").strip() or sentence
+        if own != sentence or (number > before + 1 and not own):
+            yield number, ""
+        sentence, before = own, number
+        yield number, f"{cells['word']}\t{cells.get('tag', 'O')}"
+
+
+def _is_numbered(head: Sequence[Line]) -> bool:
+    """CoNLL-U, or UniversalNER, whose tags are not in the last column."""
+    rows = [text for _, text in head if text.strip() and not text.startswith("#")]
+    is_tag_last = any(re.search(r"\t(O|[BIbi][-_][^\t]+|o)$", text.rstrip()) for text in rows)
+    is_even = all(map(_NUMBERED_WORD.match, rows)) and all(x.count("\t") > 3 for x in rows)
+    return bool(rows) and is_even and not is_tag_last
+
+
+def _by_numbers(
+    path: str, head: Sequence[Line], lines: Iterable[Line], is_labelled: bool
+) -> Iterator[Line]:
+    rows = [x.split("\t") for _, x in head if x.partition("\t")[0].isdecimal()]
+    columns = enumerate(zip(*rows, strict=False))
+    column = next((i for i, cells in columns if i > 1 and all(map(_TAG.fullmatch, cells))), None)
+    if is_labelled and column is None and not any(_IN_MISC.search(row[-1]) for row in rows):
+        raise UserError(
+            f"{path} looks like CoNLL-U, but has no entities: no column of tags such as B-PER, "
+            "and no NER=B-PER in its last column."
+        )
+    for number, text in lines:
+        first, *cells = text.split("\t")
+        if first.isdecimal() and len(cells) >= (column or 1):
+            in_misc = _IN_MISC.search(cells[-1])
+            tag = cells[column - 1] if column else in_misc[1] if in_misc else "O"
+            yield number, f"{cells[0]}\t{tag}"
+        elif not text.startswith("#") and not re.match(
+            r"\d+[-.]\d+\t", text
+        ):  # Several words as one.
+            yield number, text

@@ -1,0 +1,159 @@
+"""What is held out was not trained on, under any script, spelling or later command."""
+
+import itertools
+import json
+import random
+import shutil
+import unicodedata
+
+import pytest
+
+import create_pretraining_data
+import run_classifier
+import run_pretraining
+import run_wor
+import tokenization
+from pert_lib import cli
+from pert_lib.checkpoints import sources
+from pert_lib.checkpoints.description import Description
+from pert_lib.data import holdout
+from pert_lib.data.corpus import loader, sides
+from pert_lib.jobs.finetuning.splits import Splits
+from pert_lib.messages import UserError
+from pert_lib.tasks.classification.task import Classification
+from tests import support
+
+WORDS = ("café", "naïve", "Straße", "the", "ox", "λόγος", "猫", "42", "sing", "İz", "bed", "!")
+WORDS_OF = tokenization.BasicTokenizer().tokenize
+
+
+def texts(count, seed=0):
+    rng = random.Random(seed)
+    return [" ".join([*rng.choices(WORDS, k=4), f"w{n}"]) for n in range(count)]
+
+
+def respelt(text, rng):
+    changes = (
+        str.upper,
+        str.title,
+        lambda x: unicodedata.normalize("NFD", x),
+        lambda x: " ".join(WORDS_OF(x)),
+        lambda x: x.replace(" ", rng.choice(["  ", "\u00a0", " \u200b"])),
+        lambda x: x.replace(" !", "!"),
+    )
+    for change in rng.sample(changes, 3):
+        text = change(text)
+    return text
+
+
+def splits(script, *arguments, source=None, is_continued=False):
+    flags = cli.parse(script.Flags, ["--output_dir=unused", "--recipe=chosen", *arguments])
+    task = run_wor.task_for(flags) if script is run_wor else Classification()
+    if is_continued:
+        task.continue_from(task.head, source.run)
+    return Splits(task, flags, source, is_continued)
+
+
+def saved(made, folder, job):
+    """A model that has recorded `made`, as training does."""
+    shutil.copytree(support.REFERENCE, folder)
+    source = sources.open_source(prefix := str(folder / support.CHECKPOINT.name))
+    run = {"job": job, "data": "", "held_out": made.held_out}
+    run["trained_texts"] = len(made.trained_texts)
+    Description(source.config, source.vocabulary, run, made.trained_texts).write(str(folder))
+    return sources.open_source(prefix)
+
+
+def write_rows(path, found, seed=0):
+    rng = random.Random(seed)
+    rows = ({"text": text, "label": rng.choice("ab")} for text in found)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return f"--train_file={path}"
+
+
+def write_pairs(path, count):
+    rows = (f"{' '.join(reversed(x.split(' ', 1)))}\t{x}\n" for x in texts(count))
+    path.write_text("".join(rows))
+    return f"--train_file={path}"
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_no_change_of_case_accents_or_spacing_puts_a_text_on_both_sides(seed, tmp_path):
+    rng = random.Random(seed)
+    found = [respelt(text, rng) for text in texts(150, seed) * 3]
+    made = splits(run_classifier, "--do_train", write_rows(tmp_path / "t.jsonl", found, seed))
+    training, dev = (
+        {WORDS_OF(x.text_a)[-1] for x in y} for y in (made.training, made.scored["dev"])
+    )
+    assert not training & dev and len(training | dev) == 150 and 14 <= len(dev) <= 17
+
+    documents = (loader.Document(n, [text], "sentences") for n, text in enumerate(found))
+    by_side = {False: set(), True: set()}
+    for is_held, document in sides.of(documents, 0.1):
+        by_side[is_held].add(WORDS_OF(document.lines[0])[-1])
+    assert not by_side[False] & by_side[True] and len(by_side[True]) == 15
+
+
+def test_a_split_takes_its_share_of_each_stratum_in_any_order_of_the_rows():
+    rows = [(holdout.key(str(n)), "rare" if n < 2 else n % 2) for n in range(402)]
+    held = set(itertools.compress(rows, holdout.marks(*zip(*rows, strict=True), 0.1)))
+    assert sorted(str(x) for _, x in held) == ["0"] * 20 + ["1"] * 20 + ["rare"]
+    rows.reverse()
+    assert set(itertools.compress(rows, holdout.marks(*zip(*rows, strict=True), 0.1))) == held
+
+
+def test_a_later_command_finds_the_same_pairs_and_no_other_share(tmp_path):
+    file = write_pairs(tmp_path / "pairs.tsv", 200)
+    first = splits(run_wor, "--do_train", "--recipe=bert", file)
+    later = {"source": saved(first, tmp_path / "model", "word_order"), "is_continued": True}
+    dev = splits(run_wor, "--do_eval", file, **later).scored["dev"]
+    assert len(dev) == 20
+    assert not {x.words[-1] for x in first.training} & {w for x in dev for w in x.words} - {*WORDS}
+    with pytest.raises(UserError, match=r"trained with `eval_fraction=0.05`"):
+        splits(run_wor, "--do_eval", "--eval_fraction=0.3", file, **later)
+    (tmp_path / "model/trained_texts.bin").unlink()
+    with pytest.raises(UserError, match="lost its trained_texts"):
+        splits(run_wor, "--do_eval", file, **later)
+
+
+def test_the_corrections_of_dev_pairs_are_left_out_of_a_clean_file(tmp_path, caplog):
+    (clean := tmp_path / "clean.txt").write_text("\n\n".join(texts(200)))
+    caplog.set_level("INFO", "pert")
+    file = write_pairs(tmp_path / "pairs.tsv", 200)
+    made = splits(run_wor, "--do_train", file, f"--clean_file={clean}")
+    training, dev = ({frozenset(x.words) for x in y} for y in (made.training, made.scored["dev"]))
+    assert len(dev) == 10 and not training & dev
+    assert "10 further sentences are not trained on" in caplog.text
+
+
+def test_training_on_from_a_model_scores_no_text_that_it_saw_before(tmp_path):
+    first = splits(run_classifier, "--do_train", write_rows(tmp_path / "a.jsonl", texts(300)))
+    source = saved(first, tmp_path / "model", "classification")
+    file = write_rows(tmp_path / "b.jsonl", texts(400))
+    dev = splits(run_classifier, "--do_train", file, source=source).scored["dev"]
+    assert len(dev) > 35 and not {x.text_a for x in dev} & {x.text_a for x in first.training}
+
+
+def test_a_dev_files_overlap_is_counted_and_scored_apart(classifier, tmp_path):
+    seen = (classifier.parent / "train.csv").read_text().splitlines()[:4]
+    (dev := tmp_path / "dev.csv").write_text("\n".join([*seen, "42 bed sing cat,home"]).upper())
+    support.run(
+        run_classifier, init_checkpoint=classifier, output_dir=tmp_path, eval_file=dev, do_eval=True
+    )
+    assert support.results(tmp_path)["eval_overlap"] == 0.75
+    assert support.results(tmp_path)["eval_unseen_accuracy"] in (0, 1)
+    assert "75.0% of this dev set was trained on" in (tmp_path / "eval_summary.txt").read_text()
+
+
+@pytest.mark.parametrize("change", ["none", "a new first document"])
+def test_records_set_aside_by_an_earlier_job_are_refused(change, corpus, tmp_path, capsys):
+    flags = {"input_file": corpus, "output_file": tmp_path / "train", "vocab_file": support.VOCAB}
+    flags |= {"dupe_factor": 1, "num_workers": 1, "max_seq_length": 48}
+    support.run(create_pretraining_data, **flags, eval_output_file=tmp_path / "held")
+    if change != "none":
+        flags["input_file"] = tmp_path / "longer.txt"
+        flags["input_file"].write_text("the cat sing .\n\n" + corpus.read_text())
+    support.run(create_pretraining_data, **flags)
+    run = support.pretraining_flags(tmp_path / "train", tmp_path / "out")
+    refusal = support.refusal(capsys, run_pretraining, **run, eval_file=tmp_path / "held")
+    assert "set aside by another job" in refusal
