@@ -67,7 +67,7 @@ def recover(flags: Flags) -> None:
     if flags.clean_file and flags.do_train and not (flags.train_file or flags.data_dir):
         raise UserError(
             "--clean_file goes with real errors, in --train_file. To train on clean text alone, "
-            "name it as --train_file."
+            "name it as --train_file, and pass --input_format=auto."
         )
     from pert_lib.jobs.finetuning import driver
 

@@ -7,7 +7,9 @@ from typing import Any
 
 def structured(cell: Any) -> Any:
     """The list or the object that a cell of CSV spells, in JSON or as pandas writes it."""
-    for parse in (json.loads, ast.literal_eval) if str(cell)[:1] in ("[", "{") else ():
+    for parse in (
+        (json.loads, ast.literal_eval) if isinstance(cell, str) and cell[:1] in ("[", "{") else ()
+    ):
         try:
             return parse(cell)
         except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):

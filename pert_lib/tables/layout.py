@@ -74,7 +74,9 @@ def find(path: str, head: Sequence[Line], columns: Columns, separator: str | Non
     long_ones = [row for row in rows if len(row.lines) > 1]
     return dataclasses.replace(
         layout,
-        has_long_cells=len(long_ones) > 2 or any(map(delimited.is_deliberate, long_ones)),
+        has_long_cells=bool(layout.header and first.startswith('"'))
+        or len(long_ones) > 2
+        or any(map(delimited.is_deliberate, long_ones)),
         dialect=dialect.fitted(first, rows),
         rows_end_in_separator=all(len(row.cells) > dialect.width for row in rows),
     )

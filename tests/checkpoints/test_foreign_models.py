@@ -146,7 +146,9 @@ REFUSED = {
     "sep_token": tokenizer_config(sep_token={"content": "</s>"}),
     "model_input_names": tokenizer_config(model_input_names=["input_ids"]),
     "do_lower_case must be": tokenizer_config(do_lower_case="false"),
-    "single_word": tokenizer_config(added_tokens_decoder={96: {"content": "q", "single_word": 1}}),
+    "single_word": tokenizer_config(
+        added_tokens_decoder={96: {"content": "q", "single_word": 1, "special": 1}}
+    ),
     "not as transformers saves": tokenizer_config(added_tokens_decoder=[1]),
     "normalizer.type": {"contents": {"tokenizer.json": {"normalizer": {"type": "NFKC"}}}},
     "'far' has the id 98": {"contents": {"added_tokens.json": {"far": 98}}},

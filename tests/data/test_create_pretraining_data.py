@@ -85,12 +85,6 @@ def test_held_out_documents_are_whole_and_apart(tmp_path):
     assert list(train[:, 1]) != sorted(train[:, 1])
 
 
-def test_a_held_out_share_that_is_off_is_warned_of(tmp_path, capsys):
-    (tmp_path / "in").write_text("a b c\n\n" * 10)
-    create(tmp_path / "in", tmp_path / "train", eval_output_file=tmp_path / "eval")
-    assert "Warning: The documents set aside hold 10.0% of the text" in capsys.readouterr().err
-
-
 @pytest.mark.parametrize("sizes", [(400, 400), (3, 400), (400, 3), (70, 5, 200, 5, 70)], ids=str)
 def test_a_random_next_sentence_is_from_another_book(sizes, tmp_path, monkeypatch):
     monkeypatch.setattr(corpus_reader, "_PART_CHARACTERS", 300)
@@ -109,7 +103,7 @@ def test_a_random_next_sentence_is_from_another_book(sizes, tmp_path, monkeypatc
 @pytest.mark.parametrize(
     ("content", "objective", "said"),
     [
-        ("a b\nc a\nb c\n", "perlm", r"1 document\(s\), 3 line.*Warning: .* no blank line"),
+        ("a b\nc a\nb c\n", "perlm", r"1 document\(s\), 3 line"),
         ("a b\nc a\nb c\n", "mlm", "Warning: The training text is one document"),
         ("a b\n\n" * 9, "mlm", 'Warning: 100.0% .* "random next", because most documents are one'),
         ('{"id": 1, "text": "a"}\n{"text": ""}', "perlm", "1 empty document.*ignored 'id'"),
@@ -244,7 +238,7 @@ def test_bad_input_is_refused_and_leaves_nothing(name, content, flags, message, 
 def test_the_wrong_casing_is_warned_of_with_the_unknown_share(tmp_path, capsys):
     (tmp_path / "in").write_text("The a b c")
     create(tmp_path / "in", tmp_path / "out", do_lower_case=False)
-    assert re.search(r"Warning: .*25.00% of the tokens are \[UNK\]", capsys.readouterr().err)
+    assert re.search(r"no capitals.*25% of the text's tokens", capsys.readouterr().err, re.DOTALL)
 
 
 def test_a_kill_while_writing_leaves_no_shard(corpus, tmp_path):

@@ -134,7 +134,7 @@ def rare_label(word, rng):
 
 def test_the_rows_that_choose_thresholds_neither_train_nor_score(tmp_path):
     path = write_rows(tmp_path / "all.csv", 1000, rare_label)
-    splits = Splits(Classification(), parsed(f"--train_file={path}"), {})
+    splits = Splits(Classification(), parsed(f"--train_file={path}"))
     parts = splits.training, splits.tuning, splits.scored["dev"]
     assert list(map(len, parts)) == pytest.approx([810, 90, 100], abs=3)
     assert sum(len({x.text_a for x in part}) for part in parts) == len({*path.open()}) - 1
@@ -143,7 +143,7 @@ def test_the_rows_that_choose_thresholds_neither_train_nor_score(tmp_path):
 def test_one_mistyped_label_is_no_rare_class(tmp_path):
     support.write_table(path := tmp_path / "all.csv", 400)
     path.write_text(path.read_text() + "a cat,hoem\n")
-    assert not Splits(task := Classification(), parsed(f"--train_file={path}"), {}).tuning
+    assert not Splits(task := Classification(), parsed(f"--train_file={path}")).tuning
     assert task.telling_metric == "accuracy"
 
 
@@ -154,7 +154,7 @@ def test_the_questions_about_one_context_stay_on_one_side(tmp_path):
     )
     (path := tmp_path / "all.jsonl").write_text("\n".join(map(json.dumps, records)))
     flags = parsed(f"--train_file={path}", script=run_squad)
-    splits = Splits(ReadingComprehension(SpanOptions(), (), 0.1), flags, {})
+    splits = Splits(ReadingComprehension(SpanOptions(), ()), flags)
     assert (len(splits.training), len(dev := splits.scored["dev"])) == (108, 12)
     assert not {x.context for x in splits.training} & {x.context for x in dev}
 
@@ -162,7 +162,7 @@ def test_the_questions_about_one_context_stay_on_one_side(tmp_path):
 def test_a_small_file_or_do_eval_false_trains_on_every_row(tmp_path):
     for count, extra in ((60, []), (400, ["--nodo_eval"])):
         support.write_table(path := tmp_path / "all.csv", count)
-        splits = Splits(Classification(), parsed(f"--train_file={path}", *extra), {})
+        splits = Splits(Classification(), parsed(f"--train_file={path}", *extra))
         assert len(splits.training) == count and not splits.scored
 
 

@@ -22,6 +22,7 @@ AWKWARD = [
 ]
 EXTRA = ["σ", "##σ", "ς", "##ς", "S", "é", "##é", "#", "=", "ᄒ", "##ᅡ", "##ᆫ", "<E>", "of ox"]
 KEPT = {"special_tokens": ("S", "<E>", "#"), "added_tokens": ("é", "ᄒ", "研", "of ox")}
+KEPT["whole_words"] = ("a", "the")
 
 
 def by_text(tokenizer, texts):

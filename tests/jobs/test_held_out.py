@@ -157,3 +157,18 @@ def test_records_set_aside_by_an_earlier_job_are_refused(change, corpus, tmp_pat
     run = support.pretraining_flags(tmp_path / "train", tmp_path / "out")
     refusal = support.refusal(capsys, run_pretraining, **run, eval_file=tmp_path / "held")
     assert "set aside by another job" in refusal
+
+
+def test_the_splits_of_earlier_releases_are_found_again(tmp_path):
+    """The expected rows are those that commit bc9b609 set aside."""
+    (clean := tmp_path / "clean.txt").write_text(
+        "".join(f"a b w{n}\nc d w{n}\n\n" for n in range(30))
+    )
+    (pairs := tmp_path / "pairs.tsv").write_text("".join(f"w{n} x\tx w{n}\n" for n in range(30)))
+    folder = shutil.copytree(support.REFERENCE, tmp_path / "model")
+    (folder / "pert_run.json").write_text('{"job": "word_order"}')
+    (folder / "flags.txt").write_text("--eval_fraction=0.1\n")
+    later = {"source": sources.open_source(str(folder / support.CHECKPOINT.name))}
+    for path, wanted in ((clean, {"w21", "w1", "w11"}), (pairs, {"w28", "w7", "w3", "w27", "w12"})):
+        made = splits(run_wor, "--do_eval", f"--train_file={path}", **later, is_continued=True)
+        assert {w for x in made.scored["dev"] for w in x.words if w[0] == "w"} == wanted

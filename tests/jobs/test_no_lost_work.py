@@ -57,6 +57,9 @@ def test_a_lone_test_split_leaves_the_reports_of_dev(classifier, tmp_path):
     name = "eval_classes.csv"
     assert (folder / name).read_text() == (classifier / name).read_text()
     assert (folder / "eval_classes.test.csv").exists()
+    before, now = support.results(classifier), support.results(folder)
+    assert now.items() > before.items()
+    assert now["test_loss"] == support.results(folder, "eval_results.test.txt")["eval_loss"]
 
 
 def test_an_export_that_fails_can_be_tried_again(tmp_path, capsys):

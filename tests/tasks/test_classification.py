@@ -91,6 +91,7 @@ def predict(model, path, folder, **flags):
 def test_a_file_sorted_by_label_is_learned_and_the_best_step_is_kept(classifier):
     results = support.results(classifier)
     scores = ("accuracy", "macro_f1", "roc_auc", "average_precision", "loss")
+    scores += ("overlap", "unseen_accuracy")  # Its short random texts repeat.
     assert results.keys() == {"global_step", "loss", *(f"eval_{name}" for name in scores)}
     assert results["eval_accuracy"] > 0.95
     history = map(json.loads, (classifier / "eval_history.jsonl").read_text().splitlines())

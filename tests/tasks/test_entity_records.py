@@ -223,15 +223,13 @@ def test_predictions_keep_the_users_fields(rows, kept, read, setup):
     assert json.loads(written) == kept | {"text": "Rome", "entities": [entity]}
 
 
-def test_one_file_gives_a_dev_set_with_each_type_that_a_later_command_finds_again(tmp_path):
+def test_one_file_gives_a_dev_set_with_each_type(tmp_path):
     kinds = ["PER"] * 40 + ["LOC"] * 2
     rows = [{"text": f"w{i} ran", "label": [[0, len(f"w{i}"), x]]} for i, x in enumerate(kinds)]
     (path := tmp_path / "all.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    task = Entities(held_out_share=0.1)
+    task = Entities()
     given = {"output_dir": "out", "train_file": str(path), "do_eval": True}
-    first = Splits(task, FinetuningSettings(do_train=True, **given), {})
+    first = Splits(task, FinetuningSettings(do_train=True, **given))
     dev = first.scored["dev"]
     assert sorted(x.spans[0].type for x in dev) == ["LOC", *["PER"] * 4]
     assert len({x.text for x in [*first.training, *dev]}) == len(first.training) + 5 == 42
-    later = Splits(task, FinetuningSettings(**given), {"held_out": first.held_out})
-    assert [x.text for x in later.scored["dev"]] == [x.text for x in dev]

@@ -11,7 +11,6 @@ import pytest
 import sklearn.metrics
 import sklearn.utils
 
-from pert_lib.jobs.finetuning.splits import stratified
 from pert_lib.messages import UserError
 from pert_lib.tasks.classification import confusion
 from pert_lib.tasks.classification.processors import InputExample
@@ -238,14 +237,6 @@ def test_a_saved_model_reads_windows_and_takes_their_mean():
     features = task.encode(examples, Setup(VOCABULARY, 8, ["score"]))
     assert features.epoch_size == 4
     assert task.decode(features, np.float32([[1], [2], [6], [3]])) == [1, 4, 3]
-
-
-def test_a_dev_set_has_each_labels_share_and_no_text_of_the_training_set():
-    sizes = {"common": 200, "less": 50, "rare": 2, "lone": 1}
-    keys = [(label, (label, n)) for label, size in sizes.items() for n in range(size)] * 2
-    held = [key for key, mark in zip(keys, stratified(keys, 0.1), strict=True) if mark]
-    assert [sum(label == x for x, _ in held) for label in sizes] == [40, 10, 2, 0]
-    assert len(set(held)) == len(held) / 2
 
 
 def test_a_loss_is_best_where_it_is_lowest():

@@ -74,6 +74,8 @@ def test_a_table_reads_back(save, rows, header, style, quoting, labelled, saving
         # Between tabs, such a text cannot be told from two rows with stray quotes.
         hypothesis.assume(style != "\t" or not any("\t" in x and "\n" in x for x, _ in rows))
         hypothesis.assume(labelled or style in "\t,")  # One column shows no separator.
+        is_marked = labelled or quoting == csv.QUOTE_ALL  # Or two lines may be two texts.
+        hypothesis.assume(is_marked or not any("\n" in x for x, _ in rows))
         writer = csv.DictWriter(
             out := io.StringIO(), header, delimiter=style, quoting=quoting, lineterminator="\n"
         )

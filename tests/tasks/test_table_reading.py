@@ -65,7 +65,7 @@ def test_one_column_may_be_numbered_and_another_named(read):
         ("t.csv", 'text\ngood\n\n""\nbad\n\n', {}, ["good", "", "", "bad"]),
         ("t.tsv", 'text\n\ngood\n""\n', {}, ["", "good", ""]),
         ("t.csv", "id,text\n1,good\n,\n\n3,bad\n,\n", {}, ["good", "", "bad"]),
-        ("t.txt", 'text\n"one\ntwo"\nbad\n', {}, ["one\ntwo", "bad"]),
+        ("t.txt", 'text\n"one\n\ntwo"\nbad\n', {}, ["one\n\ntwo", "bad"]),
         ("t.txt", 'text\n"one\ntwo\n', {}, ['"one', "two"]),
         ("t.csv", "\ufefftext\na\n\ufefftext\nb\n", {}, ["a", "b"]),
         ("t.txt", "good, really\nbad, very\nfine", NUMBERED, ["good, really", "bad, very", "fine"]),
@@ -139,8 +139,6 @@ def test_what_is_no_table_of_classes_is_refused_at_its_line(content, message, re
 @pytest.mark.parametrize(
     ("labels", "warning"),
     [
-        (["0.5", "1.5"] * 3, "problem_type=regression"),
-        (["Food, Drink", "Cars"], "problem_type=multi_label"),
         (["0", "1"] * 20 + ["20"], "line 42: no other row has the label '20'"),
         (["NA", "EU"], "'NA' is taken for a class"),
     ],
@@ -151,16 +149,18 @@ def test_labels_that_may_be_classes_are_kept_with_a_warning(labels, warning, rea
 
 
 def test_one_line_says_what_was_understood(read, caplog, tmp_path):
-    read("index\tquestion\tsentence\tlabel\n0\tq\ta\tyes\n\n1\tq\tb\tno\n2\tq\tc\tno\n", "t.tsv")
+    read("index\ttitle\tsentence\tlabel\n0\tq\ta\tyes\n\n1\tq\tb\tno\n2\tq\tc\tno\n", "t.tsv")
     assert caplog.messages == [
         f"Read {tmp_path}/t.tsv as TSV: 3 row(s), 1 blank row(s) skipped; took text from "
-        "'sentence', label from 'label'; ignored 'index', 'question'; labels 'no' (2), 'yes' (1).",
-        f"{tmp_path}/t.tsv: the column 'question' is ignored. For pairs of texts, name it with "
-        "`text_b_column`.",
+        "'sentence', label from 'label'; ignored 'index', 'title'; labels 'no' (2), 'yes' (1).",
         "Taking `problem_type=single_label`, since each row has one label.",
     ]
-    read("text,text2,label\na,b,0\nc,d,1\n")
-    assert "the column 'text2' is ignored" in caplog.text
+
+
+def test_of_a_second_column_of_texts_it_asks(read):
+    with pytest.raises(UserError, match="For pairs, pass `text_b_column=text2`"):
+        read(content := "text,text2,label\na,b,0\nc,d,1\n")
+    assert read(content, text="text2") == [("b", "0"), ("d", "1")]
 
 
 def test_a_short_first_text_with_a_rare_label_is_an_example(read):
@@ -171,7 +171,6 @@ def test_stray_quotes_take_no_rows_from_a_file_to_predict(read, caplog):
     with pytest.raises(UserError, match="line 2: a quote opens here, and takes in 3 lines"):
         read('id,text\n1,"Great film\n2,awful\n3,size 12"\n4,ok\n', labelled=False)
     assert read('id,text\n1,"Well\nwell, well"\n', labelled=False) == ["Well\nwell, well"]
-    assert "line 2: the 2 lines between two quotes are one text" in caplog.text
 
 
 def test_a_comma_with_no_space_makes_no_class_unless_the_next_column_is_in_use(read):

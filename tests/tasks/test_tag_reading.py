@@ -116,18 +116,12 @@ def test_one_line_says_what_was_understood(read, caplog, tmp_path):
     ]
 
 
-def test_word_order_never_sets_most_of_its_text_aside(read, tmp_path):
-    task = WordOrder(Errors(eval_fraction=0.02), f"{tmp_path}/f.txt")
-    assert len(read("a b\n\n" + "c d e\n" * 300, task=task, split="train")) == 301
-    with pytest.raises(UserError, match=r"hold 99.8% of the text, though `eval_fraction` is 0.02"):
-        task.read(Split("dev", None, None, True))
-
-
-def test_a_second_column_of_entity_tags_is_named_and_one_of_chunks_is_not(read, caplog):
-    read("John NNP I-NP B-PER\nran VBD O O")
-    assert "both hold" not in caplog.text
-    read("1\tUni\tB-ORG\tO\n2\tBonn\tI-ORG\tB-LOC\n3\tRom\tB-LOC\tO")
-    assert "columns 3 and 4 both hold entity tags" in caplog.text
+def test_of_two_columns_of_entities_the_fuller_is_read_or_it_asks(read):
+    assert read("John NNP I-NP B-PER\nran VBD O O")[0].tags == ["B-PER", "O"]
+    nested = "Uni B-LOC O\nof I-LOC O\nOslo I-LOC B-LOC"
+    assert read(nested)[0].tags == ["B-LOC", "I-LOC", "I-LOC"]
+    with pytest.raises(UserError, match="columns 2 and 3 both hold entity tags"):
+        read("Ann B-PER B-PER\nran O O")
 
 
 def test_the_column_to_tag_may_be_named_or_numbered(read):

@@ -41,7 +41,9 @@ TSV = "".join(f"{wrong}\t{right}\n" for wrong, right in PAIRS)
 def read(path, content, split="dev", labelled=True, **errors):
     path.write_bytes(content.encode())
     errors.setdefault("input_format", "m2" if path.suffix == ".m2" else "pairs")
-    return list(WordOrder(Errors(**errors)).read(Split(split, str(path), None, labelled)))
+    task = WordOrder(Errors(**errors))
+    found = list(task.read(Split(split, str(path), None, labelled)))
+    return task.made_from(found, split == "train")
 
 
 def tags_of(sentences):
@@ -86,7 +88,7 @@ def test_alignment_finds_the_smallest_tagging_exactly_where_one_exists():
 )
 def test_pairs_give_tags_and_those_beyond_them_are_counted(name, content, tmp_path, caplog):
     assert tags_of(read(tmp_path / name, content)) == TAGS
-    assert "No tagging can express 1 of them, such as 'a b c'" in caplog.text
+    assert "1 of 3 wrong sentences, such as 'a b c'" in caplog.text
     assert "a b c" not in tags_of(read(tmp_path / name, content, "train"))
     to_mend = read(tmp_path / name, content, "test", labelled=False)
     assert [x.text for x in to_mend if x.text] == [wrong for wrong, _ in PAIRS]
@@ -135,15 +137,30 @@ def test_m2_keeps_the_errors_of_order_and_mends_the_others(tmp_path):
         ("a.m2", M2.replace("A 6 7", "A 4 7"), "m2", "line 4: the edit overlaps"),
         ("a.m2", TSV, "m2", "line 1: not M2"),
         ("a.txt", "他来了\n他走了\n", "pairs", "line 1: .*clean text, pass `input_format=auto`"),
-        ("a.m2", M2, "auto", "is M2, and not clean text"),
-        ("a.tsv", TSV, "auto", "holds pairs.*input_format=pairs"),
-        ("a.csv", "id,wrong,right\n1,b a,a b\n", "auto", "holds pairs"),
-        ("a.jsonl", '{"text": "b a", "target": "a b"}', "auto", "holds pairs"),
     ],
 )
 def test_faulty_real_errors_are_refused_by_line(name, content, input_format, message, tmp_path):
     with pytest.raises(UserError, match=message):
         read(tmp_path / name, content, input_format=input_format)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.m2", M2),
+        ("a.tsv", TSV),
+        ("a.csv", "id,wrong,right\n1,b a,a b\n"),
+        ("a.jsonl", '{"text": "b a", "target": "a b"}'),
+    ],
+)
+def test_real_errors_are_recognised(name, content, tmp_path):
+    assert read(tmp_path / name, content, input_format="auto") == read(tmp_path / name, content)
+
+
+def test_a_model_remembers_that_its_files_are_pairs(tmp_path):
+    (path := tmp_path / "a.tsv").write_text("a b\ta b\nc d\tc d\n")
+    (task := WordOrder()).continue_from("tagging", {"errors": vars(Errors("pairs"))})
+    assert [x.text for x in task.read(Split("test", str(path), None, False))] == ["a b", "c d"]
 
 
 @pytest.mark.parametrize("row", ["a b c,a b c", "a b c,x y z"])
@@ -166,19 +183,6 @@ def test_confidence_is_the_geometric_mean_of_a_spans_tags():
     assert found == {(1, 2, 3): pytest.approx(0.6)}
     assert Tags(found, 3, 0.59) == ["O", "B", "E"]
     assert Tags(found, 3, 0.61) == ["O", "O", "O"]
-
-
-def test_a_sentence_and_its_correction_are_set_aside_together(tmp_path, caplog):
-    (path := tmp_path / "a.tsv").write_text("".join(f"w{i} x\tx w{i}\n" for i in range(200)))
-    task = WordOrder(Errors("pairs", eval_fraction=0.2), str(path))
-    train, dev = (
-        {frozenset(x.words) for x in task.read(Split(name, None, None, True))}
-        for name in ("train", "dev")
-    )
-    assert not train & dev
-    assert len(train | dev) == 200
-    assert 20 < len(dev) < 60
-    assert f"Only {len(dev)} wrong sentence(s) are set aside" in caplog.text
 
 
 def test_clean_text_with_no_real_errors_is_refused_with_the_fix(tmp_path, capsys):

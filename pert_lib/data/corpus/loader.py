@@ -143,16 +143,17 @@ def _open(
     """A file's format, and the lines of each document. None for an empty file."""
     if parquet.is_parquet(table.path):
         return "parquet", _texts_of(table.from_parquet(on_read))
-    head, lines = peek(numbered(table.path, on_read, input_format in ("auto", "jsonl")))
+    head, lines = peek(numbered(table.path, on_read, input_format in ("auto", "jsonl")), 200)
     if not head:
         return None
-    kind, separator = _choose_format(table, head[:200], input_format)
+    kind, separator = _choose_format(table, head, input_format)
     if kind == "jsonl":
         return kind, _texts_of(table.from_json(lines))
     if separator:
         return kind, _texts_of(table.from_delimited(head, lines, separator))
     if kind == "wikiextractor":
         return kind, _wiki_documents(((number, text.strip()) for number, text in lines), table.path)
+    head, lines = peek(lines)
     stripped = (text.strip() for _, text in lines)
     if kind == "lines" or (input_format == "auto" and _are_documents(head, lone_lines)):
         return "lines", ([text] for text in stripped if text)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from pert_lib.tables.annotation_tools import structured
 from pert_lib.tables.columns import NUMBER
 from pert_lib.tasks.classification import class_labels, label_sets
 from pert_lib.tasks.classification.multi_label import MultiLabel
@@ -17,7 +18,7 @@ def find(examples: Examples, named: Sequence[str]) -> tuple[type[Problem], str]:
     for example in examples:
         if isinstance(cell := example.label_cell, dict):
             return MultiLabel, f"{len(cell)} columns hold a label each"
-        if isinstance(cell, list) and len(cell) > 1:
+        if isinstance(cell := structured(cell), list) and len(cell) > 1:
             return MultiLabel, "the labels are lists"
     labels = list(dict.fromkeys(example.label for example in examples if example.label))
     known = class_labels.ids_of(named)

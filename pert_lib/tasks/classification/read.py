@@ -62,12 +62,6 @@ class TextTable:
                 if not row["text"].strip():
                     empty, first_empty = empty + 1, first_empty or example.guid
                 yield example
-        unread = [shown for shown, header in table.ignored.items() if names_text(header)]
-        if unread and "text_b" not in table.names:
-            log.warning(
-                "%s: the column %s is ignored. For pairs of texts, name it with `text_b_column`.",
-                path, unread[0],
-            )  # fmt: skip
         if labelled and empty > max(index / 2, 1):
             raise UserError(f"{path}: {empty:,} rows have an empty text. Check `text_column`.")
         if empty:
@@ -82,6 +76,13 @@ class TextTable:
         return {name: str(i) for i, name in enumerate(parquet.class_names(path, names["label"]))}
 
     def _note(self, table: Table, first_row: Mapping[str, object], labelled: bool) -> None:
+        unread = [x for x in table.ignored.values() if names_text(x) and "title" not in x.lower()]
+        is_open = self._is_pair is None and not (self._is_published or "text" in self._chosen)
+        if labelled and is_open and unread and "text_b" not in first_row:
+            raise UserError(
+                f"{table.path}: {table.names['text']!r} and {unread[0]!r} both look like texts. "
+                f"For pairs, pass `text_b_column={unread[0]}`, or name one with `text_column`."
+            )
         self._is_pair = "text_b" in first_row  # Every later file must agree.
         if not labelled:
             self.shape = table.shape

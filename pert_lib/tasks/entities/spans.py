@@ -50,7 +50,7 @@ def cuts_a_word(sentence: Sentence) -> bool:
     return bool(sentence.spans) and IS_INSIDE in tagged(sentence)[1].values()
 
 
-def all_tagged(sentences: Sequence[Sentence], unit: str) -> list[Sentence]:
+def all_tagged(sentences: Sequence[Sentence], unit: str, training: bool = True) -> list[Sentence]:
     """Tags those that have spans, and warns of the spans that are left out. A word is a `unit`."""
     done = [(x, {}) if x.spans is None else tagged(x) for x in sentences]
     for reason, count in collections.Counter(x for _, lost in done for x in lost.values()).items():
@@ -63,7 +63,8 @@ def all_tagged(sentences: Sequence[Sentence], unit: str) -> list[Sentence]:
             f"{sentence.line}"
         )
         total = sum(len(x.spans or ()) for x in sentences)
-        left_out(sentence.path, count, total, what, *_REMEDIES[reason])
+        remedy, most = _REMEDIES[reason]
+        left_out(sentence.path, count, total, what, remedy, most if training else 0.9)
     return [sentence for sentence, _ in done]
 
 

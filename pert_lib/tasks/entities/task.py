@@ -67,7 +67,7 @@ class Entities(Task):
         if self.record.tags_pieces:
             spanned = [dataclasses.replace(x, spans=spans.gold(x)) for x in examples]
             units, splits = windows.in_pieces(spanned, setup.vocabulary), np.arange(len(ids) + 1)
-        units = spans.all_tagged(units, "word piece" if self.record.tags_pieces else "word")
+        units = spans.all_tagged(units, "word" + " piece" * self.record.tags_pieces, training)
         label_ids = (tags.label_ids(unit, setup.labels) for unit in units)
         features = windows.encode(units, label_ids, ids, splits, setup)
         return dataclasses.replace(features, examples=examples)

@@ -28,6 +28,7 @@ class ReadingComprehension(Task):
     block_size = 512
     effort = Effort(1000)
     blind_rule = "gives no answer"
+    _fits_answers = False
 
     def __init__(
         self,
@@ -42,6 +43,9 @@ class ReadingComprehension(Task):
     def continue_from(self, head: str, run: Mapping[str, Any]) -> None:
         if saved := SpanRecord.of(run).span_options:
             self.record = SpanRecord(span_options=dataclasses.replace(saved, **self._given))
+
+    def choose_defaults(self) -> None:
+        self._fits_answers = True
 
     @property
     def _options(self) -> SpanOptions:
@@ -91,8 +95,20 @@ class ReadingComprehension(Task):
     def encode(
         self, examples: Sequence[Question], setup: Setup, training: bool = False
     ) -> Features:
+        if training and examples and self._fits_answers and not self._options.max_answer_length:
+            self._fit_answers(examples, setup)
         options = dataclasses.replace(self._options, max_query_length=self.query_length(setup))
         return encode.in_windows(examples, setup, options, training)
+
+    def _fit_answers(self, examples: Sequence[Question], setup: Setup) -> None:
+        texts = [question.answers[0] if question.answers else "" for question in examples]
+        sizes = np.diff(setup.vocabulary.tokenizer.encode_batch(texts).row_splits)
+        if (length := int(np.quantile(sizes, 0.99, method="higher"))) > self._options.answer_length(
+            examples
+        ):
+            log.info("Chose `max_answer_length=%d`, which fits 99%% of the answers.", length)
+            options = dataclasses.replace(self._options, max_answer_length=length)
+            self.record = SpanRecord(span_options=options)
 
     def log_too_long(self, count: int, examples: int, setup: Setup) -> None:
         if count > examples / 100:

@@ -105,7 +105,8 @@ def stream(
         amounts.update({"sentence(s)": 1, "word(s)": len(sentence.words)})
         tags.update(sentence.tags or ())
         yield sentence
-    columns = {"words": reader.word_column} | ({"tags": reader.width - 1} if parse_tag else {})
+    columns = {"words": reader.word_column}
+    columns |= {"tags": reader.width + reader.tag_column} if parse_tag else {}
     Report(
         path,
         reader.layout + (f", below the header {header!r}" if header else ""),
@@ -124,6 +125,7 @@ class _Reader:
     layout: str = "a word on each line"
     width: int = 2
     word_column: int = 0
+    tag_column: int = -1
     has_sentence_ids: bool = False  # In the first column, in place of blank lines.
 
     def _tag(self, field: str, line: Line) -> list[str]:
@@ -169,7 +171,7 @@ class _Reader:
                 if len(fields) < 2:
                     cause = "expected a word, then spaces or a tab, then its tag"
                     raise self._refusal(line, f"{cause}: {self.valid_tags}")
-                tags += self._tag(fields[-1], line)
+                tags += self._tag(fields[self.tag_column], line)
                 if len(fields) != self.width:
                     cause = f"{len(fields)} columns, where other lines have {self.width}"
                     raise self._refusal(line, f"{cause}. If a word has spaces, use tabs")
@@ -205,18 +207,21 @@ class _Reader:
             self.word_column > 0 and len(blocks) == 1 and repeats > len(rows) / 3
         )
         if self.parse_tag and self.width > 2:
-            self._warn_of_other_tags([row for row in rows if len(row) == self.width])
+            self._choose_tags([row for row in rows if len(row) == self.width], first)
         is_constant = all(len({row[0] for row in block}) == 1 for block in blocks)
         if not self.word_column and candidates[1:] and is_constant and len(rows) > len(blocks) + 1:
             raise self._refusal(first, "the first column holds no words, since it never changes")
 
-    def _warn_of_other_tags(self, rows: Sequence[Sequence[str]]) -> None:
-        before, last = ({x[i][2:] for x in rows if _SURELY_A_TAG.fullmatch(x[i])} for i in (-2, -1))
-        if before & last - {""}:
-            log.warning(
-                "%s: columns %d and %d both hold entity tags, and only the last is read. If the "
-                "other is meant, remove the last.", self.path, self.width - 1, self.width,
-            )  # fmt: skip
+    def _choose_tags(self, rows: Sequence[Sequence[str]], first: Line) -> None:
+        """GermEval's last column has only the entities that lie inside those of the one before."""
+        before, last = (
+            [x[i][2:] for x in rows if _SURELY_A_TAG.fullmatch(x[i]) and x[i][2:]] for i in (-2, -1)
+        )
+        if set(before) & set(last) and len(before) > 2 * len(last):
+            self.tag_column = -2
+        elif set(before) & set(last) and len(last) <= 2 * len(before):
+            cause = f"columns {self.width - 1} and {self.width} both hold entity tags. Remove one"
+            raise self._refusal(first, cause)
 
 
 def _counts(column: int, blocks: Sequence[Sequence[Sequence[str]]]) -> bool:

@@ -37,7 +37,7 @@ def test_no_held_out_document_has_a_twin_in_training(tmp_path):
             set(support.read_records(tmp_path / name)["input_ids"][:, 1])
             for name in ("train", "eval")
         )
-        assert len(train | held_out) == 7 and train.isdisjoint(held_out) == deduplicate
+        assert len(train | held_out) == 7 and train.isdisjoint(held_out)
 
 
 def test_memory_grows_with_neither_the_number_nor_the_length_of_documents():

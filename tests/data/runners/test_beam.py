@@ -67,7 +67,8 @@ def test_the_sidecars_are_those_that_reading_the_shards_would_give(corpus, tmp_p
 
 
 def test_each_shard_is_a_shuffle_of_all_the_text(tmp_path):
-    (tmp_path / "in").write_text(support.as_text([["a b"]] * 600 + [["the cat"]] * 600))
+    texts = [[f"{first} of the {n}"] for first in ("a", "the") for n in range(600)]
+    (tmp_path / "in").write_text(support.as_text(texts))
     jobs.run(tmp_path / "in", tmp_path / "out", beam_options=LOCAL)
     for name in TRAIN:
         first = support.unpermuted(support.read_records(tmp_path / "out" / name))[:, 1]
