@@ -50,8 +50,9 @@ demo-wor: $(READY)
 test: $(READY)
 	$(PYTEST) -m 'not slow'
 
-test-all: test $(PEERS)
-	$(PYTEST) -m slow
+# In one session, so that the fixtures are trained once.
+test-all: $(PEERS)
+	$(PYTEST)
 	KERAS_BACKEND=jax $(PYTEST) tests/training/on_jax
 
 $(PEERS): $(READY)

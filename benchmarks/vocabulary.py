@@ -28,7 +28,7 @@ def main(path: str, *sizes: str) -> None:
         for size in map(int, sizes):
             request = vocabulary.Request(str(training), f"{folder}/vocab.txt", size)
             ours = vocabulary.create(request).tokenizer
-            theirs = tokenizers.BertWordPieceTokenizer()
+            theirs = tokenizers.BertWordPieceTokenizer(strip_accents=False)
             theirs.train(str(training), size, 0, limit_alphabet=size, show_progress=False)
             encodings = theirs.encode_batch(held_out, add_special_tokens=False)
             pieces = {

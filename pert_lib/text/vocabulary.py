@@ -143,7 +143,7 @@ def check_known(unknown: int, total: int, most: float) -> None:
     if unknown > most * total:
         raise UserError(
             f"{said}. Use a model for this language, or add the text's characters with "
-            "create_vocabulary.py --extend. To go on all the same, raise `max_unknown`."
+            "create_vocabulary.py. To go on all the same, raise `max_unknown`."
         )
     if unknown > total / 20:
         log.warning("%s. Is the vocabulary meant for this language?", said)

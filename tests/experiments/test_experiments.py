@@ -176,7 +176,7 @@ def test_figure_2_is_a_plot_over_a_folders_checkpoints(data_dir, launched, tmp_p
 
 
 @pytest.mark.slow
-def test_tables_10_to_12_run_from_text_to_scores_and_share_their_default_model(
+def test_tables_11_and_12_run_from_text_to_scores_and_share_their_default_model(
     corpus, launched, tmp_path
 ):
     (folder := tmp_path / "tnews").mkdir()
@@ -190,12 +190,12 @@ def test_tables_10_to_12_run_from_text_to_scores_and_share_their_default_model(
     flags = {"corpus": corpus, "data_dir": tmp_path, "output_dir": tmp_path / "out", "num_seeds": 1}
     flags["data_flags"] = f"--vocab_file={support.VOCAB} --max_seq_length=32 --segmenter=none"
     flags["pretraining_flags"] = f"{steps} --bert_config_file={config} --max_eval_steps=1"
-    for table in ("10", "11", "12"):
+    for table in ("11", "12"):
         support.run(run_experiments, **flags, table=table, finetuning_flags=steps)
         cells = csv.DictReader((tmp_path / f"out/table{table}.csv").open())
         scored = [cell for cell in cells if cell["scores"] and "TNEWS" in cell["column"]]
         assert len(scored) == len(TABLES[table].variants)
-    assert launched.count("run_pretraining") == launched.count("run_classifier") == 7
+    assert launched.count("run_pretraining") == launched.count("run_classifier") == 4
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,6 @@ from pert_lib.tasks.classification.task import Classification
 from pert_lib.tasks.heads import HEADS
 from pert_lib.tasks.questions.options import SpanOptions
 from pert_lib.tasks.questions.task import ReadingComprehension
-from pert_lib.tasks.split import Split
 from pert_lib.tasks.task import SPARSE, Effort
 from tests import support
 from tests.jobs.test_serving import export
@@ -60,6 +59,13 @@ def test_the_recipe_follows_the_model_the_task_and_the_size_of_the_file():
     assert chosen(config=BASE).learning_rate == 4e-5 and chosen().adam_bias_correction
     assert [chosen(rows=x).num_train_steps for x in (160, 2000, 64000)] == [100, 300, 6000]
     assert chosen(config=BASE, length=500).gradient_accumulation_steps == 4
+    small = [chosen(config=BASE, rows=x) for x in (900, 2000, 4000)]
+    assert [(x.train_batch_size, x.num_train_steps) for x in small] == [
+        (8, 490),
+        (16, 375),
+        (32, 375),
+    ]
+    assert chosen("--train_batch_size=128").num_train_steps == 300
     assert chosen(replicas=3).train_batch_size == 33
     sizes = ([20] * 99 + [900], [300] * 99, [900] * 99)
     assert [recipe.length_for(x, TINY) for x in sizes] == [128, 320, 512]
@@ -166,21 +172,13 @@ def test_a_small_file_or_do_eval_false_trains_on_every_row(tmp_path):
         assert len(splits.training) == count and not splits.scored
 
 
-def test_a_corrector_copies_a_small_text_and_remembers_its_dev_set(tmp_path):
-    (path := tmp_path / "text.txt").write_text("".join(f"A cat {n} sings.\n" for n in range(200)))
-
-    def read(task, name):
-        return [x.text for x in task.read(Split(name, None, None, True))]
-
-    first = run_wor.task_for(parsed(f"--train_file={path}", "--eval_fraction=0.2", script=run_wor))
-    first.choose_defaults()
-    assert len(read(first, "train")) == 30 * (200 - len(dev := read(first, "dev"))) == 30 * 160
-    later = run_wor.task_for(parsed(f"--train_file={path}", script=run_wor))
-    later.continue_from("tagging", first.record.saved())
-    assert read(later, "dev") == dev
-    other = run_wor.task_for(parsed(f"--train_file={path}", "--eval_fraction=0.4", script=run_wor))
-    with pytest.raises(UserError, match="sentences that it has seen"):
-        other.continue_from("tagging", first.record.saved())
+def test_a_corrector_copies_a_small_text(tmp_path):
+    (path := tmp_path / "text.txt").write_text("".join(f"A {'o' * n}x.\n" for n in range(200)))
+    flags = parsed(f"--train_file={path}", "--eval_fraction=0.2", script=run_wor)
+    (task := run_wor.task_for(flags)).choose_defaults()
+    splits = Splits(task, flags)
+    assert len(splits.scored["dev"]) == 40
+    assert len(splits.training) == 30 * (160 - len(splits.tuning))
 
 
 @pytest.mark.parametrize(

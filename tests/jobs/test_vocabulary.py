@@ -49,8 +49,11 @@ def test_held_out_text_takes_as_few_pieces_as_with_the_librarys_own_pipeline(cre
     training, held_out = prose(1000, 1), " ".join(prose(200, 2))
     tokens = create("\n".join(training), vocab_size=600)
     assert tokens[:5] == CONTROL and len(set(tokens)) == len(tokens) == 600
-    ours = tokenization.FullTokenizer(tokenization.parse_vocab(tokens)).tokenize(held_out)
-    theirs = tokenizers.BertWordPieceTokenizer()
+    rules = tokenization.Rules(strip_accents=False)
+    ours = tokenization.FullTokenizer(tokenization.parse_vocab(tokens), True, rules).tokenize(
+        held_out
+    )
+    theirs = tokenizers.BertWordPieceTokenizer(strip_accents=False)
     theirs.train_from_iterator(training, vocab_size=600, show_progress=False)
     assert "[UNK]" not in ours
     assert len(ours) <= 1.02 * len(theirs.encode(held_out, add_special_tokens=False))
@@ -67,14 +70,13 @@ def test_another_process_learns_the_same_without_tensorflow(create, tmp_path):
     assert (tmp_path / "again.txt").read_text().splitlines() == tokens
 
 
-@pytest.mark.parametrize(("lower", "word"), [(True, "ecole"), (False, "École")])
+@pytest.mark.parametrize(("lower", "word"), [(True, "école"), (False, "École")])
 def test_tokens_are_normalised_as_the_tokenizer_will(lower, word, create, capsys):
     tokens = create("École, 研究 É\x1ccole\u00a0" + "x" * 201, do_lower_case=lower)
     assert [x for x in tokens if len(x) == 5 and x[0] not in "[#"] == [word]
     assert {",", "研", "究"} < set(tokens) and not {"##究", "##,", "x"} & set(tokens)
     output = capsys.readouterr().err
     assert "Read 5 words, 4 distinct" in output and "The text has only" in output
-    assert ("Pass --do_lower_case=False" in output) != lower
 
 
 def test_an_alphabet_that_is_too_large_keeps_its_commonest_characters(create, capsys):

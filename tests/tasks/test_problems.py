@@ -90,7 +90,7 @@ def test_a_list_in_parquet_is_several_labels_and_the_split_is_found(tmp_path):
         (["0,250", "1,000", "3,800"], {}, "regression", [[0.25], [1], [3.8]]),
         (["1", "5", "1"], {"problem_type": "regression"}, "regression", [[1], [5], [1]]),
         (["1", "5", "1"], {}, "classification", [0, 1, 0]),
-        (["0.5", "1.5"] * 2, {}, "classification", [0, 1, 0, 1]),
+        (["0.5", "1.5"] * 2, {"problem_type": "single_label"}, "classification", [0, 1, 0, 1]),
         (["0.5", "1.5"], {"labels": "1.5,0.5"}, "classification", [1, 0]),
         (["a", "b", "a|b"], {"labels": "a|b,a,b"}, "classification", [1, 2, 0]),
         (["a", "b", "a,b"], {"problem_type": "single_label"}, "classification", [0, 2, 1]),

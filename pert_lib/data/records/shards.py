@@ -75,7 +75,7 @@ def check_apart(training: Mapping[str, Any], held_out: Mapping[str, Any]) -> Non
         ):
             raise UserError(
                 f"{path} was set aside by another job than the one that made {shard}, which may "
-                "hold its documents. Make both again in one command, with --eval_output_file."
+                "hold its documents. Make both again, in one command."
             )
 
 

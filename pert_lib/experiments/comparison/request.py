@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pert_lib import cli, fields, files
+from pert_lib.checkpoints.manifest import TEXTS_FILE
 from pert_lib.experiments import passed_flags
 from pert_lib.experiments.comparison import script_choice
 from pert_lib.messages import UserError
@@ -68,6 +69,12 @@ def check(options: Options) -> Request:
         shared = {"encoding": options.encoding, **shared}
     rows = _rows(options.checkpoints or "", shared)
     _check_paths(options)
+    tuned = [x for x in rows if files.is_file(files.join(x.checkpoint, TEXTS_FILE))]
+    if tuned and not options.eval_file and len({row.checkpoint for row in rows}) > 1:
+        raise UserError(
+            f"{tuned[0].checkpoint} is fine-tuned already, and may have seen the rows that would be "
+            "set aside. Pass an --eval_file that no row's model was trained on."
+        )
     script = options.script or script_choice.choose(
         options.train_file, passed_flags.resolved(rows[0].flags)
     )

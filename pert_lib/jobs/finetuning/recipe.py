@@ -14,6 +14,7 @@ from pert_lib.tasks.task import Effort
 _TINY_WIDTH, _TINY_DEPTH, _TINY_RATE = 128, 2, 4e-4
 _USUAL_LENGTH, _LONGEST = 128, 512
 _MOST_EPOCHS = 20
+_USUAL_BATCH, _SMALLEST_BATCH, _FEWEST_UPDATES = 32, 8, 300
 _EVALUATIONS = 5
 LENGTHS = ("num_train_steps", "num_train_epochs")
 
@@ -62,12 +63,22 @@ def for_training(
         # Long texts take no more memory than BERT's default does.
         settings = settings.choosing({"gradient_accumulation_steps": 2 if length <= 256 else 4})
         parts = replicas * settings.gradient_accumulation_steps
-    settings = settings.choosing({"train_batch_size": math.ceil(32 / parts) * parts})
+    fewest = min(effort.fewest_steps * narrowness**0.5 * _USUAL_BATCH, _MOST_EPOCHS * rows)
+    total, size = max(effort.epochs * rows, fewest), _USUAL_BATCH  # Rows in the whole run.
+    is_free = narrowness < 1 and not any(map(settings.is_given, LENGTHS))
+    # A wide model's low rate needs many updates, and smaller batches give them for little more.
+    while is_free and size > _SMALLEST_BATCH and total / size < _FEWEST_UPDATES:
+        size //= 2
+    is_chosen = not settings.is_given("train_batch_size")
+    settings = settings.choosing({"train_batch_size": math.ceil(size / parts) * parts})
     if settings.is_given("num_train_epochs"):
         return settings
-    epoch = rows / settings.train_batch_size
-    fewest = min(effort.fewest_steps * narrowness**0.5, _MOST_EPOCHS * epoch)
-    return settings.choosing({"num_train_steps": math.ceil(max(effort.epochs * epoch, fewest))})
+    steps = total / settings.train_batch_size
+    if not is_chosen:
+        steps = max(
+            steps, min(fewest / _USUAL_BATCH, _MOST_EPOCHS * rows / settings.train_batch_size)
+        )
+    return settings.choosing({"num_train_steps": math.ceil(steps)})
 
 
 def for_watching(settings: Settings, steps: int) -> Settings:
