@@ -72,7 +72,7 @@ def check(options: Options) -> Request:
     tuned = [x for x in rows if files.is_file(files.join(x.checkpoint, TEXTS_FILE))]
     if tuned and not options.eval_file and len({row.checkpoint for row in rows}) > 1:
         raise UserError(
-            f"{tuned[0].checkpoint} is fine-tuned already, and may have seen the rows that would be "
+            f"{tuned[0].checkpoint} is fine-tuned already, and may have seen the rows to be "
             "set aside. Pass an --eval_file that no row's model was trained on."
         )
     script = options.script or script_choice.choose(
