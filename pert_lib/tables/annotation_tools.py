@@ -19,7 +19,7 @@ def structured(cell: Any) -> Any:
 
 def is_refused(record: dict[str, Any]) -> bool:
     """Prodigy keeps what its user rejected or passed over."""
-    return record.get("answer") in ("reject", "ignore")
+    return str(record.get("answer")).strip().lower() in ("reject", "ignore")
 
 
 def result_of(annotations: Any) -> list[dict[str, Any]] | None:

@@ -29,6 +29,8 @@ class RowChecks:
 
     def is_row(self, record: Record) -> bool:
         """False for the header again. Refuses a record whose cells are not where they belong."""
+        if record.lines[0] == "```" and self._layout.start > 1:  # It closes a block of Markdown.
+            return False
         cell = record.cells[self._index] if self._index < len(record.cells) else ""
         is_name = len(cell) <= self._longest_name and key(cell) in self._names
         if is_name and self._repeats_header(record):

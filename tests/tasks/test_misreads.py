@@ -183,6 +183,10 @@ def test_a_repeated_header_is_no_document(tmp_path):
     assert documents(tmp_path / "f.csv", "ID,Text\n1,a b\nID,Text\n2,c d\n") == [["a b"], ["c d"]]
 
 
+def test_the_fence_around_a_table_from_markdown_is_no_document(tmp_path):
+    assert documents(tmp_path / "f.tsv", "```tsv\ntext\tid\na b\t1\n```\n") == [["a b"]]
+
+
 def test_a_line_of_several_sentences_is_a_document(tmp_path):
     assert len(documents(tmp_path / "f.txt", "A cat sat. It slept.\nAn ox ran. It fell.\n")) == 2
     wrapped = "A cat sat. It slept and\nthen it ran. It fell on\nthe bed.\n"

@@ -144,7 +144,7 @@ def test_label_studios_csv_is_read(tmp_path):
         )
 
     rows = [
-        ["annotation_id", "id", "label", "text"],
+        ["annotation_id", "id", "label", " Text "],
         [1, 1, spans(0, "Ann", "PER"), "Ann ran"],
         [2, 2, spans(3, "Oslo", "LOC"), "in Oslo"],
         [3, 3, "", "[1]"],

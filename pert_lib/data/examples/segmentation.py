@@ -33,7 +33,8 @@ class Segmenter:
         segmenter = cls(name, _read_ltp(ltp_model or _LTP_DEFAULT) if name == "ltp" else b"")
         if name == "ltp":
             _cutter(segmenter)
-        log.info("Word boundaries in Chinese text: %s.", name)
+        if len(re.findall(f"[{HAN}]", text)) > len(text) / 100:
+            log.info("Word boundaries in Chinese text: %s.", name)
         return segmenter
 
     def applies_to(self, sentence: str) -> bool:

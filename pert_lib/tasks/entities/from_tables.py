@@ -38,7 +38,7 @@ def records(
     table = Table(path, columns)
 
     def record(row: Iterable[str]) -> dict[str, Any]:
-        named = dict(zip(table.shape.header, row, strict=False))
+        named = dict(zip(map(str.strip, table.shape.header), row, strict=False))
         parsed = {name: structured(cell) for name, cell in named.items()}
         if key(name := table.names["text"]) not in ("tokens", "words"):
             parsed[name] = named[name]
