@@ -18,9 +18,10 @@ def key(*texts: str | None, in_any_order: bool = False) -> int:
     Those are all that a tokenizer is sure to keep. Its own ids would give each model another split.
     """
     folded = (unicodedata.normalize("NFKD", text or "").upper().casefold() for text in texts)
-    letters = "\0".join(re.sub(r"\W+", "", text) or "".join(text.split()) for text in folded)
+    parts = (re.sub(r"\W+", "", text) or "".join(text.split()) for text in folded)
+    letters = "\0".join(sorted(filter(None, parts)))  # A pair is the same either way round.
     letters = "".join(sorted(letters)) if in_any_order else letters
-    digest = hashlib.blake2b(letters.rstrip("\0").encode(errors="replace"), digest_size=8)
+    digest = hashlib.blake2b(letters.encode(errors="replace"), digest_size=8)
     return int.from_bytes(digest.digest(), signed=True)
 
 

@@ -289,7 +289,7 @@ def read_pieces(
             number += piece.endswith("\n")
             yield piece
     except UnicodeError:
-        others = encoding and "gbk, big5, cp1252 or the like"
+        others = encoding and "the right one, such as gbk, gb18030, big5, cp1252 or utf-16-le"
         raise _misencoded(path, number + 1, name.upper(), others) from None
     except (UserError, MemoryError):
         raise

@@ -90,8 +90,12 @@ class RowChecks:
         counts = {(x.count(separator), x.count(f"{separator} ")) for x in record.lines}
         are_rows = counts in ({(gaps, 0)}, {(gaps, gaps)})
         if are_rows if gaps else not self._layout.has_long_cells and not is_deliberate(record):
-            advice = " If it is one text, give the table a second column, such as an id."
-            raise UserError(self._open_quote(record) + advice * (not gaps))
+            doubt = (
+                f"{self._place(record)}: a quote opens here, and takes in {len(record.lines)} "
+                "lines. If they are one text, put the header in quotes too, or add a column of "
+                "ids. If not, save the texts as plain text, with no header."
+            )
+            raise UserError(self._open_quote(record) if gaps else doubt)
 
     def _open_quote(self, record: Record) -> str:
         return (

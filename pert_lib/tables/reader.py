@@ -18,6 +18,7 @@ from pert_lib.tables.writer import Shape
 Cells = dict[str, Any]  # By role. Each is a text, but in JSON a label may be a list of them.
 Row = tuple[int, Cells, list[str] | dict[str, Any]]  # With its line, and all its cells as they are.
 _KEY_SETS_KEPT = 100
+_UNLABELLED = "rejected or unlabelled record(s) left out"
 _BLANK = "blank row(s) skipped"
 
 
@@ -66,6 +67,9 @@ class Table:
         else:
             rows = self.from_delimited(head, lines)
         for number, cells, whole in rows:
+            if self.columns.is_labelled and self._is_unannotated(whole):
+                self._amounts[_UNLABELLED] += 1
+                continue
             self._amounts["row(s)"] += 1
             if "label" in self._chosen and "label 2" not in cells:
                 if isinstance(spelt := annotation_tools.structured(cells["label"]), dict):
@@ -77,6 +81,12 @@ class Table:
         if not self._amounts["row(s)"]:
             raise UserError(f"{self.path} has no rows below its header.")
         self.report().log()
+
+    def _is_unannotated(self, row: list[str] | dict[str, Any]) -> bool:
+        """As Label Studio shows in its CSV."""
+        if "annotation_id" not in self.shape.header:
+            return False
+        return not dict(zip(self.shape.header, row, strict=False)).get("annotation_id")
 
     def from_parquet(self, on_read: Callable[[int], object] | None = None) -> Iterator[Row]:
         self._format, names = "Parquet", parquet.column_names(self.path)
@@ -96,7 +106,7 @@ class Table:
                     'text with a name. Write each as an object, such as {"text": "…"}.'
                 )
             if self.columns.is_labelled and (record := annotation_tools.as_row(record)) is None:
-                self._amounts["rejected or unlabelled record(s) left out"] += 1
+                self._amounts[_UNLABELLED] += 1
                 continue
             if not (keys := known.get(names := tuple(record))):
                 found = self.columns.named(names) if known else self.columns.find(names)

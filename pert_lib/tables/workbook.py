@@ -55,4 +55,6 @@ def _rows(sheet: Any) -> Iterator[list[str]]:
 def _as_text(value: object) -> str:
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
+    if isinstance(value, str):
+        return value.replace("_x000D_", "")  # As Excel stores a carriage return.
     return "" if value is None else f"{value:.15g}" if isinstance(value, float) else str(value)

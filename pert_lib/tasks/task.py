@@ -62,6 +62,7 @@ class Task(abc.ABC):
     fixed_labels: Sequence[str] = ()
     extra_splits: Sequence[str] = ()  # Scored along with dev, where the folder has them.
     reads_files = True  # So a missing dev file can be made up for from the training file.
+    scores_predictions = False  # `write` does, for a file that has its answers.
     always_sets_aside = False  # For a later evaluation, even where this run asks for none.
     block_size = 2048  # Examples to predict at a time. The rest wait on disk, so they must pickle.
 

@@ -133,9 +133,8 @@ class Vocabulary:
 
 
 def has_marks(text: str) -> bool:
-    """Those that BERT strips as accents, though many scripts spell with them."""
-    decomposed = "" if text.isascii() else unicodedata.normalize("NFD", text)
-    return "Mn" in map(unicodedata.category, decomposed)
+    """Whether BERT's stripping of accents would change it. That also takes Hangul apart."""
+    return not unicodedata.is_normalized("NFD", text) or "Mn" in map(unicodedata.category, text)
 
 
 def check_known(unknown: int, total: int, most: float) -> None:

@@ -10,7 +10,7 @@ def is_lower_better(metric: str) -> bool:
 
 
 def evaluations_since(history: Sequence[Mapping[str, float]], metric: str) -> int:
-    """How many came after the best. Of equal scores, the first is the best."""
+    """How many came after the best. Of equal scores, it is the first with the least loss."""
     sign = -1 if is_lower_better(metric) else 1
-    scores = [sign * entry[metric] for entry in history if metric in entry]
+    scores = [(sign * x[metric], -x.get("loss", 0)) for x in history if metric in x]
     return len(scores) - 1 - scores.index(max(scores)) if scores else 0

@@ -81,7 +81,12 @@ def test_only_a_new_run_on_a_vocabulary_without_capitals_lower_cases(tmp_path):
 @pytest.mark.parametrize("keeps_rules", [True, False])
 @pytest.mark.parametrize(
     ("text", "flags"),
-    [("केले कुल कल", {}), ("が か ñu nu", {}), ("Apple apple", {"do_lower_case": False})],
+    [
+        ("केले कुल कल", {}),
+        ("が か ñu nu", {}),
+        ("한국어 학교 கொடு", {}),
+        ("Apple apple", {"do_lower_case": False}),
+    ],
 )
 def test_a_new_vocabulary_keeps_marks_and_case_for_later_commands(
     text, flags, keeps_rules, tmp_path

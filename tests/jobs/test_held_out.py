@@ -11,6 +11,7 @@ import pytest
 import create_pretraining_data
 import run_classifier
 import run_pretraining
+import run_squad
 import run_wor
 import tokenization
 from pert_lib import cli
@@ -172,3 +173,13 @@ def test_the_splits_of_earlier_releases_are_found_again(tmp_path):
     for path, wanted in ((clean, {"w21", "w1", "w11"}), (pairs, {"w28", "w7", "w3", "w27", "w12"})):
         made = splits(run_wor, "--do_eval", f"--train_file={path}", **later, is_continued=True)
         assert {w for x in made.scored["dev"] for w in x.words if w[0] == "w"} == wanted
+
+
+def test_a_pair_and_its_reverse_have_one_key():
+    assert holdout.key("a b", "C") == holdout.key("c", "a b") != holdout.key("a", "b c")
+
+
+def test_a_scored_file_to_predict_shows_its_overlap(reader, tmp_path):
+    flags = {"predict_file": reader.parent / "train.json", "output_dir": tmp_path}
+    support.run(run_squad, init_checkpoint=reader, **flags)
+    assert support.results(tmp_path)["eval_overlap"] > 0.8

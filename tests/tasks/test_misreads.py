@@ -67,6 +67,8 @@ def test_of_two_columns_that_could_be_the_label_it_asks(read):
         ([50000 + 5000 * (n % 40) for n in range(1000)], "may be classes or scores"),
         ([n % 101 for n in range(1000)], "may be classes or scores"),
         ([n % 5 / 2 for n in range(100)], "may be classes or scores"),
+        ([f"{n % 60}%" for n in range(200)], "are amounts"),
+        (["joy", "fear", "joy#fear"], "may be several labels"),
         ([f"name{n}" for n in range(100)], "nearly as many as the rows"),
         (["food,price", "food,service"] * 9, "may be several labels or one class"),
         (["Arts, Crafts & Sewing", "Clothing, Shoes & Jewelry"] * 9, "classification"),
@@ -100,6 +102,8 @@ def test_label_studios_choices_are_several_labels(read):
         ("sentence_id\twords\tlabels\n", "\t", ["0", "0", "1", "1"]),
         ("sentence_id,words,labels\n", ",", ["7", "7", "3", "3"]),
         ("Sentence #,Word,Tag\n", ",", ["Sentence: 1", "", "Sentence: 2", ""]),
+        ("utterance,word,tag\n", ",", ["a", "a", "b", "b"]),
+        ("doc_id,sent_id,token,label\n", ",", ["1,0", "1,0", "2,0", "2,0"]),
         ("", "\t", ["0", "0", "1", "1"]),
     ],
 )
@@ -198,3 +202,23 @@ def test_lines_that_share_no_more_with_their_neighbours_are_documents(tmp_path):
     lines = [f"{' '.join(rng.choices(support.WORDS, k=6))} topic{n // 5}" for n in range(200)]
     assert len(documents(tmp_path / "f.txt", "\n".join(lines))) == 1
     assert len(documents(tmp_path / "f.txt", "\n".join(rng.sample(lines, 200)))) == 200
+
+
+def test_columns_are_judged_by_what_they_hold(read):
+    rows = [
+        (f"Film {n}", n % 2, ["no", "yes"][n % 2], n / 7, f"so it is said {n}") for n in range(9)
+    ]
+
+    def as_csv(header, *columns):
+        return header + "".join("\n" + ",".join(str(row[i]) for i in columns) for row in rows)
+
+    assert len(read(Classification(), as_csv("text,label,label_text", 0, 1, 2))) == 9
+    with pytest.raises(UserError, match="'score', 'is_spam' could each be the label"):
+        read(Classification(), as_csv("text,is_spam,score", 0, 1, 3))
+    with pytest.raises(UserError, match="text_b_column=reply"):
+        read(Classification(), as_csv("text,reply,label", 0, 4, 1))
+
+
+def test_words_that_nothing_divides_are_refused(read):
+    with pytest.raises(UserError, match="nothing divides its 600 words"):
+        read(Entities(), "Ann B-PER\nran O\n" * 300, "f.txt")

@@ -162,6 +162,7 @@ def _open(
 
 def _are_documents(head: Sequence[Line], lone_lines: str) -> bool:
     texts = "\n".join(text[:2000] for _, text in head).strip().split("\n")
+    texts = texts[2:] if len(texts) > _FEWEST_LINES_TO_JUDGE else texts  # Past any title.
     if lone_lines == "running" or len(texts) < 2 or not all(map(str.strip, texts)):
         return False
     whole = [text for text in texts if _ENDS_A_SENTENCE.search(text)]
@@ -178,7 +179,8 @@ def _run_on(lines: Sequence[str]) -> bool:
         return sum(len(a & b) for a, b in zip(words, words[gap:] + words[:gap], strict=True))
 
     distant = [shared(len(words) * part // 21) for part in range(6, 11)]
-    return shared(1) > 1.5 * sum(distant) / len(distant)
+    usual = sum(distant) / len(distant)
+    return shared(1) > 1.3 * usual + 3 * usual**0.5  # The last is what luck could add.
 
 
 def _choose_format(table: Table, head: Sequence[Line], input_format: str) -> tuple[str, str | None]:

@@ -7,7 +7,7 @@ import posixpath
 import re
 from typing import cast
 
-from pert_lib import fields
+from pert_lib import fields, files
 from pert_lib.checkpoints import loading
 from pert_lib.checkpoints.description import Description
 from pert_lib.checkpoints.manifest import Manifest
@@ -20,6 +20,8 @@ from pert_lib.tasks.task import Task
 from pert_lib.training import backends, batching
 from pert_lib.training.loop import Loop, Metrics
 from pert_lib.training.update import Trainer
+
+_SUMMARY = "eval_summary.txt"
 
 
 def run(task: Task, settings: FinetuningSettings, labels: str | None = None) -> None:
@@ -36,8 +38,12 @@ def run(task: Task, settings: FinetuningSettings, labels: str | None = None) -> 
     if encoded := job.data.to_predict:
         blocks = predictions.predict(task, encoded, job.predictor, settings.predict_batch_size)
         if scores := predictions.write(task, blocks, encoded.setup, job.folder.journal):
-            # With no dev set asked for, the file to predict is the dev set, as in BERT.
-            name = "predict" if settings.do_eval or settings.eval_splits else "eval"
+            if encoded.seen:
+                scores["overlap"] = encoded.seen / encoded.count
+                log.warning("%.1f%% of these texts were trained on.", 100 * scores["overlap"])
+            # A command that asks for no dev set has this file for one, as in BERT.
+            has_dev = not settings.do_train and files.is_file(job.folder.layout.file(_SUMMARY))
+            name = "predict" if settings.do_eval or settings.eval_splits or has_dev else "eval"
             job.folder.journal.report(
                 {"global_step": step, **_as_eval(scores)}, f"{name}_results.txt"
             )
@@ -132,7 +138,7 @@ def evaluate(job: Job, step: int) -> str | None:
         summary += f"\nStep {step} was chosen on this {first} set, which flatters it a little."
     if overlap := scores[first].get("overlap"):
         summary += f"\n{overlap:.1%} of this {first} set was trained on, which flatters it."
-    job.folder.journal.write(_named_for(first, "eval_summary.txt"), summary + "\n")
+    job.folder.journal.write(_named_for(first, _SUMMARY), summary + "\n")
     log.info("%s", summary)
     metric = task.telling_metric
     if not usefulness.is_useless(scores[first], blind, metric, len(features.examples)):

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Container, Generator, Sequence
 from typing import Any
 
 from pert_lib.files.temporary import DiskList, blocks_of
@@ -24,12 +24,22 @@ class Encoded:
     blocks: DiskList  # The fields of each block's `Features`, but for the setup that all share.
     sizes: Sequence[int]  # Of every feature.
     count: int  # Of examples.
+    seen: int  # Of those, the ones whose text was trained on.
 
 
-def encode(task: Task, split: Split, setup: Setup, check: Callable[[Features], None]) -> Encoded:
+def encode(
+    task: Task,
+    split: Split,
+    setup: Setup,
+    check: Callable[[Features], None],
+    trained_texts: Container[int] = (),
+) -> Encoded:
     """Goes through the whole file, so that a fault in its last row is found before the work."""
     blocks, sizes, count, too_long = DiskList(), array.array("i"), 0, 0
+    seen = 0
     for examples in blocks_of(task.read(split), task.block_size):
+        if task.scores_predictions:
+            seen += sum(task.key_of(example) in trained_texts for example in examples)
         check(features := task.encode(examples, setup))
         blocks.append({name: x for name, x in vars(features).items() if name != "setup"})
         sizes.extend(features.sizes())
@@ -38,7 +48,7 @@ def encode(task: Task, split: Split, setup: Setup, check: Callable[[Features], N
     log.info("Read %s %s examples.", f"{count:,}", split.name)
     if too_long:
         task.log_too_long(too_long, count, setup)
-    return Encoded(setup, blocks, sizes, count)
+    return Encoded(setup, blocks, sizes, count, seen)
 
 
 def predict(

@@ -82,6 +82,8 @@ class Splits:
                 found = held if name == "dev" and lacks_dev and held else self._read(name, path)
                 self.scored[name] = _sample(found, settings.max_eval_examples)
         except MissingSplit as cause:
+            if "held_out" in self._run and not share:
+                raise MissingSplit(f"{cause} `train_file` finds the model's own again.") from None
             if not is_unasked:
                 raise
             log.info("The model is not scored. %s", cause if share else "There is no dev set.")
@@ -199,6 +201,8 @@ class Splits:
 
     def _repeats(self, name: str, examples: list[Any]) -> list[bool]:
         marks = [self._task.key_of(x) in self.trained_texts for x in examples]
+        if self._run.get("job") and not self.trained_texts and not self.held_out:
+            log.info("This model does not list its texts, so none of %s is known to be new.", name)
         if any(marks):
             log.warning(
                 "%s of the %s %s examples have a text that the model is trained on.",

@@ -51,7 +51,9 @@ def encode(
         of(splits.training, training=True),
         of(splits.tuning),
         {name: of(examples) for name, examples in splits.scored.items()},
-        predictions.encode(task, test, setup, check) if settings.do_predict else None,
+        predictions.encode(task, test, setup, check, splits.trained_texts)
+        if settings.do_predict
+        else None,
         splits.repeats,
     )
     is_limited = settings.recipe == "chosen" or settings.is_given("max_unknown")

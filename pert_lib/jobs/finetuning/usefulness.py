@@ -34,7 +34,7 @@ def likeliest_cause(settings: FinetuningSettings, training: Features) -> str:
     """`settings` are as the user gave them."""
     rows, unknown = len(training.examples), training.setup.vocabulary.id_of("[UNK]")
     if not rows:
-        return "Check that these labels mean what those of its training did."
+        return "If it did better in training, check that this data is like that."
     if not settings.init_checkpoint:
         return "It started from random weights. Pass a pre-trained model as `init_checkpoint`."
     if sum((ids == unknown).sum() for ids in training.ids) > 0.1 * sum(training.sizes()):

@@ -90,7 +90,7 @@ def check_missing(places: Mapping[str, str]) -> None:
 
 def _parts(label: str) -> list[str]:
     inside = re.sub(r"^[\[({](.*)[\])}]$", r"\1", label.casefold())
-    return re.findall(r"""[^\s,;|/+&，；、'"]+""", inside)
+    return re.findall(r"""[^\s,;|/+&#，；、'"]+""", inside)
 
 
 def _made_of_others(labels: Collection[str]) -> Iterator[tuple[str, bool]]:
@@ -175,6 +175,11 @@ def _check_not_scores(labels: Collection[str], rows: int, column: str) -> None:
                 f"{shown} may be classes or scores. Say which with `problem_type`: single_label "
                 "or regression."
             )
+    elif are_many and all(NUMBER.fullmatch(x.strip("$€£¥% ")) for x in labels):
+        raise UserError(
+            f"{shown} are amounts. Write them as plain numbers or, if they are classes, pass "
+            "`problem_type=single_label`."
+        )
     elif are_many and len(labels) > rows / 2:
         raise UserError(
             f"{shown} are nearly as many as the rows. Check `label_column` or, if they are "

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from pert_lib import fields
@@ -14,8 +15,10 @@ from pert_lib.tables.writer import Shape
 from pert_lib.tasks import plain_texts
 from pert_lib.tasks.classification import class_labels, datasets, label_sets
 from pert_lib.tasks.classification.processors import InputExample
+from tokenization import HAN
 
 _NO_GOLD_LABEL = "-"
+_PROSE = re.compile(rf"([^\W\d]+,? ){{3}}[^\W\d]|[{HAN}]{{8}}")
 _SURELY_LABELS = ("label", "labels", "gold_label")
 
 
@@ -76,13 +79,6 @@ class TextTable:
         return {name: str(i) for i, name in enumerate(parquet.class_names(path, names["label"]))}
 
     def _note(self, table: Table, first_row: Mapping[str, object], labelled: bool) -> None:
-        unread = [x for x in table.ignored.values() if names_text(x) and "title" not in x.lower()]
-        is_open = self._is_pair is None and not (self._is_published or "text" in self._chosen)
-        if labelled and is_open and unread and "text_b" not in first_row:
-            raise UserError(
-                f"{table.path}: {table.names['text']!r} and {unread[0]!r} both look like texts. "
-                f"For pairs, pass `text_b_column={unread[0]}`, or name one with `text_column`."
-            )
         self._is_pair = "text_b" in first_row  # Every later file must agree.
         if not labelled:
             self.shape = table.shape
@@ -107,6 +103,8 @@ class TextTable:
         if labelled and not self._is_published and "label" not in chosen:
             chosen |= self._label_column(path, preview(path, head, self._columns(chosen, False)))
         columns = self._columns(chosen, labelled)
+        if labelled and self._is_pair is None and not (self._is_published or "text" in chosen):
+            _check_one_text(path, preview(path, head, columns), columns)
         if not labelled or preview(path, head, columns) is not None:
             return columns
         labels = fields.comma_list(chosen.get("label"))
@@ -119,7 +117,9 @@ class TextTable:
 
     def _label_column(self, path: str, rows: Sequence[Mapping[str, str]] | None) -> dict[str, str]:
         """Where no column is called label, or as it was in training, only one may look like it."""
-        headers = list(rows[0]) if rows else []
+        if not rows:
+            return {}
+        headers = list(rows[0])
         sure = (self._remembered.get("label") or self.columns.get("label", ""), *_SURELY_LABELS)
         if set(map(key, filter(None, headers))) & set(map(key, sure)):
             return {"label": sure[0]} if sure[0] and sure[0] in headers else {}
@@ -127,6 +127,9 @@ class TextTable:
         found = [x for x in headers if key(x) in usual or names_label(x)]
         if not usual & set(map(key, found)) and len(_columns_of_marks(rows)) > 1:
             return {}
+        if list(map(key, found)) == ["score"]:  # That is often how sure of the label someone is.
+            others = (x for x in headers if not (x in found or numbers_rows(x) or names_text(x)))
+            found += [x for x in others if 1 < len(_values(rows, x)) <= len(rows) / 2]
         if len(found) > 1:
             raise UserError(
                 f"{path}: {listing(map(repr, found))} could each be the label. Say which, as in "
@@ -175,6 +178,25 @@ class TextTable:
         found = layout.by_name(head, columns, "\t")
         # Further down, a line that says "review" is a text. The lines above it must not be lost.
         return not found or (found.dialect.width == 1 and found.start > head[0][0])
+
+
+def _values(rows: Sequence[Mapping[str, str]], name: str) -> set[str]:
+    return {row.get(name, "").strip() for row in rows} - {"", "[]", "None"}
+
+
+def _check_one_text(path: str, rows: Sequence[Mapping[str, str]] | None, columns: Columns) -> None:
+    headers = list(rows[0]) if rows else []
+    if not rows or "text_b" in (taken := columns.find(headers)):
+        return
+    for index, name in enumerate(headers):
+        values = _values(rows, name)
+        is_prose = 2 * sum(bool(_PROSE.search(x[:200])) for x in values) > len(values)
+        is_text = len(values) > len(rows) / 2 and (is_prose or names_text(name))
+        if is_text and index not in taken.values() and "title" not in name.lower():
+            raise UserError(
+                f"{path}: {headers[taken['text']]!r} and {name!r} both look like texts. For "
+                f"pairs, pass `text_b_column={name}`, or name one with `text_column`."
+            )
 
 
 def _label_roles(roles: Iterable[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Finds entities in tables: a word in each row, as in CoNLL-U, or a text and its spans."""
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -56,7 +57,7 @@ def word_lines(path: str, lines: Iterable[Line], is_labelled: bool) -> Iterator[
     """A word and its tag on each line, and a blank one between sentences, whatever the layout."""
     head, lines = peek(lines)
     if _is_named(path, head):
-        return _by_names(path, lines)
+        return _by_names(path, head, lines)
     if _is_numbered(head):
         return _by_numbers(path, head, lines, is_labelled)
     return (line for line in lines if not _COMMENT.match(line[1]))
@@ -72,16 +73,25 @@ def _is_named(path: str, head: Sequence[Line]) -> bool:
     return are_words and (found.dialect.separator != "\t" or "sentence" in found.positions)
 
 
-def _by_names(path: str, lines: Iterable[Line]) -> Iterator[Line]:
-    """A sentence ends at a blank row, or where its id changes. Kaggle's gives the id only once."""
+def _by_names(path: str, head: Sequence[Line], lines: Iterable[Line]) -> Iterator[Line]:
+    """A sentence ends at a blank row, or where an id changes. Kaggle's gives the id only once."""
     columns = Columns(_WORD_ROWS.names, ("word",), literal_quotes=True)
+    rows = preview(path, head, columns) or [{}]
+    named = columns.find(list(rows[0]))
+    ids = {i for i, name in enumerate(rows[0]) if _is_an_id([row.get(name, "") for row in rows])}
+    ids = (ids | {named.get("sentence", -1)}) - {-1, named.get("word"), named.get("tag")}
     sentence, before = "", 0
-    for number, cells, _ in Table(path, columns).rows(lines):
-        own = cells.get("sentence", "").strip() or sentence
+    for number, cells, row in Table(path, columns).rows(lines):
+        own = "\t".join(x for index, x in enumerate(row) if index in ids).strip() or sentence
         if own != sentence or (number > before + 1 and not own):
             yield number, ""
         sentence, before = own, number
         yield number, f"{cells['word']}\t{cells.get('tag', 'O')}"
+
+
+def _is_an_id(cells: Sequence[str]) -> bool:
+    """Each value has one run of rows, and most runs have several."""
+    return 1 < len(list(itertools.groupby(cells))) == len(set(cells)) <= len(cells) / 2
 
 
 def _is_numbered(head: Sequence[Line]) -> bool:

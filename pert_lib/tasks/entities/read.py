@@ -13,6 +13,8 @@ from pert_lib.tasks.tagging import tagged_text
 from pert_lib.tasks.tagging.sentence import Sentence
 from tokenization import has_han
 
+_LONGEST_LONE_SENTENCE = 500
+
 
 def labelled(path: str, text_column: str | None, tag_names: Sequence[str]) -> list[Sentence]:
     reader = records.Reader(path, text_column, tag_names)
@@ -24,7 +26,12 @@ def labelled(path: str, text_column: str | None, tag_names: Sequence[str]) -> li
     elif rows := from_tables.records(path, head, lines, text_column):
         found = reader.labelled(rows)
     else:
-        return tagged_text.read(path, parse_tag, lines=from_tables.word_lines(path, lines, True))
+        found = tagged_text.read(path, parse_tag, lines=from_tables.word_lines(path, lines, True))
+        if len(found) == 1 and len(found[0].words) > _LONGEST_LONE_SENTENCE:
+            raise UserError(
+                f"{path}: nothing divides its {len(found[0].words):,} words. Put a blank line "
+                "after each sentence, or give each an id in a column `sentence_id`."
+            )
     return tagged_text.with_types_unified(found, path)
 
 

@@ -144,6 +144,7 @@ class Reader:
             items = self._items(record)
         if items is None:
             return None
+        items = [x for x in items if not (isinstance(x, dict) and annotation_tools.is_refused(x))]
         spans = list(dict.fromkeys(span for item in items for span in self._spans(item, text)))
         self._amounts["span(s)"] += len(spans)
         self._labels.update(span.type for span in spans)

@@ -4,6 +4,7 @@ import array
 import collections
 import dataclasses
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -111,10 +112,14 @@ def _entries(path: str, keys: shapes.Keys) -> Iterator[tuple[str, shapes.Entry]]
 
 def _from_table(path: str, keys: shapes.Keys) -> Iterator[tuple[str, shapes.Entry]]:
     for number, cells, _ in Table(path, _COLUMNS).rows(numbered(path)):
+        if empty := [role for role in _COLUMNS.required if not cells[role].strip()]:
+            raise UserError(f"{path}, line {number}: the {empty[0]} is empty.")
         record = {"id": number} | {role: cell for role, cell in cells.items() if cell}
         if "answers" in cells:
             answer, start = structured(cells["answers"]), record.pop("answer_start", 0)
             is_text = isinstance(answer, str) or cells["answers"] in cells["context"]
+            word = re.search(rf"(?<!\w){re.escape(cells['answers'])}(?!\w)", cells["context"])
+            start = start or (word and word.start())  # Not the 5 in 1995.
             plain = {"text": cells["answers"]} | ({"answer_start": start} if start else {})
             record["answers"] = plain if is_text else answer
         yield from shapes.entries(record, f"{path}, line {number}", keys)

@@ -28,6 +28,7 @@ class ReadingComprehension(Task):
     block_size = 512
     effort = Effort(1000)
     blind_rule = "gives no answer"
+    scores_predictions = True
     _fits_answers = False
 
     def __init__(
