@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from pert_lib.messages import log
+from pert_lib.messages import UserError, log
 from pert_lib.tables import formats, json_records, parquet
 from pert_lib.tables.lines import Line, numbered, peek
 from pert_lib.tasks import plain_texts
