@@ -31,31 +31,31 @@ def demonstrate(flags: Flags) -> None:
     import run_wor
     from pert_lib import api, showcase
     from pert_lib.jobs.finetuning.splits import Splits
-    from pert_lib.tasks.word_order.tags import mended, spans_in
+    from pert_lib.tasks.word_order.orders import mended
+    from pert_lib.tasks.word_order.pairs import order_of
 
     showcase.skip_xlas_greeting()
     folder, text = (
         showcase.new_folder(flags.output_dir),
         flags.input_file or configs.EVERYDAY_CHINESE,
     )
-    given = {"preset": "wor_zh", "train_file": flags.pairs_file or text, "eval_fraction": 0.15}
-    given |= {"clean_file": text} if flags.pairs_file else {"input_format": "auto"}
-    given |= {"dupe_factor": 1 if flags.input_file else 25}
-    # The preset's values suit all twelve layers.
-    given |= {"error_rate": 0.6, "learning_rate": 2e-4}
+    given = {"recipe": "chosen", "train_file": flags.pairs_file or text, "eval_fraction": 0.15}
+    given |= {"clean_file": flags.pairs_file and text, "keep_best_checkpoint": False}
     given |= {name: getattr(flags, name) for name in _PASSED_ON}
     given |= {"do_train": True, "do_eval": True, "output_dir": os.path.join(folder, "model")}
     launch.run_here("run_wor", given)
 
     settings = cli.parse(run_wor.Flags, fields.as_arguments(given))
-    held_out = Splits(run_wor.task_for(settings), settings).scored["dev"]
-    shown = [x for x in held_out if spans_in(x.tags or ())][:_SENTENCES_SHOWN]
-    repairs = api.load(settings.output_dir).reorder([sentence.text for sentence in shown])
+    (task := run_wor.task_for(settings)).choose_defaults()
+    held_out = Splits(task, settings).scored["dev"]
+    rights = ((x.text, mended(x, order_of(x) or ())) for x in held_out)
+    shown = [pair for pair in rights if pair[0] != pair[1]][:_SENTENCES_SHOWN]
+    repairs = api.load(settings.output_dir).reorder([wrong for wrong, _ in shown])
     print("\nThe first wrong sentences of the held-out text:\n")
-    for sentence, repair in zip(shown, repairs, strict=True):
-        original = mended(sentence, sentence.tags or ())
-        verdict = "right" if repair == original else f"wrong; it was {original}"
-        print(f"   Given: {sentence.text}\nRepaired: {repair}  ({verdict})\n")
+    for (wrong, right), repair in zip(shown, repairs, strict=True):
+        verdict = "right" if repair == right else f"wrong; it was {right}"
+        title = "Left as is" if repair == wrong else "Changed to"
+        print(f"     Given: {wrong}\n{title}: {repair}  ({verdict})\n")
     scores = launch.read_results(os.path.join(settings.output_dir, "eval_results.txt"))
     restored, changed = (scores.get(f"eval_{name}", 0) for name in ("restored", "false_alarms"))
     print(

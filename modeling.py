@@ -437,8 +437,10 @@ def start_with_equal_queries_and_keys(encoder: BertModel, gain: float = 1) -> No
 class PerLMHead(_Block):
     """Points each selected position at the place where its original token now stands."""
 
-    def __init__(self, config: BertConfig, seed: int = 0, **kwargs: Any) -> None:
-        super().__init__(config, "cls/perlm", seed, **kwargs)
+    def __init__(
+        self, config: BertConfig, seed: int = 0, scope: str = "cls/perlm", **kwargs: Any
+    ) -> None:
+        super().__init__(config, scope, seed, **kwargs)
         self.dense = self.block(_Dense, "transform/dense")
         # Both sides of the product are normalised. With a gain of 1 the first logits are huge,
         # and training collapses to a uniform guess.
@@ -448,15 +450,42 @@ class PerLMHead(_Block):
     def call(
         self, states: Tensor, positions: Tensor, inputs: Mapping[str, Tensor], seed: Tensor = None
     ) -> Tensor:
-        selected = gather_positions(states, positions)  # [B, K, H]
+        """With no `positions`, all of them point."""
+        selected = states if positions is None else gather_positions(states, positions)  # [B, K, H]
         queries = self.norm(self.drop(self.activate(self.dense(selected)), seed))  # Equation 4.
-        logits = ops.matmul(queries, ops.swapaxes(states, -1, -2))  # [B, K, N]
+        logits = ops.matmul(queries, ops.transpose(states, (0, 2, 1)))  # [B, K, N]
 
         visible, places = visibility(inputs)
         if "document_ids" in inputs:
             visible = gather_positions(visible, positions)
         bias = ops.take(self.bias, places)[:, None, :]
         return ops.cast(logits, "float32") + bias + _mask_bias(visible)  # Equation 5.
+
+
+class PointerHead(_Block):
+    """Points every position at the token that should come next. It is called as `PerLMHead` is."""
+
+    WIDTH, REACH = 128, 32
+    # Adam moves each weight by about the rate. These let a new head learn faster than the encoder.
+    PRODUCT_SCALE, BIAS_SCALE = 0.3, 8.0
+
+    def __init__(self, config: BertConfig, seed: int = 0, **kwargs: Any) -> None:
+        super().__init__(config, "cls/pointer", seed, **kwargs)
+        self.query, self.key = (self.block(_Dense, x, units=self.WIDTH) for x in ("query", "key"))
+        self.bias = self.weight("distance_bias", 2 * self.REACH + 1, fill=0)
+
+    def call(
+        self, states: Tensor, positions: None, inputs: Mapping[str, Tensor], seed: Tensor = None
+    ) -> Tensor:
+        states = self.drop(states, seed)
+        products = ops.matmul(self.query(states), ops.transpose(self.key(states), (0, 2, 1)))
+        index = ops.arange(ops.shape(states)[1], dtype="int32")
+        distances = ops.clip(index[None, :] - index[:, None], -self.REACH, self.REACH)  # [N, N]
+        # It starts by trusting the order that it is given.
+        trust = 6.0 * (np.arange(-self.REACH, self.REACH + 1) == 1).astype(np.float32)
+        bias = ops.take(self.bias * self.BIAS_SCALE + trust, distances + self.REACH)
+        scaled = ops.cast(products, "float32") * self.PRODUCT_SCALE
+        return scaled + bias + _mask_bias(visibility(inputs)[0])  # [B, N, N]
 
 
 class MaskedLMHead(_Block):

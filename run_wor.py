@@ -36,15 +36,24 @@ class Flags(settings.FinetuningSettings):
     text_column: str | None = flag(
         None, "The text's key in JSON, or its column in a table: a name, or a number from 1."
     )
-    error_shapes: str = flag(
-        "one_word",
-        "Made errors move one word, or exchange phrases as real errors do.",
-        choices=("one_word", "real"),
+    error_shapes: str | None = flag(
+        None,
+        "Made errors move one word, exchange neighbouring phrases, or distant ones too. Default: "
+        "varied, or one_word for tags.",
+        choices=("one_word", "real", "varied"),
+    )
+    head: str | None = fields.for_model(
+        None,
+        "A pointer at the next word, PerLM's own head, or the paper's tags. Default: the model's, "
+        "or pointer; tags under --recipe=bert.",
+        choices=("pointer", "positions", "tags"),
     )
     clean_file: str | None = flag(None, "Text to make errors in, to train on beside real ones.")
-    real_copies: int = flag(1, "Copies of the real errors in an epoch.", low=1, high=1000)
+    real_copies: int | None = flag(
+        None, "Copies of the real errors. Default: a third of an epoch.", low=1, high=1000
+    )
     min_confidence: float | None = fields.for_evaluation(
-        None, "Leave a span as it is below this. Default: the model's, or 0.", low=0, high=1
+        None, "Make no move that is less sure. Default: chosen in training.", low=0, high=1
     )
 
 
@@ -60,6 +69,8 @@ def task_for(flags: Flags) -> "Task":
         clean_file=flags.clean_file,
         ltp_model=flags.ltp_model,
         min_confidence=flags.min_confidence,
+        head="tagging" if flags.head == "tags" else flags.head,
+        trains=flags.do_train,
     )
 
 

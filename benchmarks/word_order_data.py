@@ -2,9 +2,9 @@
 
 python -m benchmarks.word_order_data data/word_order out/pairs
 
-The first folder holds any of cged2014/, cged2015/, mucgec/, nlpcc2018/ and fcgec/, as published.
-The second gets train.tsv, dev.tsv, test_SET.tsv for each set, and clean.txt: the training
-part's other correct sentences, to make errors in. No sentence is in two of them.
+The first folder holds any of cged2014/, cged2015/, mucgec/, nlpcc2018/ and fcgec/, and
+those of `word_order_training`. The second gets train.tsv, dev.tsv, test_SET.tsv for each set, and
+clean.txt: correct sentences to make errors in. No sentence of dev or a test is in another file.
 """
 
 import collections
@@ -12,9 +12,10 @@ import json
 import re
 import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from benchmarks import word_order_training as training
 from pert_lib import files
 from pert_lib.tables.lines import numbered
 from pert_lib.tasks.tagging.sentence import Sentence
@@ -23,6 +24,7 @@ from pert_lib.tasks.word_order.pairs import Pair
 from pert_lib.tasks.word_order.tags import align, reordered
 
 DEV_SHARE = 0.15
+LONGEST = 62  # Characters, of a sentence to train on.
 # CGED has its own test files. MuCGEC is too small to divide, and FCGEC is not by learners.
 TEST_SHARES = {"nlpcc2018": 0.5, "mucgec": 1, "fcgec": 1}
 MUCGEC_CORRECT, MUCGEC_UNREADABLE = "没有错误", "无法标注"
@@ -114,16 +116,40 @@ def main(source: Path, output: Path) -> None:
 
     # CGED 2015's training file repeats sentences of 2014's test files.
     taken: set[str] = set()
-    for name in sorted(rows, key=lambda name: (name == "train.tsv", name == "dev.tsv", name)):
+    held: set[str] = set()
+    for name in sorted(rows.keys() - {"train.tsv"}, key=lambda name: (name == "dev.tsv", name)):
         fresh = {x: mark for x, mark in rows[name].items() if taken.isdisjoint(map(bag_of, x))}
         taken.update(bag_of(text) for pair in fresh for text in pair)
         pairs = [pair for pair, is_clean in fresh.items() if not is_clean]
+        held.update(mark for pair in pairs for text in pair for mark in training.marks_of(text))
         files.write(str(output / name), "".join(f"{a}\t{b}\n" for a, b in pairs))
         repeats = len(rows[name]) - len(fresh)
         print(f"{name}: {len(pairs):,} pairs; {repeats:,} left out, being in another part.")
-        if name == "train.tsv":
-            clean = dict.fromkeys(pair.right for pair, is_clean in fresh.items() if is_clean)
-            files.write(str(output / "clean.txt"), "".join(f"{text}\n" for text in clean))
+    own = [Pair(x.right, x.right) if is_clean else x for x, is_clean in rows["train.tsv"].items()]
+    folders = {name: source.parent / name for name in training.READERS}
+    more = {name: training.READERS[name](x) for name, x in folders.items() if x.is_dir()}
+    write_training({"The sets above": own, **more}, held, output)
+
+
+def write_training(sets: Mapping[str, Iterable[Pair]], held: set[str], output: Path) -> None:
+    pairs, clean = dict[Pair, None](), dict[str, None]()
+    for name, found in sets.items():
+        kinds = collections.Counter[str]()
+        for pair in dict.fromkeys(found):
+            if not 0 < len(pair.right) <= LONGEST or re.search("[\t\n\ufffd]", "".join(pair)):
+                kinds["too long, or damaged"] += 1
+            elif any(mark in held for text in set(pair) for mark in training.marks_of(text)):
+                kinds["too like dev or a test"] += 1
+            elif pair.wrong != pair.right and sorted(pair.wrong) == sorted(pair.right):
+                kinds["reorderings"] += 1
+                pairs[pair] = None
+            else:
+                kinds["clean"] += 1
+                clean[pair.right] = None
+        print(f"{name}: {', '.join(f'{count:,} {kind}' for kind, count in kinds.most_common())}")
+    files.write(str(output / "train.tsv"), "".join(f"{a}\t{b}\n" for a, b in pairs))
+    files.write(str(output / "clean.txt"), "".join(f"{text}\n\n" for text in clean))
+    print(f"train.tsv: {len(pairs):,} pairs. clean.txt: {len(clean):,} sentences.")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from pathlib import Path
 from pert_lib.data.examples.segmentation import Segmenter
 from pert_lib.tables.lines import numbered
 from pert_lib.tasks.tagging.sentence import Sentence
+from pert_lib.tasks.word_order import orders
 from pert_lib.tasks.word_order import pairs as word_order_pairs
 from pert_lib.tasks.word_order.errors import SHAPES, Errors, word_edges
 from pert_lib.tasks.word_order.tags import Span, align, reordered
@@ -50,8 +51,11 @@ def can_make(shape: str, sentence: Sentence, span: Span) -> bool:
     words, edges, rng = sentence.words, word_edges(sentence, JIEBA), random.Random(0)
     errors, wanted = Errors(), reordered(words, [span])
     draws = (SHAPES[shape](words, edges, errors, rng) for _ in range(DRAWS * (len(edges) > 2)))
-    near = (x for x in draws if x and x[0] <= span[0] and span[2] <= x[2])
-    return any(reordered(words, [x]) == wanted for x in near)
+    near = (x for x in draws if x and x.first <= span[0] and span[2] <= x.end)
+    return any(
+        reordered([words[i] for i in orders.after([x], range(len(words)))], ()) == wanted
+        for x in near
+    )
 
 
 def main(folder: Path) -> None:

@@ -24,11 +24,13 @@ from pert_lib.tasks.entities.decode import describe
 from pert_lib.tasks.entities.tags import parse_tag
 from pert_lib.tasks.entities.task import Entities
 from pert_lib.tasks.features import Features, Setup
+from pert_lib.tasks.heads import HEADS
 from pert_lib.tasks.questions.read import Question
 from pert_lib.tasks.questions.task import ReadingComprehension
 from pert_lib.tasks.tagging.sentence import Sentence
 from pert_lib.tasks.task import Task
-from pert_lib.tasks.word_order.tags import mended
+from pert_lib.tasks.word_order.decode import Repair
+from pert_lib.tasks.word_order.orders import mended
 from pert_lib.tasks.word_order.task import WordOrder
 from pert_lib.training import direct
 
@@ -61,7 +63,7 @@ def load(
     if isinstance(keep_tokens, str):
         raise UserError("Pass `keep_tokens` as a list of strings, as in ['[unused1]'].")
     vocabulary = vocabulary.keeping(_strings(keep_tokens))
-    if source.head:
+    if source.head and not HEADS[source.head].fixed_size:
         size = source.classes_in(source.head)
         labels = (
             labels or trained.saved_labels(source, source.head) or [str(i) for i in range(size)]
@@ -93,15 +95,17 @@ class Model:
         self._head, self._run, self._embedding_length = source.head, source.run, embedding_length
         self._running = threading.Lock()  # One call at a time already fills the device.
         self._onnx = source if isinstance(source, onnx_runner.Export) else None
-        self._objection = None  # To the head. `embed` works regardless.
-        if not self._onnx:
-            self._objection = trained.objection(source, source.head)
-            self._network = trained.restore(source, config)
         self._recipe: sentence_embedding.Recipe | UserError | None
         try:
             self._recipe = sentence_embedding.recipe_of(source)
         except UserError as error:  # Only `embed` needs it.
             self._recipe = UserError(f"{error} Pass pooling='mean' or 'cls' for its encoder alone.")
+        self._objection = None  # To the head. `embed` works regardless.
+        if not self._onnx:
+            self._objection = trained.objection(source, source.head)
+            if not source.head and (inherited := source.with_inherited("positions")).head:
+                source, self._head = inherited, inherited.head  # PerLM's head can reorder.
+            self._network = trained.restore(source, config)
 
     @functools.cached_property
     def encoder(self) -> modeling.BertModel:
@@ -167,12 +171,32 @@ class Model:
     @overload
     def reorder(self, texts: Iterable[str], min_confidence: float | None = None) -> list[str]: ...
     def reorder(self, texts: Texts, min_confidence: float | None = None) -> Any:
-        """Mends the word order of each sentence. It needs a model from `run_wor.py`."""
+        """Mends the word order of each sentence. It needs a corrector, or a PerLM checkpoint."""
+        found = self._repairs(texts, min_confidence)
+        return _as_given([mended(sentence, repair.order) for sentence, repair in found], texts)
+
+    def corrections(self, texts: Texts, min_confidence: float | None = None) -> Any:
+        """Gives each sentence's moves: `start`, `end`, `text`, `replacement` and `confidence`."""
+        found = self._repairs(texts, min_confidence)
+        return _as_given([repair.describe(sentence) for sentence, repair in found], texts)
+
+    def order_scores(self, texts: Texts) -> Any:
+        """Gives each word's `text`, `start`, `end` and `score`: how likely it is out of place."""
+        found = [
+            [
+                {"text": word, "start": start, "end": start + len(word), "score": round(doubt, 6)}
+                for word, start, doubt in zip(x.words, x.starts, repair.doubts, strict=True)
+            ]
+            for x, repair in self._repairs(texts, None)
+        ]
+        return _as_given(found, texts)
+
+    def _repairs(self, texts: Texts, min_confidence: float | None) -> list[tuple[Sentence, Repair]]:
         if not 0 <= (min_confidence or 0) <= 1:
             raise UserError(f"min_confidence must be from 0 to 1, not {min_confidence}.")
         sentences = [Sentence.from_text(text) for text in _strings(texts)]
-        _, tags = self._predict(WordOrder(min_confidence=min_confidence), sentences)
-        return _as_given(list(map(mended, sentences, tags)), texts)
+        _, repairs = self._predict(WordOrder(min_confidence=min_confidence), sentences)
+        return list(zip(sentences, repairs, strict=True))
 
     def embed(self, texts: Texts, pooling: str | None = None) -> np.ndarray:
         """Gives [texts, hidden size]: the last layer's `mean` over tokens, or its `cls` state.

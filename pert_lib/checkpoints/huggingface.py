@@ -67,14 +67,14 @@ def read(paths: Sequence[str], architecture: str | None = None) -> Arrays:
     """`architecture` says which head a `classifier` is."""
     stored = {name: array for path in paths for name, array in _read_file(path).items()}
     heads = dict(reversed(_linear_layers(architecture)))
-    arrays = {}
+    arrays, sizing_weights = {}, {head.sizing_weight for head in HEADS.values()}
     for name, array in stored.items():
         name = _WRAPPERS.sub("", name).replace("encoder/layer/", "encoder/layer_")
         name = f"bert/{name}" if name.startswith(_ENCODER_PARTS) else name
         scope, _, leaf = name.rpartition("/")
         if scope in heads:
             name = weight_names(heads[scope])[leaf == "bias"]
-        elif scope in objectives.SCOPES:
+        elif scope in objectives.SCOPES or f"{scope}/output_bias" in sizing_weights:
             name = f"{scope}/output_bias"
         elif scope.endswith("LayerNorm"):
             name = f"{scope}/{'gamma' if leaf in ('weight', 'gamma') else 'beta'}"

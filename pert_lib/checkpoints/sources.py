@@ -67,6 +67,11 @@ class Source:
         arrays = {name: x for name, x in self.arrays.items() if not HEADS[head].owns(name)}
         return dataclasses.replace(self, arrays=arrays)
 
+    def with_inherited(self, head: str) -> "Source":
+        return dataclasses.replace(
+            self, arrays={**HEADS[head].inherited(self.arrays), **self.arrays}
+        )
+
     def left_on_disk(self) -> "Source":
         """The same source, whose arrays are read again only if they are asked for."""
         return dataclasses.replace(self, arrays=cast(bundle.Arrays, _ReadOnDemand(self.name)))

@@ -51,6 +51,10 @@ class Head(abc.ABC):
         """How much each of `losses` counts."""
         return ops.cast(batch["targets"] >= 0, "float32")
 
+    def inherited(self, trained: Arrays) -> Arrays:
+        """Its weights, where a checkpoint has them under other names."""
+        return {}
+
     def unit(self, targets: np.ndarray) -> float:
         """The size of the targets, where the user chooses it. See `TaskModel`."""
         return 1.0
@@ -105,7 +109,7 @@ def pooled(encoder: BertModel, batch: Batch, seed: Tensor) -> Tensor:
     return encoder.pool(encoder.encode(batch, seed, only=starts)[-1])
 
 
-def by_example(by_position: Tensor, batch: Batch) -> Tensor:
+def by_example(by_position: Tensor, batch: Batch, filler: float = modeling.MASKED) -> Tensor:
     """Gives each example a row of its own again: [E, N, ...]."""
     if "starts" not in batch:
         return by_position
@@ -113,4 +117,4 @@ def by_example(by_position: Tensor, batch: Batch) -> Tensor:
     real = index < batch["lengths"][:, None]  # [E, N]
     flat = ops.reshape(by_position, (-1, by_position.shape[-1]))
     rows = ops.take(flat, ops.where(real, batch["starts"][:, None] + index, 0), axis=0)
-    return ops.where(real[:, :, None], rows, modeling.MASKED)
+    return ops.where(real[:, :, None], rows, filler)

@@ -6,12 +6,16 @@ from pert_lib.tasks.classification.head import Classifier, MultiLabelClassifier,
 from pert_lib.tasks.head import Head
 from pert_lib.tasks.questions.head import SpanFinder
 from pert_lib.tasks.tagging.head import Tagger
+from pert_lib.tasks.word_order.heads import NextPointer, PositionPointer
 
 # Of heads with one scope, the first is that of a model that states no `problem_type`.
 HEADS: dict[str, Head] = {
     head.name: head
-    for head in (Classifier(), MultiLabelClassifier(), Regressor(), Tagger(), SpanFinder())
-}
+    for head in (
+        Classifier(), MultiLabelClassifier(), Regressor(), Tagger(), SpanFinder(), NextPointer(),
+        PositionPointer(),
+    )
+}  # fmt: skip
 
 
 def among(arrays: Mapping[str, Sized], problem_type: str | None) -> Head | None:

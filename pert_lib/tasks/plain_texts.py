@@ -44,11 +44,13 @@ def from_table(
     )
     table = Table(path, columns)
     for _, cells, row in table.rows(lines):
-        yield cells["text"], row if isinstance(row, dict) else _by_header(row, table.shape)
+        yield cells["text"], by_header(row, table.shape)
 
 
-def _by_header(cells: Sequence[str], shape: Shape) -> dict[str, str]:
+def by_header(cells: list[str] | dict[str, Any], shape: Shape) -> dict[str, Any]:
     """A column with no name of its own goes by its number."""
+    if isinstance(cells, dict):
+        return cells
     row: dict[str, str] = {}
     pairs = itertools.zip_longest(shape.header, cells[: shape.width], fillvalue="")
     for number, (name, cell) in enumerate(pairs, 1):

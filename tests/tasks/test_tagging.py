@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import random
 
@@ -13,9 +14,11 @@ from pert_lib.tasks.entities.task import Entities
 from pert_lib.tasks.features import Setup
 from pert_lib.tasks.tagging import tagged_text
 from pert_lib.tasks.tagging.sentence import Sentence
+from pert_lib.tasks.word_order import orders
 from pert_lib.tasks.word_order.decode import best_tags
 from pert_lib.tasks.word_order.errors import Errors, corrupt
-from pert_lib.tasks.word_order.tags import LABELS, spans_in, swap
+from pert_lib.tasks.word_order.pairs import order_of
+from pert_lib.tasks.word_order.tags import LABELS
 from pert_lib.text.vocabulary import Vocabulary
 from tests import support
 
@@ -78,7 +81,10 @@ def test_a_tagger_learns_and_tags_plain_text(tagger, tmp_path):
 
 def test_the_papers_example_is_mended_by_its_tags():
     sentence = Sentence.from_text("我每天一个吃苹果")
-    assert swap(sentence, spans_in("OOOBIEOO")) == "我每天吃一个苹果"
+    assert (
+        orders.mended(sentence, order_of(dataclasses.replace(sentence, tags="OOOBIEOO")))
+        == "我每天吃一个苹果"
+    )
 
 
 @pytest.mark.parametrize(
@@ -92,7 +98,7 @@ def test_the_tags_of_a_made_error_mend_it(text):
     rng, errors = random.Random(0), Errors(error_rate=1)
     made = [corrupt(text, Segmenter("jieba"), errors, rng) for _ in range(300)]
     assert np.mean([sentence.text != text for sentence in made]) > 0.8
-    assert {swap(s, spans_in(s.tags)) for s in made} == {text}
+    assert {orders.mended(s, order_of(s)) for s in made} == {text}
 
 
 def test_decoding_gives_whole_spans_only():

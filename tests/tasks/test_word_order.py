@@ -1,4 +1,5 @@
 import collections
+import dataclasses
 import itertools
 import json
 import random
@@ -7,15 +8,17 @@ import numpy as np
 import pytest
 
 import run_wor
-from benchmarks import word_order_data
+from benchmarks import word_order_data, word_order_training
 from pert_lib import api
 from pert_lib.data.examples.segmentation import Segmenter
 from pert_lib.messages import UserError
 from pert_lib.tasks.split import Split
+from pert_lib.tasks.word_order import orders
 from pert_lib.tasks.word_order import score as word_order_scores
-from pert_lib.tasks.word_order.decode import Tags, with_confidence
+from pert_lib.tasks.word_order.decode import Repair, from_tags, with_confidence
 from pert_lib.tasks.word_order.errors import Errors, corrupt
-from pert_lib.tasks.word_order.tags import LABELS, align, reordered, spans_in, swap
+from pert_lib.tasks.word_order.pairs import Pair, order_of
+from pert_lib.tasks.word_order.tags import LABELS, align, reordered, spans_in
 from pert_lib.tasks.word_order.task import WordOrder
 from tests import support
 
@@ -38,10 +41,14 @@ WORDS = support.WORDS[:3], support.WORDS[3:6], support.WORDS[6:9]
 TSV = "".join(f"{wrong}\t{right}\n" for wrong, right in PAIRS)
 
 
+def repair_of(tags):
+    return Repair(list(map(orders.Move.of_span, spans_in(tags))), [0] * len(tags))
+
+
 def read(path, content, split="dev", labelled=True, **errors):
     path.write_bytes(content.encode())
     errors.setdefault("input_format", "m2" if path.suffix == ".m2" else "pairs")
-    task = WordOrder(Errors(**errors))
+    task = WordOrder(Errors(**errors), head="tagging")
     found = list(task.read(Split(split, str(path), None, labelled)))
     return task.made_from(found, split == "train")
 
@@ -86,9 +93,8 @@ def test_alignment_finds_the_smallest_tagging_exactly_where_one_exists():
         ("a.tsv", "错误句子\t正确句子\n" + TSV),
     ],
 )
-def test_pairs_give_tags_and_those_beyond_them_are_counted(name, content, tmp_path, caplog):
+def test_pairs_give_tags_where_those_can_express_them(name, content, tmp_path):
     assert tags_of(read(tmp_path / name, content)) == TAGS
-    assert "1 of 3 wrong sentences, such as 'a b c'" in caplog.text
     assert "a b c" not in tags_of(read(tmp_path / name, content, "train"))
     to_mend = read(tmp_path / name, content, "test", labelled=False)
     assert [x.text for x in to_mend if x.text] == [wrong for wrong, _ in PAIRS]
@@ -122,7 +128,7 @@ def test_m2_keeps_the_errors_of_order_and_mends_the_others(tmp_path):
         "she goes there often": "OOOO",
         "it rains": "OO",
     }
-    second_annotators = word_order_scores.scores([sentences[2]], ["OOBE"])
+    second_annotators = word_order_scores.scores([sentences[2]], [repair_of("OOBE")])
     assert (second_annotators["restored"], second_annotators["f1"]) == (1, 0)
     assert read(tmp_path / "a.m2", M2, "test", labelled=False)[0].text == "他们喜欢很猫猫"
 
@@ -169,10 +175,26 @@ def test_a_table_whose_second_text_is_no_reordering_is_clean_text(row, tmp_path)
     assert sorted(sentence.words) == ["a", "b", "c"]
 
 
+def test_pairs_that_change_words_are_counted_or_refused(tmp_path, caplog):
+    assert len(read(tmp_path / "a.tsv", "b a\ta b\nc d\tc e\n", "train")) == 3
+    assert "1 of 2 wrong sentences, such as 'c d', change words" in caplog.text
+    with pytest.raises(UserError, match="2 of 2 wrong sentences"):
+        read(tmp_path / "a.tsv", "b a\ta f\nc d\tc e\n")
+
+
+def test_training_on_both_scripts_of_chinese_takes_each_sentence_in_both(tmp_path):
+    (task := WordOrder(Errors(real_copies=20))).choose_defaults()
+    for other, count in (("我们学习汉语\t我们汉语学习", 4), ("我們學習漢語\t我們漢語學習", 8)):
+        (path := tmp_path / "a.tsv").write_text(f"书他看\t他看书\n{other}\n")
+        found = task.made_from(task.read(Split("train", str(path), None, True)), True)
+        assert len({x.text for x in found}) == count
+        assert {"".join(x.words) for x in found} == {x.text for x in found}
+
+
 def test_whole_sentences_are_scored_and_one_beyond_the_tags_is_never_restored(tmp_path):
     sentences = read(tmp_path / "a.tsv", TSV)
     guesses = TAGS | {"Often I go there, too": "OBEOOO", "他来了": "BEO", "a b c": "BIE"}
-    scores = word_order_scores.scores(sentences, [guesses[x.text] for x in sentences])
+    scores = word_order_scores.scores(sentences, [repair_of(guesses[x.text]) for x in sentences])
     assert (scores["restored"], scores["false_alarms"]) == (1 / 3, 1 / 4)
     assert (scores["precision"], scores["recall"]) == (1 / 3, 1 / 2)
 
@@ -181,8 +203,10 @@ def test_confidence_is_the_geometric_mean_of_a_spans_tags():
     rows = [[0.7, 0.1, 0.1, 0.1], [0.1, 0.8, 0.05, 0.05], [0.3, 0.1, 0.15, 0.45]]
     found = with_confidence(np.log(rows) + 3, LABELS)
     assert found == {(1, 2, 3): pytest.approx(0.6)}
-    assert Tags(found, 3, 0.59) == ["O", "B", "E"]
-    assert Tags(found, 3, 0.61) == ["O", "O", "O"]
+    repair = from_tags(np.log(rows), LABELS)
+    assert dataclasses.replace(repair, least=0.59).tags == ["O", "B", "E"]
+    assert dataclasses.replace(repair, least=0.61).tags == ["O", "O", "O"]
+    assert repair.doubts == pytest.approx([0.3, 0.9, 0.7])
 
 
 def test_clean_text_with_no_real_errors_is_refused_with_the_fix(tmp_path, capsys):
@@ -208,7 +232,7 @@ def test_errors_of_real_shapes_move_whole_phrases_and_their_tags_undo_them():
     for _ in range(2000):
         wrong = corrupt(text, Segmenter("none"), Errors(error_shapes="real"), rng)
         spans = spans_in(wrong.tags)
-        assert swap(wrong, spans) == text
+        assert orders.mended(wrong, order_of(wrong)) == text
         parts.update((middle - first, end - middle) for first, middle, end in spans)
     assert parts.most_common(1)[0][0] == (1, 1)
     assert parts.keys() >= {(2, 2), (3, 2), (1, 6)}
@@ -266,3 +290,14 @@ def test_the_first_layer_learns_from_pairs_and_keeps_its_confidence(tmp_path, ca
     assert api.load(tmp_path / "out").reorder(wrong) == right
     refusal = support.refusal(capsys, run_wor, **flags, **training | {"num_hidden_layers": 2})
     assert "a different model config" in refusal
+
+
+def test_a_training_sentence_too_like_a_tests_is_left_out(tmp_path):
+    held = set(word_order_training.marks_of("我們明天早上一起去圖書館看書，好嗎？"))
+    texts = (
+        "他说我们明天早上，一起去图书馆。",
+        "好吗我们明天早上一起去图书馆看书",
+        "我们明天早上一起去图书室",
+    )
+    word_order_data.write_training({"set": [Pair(x, x) for x in texts]}, held, tmp_path)
+    assert (tmp_path / "clean.txt").read_text().split() == [texts[2]]

@@ -20,6 +20,7 @@ def choose(
         raise UserError("`labels` names a label twice.")
     head = HEADS[task.head]
     wanted = named or (task.labels_in(examples) if examples else task.fixed_labels)
+    source = source and source.with_inherited(task.head)
     if source and named:
         source = _with_borrowed_weights(source, head, len(named))
     if not source or head.sizing_weight not in source.arrays:

@@ -38,11 +38,6 @@ class Splits:
         self.scored: dict[str, list[Any]] = {}  # The first is watched during training.
         whole = self._read("train", settings.train_file) if settings.do_train else []
         training, held = self._read_scored(whole)
-        if settings.do_train:
-            training += self._unscored(task.more_to_train_on(), held)
-            self.trained_texts.update(map(task.key_of, training))
-        self.repeats = {name: self._repeats(name, found) for name, found in self.scored.items()}
-        self.scored = {name: task.made_from(found, False) for name, found in self.scored.items()}
         self.tuning_share = self._run.get("tuning_share", 0.0)
         is_tuned = settings.recipe == "chosen" and task.is_tunable and not self._run
         if is_tuned and len(training) >= _FEWEST_TO_DIVIDE:
@@ -51,6 +46,12 @@ class Splits:
         if self.tuning_share and settings.do_train:
             training, self.tuning = _parted(training, self._marks(training, self.tuning_share))
             log.info("Set aside %s more, to choose thresholds on.", f"{len(self.tuning):,}")
+        if settings.do_train:
+            training += self._unscored(task.more_to_train_on(), held)
+            self.trained_texts.update(map(task.key_of, [*training, *self.tuning]))
+        self.repeats = {name: self._repeats(name, found) for name, found in self.scored.items()}
+        self.scored = {name: task.made_from(found, False) for name, found in self.scored.items()}
+        self.tuning = task.made_from(self.tuning, False)
         self.training = _sample(task.made_from(training, True), settings.max_train_examples)
         # A label that is set aside with all its rows is still one of the file's.
         self.with_labels = whole
@@ -191,8 +192,9 @@ class Splits:
             return more
         key_of = self._task.key_of
         if self._run:
-            return [x for x in more if key_of(x) in self.trained_texts]
-        scored = set(map(key_of, itertools.chain(held, *self.scored.values())))
+            kept_keys = self.trained_texts - set(map(key_of, self.tuning))
+            return [x for x in more if key_of(x) in kept_keys]
+        scored = set(map(key_of, itertools.chain(held, self.tuning, *self.scored.values())))
         if dropped := len(more) - len(kept := [x for x in more if key_of(x) not in scored]):
             log.info(
                 "%s further sentences are not trained on, since they are scored.", f"{dropped:,}"

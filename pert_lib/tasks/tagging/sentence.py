@@ -54,6 +54,16 @@ class Sentence:
         """Those of its entities, and "" if a word is outside them."""
         return {tag[2:] for tag in self.tags or ()} | {span.type for span in self.spans or ()}
 
+    def joined(self, results: Mapping[str, Any]) -> dict[str, Any]:
+        """The user's own fields come first. One that has a name of ours gets another."""
+        theirs, row = dict(self.fields or {}), {}
+        for key, value in theirs.items():
+            is_taken = key in results or (key == "text" and value != self.text)
+            while is_taken:
+                is_taken = (key := f"input_{key}") in theirs
+            row[key] = value
+        return row | {"text": self.text, **results}
+
     def characters(self, first: int, end: int) -> tuple[int, int]:
         """Where words `first` up to `end` lie in the text."""
         return self.starts[first], self.starts[end - 1] + len(self.words[end - 1])

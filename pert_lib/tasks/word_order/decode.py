@@ -1,20 +1,86 @@
-"""From a head's logits to whole spans, each with a confidence."""
+"""From a head's logits to moves, each with a confidence."""
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+import functools
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
+from pert_lib.tasks.tagging.sentence import Sentence
+from pert_lib.tasks.word_order import orders, search
+from pert_lib.tasks.word_order.orders import Move, Order
+from pert_lib.tasks.word_order.pointing import Window
 from pert_lib.tasks.word_order.tags import Span, spans_in, tags_for
 
 _MAY_FOLLOW = {"O": "OB", "B": "IE", "I": "IE", "E": "OBE"}
 
 
-class Tags(list[str]):
-    """Those of the spans with at least some confidence. `candidates` has the others too."""
+@dataclasses.dataclass(frozen=True)
+class Repair:
+    """What a model says of a sentence. Only the moves with the `least` confidence are made."""
 
-    def __init__(self, candidates: Mapping[Span, float], length: int, least: float) -> None:
-        super().__init__(tags_for((x for x in candidates if candidates[x] >= least), length))
-        self.candidates = candidates
+    moves: Sequence[Move]  # The surest first.
+    doubts: Sequence[float]  # How likely each word is to be out of place.
+    least: float = 0
+
+    @functools.cached_property
+    def made(self) -> list[Move]:
+        return [move for move in self.moves if move.confidence >= self.least]
+
+    @functools.cached_property
+    def order(self) -> Order:
+        return orders.after(self.made, range(len(self.doubts)))
+
+    @property
+    def tags(self) -> list[str]:
+        """M marks the words of a reordering that the paper's tags cannot express."""
+        tags = ["O"] * len(self.order)
+        for first, end in orders.regions(self.order):
+            span = orders.span_of(self.order[first:end])
+            tags[first:end] = tags_for([span], end)[first:] if span else "M" * (end - first)
+        return tags
+
+    def describe(self, sentence: Sentence) -> list[dict[str, Any]]:
+        """Each stretch that changes. Its confidence is that of the least sure move in it."""
+        found = []
+        for first, end in orders.regions(self.order):
+            start, stop = sentence.characters(first, end)
+            text, new = sentence.text[start:stop], orders.text_of(sentence, self.order[first:end])
+            least = min(x.confidence for x in self.made if x.first < end and first < x.end)
+            entry = {"start": start, "end": stop, "text": text, "replacement": new}
+            found += [entry | {"confidence": round(least, 6)}] * (new != text)
+        return found
+
+
+def from_tags(scores: np.ndarray, labels: Sequence[str]) -> Repair:
+    """`scores` is [words, labels]."""
+    moves = itertools.starmap(Move.of_span, with_confidence(scores, labels).items())
+    doubts = 1 - np.exp(scores[:, labels.index("O")] - np.logaddexp.reduce(scores, axis=1))
+    return Repair(sorted(moves, key=lambda move: -move.confidence), doubts.tolist())
+
+
+def from_pointers(windows: Iterable[tuple[Window, np.ndarray]], length: int, head: str) -> Repair:
+    """Of moves that overlap, only those of the window with the surest one are kept."""
+    found: list[tuple[int, Move]] = []
+    sums, counts = np.zeros(length), np.zeros(length)
+    for (_, shift, edges), logits in windows if length else ():
+        scores = search.SCORES[head](logits.astype(np.float64), edges)
+        sums[shift : shift + scores.size] += scores.doubts()
+        counts[shift : shift + scores.size] += 1
+        for *cuts, confidence in search.moves_for(scores):
+            found.append((shift, Move._make([*(cut + shift for cut in cuts), confidence])))
+    moves, owners, barred = [], np.full(length, -1), set[tuple[int, int]]()
+    for window, move in sorted(found, key=lambda item: -item[1].confidence):
+        words = range(move.first, move.end)
+        is_free = np.isin(owners[words], (-1, window)).all()
+        if is_free and barred.isdisjoint((window, word) for word in words):
+            owners[words] = window
+            moves.append(move)
+        else:  # Its window's later moves there took it for made.
+            barred.update((window, word) for word in words)
+    return Repair(moves, (sums / counts).tolist())
 
 
 def best_tags(scores: np.ndarray, labels: Sequence[str]) -> list[str]:

@@ -7,7 +7,10 @@ from collections.abc import Callable, Sequence
 
 from pert_lib.data.examples.segmentation import Segmenter
 from pert_lib.tasks.tagging.sentence import Sentence
-from pert_lib.tasks.word_order.tags import Span, swap
+from pert_lib.tasks.word_order import orders
+from pert_lib.tasks.word_order.orders import Move
+from pert_lib.tasks.word_order.pairs import Mistaken
+from pert_lib.tasks.word_order.tags import reordered, tags_for
 
 _WORDS_PER_ERROR = 15
 _TRIES_PER_ERROR = 8
@@ -17,6 +20,9 @@ _PART_LENGTHS = (963, 399, 174, 94, 28, 25, 10, 6, 3, 2, 2, 1, 1, 1, 1, 1)
 _CUMULATIVE = tuple(itertools.accumulate(_PART_LENGTHS))
 # These give about the measured shares: of cuts inside a word, and of spans with punctuation.
 _SHIFTED_CUTS, _PUNCTUATED_SPANS = 0.12, 0.05
+_DISTANT, _COORDINATED = 0.08, 0.06
+# What these join often happens in order, as in 发现并解决: "find and solve".
+_JOINERS = frozenset(("并", "并且", "和", "、", "而且", "还", "更", "再", "then"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,8 +36,8 @@ class Errors:
     max_span_words: int = 4
     dupe_factor: int | None = None
     random_seed: int = 0
-    error_shapes: str = "one_word"
-    real_copies: int = 1
+    error_shapes: str | None = None
+    real_copies: int | None = None
 
 
 def word_edges(sentence: Sentence, segmenter: Segmenter) -> list[int]:
@@ -49,18 +55,18 @@ def _is_unpunctuated(words: Sequence[str]) -> bool:
 
 def _one_word(
     words: Sequence[str], edges: Sequence[int], errors: Errors, rng: random.Random
-) -> Span | None:
+) -> Move | None:
     """The paper's kind: one word goes to the other end of a few."""
     count = len(edges) - 1
     size = rng.randint(2, min(errors.max_span_words, count))
     at = rng.randint(0, count - size)
     first, middle, end = edges[at], edges[at + rng.choice((1, size - 1))], edges[at + size]
-    return (first, middle, end) if _is_unpunctuated(words[first:end]) else None
+    return Move(first, middle, middle, end) if _is_unpunctuated(words[first:end]) else None
 
 
 def _like_real(
     words: Sequence[str], edges: Sequence[int], errors: Errors, rng: random.Random
-) -> Span | None:
+) -> Move | None:
     """Two neighbouring phrases change places. People do not always cut where a segmenter does."""
     left, right = rng.choices(range(1, len(_CUMULATIVE) + 1), cum_weights=_CUMULATIVE, k=2)
     if left + right >= len(edges):
@@ -73,35 +79,62 @@ def _like_real(
     if not 0 <= first < middle < end <= len(words):
         return None
     is_usual = _is_unpunctuated(words[first:end])
-    return (first, middle, end) if is_usual or rng.random() < _PUNCTUATED_SPANS else None
+    is_kept = is_usual or rng.random() < _PUNCTUATED_SPANS
+    return Move(first, middle, middle, end) if is_kept else None
 
 
-# Each draws a span of a sentence of two or more words, or fails.
-SHAPES: dict[str, Callable[..., Span | None]] = {"one_word": _one_word, "real": _like_real}
+def _varied(
+    words: Sequence[str], edges: Sequence[int], errors: Errors, rng: random.Random
+) -> Move | None:
+    """Native writers also exchange parts that lie apart, often the two sides of an "and"."""
+    if (draw := rng.random()) > _DISTANT + _COORDINATED:
+        return _like_real(words, edges, errors, rng)
+    left, between, right = rng.choices(range(1, len(_CUMULATIVE) + 1), cum_weights=_CUMULATIVE, k=3)
+    gaps = list(range(1, len(edges)))
+    if draw > _DISTANT:
+        units = ("".join(words[a:b]) for a, b in itertools.pairwise(edges))
+        gaps, between, right = [i for i, x in enumerate(units) if x in _JOINERS], 1, left
+    if not (gaps := [x for x in gaps if left <= x < len(edges) - between - right]):
+        return None
+    gap = rng.choice(gaps)
+    a, b, c, d = (edges[x] for x in (gap - left, gap, gap + between, gap + between + right))
+    return Move(a, b, c, d) if _is_unpunctuated([*words[a:b], *words[c:d]]) else None
+
+
+# Each draws a move in a sentence of two or more words, or fails.
+SHAPES: dict[str, Callable[..., Move | None]] = {
+    "one_word": _one_word,
+    "real": _like_real,
+    "varied": _varied,
+}
 
 
 def corrupt(text: str, segmenter: Segmenter, errors: Errors, rng: random.Random) -> Sentence:
-    """Exchanges the two parts of each of a few spans, and tags the result."""
+    """Makes a few moves that do not overlap, and says how to undo them."""
     clean = Sentence.from_text(text)
-    edges = word_edges(clean, segmenter)
+    edges, length = word_edges(clean, segmenter), len(clean.words)
     count = len(edges) - 1
     wanted = (
         rng.randint(1, 1 + count // _WORDS_PER_ERROR) if rng.random() < errors.error_rate else 0
     )
-    spans: list[Span] = []
-    words, tags = list(clean.words), ["O"] * len(clean.words)
+    moves: list[Move] = []
+    words = list(clean.words)
     for _ in range(_TRIES_PER_ERROR * wanted if count > 1 else 0):
-        if not (span := SHAPES[errors.error_shapes](words, edges, errors, rng)):
+        if not (move := SHAPES[errors.error_shapes or "one_word"](words, edges, errors, rng)):
             continue
-        first, middle, end = span
-        moved = words[middle:end] + words[first:middle]
-        if set(tags[first:end]) == {"O"} and moved != words[first:end]:
-            spans.append(span)
+        first, gap, second, end, _ = move
+        moved = words[second:end] + words[gap:second] + words[first:gap]
+        if moved != words[first:end] and all(x.end <= first or end <= x.first for x in moves):
+            moves.append(move)
             words[first:end] = moved
-            tags[first:end] = ["B", *"I" * (end - middle - 1), *"E" * (middle - first)]
-            if len(spans) == wanted:
+            if len(moves) == wanted:
                 break
-    wrong = Sentence.from_text(swap(clean, sorted(spans)))
+    shuffled = orders.after(moves, range(length))
+    wrong = Sentence.from_text(orders.mended(clean, shuffled))
     if wrong.words != words:  # Two Latin words in Chinese text ran together.
-        wrong, tags = clean, ["O"] * len(words)
-    return dataclasses.replace(wrong, tags=tags)
+        return dataclasses.replace(clean, tags=["O"] * length)
+    if all(move.gap == move.second for move in moves):
+        spans = ((x.first, x.first + x.end - x.gap, x.end) for x in moves)
+        return dataclasses.replace(wrong, tags=tags_for(spans, length))
+    right, order = reordered(clean.words, ()), sorted(range(length), key=shuffled.__getitem__)
+    return Mistaken(words, wrong.text, wrong.starts, corrections=frozenset([right]), order=order)

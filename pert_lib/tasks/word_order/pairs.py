@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pert_lib.data import holdout
 from pert_lib.messages import UserError, left_out, log
@@ -15,8 +15,11 @@ from pert_lib.tables.delimited import evenness
 from pert_lib.tables.lines import Line, peek
 from pert_lib.tables.reader import Table, preview
 from pert_lib.tables.report import Report
+from pert_lib.tasks import plain_texts
 from pert_lib.tasks.tagging.sentence import Sentence
-from pert_lib.tasks.word_order.tags import align, reordered, tags_for
+from pert_lib.tasks.word_order import orders
+from pert_lib.tasks.word_order.orders import Move, Order
+from pert_lib.tasks.word_order.tags import align, reordered, spans_in, tags_for
 
 M2_EDIT = re.compile(r"A (-?\d{1,9}) (-?\d{1,9})\|\|\|(.*?)\|\|\|(.*?)\|\|\|.*\|\|\|\s*(\d+)")
 # As ChERRANT, ERRANT and NUCLE name an error of order.
@@ -52,6 +55,13 @@ class Mistaken(Sentence):
     """A wrong sentence. It has no tags where none give any of its corrections."""
 
     corrections: frozenset[tuple[str, ...]] = frozenset()
+    order: Order | None = None  # That of a correction, where the tags cannot say it.
+
+
+def order_of(sentence: Sentence) -> Order | None:
+    if sentence.tags is not None:
+        return orders.after(map(Move.of_span, spans_in(sentence.tags)), range(len(sentence.words)))
+    return sentence.order if isinstance(sentence, Mistaken) else None
 
 
 def _columns(path: str, head: Sequence[Line]) -> Columns:
@@ -188,19 +198,24 @@ def _as_text(tokens: Sequence[str]) -> str:
 
 def sources(
     path: str, head: Sequence[Line], lines: Iterable[Line], input_format: str
-) -> Iterator[str] | None:
+) -> Iterator[Sentence] | None:
     """The sentences to mend, as they were written. None for a file that is only those."""
     texts = [text for _, text in head]
     if input_format == "m2":
         is_m2 = any(map(M2_EDIT.match, texts)) or formats.has_suffix(path, "m2")
-        return (_as_text(tokens) for tokens, _ in _m2_sentences(path, lines)) if is_m2 else None
+        found = (_as_text(tokens) for tokens, _ in _m2_sentences(path, lines))
+        return map(Sentence.from_text, found) if is_m2 else None
     is_headless = not formats.is_json(texts) and not preview(path, head, _TEXTS)
     separator = formats.natural_separator(path)
     columns = _columns(path, head)
     if preview(path, head, columns) or (is_headless and evenness(texts, separator)):
-        rows = Table(path, columns).rows(lines)
-        return (cells["wrong"].replace("\n", " ") for _, cells, _ in rows)
+        rows = (table := Table(path, columns)).rows(lines)
+        return (to_mend(x["wrong"], plain_texts.by_header(row, table.shape)) for _, x, row in rows)
     return None
+
+
+def to_mend(text: str, row: dict[str, Any]) -> Sentence:
+    return dataclasses.replace(Sentence.from_text(text), fields=row)
 
 
 def as_examples(pairs: Iterable[Pair], path: str) -> list[Sentence]:
@@ -215,10 +230,10 @@ def as_examples(pairs: Iterable[Pair], path: str) -> list[Sentence]:
         "%s gives %s wrong sentences and %s correct ones.",
         path, f"{len(wrong_ones):,}", f"{len(examples) - len(wrong_ones):,}",
     )  # fmt: skip
-    if beyond := [example for example in wrong_ones if example.tags is None]:
+    if beyond := [example for example in wrong_ones if order_of(example) is None]:
         what = (
-            f"wrong sentences, such as {beyond[0].text[:80]!r}, change words, or do more than "
-            "exchange neighbouring parts. No tagging can express that, so none counts as restored"
+            f"wrong sentences, such as {beyond[0].text[:80]!r}, change words and not only their "
+            "order, so none counts as restored"
         )
         remedy = "Check that each pair has the same words on both sides."
         left_out(path, len(beyond), len(wrong_ones), what, remedy, most=0.75)
@@ -234,4 +249,6 @@ def _tagged(text: str, rights: Iterable[str]) -> Sentence:
     if [] in found:  # Someone took it for correct.
         return dataclasses.replace(sentence, tags=tags)
     wanted = frozenset(reordered(words, ()) for words in targets)
-    return Mistaken(sentence.words, text, sentence.starts, tags, corrections=wanted)
+    others = () if found else (orders.between(sentence.words, words) for words in targets)
+    order = min(filter(None, others), key=lambda x: len(orders.runs(x)), default=None)
+    return Mistaken(sentence.words, text, sentence.starts, tags, corrections=wanted, order=order)

@@ -9,13 +9,13 @@ from typing import NamedTuple
 from pert_lib import files
 from pert_lib.data.corpus import loader
 from pert_lib.data.examples.segmentation import Segmenter
-from pert_lib.messages import UserError
+from pert_lib.messages import UserError, log
 from pert_lib.tables import formats, parquet
 from pert_lib.tables.lines import Line, numbered, peek
 from pert_lib.tasks import plain_texts
 from pert_lib.tasks.tagging import tagged_text
 from pert_lib.tasks.tagging.sentence import Sentence
-from pert_lib.tasks.word_order import pairs
+from pert_lib.tasks.word_order import pairs, scripts
 from pert_lib.tasks.word_order.errors import Errors, corrupt
 from pert_lib.tasks.word_order.tags import LABELS
 
@@ -40,7 +40,7 @@ class Reader:
     def __init__(self, errors: Errors, ltp_model: str | None) -> None:
         self.errors, self._ltp_model = errors, ltp_model
         self.likely_format = "auto"  # That of the model's training.
-        self.makes_enough = False  # With no `dupe_factor`, by copying a small text.
+        self.makes_enough = False  # It copies a small text, and real errors up to a third of all.
 
     def examples(self, path: str) -> tuple[str, list[Example]]:
         """The file's `input_format`, and its sentences."""
@@ -81,12 +81,21 @@ class Reader:
         documents = loader.read_documents([path], input_format, self.errors.text_field)
         return [Clean(text, x.number) for x in documents for text in x.sentences()]
 
-    def with_errors(self, examples: Sequence[Example], training: bool) -> list[Sentence]:
-        """The real errors, and then those that are made."""
+    def with_errors(self, examples: Sequence[Example], training: bool, head: str) -> list[Sentence]:
+        found = self._real_and_made(examples, training, head)
+        is_mixed = training and self.makes_enough
+        return scripts.mixed(found, random.Random(self.errors.random_seed)) if is_mixed else found
+
+    def _real_and_made(
+        self, examples: Sequence[Example], training: bool, head: str
+    ) -> list[Sentence]:
         errors, real = self.errors, [x for x in examples if isinstance(x, Sentence)]
+        texts = [x.text for x in examples if isinstance(x, Clean)]
         if training:
-            real = [sentence for sentence in real if sentence.tags is not None] * errors.real_copies
-        if not (texts := [x.text for x in examples if isinstance(x, Clean)]):
+            real = _learnable(real, head)
+            share = round(len(texts) / 2 / max(len(real), 1)) if self.makes_enough else 1
+            real *= errors.real_copies or min(max(share, 1), _MOST_COPIES)
+        if not texts:
             return real
         segmenter = Segmenter.choose(errors.segmenter, self._ltp_model, texts[:2000])
         # Every run is scored on the same errors.
@@ -94,9 +103,10 @@ class Reader:
         enough = min(math.ceil(_ENOUGH_SENTENCES / len(texts)), _MOST_COPIES)
         usual = enough if self.makes_enough and not real else 1  # Real errors are few.
         copies = (errors.dupe_factor or usual) if training else 1
-        return real + [corrupt(text, segmenter, errors, rng) for text in texts * copies]
+        made = [corrupt(text, segmenter, errors, rng) for text in texts * copies]
+        return real + (_learnable(made, head) if training else made)
 
-    def texts_to_mend(self, path: str) -> Iterator[str]:
+    def to_mend(self, path: str) -> Iterator[Sentence]:
         head, lines = peek(numbered(path, may_be_json=False), 200)
         input_format = self.errors.input_format
         if input_format == "auto" and self._format_of(path, head) in _PAIR_READERS:
@@ -108,10 +118,18 @@ class Reader:
         is_plain = input_format in ("sentences", "paragraphs", "lines")
         is_table = input_format in ("csv", "tsv") or plain_texts.is_table(path, head)
         if not parquet.is_parquet(path) and (is_plain or not is_table):
-            return plain_texts.from_lines(path, lines)
+            return map(Sentence.from_text, plain_texts.from_lines(path, lines))
         field = self.errors.text_field
         rows = plain_texts.from_table(path, lines, field, "`input_format=sentences`")
-        return (text.replace("\n", " ") for text, _ in rows)  # Each result takes one line.
+        return itertools.starmap(pairs.to_mend, rows)
+
+
+def _learnable(sentences: list[Sentence], head: str) -> list[Sentence]:
+    found = [x for x in sentences if x.tags is not None or pairs.order_of(x) is not None]
+    tagged = [sentence for sentence in found if sentence.tags is not None]
+    if head == "tagging" and len(tagged) < len(found):
+        log.info("Only a `head` that points can learn %d more sentences.", len(found) - len(tagged))
+    return tagged if head == "tagging" else found
 
 
 def _head(path: str) -> list[Line]:

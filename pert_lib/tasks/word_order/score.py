@@ -1,26 +1,31 @@
 """Scores word order recovery by its spans, and by whole sentences."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from pert_lib.tasks.tagging.sentence import Sentence
-from pert_lib.tasks.word_order.decode import Tags
+from pert_lib.tasks.word_order import orders
+from pert_lib.tasks.word_order.decode import Repair
 from pert_lib.tasks.word_order.pairs import Mistaken
 from pert_lib.tasks.word_order.tags import reordered, spans_in
 
 _THRESHOLDS = (0.0, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99)
+_CHOICES = (*(x / 100 for x in range(50, 100, 2)), 0.99, 0.995, 0.999)
+_MOST_FALSE_ALARMS = 0.05
 
 
-def scores(examples: Sequence[Sentence], predictions: Sequence[Sequence[str]]) -> dict[str, float]:
+def scores(examples: Sequence[Sentence], predictions: Sequence[Repair]) -> dict[str, float]:
     """A share of no sentences is left out."""
     right = gold = guessed = 0
     restored: list[bool] = []  # For each wrong sentence.
     kept: list[bool] = []  # For each correct one.
-    for sentence, tags in zip(examples, predictions, strict=True):
-        wanted, found = spans_in(sentence.tags or ()), spans_in(tags)
+    for sentence, repair in zip(examples, predictions, strict=True):
+        wanted, order = spans_in(sentence.tags or ()), repair.order
+        found = [orders.span_of(order[first:end]) for first, end in orders.regions(order)]
         if sentence.tags is not None:
             right += len(set(wanted) & set(found))
             gold, guessed = gold + len(wanted), guessed + len(found)
-        result = reordered(sentence.words, found)
+        result = reordered([sentence.words[index] for index in order], ())
         if isinstance(sentence, Mistaken):
             restored.append(result in sentence.corrections)
         else:
@@ -38,12 +43,22 @@ def scores(examples: Sequence[Sentence], predictions: Sequence[Sequence[str]]) -
     return results
 
 
-def by_confidence(examples: Sequence[Sentence], predictions: Sequence[Tags]) -> str:
+def _scores_at(
+    least: float, examples: Sequence[Sentence], predictions: Sequence[Repair]
+) -> dict[str, float]:
+    return scores(examples, [dataclasses.replace(x, least=least) for x in predictions])
+
+
+def least_confidence(examples: Sequence[Sentence], predictions: Sequence[Repair]) -> float:
+    """That which restores most, of those that change few correct sentences."""
+    rows = {x: _scores_at(x, examples, predictions) for x in _CHOICES}
+    safe = [x for x in _CHOICES if rows[x].get("false_alarms", 0) <= _MOST_FALSE_ALARMS]
+    return max(safe or _CHOICES[-1:], key=lambda x: rows[x].get("restored", 0))
+
+
+def by_confidence(examples: Sequence[Sentence], predictions: Sequence[Repair]) -> str:
     """A table of what each `min_confidence` would give."""
-    rows = {
-        least: scores(examples, [Tags(tags.candidates, len(tags), least) for tags in predictions])
-        for least in _THRESHOLDS
-    }
+    rows = {least: _scores_at(least, examples, predictions) for least in _THRESHOLDS}
     names = [name for name in ("restored", "false_alarms", "f1") if name in rows[0]]
     lines = [["min_confidence", *names]]
     lines += [[f"{least:g}", *(f"{row[x]:.4f}" for x in names)] for least, row in rows.items()]

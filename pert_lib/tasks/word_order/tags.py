@@ -7,8 +7,6 @@ is the word in English and the character in Chinese, as in the paper's example.
 import re
 from collections.abc import Iterable, Sequence
 
-from pert_lib.tasks.tagging.sentence import Sentence
-
 LABELS = ("O", "B", "I", "E")
 Span = tuple[int, int, int]  # The first word, the first E, and the end.
 LONGEST_SPAN = 200  # In words. It keeps the time to align a pair linear in its length.
@@ -23,20 +21,6 @@ def tags_for(spans: Iterable[Span], length: int) -> list[str]:
     for first, middle, end in spans:
         tags[first:end] = ["B", *"I" * (middle - first - 1), *"E" * (end - middle)]
     return tags
-
-
-def swap(sentence: Sentence, spans: Sequence[Span]) -> str:
-    """The text with the two parts of each span exchanged. Spacing stays where it was."""
-    text, pieces, done = sentence.text, [], 0
-    for first, middle, end in spans:
-        (a, b), (c, d) = sentence.characters(first, middle), sentence.characters(middle, end)
-        pieces += [text[done:a], text[c:d], text[b:c], text[a:b]]
-        done = d
-    return "".join(pieces) + text[done:]
-
-
-def mended(sentence: Sentence, tags: Sequence[str]) -> str:
-    return swap(sentence, spans_in(tags))
 
 
 def reordered(words: Sequence[str], spans: Iterable[Span]) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""The task of `run_wor.py`. Its head is in `tagging/`."""
+"""The task of `run_wor.py`. The head for its tags is in `tagging/`."""
 
 import dataclasses
 import itertools
@@ -12,13 +12,13 @@ from pert_lib.messages import UserError, log
 from pert_lib.tasks.features import Features, Setup
 from pert_lib.tasks.split import Split
 from pert_lib.tasks.tagging import windows
-from pert_lib.tasks.tagging.sentence import Sentence, format_columns
+from pert_lib.tasks.tagging.sentence import Sentence
 from pert_lib.tasks.task import Blocks, Effort, Output, Record, Task
-from pert_lib.tasks.word_order import score
-from pert_lib.tasks.word_order.decode import Tags, with_confidence
+from pert_lib.tasks.word_order import decode, orders, pointing, score, scripts, search, write
+from pert_lib.tasks.word_order.decode import Repair
 from pert_lib.tasks.word_order.errors import Errors
 from pert_lib.tasks.word_order.read import REAL_FORMATS, Example, Reader
-from pert_lib.tasks.word_order.tags import LABELS, mended, spans_in
+from pert_lib.tasks.word_order.tags import LABELS
 
 
 class OrderRecord(Record, frozen=True):
@@ -28,9 +28,7 @@ class OrderRecord(Record, frozen=True):
 
 class WordOrder(Task):
     job = "word_order"
-    head = "tagging"
     record: OrderRecord
-    fixed_labels = LABELS
     effort = Effort(3000, 2.5, epochs=1)  # Fresh errors take the place of further epochs.
     blind_rule = "changes nothing"
 
@@ -44,18 +42,40 @@ class WordOrder(Task):
         clean_file: str | None = None,
         ltp_model: str | None = None,
         min_confidence: float | None = None,
+        head: str | None = None,
+        trains: bool = False,
     ) -> None:
         """`given` names those of `errors` that a model's own do not replace. Default: all."""
         self._reader, self._clean_file = Reader(errors or Errors(), ltp_model), clean_file
         values = vars(errors) if errors else {}
         self._given = {name: x for name, x in values.items() if given is None or name in given}
         self.record = OrderRecord.of({"min_confidence": min_confidence})
+        # A model that was never fine-tuned can only use its pre-training head.
+        self._is_head_settled, self._is_confidence_given = bool(head), min_confidence is not None
+        self._take_up(head or ("tagging" if trains else "positions"))
+
+    def _take_up(self, head: str) -> None:
+        self.head, self.fixed_labels = head, LABELS if head == "tagging" else ()
 
     def choose_defaults(self) -> None:
-        self._reader.makes_enough = True
+        self._take_up(self.head if self._is_head_settled else "pointer")
+        reader, shapes = self._reader, "one_word" if self.head == "tagging" else "varied"
+        reader.makes_enough = True
+        reader.errors = dataclasses.replace(
+            reader.errors, error_shapes=reader.errors.error_shapes or shapes
+        )
+        self.is_tunable = not self._is_confidence_given
+
+    @property
+    def telling_metric(self) -> str:
+        """Spans leave out what the tags cannot express."""
+        return self.best_metric if self.head == "tagging" else "sentence_accuracy"
 
     def continue_from(self, head: str, run: Mapping[str, Any]) -> None:
         super().continue_from(head, run)
+        if head in ("tagging", *search.SCORES) and not self._is_head_settled:
+            self._take_up(head)
+        self._is_head_settled = True
         if saved := self.record.errors:
             self._reader.likely_format = saved.input_format
             asked: Any = {"input_format": "auto"} if saved.input_format in REAL_FORMATS else {}
@@ -66,7 +86,7 @@ class WordOrder(Task):
 
     def read(self, split: Split) -> Iterable[Example]:
         if not split.labelled:
-            return map(Sentence.from_text, self._reader.texts_to_mend(split.locate()))
+            return self._reader.to_mend(split.locate())
         input_format, found = self._reader.examples(split.locate())
         if split.name == "train":
             errors = dataclasses.replace(self._reader.errors, input_format=input_format)
@@ -83,17 +103,19 @@ class WordOrder(Task):
 
     def key_of(self, example: Example) -> int:
         """A sentence stays with its correction, and with the errors that are made in it."""
-        return holdout.key(example.text, in_any_order=True)
+        return holdout.key(scripts.simplified(example.text), in_any_order=True)
 
     def more_to_train_on(self) -> list[Example]:
         return self._reader.clean_text(self._clean_file) if self._clean_file else []
 
     def made_from(self, examples: list[Example], training: bool) -> list[Sentence]:
-        return self._reader.with_errors(examples, training)
+        return self._reader.with_errors(examples, training, self.head)
 
     def encode(
         self, examples: Sequence[Sentence], setup: Setup, training: bool = False
     ) -> Features:
+        if self.head != "tagging":
+            return pointing.encode(examples, setup, self.head)
         if not self.can_keep(setup.labels, LABELS):
             raise UserError(
                 "This model tags something else than word order. Train one with run_wor.py."
@@ -102,29 +124,40 @@ class WordOrder(Task):
         label_ids = ([setup.labels.index(tag) for tag in x.tags or ()] for x in examples)
         return windows.encode(examples, label_ids, ids, splits, setup)
 
-    def decode(self, features: Features, logits: Sequence[np.ndarray]) -> list[Tags]:
-        by_word = windows.word_logits(features.examples, features, logits)
-        labels, least = features.setup.labels, self.record.min_confidence
-        return [Tags(with_confidence(scores, labels), len(scores), least) for scores in by_word]
+    def decode(self, features: Features, logits: Sequence[np.ndarray]) -> list[Repair]:
+        if self.head == "tagging":
+            by_word = windows.word_logits(features.examples, features, logits)
+            found = (decode.from_tags(scores, features.setup.labels) for scores in by_word)
+        else:
+            rows = zip(features.origins, logits, strict=True)
+            found = (
+                decode.from_pointers(own, len(features.examples[index].words), self.head)
+                for index, own in itertools.groupby(rows, lambda row: row[0].sentence)
+            )
+        return [dataclasses.replace(x, least=self.record.min_confidence) for x in found]
 
-    def blind(self, features: Features) -> list[Tags]:
-        return [Tags({}, len(sentence.words), 0) for sentence in features.examples]
+    def blind(self, features: Features) -> list[Repair]:
+        return [Repair((), [0] * len(sentence.words)) for sentence in features.examples]
+
+    def tune(self, features: Features, logits: Sequence[np.ndarray]) -> None:
+        least = score.least_confidence(features.examples, self.decode(features, logits))
+        log.info("Chose `min_confidence=%g` on %d sentences.", least, len(features.examples))
+        self.record = self.record.model_copy(update={"min_confidence": least})
 
     def score(
-        self, examples: Sequence[Sentence], predictions: Sequence[Tags], setup: Setup
+        self, examples: Sequence[Sentence], predictions: Sequence[Repair], setup: Setup
     ) -> dict[str, float]:
         return score.scores(examples, predictions)
 
     def reports(
-        self, examples: Sequence[Sentence], predictions: Sequence[Tags], setup: Setup
+        self, examples: Sequence[Sentence], predictions: Sequence[Repair], setup: Setup
     ) -> Mapping[str, str]:
         pairs = zip(examples, predictions, strict=True)
-        changed = ((x, tags) for x, tags in pairs if spans_in(tags) and len(x.words) < 20)
-        for sentence, tags in itertools.islice(changed, 3):
-            log.info("     Given: %s\nChanged to: %s", sentence.text, mended(sentence, tags))
+        changed = ((x, repair) for x, repair in pairs if len(x.words) < 20 and repair.describe(x))
+        for sentence, repair in itertools.islice(changed, 3):
+            new = orders.mended(sentence, repair.order)
+            log.info("     Given: %s\nChanged to: %s", sentence.text, new)
         return {"eval_confidence.tsv": score.by_confidence(examples, predictions)}
 
     def write(self, blocks: Blocks, setup: Setup, output: Output) -> None:
-        for sentences, tags in blocks:
-            output("corrected.txt")("".join(f"{text}\n" for text in map(mended, sentences, tags)))
-            output("test_predictions.txt")(format_columns(sentences, tags))
+        write.predictions(blocks, output)

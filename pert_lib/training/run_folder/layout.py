@@ -19,7 +19,7 @@ _PREDICTIONS = (
     "predict_results.txt", "test_results.tsv", "test_labels.txt", "labels.txt", "predictions.json",
     "nbest_predictions.json", "null_odds.json", "test_entities.jsonl", "test_predictions.txt",
     "corrected.txt", "test_predictions.csv", "test_predictions.tsv", "test_predictions.jsonl",
-    "test_predictions.json", "test_predictions.parquet",
+    "test_predictions.json", "test_predictions.parquet", "corrections.jsonl", "corrections.html",
 )  # fmt: skip
 _REPORTS = ("eval_classes.csv", "eval_confusion.svg", "eval_errors.csv")
 

@@ -1,0 +1,63 @@
+"""The inputs and targets of the heads that point. A long sentence is read in windows."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pert_lib.tasks.features import NO_TARGET, Features, Setup
+from pert_lib.tasks.tagging import windows
+from pert_lib.tasks.tagging.sentence import Sentence
+from pert_lib.tasks.word_order.pairs import order_of
+
+
+class Window(NamedTuple):
+    sentence: int
+    first_word: int
+    edges: np.ndarray  # The position of each word's first piece, and then that of [SEP].
+
+
+def encode(sentences: Sequence[Sentence], setup: Setup, head: str) -> Features:
+    ids, splits = windows.word_tokens(sentences, setup.vocabulary)
+    features = Features(setup, sentences, per_token=["targets"])
+    capacity, done = setup.max_seq_length - 2, 0
+    for index, sentence in enumerate(sentences):
+        own, order = splits[done : done + len(sentence.words) + 1], order_of(sentence)
+        done += len(sentence.words)
+        for first, end in _windows(own, capacity):
+            edges = np.minimum(own[first : end + 1] - own[first], capacity) + 1
+            targets = np.full(edges[-1] + 1, NO_TARGET, np.int32)
+            if order is not None:
+                # A window's words are those of its stretch of the order, unless a move leaves it.
+                part = np.array(order[first:end], int) - first
+                if np.array_equal(np.sort(part), np.arange(end - first)):
+                    _TARGETS[head](targets, edges, part)
+            tokens = ids[own[first] : own[first] + edges[-1] - 1]
+            features.add(tokens, None, Window(index, first, edges), targets=targets)
+    return features
+
+
+def _windows(splits: np.ndarray, capacity: int) -> Iterator[tuple[int, int]]:
+    """Of whole words, but for one that alone is too long."""
+    first, count = 0, len(splits) - 1
+    while True:
+        end = int(np.searchsorted(splits, splits[first] + capacity, "right")) - 1
+        yield first, (end := min(max(end, first + 1), count))
+        if end == count:
+            return
+        first = (first + end + 1) // 2
+
+
+def _link(targets: np.ndarray, edges: np.ndarray, order: np.ndarray) -> None:
+    targets[np.append(0, edges[order + 1] - 1)] = np.append(edges[order], edges[-1])
+
+
+def _place(targets: np.ndarray, edges: np.ndarray, order: np.ndarray) -> None:
+    targets[1:-1] = positions_of(edges, order)
+
+
+def positions_of(edges: np.ndarray, order: Sequence[int] | np.ndarray) -> list[int]:
+    return [position for word in order for position in range(edges[word], edges[word + 1])]
+
+
+_TARGETS = {"pointer": _link, "positions": _place}

@@ -1,0 +1,104 @@
+"""Finds the moves that a pointing head's logits favour, the best first.
+
+A cut lies before a word, or after the last. A move's gain is the log probability of the order
+after it, less that of the order before. Shapes: W words, N positions, M moves.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+import scipy.special
+
+from pert_lib.tasks.word_order import orders
+from pert_lib.tasks.word_order.orders import Move, Order
+from pert_lib.tasks.word_order.pointing import positions_of
+
+_MOST_CUTS = 24  # The most doubtful. Every move among them is scored at once.
+_LEAST_GAIN = 1e-6
+
+# From the cuts of moves [4, M] to their gains, and how many choices each gain is the sum of.
+_Gains = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+class Links:
+    """Word `i` of the order is followed by word `j` with the log probability at [i + 1, j]."""
+
+    def __init__(self, logits: np.ndarray, edges: np.ndarray) -> None:
+        self.size = len(edges) - 1
+        self._logs = scipy.special.log_softmax(logits[np.ix_(edges - 1, edges)], 1)  # [W+1, W+1]
+
+    def doubts(self) -> np.ndarray:
+        """[W]: how likely each word is to be out of place."""
+        broken = -np.expm1(self._logs.diagonal())
+        return (broken[:-1] + broken[1:]) / 2
+
+    def at(self, order: Order) -> tuple[np.ndarray, _Gains]:
+        """What joining each cut to another could gain at most, and the gains of moves."""
+        logs = self._logs[np.ix_([0, *(word + 1 for word in order)], [*order, self.size])]
+        joins = logs - logs.diagonal()[:, None]  # Of what ends at one cut and begins at another.
+
+        def gains(cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            a, b, c, d = cuts
+            inner = np.where(b == c, joins[d, a], joins[d, b] + joins[c, a])
+            return joins[a, c] + inner + joins[b, d], np.where(b == c, 3, 4)
+
+        others = np.where(np.eye(len(joins), dtype=bool), -np.inf, joins)
+        return np.maximum(others.max(0), others.max(1)), gains
+
+
+class Places:
+    """The token at position `j` belongs at `i` with the log probability at [i, j]."""
+
+    def __init__(self, logits: np.ndarray, edges: np.ndarray) -> None:
+        self.size, self._edges, end = len(edges) - 1, edges - 1, edges[-1]
+        self._logs = scipy.special.log_softmax(logits[1:end, 1:end], 1)
+
+    def doubts(self) -> np.ndarray:
+        misplaced = -np.expm1(self._logs.diagonal())
+        return np.add.reduceat(misplaced, self._edges[:-1]) / np.diff(self._edges)
+
+    def at(self, order: Order) -> tuple[np.ndarray, _Gains]:
+        logs = self._logs[:, positions_of(self._edges, order)]
+        edges = np.append(0, np.cumsum(np.diff(self._edges)[order]))
+        changes = logs - logs.diagonal()[:, None]
+        sums = np.zeros((len(logs) + 1,) * 2)  # Along the diagonals, so that a run takes two terms.
+        for row, values in enumerate(changes):
+            sums[row + 1, 1:] = sums[row, :-1] + values
+
+        def gains(cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            a, b, c, d = edges[cuts]
+            runs = ((a, c, d), (a + d - c, b, c), (a + d - b, a, b))
+            total = sum(sums[to + end - at, end] - sums[to, at] for to, at, end in runs)
+            return total, np.where(b - a == d - c, 2 * (b - a), d - a)
+
+        np.fill_diagonal(others := changes.copy(), -np.inf)
+        best = np.pad(np.maximum(others.max(0), others.max(1)), 1, constant_values=-np.inf)
+        return np.maximum(best[edges], best[edges + 1]), gains
+
+
+SCORES = {"pointer": Links, "positions": Places}
+
+
+def moves_for(scores: Links | Places) -> list[Move]:
+    """Each is of the order that those before it leave, and no surer than they are."""
+    order, moves, confidence = list(range(scores.size)), [], 1.0
+    while len(moves) < scores.size - 1:
+        promise, gains_of = scores.at(order)
+        if promise.max() < _LEAST_GAIN:
+            break
+        likeliest = np.sort(np.argsort(-promise, kind="stable")[:_MOST_CUTS])
+        gains, choices = gains_of(cuts := likeliest[_all_moves(len(likeliest))])
+        if gains[best := gains.argmax()] < _LEAST_GAIN:
+            break
+        confidence = min(confidence, float(scipy.special.expit(gains[best] / choices[best])))
+        moves.append(Move._make([*cuts[:, best].tolist(), confidence]))
+        order = orders.after(moves[-1:], order)
+    return moves
+
+
+@functools.cache
+def _all_moves(cuts: int) -> np.ndarray:
+    near = ((a, b, b, d) for a, b, d in itertools.combinations(range(cuts), 3))
+    return np.array([*near, *itertools.combinations(range(cuts), 4)]).T

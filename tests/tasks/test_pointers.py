@@ -1,0 +1,158 @@
+"""The heads that point can express any reordering, and never add or lose a character."""
+
+import html.parser
+import itertools
+import json
+import random
+
+import numpy as np
+import pytest
+
+import run_wor
+from pert_lib import api
+from pert_lib.data.examples.segmentation import Segmenter
+from pert_lib.tasks.features import Setup
+from pert_lib.tasks.split import Split
+from pert_lib.tasks.tagging.sentence import Sentence
+from pert_lib.tasks.word_order import orders, pairs, score, search
+from pert_lib.tasks.word_order.decode import Repair
+from pert_lib.tasks.word_order.errors import Errors, corrupt
+from pert_lib.tasks.word_order.orders import Move
+from pert_lib.tasks.word_order.task import WordOrder
+from pert_lib.text.vocabulary import Vocabulary
+from tests import support
+from tests.jobs.test_serving import export
+
+VOCABULARY = Vocabulary.read(str(support.VOCAB))
+HEADS = pytest.mark.parametrize("head", ["pointer", "positions"])
+
+
+def repairs(head, sentences, length, logits_for):
+    task = WordOrder(head=head)
+    features = task.encode(sentences, Setup(VOCABULARY, length))
+    return task.decode(features, list(map(logits_for, features.arrays["targets"])))
+
+
+def perfect(targets):
+    return 9.0 * (targets[:, None] == np.arange(len(targets)))
+
+
+@HEADS
+def test_every_order_of_five_words_is_expressed_and_found(head):
+    right = ["the", "cat", "singing", "42", "ox"]
+    found = [pairs.Pair(" ".join(x), " ".join(right)) for x in itertools.permutations(right)]
+    sentences = pairs.as_examples(found, "f")
+    assert len(sentences) == 120
+    for sentence, repair in zip(sentences, repairs(head, sentences, 32, perfect), strict=True):
+        assert orders.mended(sentence, repair.order) == " ".join(right)
+
+
+@HEADS
+def test_several_errors_of_a_long_sentence_are_found_in_windows(head):
+    words = [f"{a}{b}" for a in "abcd" for b in "abcdefghij"]
+    moves = [Move(1, 2, 2, 4), Move(14, 15, 16, 17), Move(22, 24, 24, 25), Move(38, 39, 39, 40)]
+    wrong = " ".join(words[i] for i in orders.after(moves, range(40)))
+    sentence, _ = pairs.as_examples([pairs.Pair(wrong, " ".join(words))], "f")
+    (repair,) = repairs(head, [sentence], 42, perfect)
+    assert orders.mended(sentence, repair.order) == " ".join(words)
+    assert len(repair.describe(sentence)) == 4
+    assert max(repair.doubts[5:12]) < 0.01 < 0.4 < min(repair.doubts[38:])
+
+
+@HEADS
+@pytest.mark.parametrize("seed", range(5))
+def test_whatever_the_logits_only_the_moves_change_the_text(head, seed):
+    rng, noise = random.Random(seed), np.random.default_rng(seed)
+    parts = ["The", " ", "  ", ",", "猫", "singing", "x" * 40, "\u200b", "é", "\t"]
+    sentences = [Sentence.from_text("".join(rng.choices(parts, k=k))) for k in (0, 1, 2, 9, 60)]
+    found = repairs(head, sentences, 16, lambda x: 5 * noise.normal(size=(len(x), len(x))))
+    for sentence, repair in zip(sentences, found, strict=True):
+        text, mended = sentence.text, orders.mended(sentence, repair.order)
+        assert sorted(mended) == sorted(text)
+        for move in repair.describe(sentence):
+            assert sentence.text[move["start"] : move["end"]] == move["text"]
+            text = text[: move["start"]] + move["replacement"] + text[move["end"] :]
+        assert text == mended
+
+
+@HEADS
+def test_a_moves_gain_is_the_change_in_the_orders_log_probability(head):
+    edges, logits = np.array([1, 2, 4, 5, 8, 9]), np.random.default_rng(0).normal(size=(10, 10))
+
+    def total(order):  # Each row's normaliser is the same for every order.
+        if head == "pointer":
+            return logits[[0, *(edges[x + 1] - 1 for x in order)], [*edges[order], 9]].sum()
+        return logits[range(1, 9), [i for x in order for i in range(*edges[x : x + 2])]].sum()
+
+    order = [2, 0, 1, 4, 3]
+    cuts = [x for x in itertools.product(range(6), repeat=4) if x[0] < x[1] <= x[2] < x[3]]
+    gains, _ = search.SCORES[head](logits, edges).at(order)[1](np.array(cuts).T)
+    wanted = [total(orders.after([Move(*x)], order)) - total(order) for x in cuts]
+    np.testing.assert_allclose(gains, wanted, atol=1e-9)
+
+
+def test_varied_errors_are_undone_by_their_order_and_some_are_beyond_the_tags():
+    text, rng = "我们要认真讨论并解决这个问题，大家都很努力", random.Random(0)
+    errors = Errors(error_shapes="varied", error_rate=1)
+    made = [corrupt(text, Segmenter("jieba"), errors, rng) for _ in range(300)]
+    assert {orders.mended(x, pairs.order_of(x)) for x in made} == {text}
+    assert 10 < sum(x.tags is None for x in made) < 100
+    assert any("解决并讨论" in x.text for x in made)
+
+
+def test_the_confidence_restores_most_while_it_changes_few_correct_sentences():
+    wrong, right = pairs.as_examples([pairs.Pair("b a", "a b")], "f")
+    sure = [0.95, 0.85, 0.6, 0.9, 0.69, 0.55] + [0] * 17
+    found = [Repair([Move(0, 1, 1, 2, x)] * bool(x), [0, 0]) for x in sure]
+    assert score.least_confidence([wrong] * 3 + [right] * 20, found) == 0.7
+
+
+def test_results_keep_the_rows_columns_and_text_stays_text(tmp_path):
+    (path := tmp_path / "f.csv").write_text("id,moves,text\n7,x,<b> a  The\n8,y,fine\n")
+    task, written = WordOrder(), {}
+    sentences = list(task.read(Split("test", str(path), None, False)))
+    found = [Repair([Move(3, 4, 4, 5, 0.75)], [0] * 5), Repair([], [0])]
+    task.write([(sentences, found)], None, lambda name: written.setdefault(name, []).append)
+    move = {"start": 4, "end": 10, "text": "a  The", "replacement": "The  a", "confidence": 0.75}
+    assert json.loads(written["corrections.jsonl"][0]) == {
+        "id": "7", "input_moves": "x", "text": "<b> a  The", "corrected": "<b> The  a",
+        "moves": [move],
+    }  # fmt: skip
+    parser, tags = html.parser.HTMLParser(), []
+    parser.handle_starttag = lambda tag, _: tags.append(tag)
+    parser.feed(page := "".join(written["corrections.html"]))
+    assert "b" not in tags and "<ins>The  a</ins>" in page and "1 of 2 sentences" in page
+
+
+def test_a_perlm_checkpoint_reorders_with_its_own_head(plain):
+    model = api.load(plain)
+    scores = model.order_scores("the singing, ox")
+    assert [(x["text"], x["start"]) for x in scores] == [
+        ("the", 0), ("singing", 4), (",", 11), ("ox", 13),
+    ]  # fmt: skip
+    assert all(0 < x["score"] < 1 for x in scores)
+    assert sorted(model.reorder("the singing, ox", 0)) == sorted("the singing, ox")
+    assert model.embed("ox").ndim == 1
+    with pytest.raises(api.UserError, match="Fine-tune it first"):
+        api.load(support.CHECKPOINT).reorder("a b")
+
+
+@pytest.mark.slow
+def test_a_corrector_from_perlms_head_is_exported_with_its_results(plain, tmp_path):
+    (text := tmp_path / "clean.txt").write_text(support.as_text(support.documents(40)))
+    flags = {"train_file": text, "head": "positions", "num_train_steps": 2, "dupe_factor": 1}
+    support.run(run_wor, **flags, init_checkpoint=plain, output_dir=tmp_path / "m", do_train=True)
+    assert json.loads((tmp_path / "m/pert_run.json").read_text())["min_confidence"] >= 0.5
+    exports = (export(tmp_path / "m", tmp_path / x, format=x) for x in ("onnx", "huggingface"))
+    wanted, *others = (
+        [x["score"] for x in api.load(folder).order_scores("the cat a sing")]
+        for folder in (tmp_path / "m", *exports)
+    )
+    np.testing.assert_allclose(others, [wanted] * 2, atol=1e-4)
+
+
+def test_the_default_corrector_points_and_runs_in_int8(repairer, tmp_path):
+    assert "cls/pointer/distance_bias" in support.state(repairer)
+    for folder in (repairer, export(repairer, tmp_path, format="onnx", int8=True)):
+        moves, none = api.load(folder).corrections(["a b d c e f", "a b c d e f"])
+        assert [(x["start"], x["replacement"]) for x in moves] == [(4, "c d")] and not none
