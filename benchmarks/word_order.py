@@ -1,106 +1,143 @@
-"""Table 7's claim on real errors: is PerLM a better start than MLM, at equal compute?
+"""Trains Chinese correctors, and scores them on learners' and native speakers' real errors.
 
-python -m benchmarks.word_order corpus/zh.txt out/pairs out/wor_zh
+python -m benchmarks.word_order PAIRS OUTPUT_DIR [--test] [--layers=N] [--steps=N] [ROW...]
 
-The second folder is one from `benchmarks.word_order_data`. The same command resumes. Each model's
-`min_confidence` is chosen on dev.tsv, and the test files take no part in any choice.
+PAIRS is a folder from `benchmarks.word_order_data`. Rows are scored on dev.tsv, or with --test on
+the test files. Differences are from the first row. The same command resumes.
 """
 
-import csv
-import dataclasses
-import statistics
-import sys
+import argparse
+import time
 from pathlib import Path
+from typing import NamedTuple
 
-from pert_lib import cli, hardware
-from pert_lib.checkpoints import model_config
+import numpy as np
+import scipy.stats
+import sklearn.metrics
+
+from benchmarks.adaptation import equal_mlm_steps
+from pert_lib import cli
 from pert_lib.cli import launch
-from pert_lib.files import hub
-from pert_lib.models.objectives import SELECTION_RATE
+from pert_lib.tables.lines import numbered
+from pert_lib.tasks.tagging.sentence import Sentence
+from pert_lib.tasks.word_order import pairs
+from pert_lib.tasks.word_order.tags import reordered
 
-MODEL, LAYERS, LENGTH = "google-bert/bert-base-chinese", 3, 32
-PERLM_STEPS, SEEDS = 800, (1, 2, 3)
-# Half the preset's examples, since there are nine runs. Few layers bear a higher rate.
-SHORTER = {"dupe_factor": 1, "real_copies": 2, "error_rate": 0.6, "learning_rate": 2e-4}
-TESTS = ("cged2014", "nlpcc2018", "mucgec")
-MOST_FALSE_ALARMS = 0.08  # On dev. It leaves a margin under the aim of 10%.
+MODEL = "google-bert/bert-base-chinese"
+LEARNERS, NATIVES = ("test_cged2014", "test_nlpcc2018", "test_mucgec"), ("test_fcgec",)
 
 
-def run(script: str, product: Path, **flags: object) -> None:
-    if not product.exists():
-        launch.run_here(script, flags)
+class Row(NamedTuple):
+    start: str = "untouched"  # Or the objective that it is continued with.
+    head: str | None = "pointer"  # None: not fine-tuned.
+    is_int8: bool = False
 
 
-def steps_at_equal_compute() -> dict[str, int]:
-    """MLM also scores the vocabulary at each selected position, so it gets fewer steps."""
-    config = model_config.read(str(hub.download(MODEL, "config.json")))
-    encoder = hardware.flops_per_token(
-        dataclasses.replace(config, num_hidden_layers=LAYERS), LENGTH
-    )
-    perlm, mlm = (
-        encoder + 6 * SELECTION_RATE * config.hidden_size * (config.hidden_size + outputs)
-        for outputs in (LENGTH, config.vocab_size)
-    )
-    return {"perlm": PERLM_STEPS, "mlm_no_nsp": round(PERLM_STEPS * perlm / mlm)}
+ROWS = {
+    "pointer": Row(),
+    "int8": Row(is_int8=True),
+    "tags": Row(head="tags"),
+    "after_mlm": Row("mlm_no_nsp"),
+    "after_perlm": Row("perlm"),
+    "perlms_head": Row("perlm", "positions"),
+    "not_fine_tuned": Row("perlm", None),
+}
 
 
-def continued(objective: str, steps: int, corpus: str, output: Path) -> str:
-    records, model = output / f"{objective}.tfrecord", output / objective
-    run(
-        "create_pretraining_data", records, input_file=corpus, output_file=records,
-        vocab_file=MODEL, objective=objective, max_seq_length=LENGTH, short_seq_prob=0,
-        dupe_factor=1,
-    )  # fmt: skip
-    run(
-        "run_pretraining", model / "eval_results.txt", input_file=records, output_dir=model,
-        prediction_space="local", dynamic_permutation=False, train_batch_size=32,
-        init_checkpoint=MODEL, num_hidden_layers=LAYERS, do_train=True, do_eval=True,
-        learning_rate=2e-4, num_train_steps=steps, num_warmup_steps=steps // 10,
-        adam_bias_correction=True, weight_decay_rate=0.01, save_checkpoints_steps=100,
-        keep_checkpoint_max=2,
-    )  # fmt: skip
-    return str(model)
+def started(objective: str, options: argparse.Namespace) -> object:
+    if objective == "untouched":
+        return MODEL
+    folder, steps = options.output_dir / objective, options.pretraining_steps
+    if objective != "perlm":
+        started("perlm", options)
+        steps = equal_mlm_steps(options.output_dir / "perlm")
+    if not (folder / "eval_results.txt").exists():
+        flags = {"input_file": options.pairs / "clean.txt", "objective": objective}
+        flags |= {"init_checkpoint": MODEL, "num_hidden_layers": options.layers}
+        flags |= {"max_seq_length": 32, "train_batch_size": 16, "num_train_steps": steps}
+        launch.run_here("run_pretraining", flags | {"output_dir": folder, "do_train": True})
+    return folder
 
 
-def by_confidence(path: Path) -> list[dict[str, float]]:
-    rows = csv.DictReader(path.read_text().splitlines(), delimiter="\t")
-    return [{name: float(value) for name, value in row.items()} for row in rows]
+def trained(row: Row, options: argparse.Namespace) -> object:
+    start, folder = started(row.start, options), options.output_dir / f"{row.start}-{row.head}"
+    if row.head and not (folder / "eval_results.txt").exists():
+        files = {"train_file": "train.tsv", "clean_file": "clean.txt", "eval_file": "dev.tsv"}
+        flags = {flag: options.pairs / name for flag, name in files.items()}
+        flags |= {"init_checkpoint": start, "num_hidden_layers": options.layers, "head": row.head}
+        flags |= {"num_train_steps": options.steps, "output_dir": folder, "do_train": True}
+        launch.run_here("run_wor", flags)
+    if row.is_int8 and not (folder / "int8").exists():
+        flags = {"init_checkpoint": folder, "export_dir": folder / "int8", "format": "onnx"}
+        launch.run_here("export_model", flags | {"int8": True})
+    return start if not row.head else folder / "int8" if row.is_int8 else folder
 
 
-def fine_tuned(model: str, seed: int, pairs: Path, folder: Path) -> dict[str, float]:
-    tests = ",".join(f"{name}={pairs}/test_{name}.tsv" for name in TESTS)
-    run(
-        "run_wor", folder / "eval_results.txt", preset="wor_zh", init_checkpoint=model,
-        num_hidden_layers=LAYERS, train_file=pairs / "train.tsv", clean_file=pairs / "clean.txt",
-        eval_splits=f"dev={pairs}/dev.tsv,{tests}", random_seed=seed, output_dir=folder,
-        do_train=True, **SHORTER,
-    )  # fmt: skip
-    dev = by_confidence(folder / "eval_confidence.tsv")
-    chosen = next((i for i, row in enumerate(dev) if row["false_alarms"] <= MOST_FALSE_ALARMS), -1)
-    scores = {"min_confidence": dev[chosen]["min_confidence"]}
-    for name in TESTS:
-        row = by_confidence(folder / f"eval_confidence.{name}.tsv")[chosen]
-        scores |= {f"{name} {x}": 100 * row[x] for x in ("restored", "false_alarms", "f1")}
-    return scores
+class Outcome(NamedTuple):
+    restored: np.ndarray  # For each wrong sentence.
+    changed: np.ndarray  # For each correct one.
+    detection: float  # ROC-AUC of `order_scores`, for the words that a correction displaces.
+    per_second: float
 
 
-def main(corpus: str, pairs: Path, output: Path) -> None:
-    models = {"untouched": MODEL} | {
-        objective: continued(objective, steps, corpus, output)
-        for objective, steps in steps_at_equal_compute().items()
-    }
-    results: dict[str, list[dict[str, float]]] = {name: [] for name in models}
-    for seed in SEEDS:
-        for name, model in models.items():
-            results[name].append(fine_tuned(model, seed, pairs, output / f"{name}-seed{seed}"))
-    for name, runs in results.items():
-        print(f"\n{name}: mean, standard deviation, and each seed")
-        for metric in runs[0]:
-            each = [scores[metric] for scores in runs]
-            spread = f"{statistics.mean(each):.1f} ± {statistics.stdev(each):.1f}"
-            print(f"  {metric}: {spread}  ({', '.join(f'{x:.2f}' for x in each)})")
+def outcome(model_path: object, paths: list[Path]) -> Outcome:
+    from pert_lib import api
+
+    read = (pairs.as_examples(pairs.from_table(str(x), numbered(str(x))), str(x)) for x in paths)
+    sentences, model = [sentence for found in read for sentence in found], api.load(str(model_path))
+    model.reorder([sentences[0].text])
+    began = time.perf_counter()
+    mended = model.reorder([sentence.text for sentence in sentences])
+    per_second = len(sentences) / (time.perf_counter() - began)
+    restored, changed, wrong = [], [], []
+    for sentence, text in zip(sentences, mended, strict=True):
+        if isinstance(sentence, pairs.Mistaken):
+            restored.append(reordered(Sentence.from_text(text).words, ()) in sentence.corrections)
+            wrong += [sentence] * bool(pairs.order_of(sentence))
+        else:
+            changed.append(text != sentence.text)
+    doubts = [x["score"] for words in model.order_scores([x.text for x in wrong]) for x in words]
+    moved = [i != word for x in wrong for i, word in enumerate(pairs.order_of(x) or ())]
+    detection = sklearn.metrics.roc_auc_score(moved, doubts)
+    return Outcome(np.array(restored), np.array(changed), detection, per_second)
+
+
+def share(own: np.ndarray, first: np.ndarray) -> str:
+    """With the 95% interval of its paired difference, over sentences."""
+    if np.array_equal(own, first):
+        return f"{100 * own.mean():.1f}"
+    low, high = scipy.stats.ttest_rel(100.0 * own, 100.0 * first).confidence_interval()
+    return f"{100 * own.mean():.1f} ({low:+.1f} to {high:+.1f})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pairs", type=Path)
+    parser.add_argument("output_dir", type=Path)
+    parser.add_argument("rows", nargs="*", default=list(ROWS))
+    parser.add_argument("--test", action="store_true")
+    parser.add_argument("--layers", type=int)
+    parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--pretraining_steps", type=int, default=1000)
+    options = parser.parse_intermixed_args()
+    models = {name: trained(ROWS[name], options) for name in options.rows}
+    lines = [
+        "| Files | Row | Restored | Changed | Detection | Sentences a second |",
+        "|---" * 6 + "|",
+    ]
+    sets = {"learners": LEARNERS, "natives": NATIVES} if options.test else {"dev": ("dev",)}
+    for title, names in sets.items():
+        paths = [options.pairs / f"{name}.tsv" for name in names]
+        found = {name: outcome(model, paths) for name, model in models.items()}
+        first = next(iter(found.values()))
+        lines += [
+            f"| {title} | {name} | {share(x.restored, first.restored)} | "
+            f"{share(x.changed, first.changed)} | {x.detection:.2f} | {x.per_second:.0f} |"
+            for name, x in found.items()
+        ]
+    print("\n".join(lines))
 
 
 if __name__ == "__main__":
     cli.prepare_process()
-    main(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]))
+    main()

@@ -146,7 +146,7 @@ def test_the_word_order_demo_shows_held_out_repairs_and_its_runs_scores(
         flags["pairs_file"] = pairs
     support.run(demo_wor, **flags, num_train_steps=2)
     printed, scores = capsys.readouterr().out, support.results(tmp_path / "1/model")
-    assert printed.count("Repaired: ") == 8
+    assert printed.count("Given: ") == 8
     assert ("with real errors" in printed) == with_pairs
     assert f"restores {scores['eval_restored']:.0%} of the wrong ones" in printed
     assert f"changes {scores['eval_false_alarms']:.0%} of the correct" in printed
