@@ -78,4 +78,4 @@ def _is_encoder(name: str) -> bool:
 
 
 def _head_of(name: str) -> str:
-    return re.sub(r"/?(transform|dense|output_).*", "", name) or "classifier"
+    return re.sub(r"/?(transform|dense|output_|query|key|distance_).*", "", name) or "classifier"

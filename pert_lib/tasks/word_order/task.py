@@ -20,6 +20,9 @@ from pert_lib.tasks.word_order.errors import Errors
 from pert_lib.tasks.word_order.read import REAL_FORMATS, Example, Reader
 from pert_lib.tasks.word_order.tags import LABELS
 
+# Pre-training asks its head only about positions that were mostly moved, so it is too bold.
+_UNTUNED_CONFIDENCE = 0.99
+
 
 class OrderRecord(Record, frozen=True):
     min_confidence: float = 0
@@ -134,7 +137,11 @@ class WordOrder(Task):
                 decode.from_pointers(own, len(features.examples[index].words), self.head)
                 for index, own in itertools.groupby(rows, lambda row: row[0].sentence)
             )
-        return [dataclasses.replace(x, least=self.record.min_confidence) for x in found]
+        is_untuned = (
+            self.head == "positions" and "min_confidence" not in self.record.model_fields_set
+        )
+        least = _UNTUNED_CONFIDENCE if is_untuned else self.record.min_confidence
+        return [dataclasses.replace(x, least=least) for x in found]
 
     def blind(self, features: Features) -> list[Repair]:
         return [Repair((), [0] * len(sentence.words)) for sentence in features.examples]
