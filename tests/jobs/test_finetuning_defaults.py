@@ -178,7 +178,7 @@ def test_a_corrector_copies_a_small_text(tmp_path):
     (task := run_wor.task_for(flags)).choose_defaults()
     splits = Splits(task, flags)
     assert len(splits.scored["dev"]) == 40
-    assert len(splits.training) == 30 * (160 - len(splits.tuning))
+    assert len(splits.training) == 10 * (160 - len(splits.tuning))
 
 
 @pytest.mark.parametrize(

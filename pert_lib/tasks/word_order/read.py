@@ -100,7 +100,8 @@ class Reader:
         segmenter = Segmenter.choose(errors.segmenter, self._ltp_model, texts[:2000])
         # Every run is scored on the same errors.
         rng = random.Random(errors.random_seed if training else "evaluation")
-        enough = min(math.ceil(_ENOUGH_SENTENCES / len(texts)), _MOST_COPIES)
+        most = _MOST_COPIES if head == "tagging" else _MOST_COPIES // 3
+        enough = min(math.ceil(_ENOUGH_SENTENCES / len(texts)), most)
         usual = enough if self.makes_enough and not real else 1  # Real errors are few.
         copies = (errors.dupe_factor or usual) if training else 1
         made = [corrupt(text, segmenter, errors, rng) for text in texts * copies]

@@ -32,7 +32,6 @@ class OrderRecord(Record, frozen=True):
 class WordOrder(Task):
     job = "word_order"
     record: OrderRecord
-    effort = Effort(3000, 2.5, epochs=1)  # Fresh errors take the place of further epochs.
     blind_rule = "changes nothing"
 
     always_sets_aside = True
@@ -59,6 +58,8 @@ class WordOrder(Task):
 
     def _take_up(self, head: str) -> None:
         self.head, self.fixed_labels = head, LABELS if head == "tagging" else ()
+        # Fresh errors take the place of further epochs. A pointer soon knows a text by heart.
+        self.effort = Effort(3000 if head == "tagging" else 1000, 2.5, epochs=1)
 
     def choose_defaults(self) -> None:
         self._take_up(self.head if self._is_head_settled else "pointer")
