@@ -138,9 +138,10 @@ def test_the_demo_reports_repairs_plots_and_suggests_commands_that_run(
 @pytest.mark.slow
 @pytest.mark.parametrize("with_pairs", [False, True])
 def test_the_word_order_demo_shows_held_out_repairs_and_its_runs_scores(
-    with_pairs, tmp_path, capsys
+    with_pairs, corpus, tmp_path, capsys
 ):
     flags = {"init_checkpoint": support.REFERENCE, "num_hidden_layers": 1, "output_dir": tmp_path}
+    flags["input_file"] = corpus
     if with_pairs:
         (pairs := tmp_path / "pairs").write_text("".join(f"{i} a b\ta {i} b\n" for i in range(99)))
         flags["pairs_file"] = pairs
