@@ -117,7 +117,7 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", default=list(ROWS))
     parser.add_argument("--test", action="store_true")
     parser.add_argument("--layers", type=int)
-    parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--steps", type=int, default=1300)
     parser.add_argument("--pretraining_steps", type=int, default=1000)
     options = parser.parse_intermixed_args()
     models = {name: trained(ROWS[name], options) for name in options.rows}

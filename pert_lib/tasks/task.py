@@ -43,6 +43,7 @@ class Effort(NamedTuple):
     fewest_steps: int = 300
     rate: float = 1  # Times that for classes.
     epochs: float = 3
+    wide_rate: float = 1  # What `rate` tends to as a model gets wider.
 
 
 # Where nearly every target is "no", a small model needs more to learn anything else.

@@ -54,7 +54,8 @@ def for_training(
     narrowness = min(_TINY_WIDTH / config.hidden_size, 1)
     if not settings.is_given("learning_rate"):  # One that is given means what it does in BERT.
         depth = max(config.num_hidden_layers / _TINY_DEPTH, 1)
-        rate = _TINY_RATE * narrowness / depth**0.25 * (1 + (effort.rate - 1) * narrowness)
+        factor = effort.wide_rate + (effort.rate - effort.wide_rate) * narrowness
+        rate = _TINY_RATE * narrowness / depth**0.25 * factor
         settings = settings.choosing(
             {"learning_rate": float(f"{rate:.1g}"), "adam_bias_correction": True}
         )

@@ -59,7 +59,7 @@ class WordOrder(Task):
     def _take_up(self, head: str) -> None:
         self.head, self.fixed_labels = head, LABELS if head == "tagging" else ()
         # Fresh errors take the place of further epochs. A pointer soon knows a text by heart.
-        self.effort = Effort(3000 if head == "tagging" else 1000, 2.5, epochs=1)
+        self.effort = Effort(3000 if head == "tagging" else 1000, 2.5, epochs=1, wide_rate=2.5)
 
     def choose_defaults(self) -> None:
         self._take_up(self.head if self._is_head_settled else "pointer")
