@@ -1,5 +1,7 @@
 """BERT's encoder in Keras 3, with the PerLM, MLM, NSP and fine-tuning heads.
 
+DistilBERT and ELECTRA differ from it only in their embeddings and their pooler.
+
 Shapes: B rows, N positions, H hidden size, A attention heads, D size of one head,
 K predictions per row, V vocabulary, C classes.
 
@@ -15,7 +17,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from pert_config import BertConfig, activation_name
+from pert_config import POOLER_ACTIVATIONS, BertConfig, activation_name
 
 __all__ = [
     "BertConfig",
@@ -246,10 +248,10 @@ class _Dense(_Block):
 
 
 class _LayerNorm(_Block):
-    def __init__(self, *args: Any, gain: float = 1, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, units: int = 0, gain: float = 1, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.gamma = self.weight("gamma", self.config.hidden_size, fill=gain)
-        self.beta = self.weight("beta", self.config.hidden_size, fill=0)
+        self.gamma = self.weight("gamma", units or self.config.hidden_size, fill=gain)
+        self.beta = self.weight("beta", units or self.config.hidden_size, fill=0)
 
     def call(self, x: Tensor, recompute: Recompute | None = None) -> Tensor:
         normalize = recompute(self._normalize) if recompute else self._normalize
@@ -266,19 +268,21 @@ class _LayerNorm(_Block):
 class _Embeddings(_Block):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        config, width = self.config, self.config.hidden_size
+        config, width = self.config, self.config.embedding_width
         self.words = self.weight("word_embeddings", config.vocab_size, width)
-        self.segments = self.weight("token_type_embeddings", config.type_vocab_size, width)
+        if config.has_segments:
+            self.segments = self.weight("token_type_embeddings", config.type_vocab_size, width)
         self.positions = self.weight("position_embeddings", config.max_position_embeddings, width)
-        self.norm = self.block(_LayerNorm, "LayerNorm")
+        self.norm = self.block(_LayerNorm, "LayerNorm", units=width)
+        is_narrow = width != config.hidden_size
+        self.projection = self.block(_Dense, "projection", inputs=width) if is_narrow else None
 
     def call(self, ids: Tensor, segments: Tensor, positions: Tensor, seed: Tensor) -> Tensor:
-        summed = (
-            ops.take(self.words, ids, axis=0)
-            + ops.take(self.segments, segments, axis=0)
-            + ops.take(self.positions, positions, axis=0)
-        )
-        return self.drop(self.norm(summed), seed)  # [B, N, H]
+        summed = ops.take(self.words, ids, axis=0)
+        if self.config.has_segments:
+            summed += ops.take(self.segments, segments, axis=0)
+        x = self.drop(self.norm(summed + ops.take(self.positions, positions, axis=0)), seed)
+        return self.projection(x) if self.projection else x  # [B, N, H]
 
 
 class _SelfAttention(_Block):
@@ -395,7 +399,8 @@ class BertModel(_Block):
         return self.kernels.recompute(of_arguments_alone)(x, *weights)
 
     def pool(self, first_states: Tensor) -> Tensor:
-        return ops.tanh(self.pooler(first_states))
+        activate = get_activation(POOLER_ACTIVATIONS[self.config.family], gelu_approximate=False)
+        return activate(self.pooler(first_states))
 
     def get_embedding_table(self) -> keras.Variable:
         return self.embeddings.words
@@ -493,8 +498,8 @@ class MaskedLMHead(_Block):
 
     def __init__(self, config: BertConfig, seed: int = 0, **kwargs: Any) -> None:
         super().__init__(config, "cls/predictions", seed, **kwargs)
-        self.dense = self.block(_Dense, "transform/dense")
-        self.norm = self.block(_LayerNorm, "transform/LayerNorm")
+        self.dense = self.block(_Dense, "transform/dense", units=config.embedding_width)
+        self.norm = self.block(_LayerNorm, "transform/LayerNorm", units=config.embedding_width)
         self.bias = self.weight("output_bias", config.vocab_size, fill=0)
 
     def call(self, states: Tensor, embedding_table: Tensor) -> Tensor:

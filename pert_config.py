@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 _ACTIVATIONS = ("gelu", "relu", "tanh", "linear")
+POOLER_ACTIVATIONS = {"bert": "tanh", "distilbert": "relu", "electra": "gelu"}  # By family.
 
 
 def activation_name(name: str) -> str:
@@ -32,6 +33,8 @@ class BertConfig:
     layer_norm_eps: float = 1e-12
     # "gelu" is the tanh form to Google and the erf form to Hugging Face.
     gelu_approximate: bool = True
+    family: str = "bert"
+    embedding_size: int | None = None  # ELECTRA's may be narrower than its layers.
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -41,6 +44,19 @@ class BertConfig:
             if field.type is float and not (isinstance(value, int | float) and 0 <= value < 1):
                 raise ValueError(f"{field.name} must be at least 0 and below 1, not {value!r}")
         activation_name(self.hidden_act)
+        if self.family not in POOLER_ACTIVATIONS:
+            raise ValueError(f"family must be one of {', '.join(POOLER_ACTIVATIONS)}")
+        if not (isinstance(self.embedding_width, int) and self.embedding_width > 0):
+            raise ValueError(f"embedding_size cannot be {self.embedding_size!r}")
+
+    @property
+    def embedding_width(self) -> int:
+        return self.embedding_size or self.hidden_size
+
+    @property
+    def has_segments(self) -> bool:
+        """DistilBERT tells the texts of a pair apart by [SEP] alone."""
+        return self.family != "distilbert"
 
     def check_heads(self) -> None:
         """As in BERT, only a model needs this. A config may be made first and changed after."""
@@ -55,6 +71,8 @@ class BertConfig:
         if "vocab_size" not in values:
             raise ValueError("vocab_size is missing")
         if "model_type" in json_object or "architectures" in json_object:
+            if values.get("family") != "electra":  # transformers reads it for no other.
+                values.pop("embedding_size", None)
             activation = values.get("hidden_act", "gelu")
             values["gelu_approximate"] = activation != "gelu"
             if activation in ("gelu_new", "gelu_fast", "gelu_pytorch_tanh"):
@@ -72,7 +90,11 @@ class BertConfig:
             return cls.from_dict(json.loads(file.read()))
 
     def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        values = dataclasses.asdict(self)
+        for name in ("family", "embedding_size"):  # A BERT's file stays as the original's.
+            if values[name] == getattr(BertConfig, name):
+                del values[name]
+        return values
 
     def to_json_string(self) -> str:
         return json.dumps(self.to_dict(), indent=2, sort_keys=True) + "\n"

@@ -80,14 +80,14 @@ def experiment(flags: Flags) -> None:
     (compare if flags.train_file else reproduce)(flags)
 
 
-def compare(flags: Flags) -> None:
+def compare(flags: Flags) -> object:
     from pert_lib.experiments.comparison import request
 
     checked = request.check(fields.subset(flags, request.Options))
 
     from pert_lib.experiments.comparison import job
 
-    job.run(checked)
+    return job.run(checked)
 
 
 def reproduce(flags: Flags) -> None:

@@ -12,7 +12,7 @@ import safetensors
 
 from modeling import LinearHead
 from pert_lib import files
-from pert_lib.checkpoints import pytorch_files
+from pert_lib.checkpoints import families, pytorch_files
 from pert_lib.checkpoints.bundle import Arrays
 from pert_lib.checkpoints.tokenizer_files import Locate
 from pert_lib.messages import UserError
@@ -25,7 +25,8 @@ SUFFIXES = (".safetensors", ".h5", *_PYTORCH, _INDEX)
 _DTYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 _NEXT_SENTENCE = LinearHead.NEXT_SENTENCE
 _WRAPPERS = re.compile("^(module/|_orig_mod/)+")  # DataParallel and torch.compile add these.
-_ENCODER_PARTS = ("embeddings", "encoder", "pooler")
+_ENCODER_PARTS = ("embeddings", "encoder", "pooler", "transformer/layer/")
+_DISCRIMINATOR = "discriminator_predictions/"  # ELECTRA's head for an objective that PERT lacks.
 
 
 def _linear_heads() -> list[Linear]:
@@ -63,14 +64,18 @@ def shards_of(path: str, locate: Locate) -> list[str]:
     return shards
 
 
-def read(paths: Sequence[str], architecture: str | None = None) -> Arrays:
+def read(
+    paths: Sequence[str], architecture: str | None = None, family: families.Family = families.BERT
+) -> Arrays:
     """`architecture` says which head a `classifier` is."""
     stored = {name: array for path in paths for name, array in _read_file(path).items()}
     heads = dict(reversed(_linear_layers(architecture)))
     arrays, sizing_weights = {}, {head.sizing_weight for head in HEADS.values()}
     for name, array in stored.items():
-        name = _WRAPPERS.sub("", name).replace("encoder/layer/", "encoder/layer_")
-        name = f"bert/{name}" if name.startswith(_ENCODER_PARTS) else name
+        if (name := _WRAPPERS.sub("", name)).startswith(_DISCRIMINATOR):
+            continue
+        name = f"{family.model_type}/{name}" if name.startswith(_ENCODER_PARTS) else name
+        name = family.berts_name(name).replace("encoder/layer/", "encoder/layer_")
         scope, _, leaf = name.rpartition("/")
         if scope in heads:
             name = weight_names(heads[scope])[leaf == "bias"]
@@ -89,7 +94,7 @@ def read(paths: Sequence[str], architecture: str | None = None) -> Arrays:
     return arrays
 
 
-def to_pytorch(arrays: Mapping[str, np.ndarray]) -> Arrays:
+def to_pytorch(arrays: Mapping[str, np.ndarray], family: families.Family = families.BERT) -> Arrays:
     """The inverse of `read`."""
     heads = {
         name: f"{theirs}/{leaf}"
@@ -105,7 +110,9 @@ def to_pytorch(arrays: Mapping[str, np.ndarray]) -> Arrays:
             if leaf.endswith("_embeddings")
             else f"{scope}/{leaves.get(leaf, leaf)}"
         )
-        key = heads.get(name, theirs).replace("encoder/layer_", "encoder/layer/").replace("/", ".")
+        key = heads.get(name, theirs).replace("encoder/layer_", "encoder/layer/")
+        key = family.their_name(key, name in weight_names(LinearHead.CLASSIFICATION))
+        key = key.replace("/", ".")
         converted[key] = np.ascontiguousarray(array.T if leaf == "kernel" else array)
     return converted
 

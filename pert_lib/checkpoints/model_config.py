@@ -6,6 +6,7 @@ from typing import Any
 
 from pert_config import BertConfig
 from pert_lib import configs, files
+from pert_lib.checkpoints import families
 from pert_lib.messages import UserError, listing, log
 
 # Settings of transformers that change a model's outputs, and the values at which they do not.
@@ -38,18 +39,16 @@ def require_neutral(
 
 
 def read(path: str, vocab_size: int | None = None, is_huggingface: bool = False) -> BertConfig:
-    """`vocab_size` is for a file that has none. Early configs on the hub have no model_type."""
+    """`vocab_size` is for a file that has none."""
     values = files.read_json_object(configs.model_file(path))
     if vocab_size:
         values.setdefault("vocab_size", vocab_size)
     if is_huggingface and "gelu_approximate" not in values:
         values.setdefault("model_type", "bert")
-    if (kind := values.get("model_type", "bert")) != "bert":
-        raise UserError(f"{path} has the model_type {kind}, which is not shaped like BERT.")
+    family = families.of(values, path)
     require_neutral(values, _NEUTRAL, path)
-    is_huggingface = "model_type" in values
-    if is_huggingface:
-        values = {"type_vocab_size": 2} | values
+    if is_huggingface := "model_type" in values:
+        values = family.berts_settings(values) | {"family": family.model_type}
     unknown = [key for key in values if key not in _KNOWN and not key.startswith(_IDLE)]
     absent = [key for key in _SHAPE if key not in values]
     # transformers saves dozens of keys that no BERT reads, but never leaves out the shape.

@@ -81,6 +81,40 @@ class Unsupported(UserError):
     """The model is whole, but makes its vectors in a way that PERT does not have."""
 
 
+def write(recipe: Recipe, width: int, folder: str) -> None:
+    """The inverse of `_read`, in the older layout, which every release of that library opens."""
+    kinds = ["Transformer", "Pooling", *["Normalize"] * recipe.normalize]
+    modules = [
+        {
+            "idx": index,
+            "name": str(index),
+            "path": f"{index}_{kind}" if index else "",
+            "type": f"sentence_transformers.models.{kind}",
+        }
+        for index, kind in enumerate(kinds)
+    ]
+    pooling: dict[str, Any] = {"word_embedding_dimension": width}
+    if list(recipe.poolings) == [x for x in _POOLINGS if x in recipe.poolings]:
+        keys = zip(_POOLINGS, _OLDER_KEYS, strict=True)
+        pooling |= {f"pooling_mode_{key}": name in recipe.poolings for name, key in keys}
+    else:
+        pooling["pooling_mode"] = list(recipe.poolings)
+    whole: dict[str, Any] = {"truncate_dim": recipe.truncate_dim}
+    if recipe.prompt:
+        whole |= {"prompts": {"default": recipe.prompt}, "default_prompt_name": "default"}
+    contents = {
+        "modules": modules,
+        "1_Pooling/config": pooling,
+        "sentence_bert_config": {
+            "max_seq_length": recipe.max_seq_length,
+            "do_lower_case": recipe.do_lower_case,
+        },
+        "config_sentence_transformers": whole,
+    }
+    for name, values in contents.items():
+        files.write_json(files.join(folder, f"{name}.json"), values)
+
+
 def _read(locate: Locate) -> dict[str, Any] | None:
     if not (listed := locate("modules.json")):
         return None

@@ -8,11 +8,12 @@ import re
 from collections.abc import Sequence
 from typing import cast
 
+import keras
 import numpy as np
 
 import modeling
 from pert_lib import files, releases
-from pert_lib.checkpoints import bundle, huggingface, manifest, model_config, model_files
+from pert_lib.checkpoints import bundle, families, huggingface, manifest, model_config, model_files
 from pert_lib.checkpoints.description import BEST_FOLDER
 from pert_lib.checkpoints.manifest import RUN_FILE, Manifest
 from pert_lib.checkpoints.tokenizer_files import Locate, read_optional
@@ -76,6 +77,12 @@ class Source:
         """The same source, whose arrays are read again only if they are asked for."""
         return dataclasses.replace(self, arrays=cast(bundle.Arrays, _ReadOnDemand(self.name)))
 
+    def held_by(self, layer: keras.Layer) -> "Source":
+        """The same source, with no second copy of the weights that `layer` has taken."""
+        variables = modeling.named_variables(layer)
+        kept = {name: variables.get(name, x) for name, x in self.arrays.items()}
+        return dataclasses.replace(self, arrays=cast(bundle.Arrays, _AsArrays(kept)))
+
     @property
     def weight_names(self) -> list[str]:
         """Leaves out counters, tables of indices, and the slots that optimizers add to a name."""
@@ -104,6 +111,11 @@ class Source:
             )
 
 
+class _AsArrays(collections.UserDict):
+    def __getitem__(self, name: str) -> np.ndarray:
+        return np.asarray(self.data[name])
+
+
 class _ReadOnDemand(collections.UserDict):
     def __init__(self, source: str) -> None:
         self._source = source
@@ -126,8 +138,10 @@ def open_source(source: str) -> Source:
     if files.is_folder(compared := files.join(source, "best_model")):
         raise UserError(f"{source} holds a comparison. Its best model is {compared}.")
     locate = model_files.locator(source)
+    # Before the weights are fetched, which may be gigabytes of another kind of model.
+    family = families.of(read_optional(config := locate("config.json")), config)
     for name in model_files.WEIGHT_FILES:
-        if weights := locate(name):
+        if (family is families.BERT or not name.endswith(".h5")) and (weights := locate(name)):
             return _from_huggingface(source, weights, locate)
     if locate("saved_model.pb"):
         return open_source(files.join(source, "variables", "variables"))
@@ -217,7 +231,7 @@ def _from_huggingface(name: str, weights: str, locate: Locate) -> Source:
     if problem := described.get("problem_type"):
         run["problem_type"] = problem
     shards = huggingface.shards_of(weights, locate)
-    arrays = huggingface.read(shards, architecture)
+    arrays = huggingface.read(shards, architecture, families.of(described, config))
     fingerprint = "+".join(files.fingerprint(shard, whole=True) for shard in shards)
     vocabulary = model_files.vocabulary_beside(locate, {})
     model_files.refuse_changed(vocabulary, locate, run)

@@ -5,7 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import tokenization
+from pert_config import BertConfig
 from pert_lib import files
+from pert_lib.checkpoints import families, tokenizer_pipeline
 from pert_lib.checkpoints.model_config import require_neutral
 from pert_lib.messages import UserError
 from pert_lib.text.vocabulary import Vocabulary
@@ -17,13 +19,16 @@ _ADDED, _SPECIAL = "added_tokens.json", "special_tokens_map.json"
 NAMES = ("vocab.txt", _CONFIG, _PIPELINE, _ADDED, _SPECIAL)
 # As in the original, a text that spells one of these does not become it.
 _CONTROL = {f"{role}_token": f"[{role.upper()}]" for role in ("unk", "cls", "sep", "pad", "mask")}
-_BERT_CLASSES = ("BertTokenizer", "BertTokenizerFast", "ElectraTokenizer", "ElectraTokenizerFast")
+_BERT_CLASSES = tuple(
+    f"{family.title}Tokenizer{ending}"
+    for family in families.FAMILIES.values()
+    for ending in ("", "Fast")
+)
 _GENERAL_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")  # They run tokenizer.json.
 _NEUTRAL_CONFIG = {
     "tokenizer_class": _BERT_CLASSES + _GENERAL_CLASSES,
     "do_basic_tokenize": (True,),
     "never_split": ([],),
-    "split_special_tokens": (False,),
     "truncation_side": ("right",),
     "auto_map": ({},),
     **{key: (token,) for key, token in _CONTROL.items()},
@@ -79,27 +84,44 @@ def read(locate: Locate) -> Vocabulary | None:
     return dataclasses.replace(base, tokens=tokens, rules=rules).checked(origin)
 
 
-def write(vocabulary: Vocabulary, max_length: int, folder: str) -> None:
-    rules = vocabulary.rules
-    config: _Json = {
-        "tokenizer_class": "BertTokenizer",
+def write(vocabulary: Vocabulary, config: BertConfig, folder: str, fills_masks: bool) -> None:
+    """Only a model that `fills_masks` takes a text that spells [MASK] or [SEP] for that token."""
+    rules, ids = vocabulary.rules, vocabulary.tokenizer.vocab
+    settings: _Json = {
+        "tokenizer_class": _GENERAL_CLASSES[0],
         "do_lower_case": vocabulary.do_lower_case,
         "strip_accents": rules.strip_accents,
         "tokenize_chinese_chars": rules.tokenize_chinese_chars,
-        "model_max_length": max_length,
+        "model_max_length": config.max_position_embeddings,
+        "model_input_names": [
+            "input_ids",
+            *["token_type_ids"] * config.has_segments,
+            "attention_mask",
+        ],
+        "split_special_tokens": not (fills_masks or rules.kept & set(_CONTROL.values())),
+        **{role: token for role, token in _CONTROL.items() if token in ids},
     }
     if kept := sorted(rules.kept, key=vocabulary.id_of):
-        config["added_tokens_decoder"] = {
-            vocabulary.id_of(token): {
+        settings["added_tokens_decoder"] = {
+            ids[token]: {
                 "content": token,
-                "special": token in rules.special_tokens,
+                "special": False,
                 "normalized": token not in rules.special_tokens,
                 "single_word": token in rules.whole_words,
             }
             for token in kept
         }
-    files.write_json(files.join(folder, _CONFIG), config)
+    files.write_json(files.join(folder, _CONFIG), settings)
     files.write(files.join(folder, "vocab.txt"), vocabulary.text)
+    write_pipeline(vocabulary, folder)
+
+
+def write_pipeline(vocabulary: Vocabulary, folder: str, cut_at: int | None = None) -> None:
+    pipeline = tokenizer_pipeline.build(vocabulary)
+    pipeline.enable_padding(pad_id=vocabulary.tokenizer.vocab.get("[PAD]", 0))
+    if cut_at:
+        pipeline.enable_truncation(cut_at)
+    files.write(files.join(folder, _PIPELINE), pipeline.to_str())
 
 
 def read_optional(path: str | None) -> _Json:
@@ -118,7 +140,11 @@ def _read_config(locate: Locate) -> _Json:
         never_split = values.get("never_split") or ()
         values["never_split"] = [x for x in never_split if x not in _CONTROL.values()]
         require_neutral(values, _NEUTRAL_CONFIG, path)
-        if "token_type_ids" not in values.get("model_input_names", ["token_type_ids"]):
+        lacks_segments = "token_type_ids" not in values.get("model_input_names", ["token_type_ids"])
+        if (
+            lacks_segments
+            and read_optional(locate("config.json")).get("model_type") != "distilbert"
+        ):
             require_neutral(values, {"model_input_names": ()}, path)
         config |= {key: value for key, value in values.items() if value not in ([], {})}
     return config
@@ -128,7 +154,7 @@ def _read_pipeline(path: str | None) -> _Json:
     """`tokenizer.json`, with the settings of each stage under names like `model.type`."""
     if not path:
         return {}
-    values = files.read_json_object(path)
+    values = tokenizer_pipeline.as_berts(files.read_json_object(path))
     for stage in ("model", "normalizer", "pre_tokenizer", "post_processor"):
         settings = values.get(stage, {})
         settings = {"type": "nothing"} if settings is None else settings
@@ -166,6 +192,8 @@ def _kept_tokens(config: _Json, pipeline: _Json, added: _Json, origin: str) -> d
         if (token := entry["content"]) in _CONTROL.values():
             continue
         place = f"The added token {token!r} beside {origin}"
+        if entry.get("special"):
+            require_neutral(config, {"split_special_tokens": (False,)}, place)
         entry = {"normalized": not entry.get("special"), **entry}
         if not entry["normalized"]:
             require_neutral(entry, {"single_word": (False,)}, place)

@@ -80,7 +80,7 @@ def run(kind: type[_Flags], job: Callable[[_Flags], object], argv: Sequence[str]
     if argv is None:
         process.collect_seldom()
     flags = None
-    with _logging_to_terminal(kind):
+    with logging_to_terminal(lambda message: manual.with_flags(message, kind)):
         try:
             usage = inspect.getdoc(inspect.getmodule(job)) or ""
             flags = parse(kind, sys.argv[1:] if argv is None else argv, usage)
@@ -96,7 +96,7 @@ def run(kind: type[_Flags], job: Callable[[_Flags], object], argv: Sequence[str]
         except Exception as error:
             if argv is None and _is_lost_worker(error):
                 process.restart(getattr(flags, "max_restarts", 0))
-            message = _explain(error)
+            message = explain(error)
             if message is None:
                 raise
             log.error("%s", message)
@@ -104,12 +104,12 @@ def run(kind: type[_Flags], job: Callable[[_Flags], object], argv: Sequence[str]
 
 
 @contextlib.contextmanager
-def _logging_to_terminal(kind: type) -> Iterator[None]:
+def logging_to_terminal(worded: Callable[[str], str], least: int = logging.INFO) -> Iterator[None]:
     handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter(kind))
+    handler.setFormatter(_Formatter(worded))
     handlers, propagate, level = log.handlers, log.propagate, log.level
     log.handlers, log.propagate = [handler], False
-    log.setLevel(logging.INFO)
+    log.setLevel(least)
     try:
         yield
     finally:
@@ -118,13 +118,13 @@ def _logging_to_terminal(kind: type) -> Iterator[None]:
 
 
 class _Formatter(logging.Formatter):
-    def __init__(self, kind: type) -> None:
+    def __init__(self, worded: Callable[[str], str]) -> None:
         super().__init__()
-        self._kind = kind
+        self._worded = worded
 
     def format(self, record: logging.LogRecord) -> str:
         level = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""
-        return level + manual.with_flags(record.getMessage(), self._kind)
+        return level + self._worded(record.getMessage())
 
 
 def _machine_fault(error: Any) -> tuple[str, bool] | None:
@@ -149,7 +149,7 @@ def _is_lost_worker(error: Exception) -> bool:
     return not is_exhausted and bool(re.search("[Cc]ollective|[Cc]oordination|Gloo", message))
 
 
-def _explain(error: Exception) -> str | None:
+def explain(error: Exception) -> str | None:
     """The message for an error that the user or the machine caused. None for a bug of ours."""
     if isinstance(error, MemoryError):
         return _OUT_OF_MEMORY

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import textwrap
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from pert_lib import configs, fields, settings
@@ -18,6 +19,14 @@ def with_flags(message: str, kind: type) -> str:
     kinds = kind, settings.PretrainingSettings, settings.FinetuningSettings
     names = "|".join({field.name for each in kinds for field in fields.flags_of(each)})
     return re.sub(rf"`((?:{names}|preset)(?:=[^`]*)?)`", r"--\1", message)
+
+
+def with_keywords(message: str, known: Collection[str], renamed: Mapping[str, str]) -> str:
+    """The other way, for Python, where some flags are arguments of other names."""
+    message = re.sub(r"^flag (?=--)| \(--help lists the flags\)", "", message)
+    flag = rf"(?<![\w-])--((?:{'|'.join(known)})\b(?:=\S*[^\s.,:;])?)"
+    message = re.sub(flag, r"`\1`", message)
+    return re.sub(r"`(\w+)`", lambda match: f"`{renamed.get(match[1], match[1])}`", message)
 
 
 def page(kind: type, usage: str) -> str:

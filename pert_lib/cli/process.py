@@ -36,13 +36,15 @@ def environment_for(name: str) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def backend(name: str | None) -> Iterator[None]:
+def backend(name: str | None, sets_keras: bool = True) -> Iterator[None]:
     """Sets the environment for the block, so that Keras is imported on the back end `name`."""
     if name == "jax" and not importlib.util.find_spec("jax"):
         raise UserError("--backend=jax needs JAX. In this project's folder: pip install '.[jax]'")
     wanted = environment_for(name or "tensorflow")
     if "tensorflow" in sys.modules:
         wanted = {"KERAS_BACKEND": name} if name else {}
+    if not sets_keras:
+        wanted.pop("KERAS_BACKEND", None)
     before = {key: os.environ[key] for key in wanted if key in os.environ}
     os.environ |= wanted
     try:

@@ -29,6 +29,13 @@ def restore(source: Source, config: modeling.BertConfig) -> Any:
     return network
 
 
+def task_of(source: Source) -> str | None:
+    """As the API names it. Entities and word order share a head."""
+    if not source.head:
+        return None
+    return "word_order" if source.run.get("job") == "word_order" else HEADS[source.head].task
+
+
 def objection(source: Source, head: str | None) -> str | None:
     """Why a head's answers here would not be those that it gave where it was trained, if so."""
     if not head:

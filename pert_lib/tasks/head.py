@@ -21,6 +21,7 @@ Arrays = Mapping[str, np.ndarray]
 
 class Head(abc.ABC):
     name: str
+    task = "classification"  # That which it serves, as the API names it.
     scope: str  # Of its weights, among BERT's names: cls/ and a word.
     sizing_weight: str  # It shows that a checkpoint has this head, and its first axis is C.
     architecture = "BertModel"  # The class of transformers that opens its export.

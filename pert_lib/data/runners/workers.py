@@ -2,11 +2,14 @@
 
 import collections
 import concurrent.futures
+import contextlib
 import multiprocessing
 import multiprocessing.forkserver
 import os
 import signal
+import sys
 import threading
+import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -39,7 +42,8 @@ def ordered_map(
     pending: collections.deque[concurrent.futures.Future[_Result]] = collections.deque()
     try:
         for item in items:
-            pending.append(pool.submit(_call, item))
+            with _without_main():
+                pending.append(pool.submit(_call, item))
             if len(pending) > workers + 1:
                 yield pending.popleft().result()
         while pending:
@@ -48,6 +52,16 @@ def ordered_map(
         raise UserError("A worker was killed, perhaps for memory. Lower `num_workers`.") from None
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@contextlib.contextmanager
+def _without_main() -> Iterator[None]:
+    """A new worker would run the caller's script again, which few users guard against."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
 
 
 def _expect_large_blocks() -> None:

@@ -19,7 +19,7 @@ from pert_lib.experiments.plan import Command
 from pert_lib.messages import log
 
 
-def run(request: Request) -> None:
+def run(request: Request) -> Comparison | None:
     options, runs = request.options, Runs(request)
     trials = [runs.check(row) for row in request.rows]
     rows, trial = request.rows, manifest.read(files.join(trials[0].folder, manifest.RUN_FILE))
@@ -30,7 +30,7 @@ def run(request: Request) -> None:
     if options.dry_run:
         for _, _, command in order:
             print("# Done: " * command.is_done + launch.as_text(command.script, command.flags))
-        return
+        return None
 
     outputs = [files.join(options.output_dir, name) for name in REPORTS]
     for path in outputs:  # If a run fails, earlier results must not pass for this one's.
@@ -72,6 +72,7 @@ def run(request: Request) -> None:
     files.write(outputs[2], plot.svg(comparison))
     log.info("Wrote %s.", ", ".join(outputs))
     print(report.for_terminal(comparison))
+    return comparison
 
 
 def _finished(commands: Mapping[int, Command]) -> list[Run]:

@@ -20,7 +20,7 @@ class Exporter(Contents):
         advice = "Choose an empty or new folder."
         with locks.hold(files.join(folder, ".export"), f"Another job writes to {folder}. {advice}"):
             if names := [name for name in files.names_in(folder) if not name.startswith(".")]:
-                raise UserError(f"`export_dir` already holds {names[0]}. {advice}")
+                raise UserError(f"{folder} already holds {names[0]}. {advice}")
             try:
                 write(self, folder)
             except BaseException:  # Half an export would be in the way of the next attempt.
@@ -48,4 +48,6 @@ def _writer(export_format: str, int8: bool) -> Callable[[Contents, str], None]:
         "tf1": tf1.write,
         "saved_model": saved_model.write,
     }
+    if export_format not in writers:
+        raise UserError(f"`format` must be {', '.join(writers)} or onnx, not {export_format!r}.")
     return writers[export_format]

@@ -10,6 +10,7 @@ from pert_lib.jobs.export import graph_pooling
 from pert_lib.messages import UserError, log
 from pert_lib.models import objectives
 from pert_lib.models.objective import Batch
+from pert_lib.tasks.head import Head
 from pert_lib.tasks.heads import HEADS
 from pert_lib.text.vocabulary import Vocabulary
 
@@ -24,6 +25,7 @@ class Contents:
     ) -> None:
         self.source, self.kind = source, source.head
         self.head = HEADS[self.kind] if self.kind else None
+        self.architecture = (self.head or Head).architecture
         self.origin = source.name + f" (step {source.step})" * bool(source.step)
         if reason := trained.objection(source, self.kind):
             raise UserError(reason)

@@ -74,11 +74,13 @@ class GraphTokenizer:
         return relative, tf.searchsorted(tokens.starts, edges)
 
     def _word_pieces(self, points: tf.Tensor) -> Tokens:
-        """Takes the longest piece from the front of every word at once, until all are used up."""
         in_word = (points != ord(" ")) & (points != BOUNDARY)
         borders = _indices(in_word != tf.pad(in_word, [[1, 0]])[:-1])
         starts, ends = borders[::2], borders[1::2]
-        words = _strings(tf.boolean_mask(points, in_word), ends - starts)
+        return self.split(_strings(tf.boolean_mask(points, in_word), ends - starts), starts, ends)
+
+    def split(self, words: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> Tokens:
+        """Takes the longest piece from the front of every word at once, until all are used up."""
         longest = max(map(len, self.vocab))
 
         def take_pieces(

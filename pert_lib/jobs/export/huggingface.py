@@ -1,33 +1,46 @@
 """An export for transformers and the Hugging Face hub."""
 
+import dataclasses
 from typing import Any
 
 import safetensors.numpy
 
 from pert_lib import files
-from pert_lib.checkpoints import huggingface, tokenizer_files
+from pert_lib.checkpoints import families, huggingface, sentence_embedding, tokenizer_files
 from pert_lib.jobs.export import model_card
 from pert_lib.jobs.export.contents import Contents
 from pert_lib.tasks import heads
 
+_NEXT_SENTENCE = "cls/seq_relationship/output_bias"
+
 
 def write(contents: Contents, folder: str) -> None:
-    config = _config(contents)
+    family = families.FAMILIES[contents.config.family]
+    config, arrays = _config(contents, family), contents.arrays
     files.write_json(files.join(folder, "config.json"), config)
-    files.write(
-        files.join(folder, "README.md"), model_card.text(contents, *config["architectures"])
-    )
-    tokenizer_files.write(contents.vocabulary, contents.config.max_position_embeddings, folder)
-    weights = safetensors.numpy.save(huggingface.to_pytorch(contents.arrays), {"format": "pt"})
+    files.write(files.join(folder, "README.md"), model_card.text(contents, family))
+    fills_masks = "cls/predictions/output_bias" in arrays
+    tokenizer_files.write(contents.vocabulary, contents.config, folder, fills_masks)
+    if contents.pooling and not contents.head:
+        recipe = dataclasses.replace(contents.pooling, max_seq_length=contents.max_seq_length)
+        sentence_embedding.write(recipe, contents.config.hidden_size, folder)
+    is_pooled = contents.head.reads_pooler if contents.head else _NEXT_SENTENCE in arrays
+    if family is not families.BERT and not is_pooled:  # Theirs is part of a classifier.
+        arrays = {name: x for name, x in arrays.items() if not name.startswith("bert/pooler/")}
+    weights = safetensors.numpy.save(huggingface.to_pytorch(arrays, family), {"format": "pt"})
     files.write(files.join(folder, "model.safetensors"), weights)
 
 
-def _config(contents: Contents) -> dict[str, Any]:
+def _config(contents: Contents, family: families.Family) -> dict[str, Any]:
     config, head = contents.config.to_dict(), contents.head
     if config.pop("gelu_approximate") and config["hidden_act"] == "gelu":
         config["hidden_act"] = "gelu_new"
-    architecture = head.architecture if head else "BertModel"
-    config |= {"model_type": "bert", "architectures": [architecture], "pert_run": contents.run}
+    config.pop("family", None)
+    if "embedding_size" in family.defaults:
+        config["embedding_size"] = contents.config.embedding_width
+    config = {family.settings.get(name, name): x for name, x in config.items()}
+    config |= {"model_type": family.model_type, "pert_run": contents.run}
+    config["architectures"] = [family.their_class(contents.architecture)]
     config["pad_token_id"] = contents.vocabulary.tokenizer.vocab.get("[PAD]", 0)
     if head and not head.fixed_size:
         size = len(contents.arrays[head.sizing_weight])

@@ -1,19 +1,15 @@
 """The README.md of a Hugging Face export: what the model is, how it was trained, how it scored."""
 
 import json
-import posixpath
 import re
 from collections.abc import Mapping
 from typing import Any
 
-import huggingface_hub
-
-from pert_lib import __version__, fields, files
-from pert_lib.checkpoints import manifest, sources
-from pert_lib.checkpoints.description import BEST_FOLDER
+from pert_lib import __version__, fields
+from pert_lib.checkpoints import families
 from pert_lib.files import hub
 from pert_lib.jobs.export.contents import Contents
-from pert_lib.training.run_folder import layout, results
+from pert_lib.training.run_folder import layout, origin
 
 # Only these are shown, since any other may hold a path or the name of a machine.
 _SETTINGS = (
@@ -29,16 +25,16 @@ _PIPELINES = {
 }
 
 
-def text(contents: Contents, architecture: str) -> str:
+def text(contents: Contents, family: families.Family) -> str:
     source, config = contents.source, contents.config
-    folder = _output_dir(source)
-    flags = fields.from_arguments(_lines(folder, layout.SETTINGS_FILE))
+    architecture, folder = family.their_class(contents.architecture), origin.output_dir_of(source)
+    flags = fields.from_arguments(origin.lines_in(folder, layout.SETTINGS_FILE))
     base = _on_the_hub(flags.get("init_checkpoint", "") if folder else source.name)
     metadata = {
         "library_name": "transformers",
-        "pipeline_tag": _PIPELINES.get(architecture),
+        "pipeline_tag": _PIPELINES.get(contents.architecture),
         "base_model": base,
-        "tags": ["bert", "pert"],
+        "tags": [family.model_type, "pert"],
     }
     training = {name: flags[name] for name in _SETTINGS if name in flags}
     training |= source.run.get("schedule", {})
@@ -47,12 +43,14 @@ def text(contents: Contents, architecture: str) -> str:
         training = {"started from": base or other, **training}
     if source.step:
         training["step of these weights"] = str(source.step)
-    scores = {name: f"{value:.4f}" for name, value in _scores(folder, source.step).items()}
+    scores = {
+        name: f"{value:.4f}" for name, value in origin.scores_of(source).items() if name != "loss"
+    }
     job = f", trained for {_code(job)}" if (job := source.run.get("job")) else ""
     sections = [
         "---\n" + "".join(f"{k}: {json.dumps(x)}\n" for k, x in metadata.items() if x) + "---",
         f"# {architecture}",
-        f"A BERT encoder of {config.num_hidden_layers} layers and width {config.hidden_size}{job}. "
+        f"An encoder of {config.num_hidden_layers} layers and width {config.hidden_size}{job}. "
         f"It reads {'lower-cased' if contents.vocabulary.do_lower_case else 'cased'} text. "
         f"PERT {__version__} exported it.",
         f"```python\nfrom transformers import AutoTokenizer, {architecture}\n\n"
@@ -69,45 +67,13 @@ def text(contents: Contents, architecture: str) -> str:
     return "\n\n".join(sections) + "\n"
 
 
-def _output_dir(source: sources.Source) -> str | None:
-    """That of the run which trained the source, if the source still lies in it."""
-    if "data" not in source.run:
-        return None
-    folder = posixpath.dirname(files.canonical(source.name))
-    if posixpath.basename(folder) == BEST_FOLDER:
-        folder = posixpath.dirname(folder)
-    path = files.join(folder, manifest.RUN_FILE)
-    run = manifest.read(path if files.is_file(path) else None)
-    is_same = all(run.get(key) == source.run.get(key) for key in ("data", "labels", "init"))
-    return folder if is_same else None
-
-
-def _lines(folder: str | None, name: str) -> list[str]:
-    is_there = folder and files.is_file(files.join(folder, name))
-    return list(files.read_lines(files.join(str(folder), name))) if is_there else []
-
-
-def _scores(folder: str | None, step: int) -> dict[str, float]:
-    """The final report if it is of this step, or else an evaluation made during training."""
-    pairs = (line.rpartition(" = ") for line in _lines(folder, "eval_results.txt"))
-    reports = [{name: value for name, _, value in pairs if _is_number(value)}]
-    if folder and _lines(folder, results.HISTORY_FILE):
-        reports += results.read_history(folder)
-    own = next((x for x in reports if float(x.get("global_step", -1)) == step), {})
-    return {name: float(x) for name, x in own.items() if name not in ("global_step", "loss")}
-
-
-def _is_number(text: str) -> bool:
-    return bool(re.fullmatch(r"\s*-?\d+(\.\d*)?(e[-+]?\d+)?\s*", text))
-
-
 def _on_the_hub(name: str) -> str | None:
     """A relative path looks like a hub name too, but was never downloaded."""
     try:
-        cached = hub.is_name(name) and huggingface_hub.try_to_load_from_cache(name, "config.json")
+        cached = hub.is_name(name) and hub.cached(name, "config.json")
     except ValueError:
         return None
-    return name if isinstance(cached, str) else None
+    return name.partition("@")[0] if isinstance(cached, str) else None
 
 
 def _table(heading: str, rows: Mapping[Any, Any]) -> str:

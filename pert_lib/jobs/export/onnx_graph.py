@@ -10,6 +10,7 @@ from onnx import TensorProto, helper
 
 import modeling
 from pert_lib import __version__, files
+from pert_lib.checkpoints import tokenizer_files
 from pert_lib.jobs import onnx_runner
 from pert_lib.jobs.export.contents import Contents
 from pert_lib.jobs.export.onnx_operators import OPSET, Translator, Value, integers
@@ -34,6 +35,9 @@ def write(contents: Contents, folder: str, int8: bool) -> None:
     if model.ByteSize() > onnx.checker.MAXIMUM_PROTOBUF:
         raise UserError("An ONNX file holds at most 2 GB. Pass `int8`, or choose another `format`.")
     contents.describe_in(folder)
+    # A long text with an output for each token needs windows, and must not be cut unseen.
+    is_cut = not contents.head or contents.head.reads_pooler
+    tokenizer_files.write_pipeline(contents.vocabulary, folder, contents.max_seq_length * is_cut)
     files.write(files.join(folder, onnx_runner.MODEL_FILE), model.SerializeToString())
 
 

@@ -4,11 +4,13 @@ import modeling
 from pert_lib import files
 from pert_lib.checkpoints import bundle
 from pert_lib.jobs.export.contents import Contents
-from pert_lib.messages import listing, log
+from pert_lib.messages import UserError, listing, log
 
 
 def write(contents: Contents, folder: str) -> None:
     config = contents.config
+    if config.family != modeling.BertConfig.family:
+        raise UserError(f"The original BERT cannot run {config.family}. Choose another `format`.")
     if config.hidden_act == "gelu" and not config.gelu_approximate:
         log.warning(
             "This model uses the erf form of GELU and the original BERT the tanh form, so "

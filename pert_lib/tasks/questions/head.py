@@ -9,7 +9,7 @@ from pert_lib.tasks.head import Linear, by_example
 
 
 class SpanFinder(Linear):
-    name = "span"
+    name, task = "span", "questions"
     scope = LinearHead.SPAN
     architecture = "BertForQuestionAnswering"
     huggingface_scope = "qa_outputs"

@@ -8,7 +8,7 @@ from pert_lib.tasks.head import Linear, by_example
 
 
 class Tagger(Linear):
-    name = "tagging"
+    name, task = "tagging", "entities"
     scope = LinearHead.TAGGING
     architecture = "BertForTokenClassification"
     borrowed_scope = LinearHead.CLASSIFICATION  # By taggers built on BERT's run_classifier.py.

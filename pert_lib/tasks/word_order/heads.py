@@ -12,7 +12,7 @@ from pert_lib.tasks.head import Arrays, Head, by_example
 
 
 class _Pointing(Head):
-    fixed_size = 1
+    task, fixed_size = "word_order", 1
 
     def logits(self, encoder: BertModel, layer: keras.Layer, batch: Batch, seed: Tensor) -> Tensor:
         states = by_example(encoder.encode(batch, seed)[-1], batch, filler=0.0)  # [E, N, H]

@@ -1,12 +1,12 @@
-"""The Python API: load a model once, then give it raw strings.
+"""A loaded model: it takes raw strings."""
 
-model = api.load("output_dir")
-model.classify(["a fine film", "a waste of two hours"])
-"""
-
+import contextlib
 import dataclasses
 import functools
+import io
+import logging
 import os
+import tempfile
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, overload
@@ -14,8 +14,15 @@ from typing import Any, overload
 import numpy as np
 
 import modeling
-from pert_lib.checkpoints import resolution, sentence_embedding, sources
+from pert_lib import files
+from pert_lib.api import scripts
+from pert_lib.api.data import Data
+from pert_lib.checkpoints import bundle, resolution, sentence_embedding, sources
+from pert_lib.checkpoints.description import Description
+from pert_lib.cli import launch
 from pert_lib.jobs import onnx_runner, trained
+from pert_lib.jobs.export import Exporter
+from pert_lib.jobs.preprocessor import Preprocessor
 from pert_lib.messages import UserError, log
 from pert_lib.settings import ModelSettings
 from pert_lib.tasks.classification.processors import InputExample
@@ -33,8 +40,7 @@ from pert_lib.tasks.word_order.decode import Repair
 from pert_lib.tasks.word_order.orders import mended
 from pert_lib.tasks.word_order.task import WordOrder
 from pert_lib.training import direct
-
-__all__ = ["Model", "UserError", "load"]
+from pert_lib.training.run_folder import origin
 
 Texts = str | Iterable[str]
 Result = dict[str, Any]
@@ -72,7 +78,7 @@ def load(
             raise UserError(f"The head has {size} labels, but {len(labels)} are given.")
     length = trained.text_length(max_seq_length, source.run, source.head, config)
     setup = Setup(vocabulary, length, labels)
-    return Model(source, config, setup, batch_size, embedding_length=max_seq_length)
+    return Model(path, source, config, setup, batch_size, embedding_length=max_seq_length)
 
 
 class Model:
@@ -83,6 +89,7 @@ class Model:
 
     def __init__(
         self,
+        path: str,
         source: sources.Source,
         config: modeling.BertConfig,
         setup: Setup,
@@ -91,6 +98,8 @@ class Model:
         embedding_length: int | None = None,
     ) -> None:
         self.tokenizer, self.labels = setup.vocabulary.tokenizer, list(setup.labels)
+        self.scores = origin.scores_of(source)  # Those of its training, if that has any.
+        self._path, self._source = path, source
         self._config, self._setup, self._batch_size = config, setup, batch_size
         self._head, self._run, self._embedding_length = source.head, source.run, embedding_length
         self._running = threading.Lock()  # One call at a time already fills the device.
@@ -106,6 +115,15 @@ class Model:
             if not source.head and (inherited := source.with_inherited("positions")).head:
                 source, self._head = inherited, inherited.head  # PerLM's head can reorder.
             self._network = trained.restore(source, config)
+            self._source = self._source.held_by(self._network)
+
+    def __fspath__(self) -> str:
+        """So that it can be an `init_checkpoint`."""
+        return self._path
+
+    @functools.cached_property
+    def preprocessor(self) -> Preprocessor:
+        return Preprocessor(self._setup.vocabulary, self._setup.max_seq_length)
 
     @functools.cached_property
     def encoder(self) -> modeling.BertModel:
@@ -225,6 +243,42 @@ class Model:
             for index, states in direct.run(self._states, features, self._batch_size):
                 vectors[index] = recipe.pool(states)
         return _as_given(vectors, texts)
+
+    def evaluate(self, data: Data, **keywords: Any) -> dict[str, float]:
+        """Its scores on labelled data or, if it has no task, on text. Keywords are the script's."""
+        source, setup = self._saved("be scored"), self._setup
+        own: dict[str, tuple[str, Data]] = {"eval_file": ("data", data)}
+        usual: dict[str, Any] = {"max_seq_length": setup.max_seq_length}
+        if task := trained.task_of(source):
+            script = scripts.TASKS[task]
+        else:
+            script, own = scripts.PRETRAINING, {"input_file": ("data", data)}
+            usual = {"max_eval_steps": 0, "eval_fraction": 0}
+        with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+            texts, model = source.trained_texts(), files.join(folder, "model")
+            Description(self._config, setup.vocabulary, source.run, texts).write(model)
+            bundle.write(files.join(model, "model.ckpt"), source.arrays)
+            given = usual | {"output_dir": folder, "do_eval": True} | keywords
+            scripts.run(script, own | {"init_checkpoint": ("self", model)}, given, logging.WARNING)
+            scores = launch.read_results(files.join(str(given["output_dir"]), "eval_results.txt"))
+        return {name: x for name, x in scores.items() if name != "global_step"}
+
+    def export(
+        self, folder: str | os.PathLike[str], format: str = "huggingface", int8: bool = False
+    ) -> None:
+        """As `export_model.py`. `format` is huggingface, tf1, saved_model or onnx."""
+        source, vocabulary = self._saved("be exported"), self._setup.vocabulary
+        exporter = Exporter(source, self._config, vocabulary, self._embedding_length)
+        exporter.write(os.fspath(folder), format, int8)
+
+    def _saved(self, action: str) -> sources.Source:
+        """The model as it is now: its `encoder` may have been trained since it was loaded."""
+        if self._onnx:
+            raise UserError(f"An ONNX export cannot {action}. Load what it was made from.")
+        run = self._run.copy()
+        if self.labels and self.labels != [str(i) for i in range(len(self.labels))]:
+            run["labels"] = self.labels
+        return dataclasses.replace(self._source, arrays=dict(self._source.arrays), run=run)
 
     @functools.cached_property
     def _states(self) -> direct.Function:

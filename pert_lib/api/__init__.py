@@ -1,0 +1,15 @@
+"""The Python API: train a model or load one, then give it raw strings.
+
+model = api.finetune("classification", "reviews.csv", init_checkpoint=MODEL, output_dir="out")
+model = api.load("out")
+model.classify(["a fine film", "a waste of two hours"])
+"""
+
+from pert_lib.cli import process
+
+with process.backend(None, sets_keras=False):  # So that it computes as the scripts do, to the bit.
+    from pert_lib.api.model import Model, load
+    from pert_lib.api.training import compare, finetune, pretrain
+from pert_lib.messages import UserError
+
+__all__ = ["Model", "UserError", "compare", "finetune", "load", "pretrain"]

@@ -1,0 +1,105 @@
+"""The models that `BertModel` can be, and what transformers calls their parts."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pert_lib.messages import UserError, listing
+
+
+@dataclasses.dataclass(frozen=True)
+class Family:
+    model_type: str
+    title: str  # How its classes in transformers begin.
+    # Its own names, by BERT's. A part of a weight's name is replaced in this order.
+    weights: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    settings: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Under BERT's names.
+    text_classifier: str = "classifier"  # A tagger is `classifier` in all of them.
+
+    def their_class(self, architecture: str) -> str:
+        return architecture.replace("Bert", self.title, 1)
+
+    def their_name(self, name: str, reads_pooler: bool = False) -> str:
+        if reads_pooler:
+            name = _replaced(name, "classifier", self.text_classifier)
+        for ours, theirs in self.weights.items():
+            name = _replaced(name, ours, theirs)
+        return name
+
+    def berts_name(self, name: str) -> str:
+        """The inverse of `their_name`."""
+        for ours, theirs in reversed(list(self.weights.items())):
+            name = _replaced(name, theirs, ours)
+        return _replaced(name, self.text_classifier, "classifier")
+
+    def berts_settings(self, theirs: Mapping[str, Any]) -> dict[str, Any]:
+        names = {name: ours for ours, name in self.settings.items()}
+        return {**self.defaults, **{names.get(name, name): x for name, x in theirs.items()}}
+
+
+def _replaced(name: str, old: str, new: str) -> str:
+    return re.sub(rf"(?<![^/]){old}(?![^/])", new, name, count=1)
+
+
+BERT = Family("bert", "Bert", defaults={"type_vocab_size": 2})
+DISTILBERT = Family(
+    "distilbert",
+    "DistilBert",
+    weights={
+        "bert/pooler/dense": "pre_classifier",
+        "cls/predictions/transform/dense": "vocab_transform",
+        "cls/predictions/transform/LayerNorm": "vocab_layer_norm",
+        "cls/predictions/decoder/weight": "vocab_projector/weight",
+        "cls/predictions/bias": "vocab_projector/bias",
+        "attention/self/query": "attention/q_lin",
+        "attention/self/key": "attention/k_lin",
+        "attention/self/value": "attention/v_lin",
+        "attention/output/dense": "attention/out_lin",
+        "attention/output/LayerNorm": "sa_layer_norm",
+        "intermediate/dense": "ffn/lin1",
+        "output/dense": "ffn/lin2",
+        "output/LayerNorm": "output_layer_norm",
+        "encoder": "transformer",
+        "bert": "distilbert",
+    },
+    settings={
+        "hidden_size": "dim",
+        "num_hidden_layers": "n_layers",
+        "num_attention_heads": "n_heads",
+        "intermediate_size": "hidden_dim",
+        "hidden_act": "activation",
+        "hidden_dropout_prob": "dropout",
+        "attention_probs_dropout_prob": "attention_dropout",
+    },
+    defaults={"type_vocab_size": 2, "num_hidden_layers": 6},
+)
+ELECTRA = Family(
+    "electra",
+    "Electra",
+    weights={
+        "bert/pooler/dense": "classifier/dense",
+        "cls/predictions/transform": "generator_predictions",
+        "cls/predictions/decoder/weight": "generator_lm_head/weight",
+        "cls/predictions/bias": "generator_lm_head/bias",
+        "embeddings/projection": "embeddings_project",
+        "bert": "electra",
+    },
+    defaults={
+        "type_vocab_size": 2, "embedding_size": 128, "hidden_size": 256, "num_attention_heads": 4,
+        "intermediate_size": 1024,
+    },
+    text_classifier="classifier/out_proj",
+)  # fmt: skip
+FAMILIES = {family.model_type: family for family in (BERT, DISTILBERT, ELECTRA)}
+
+
+def of(config: Mapping[str, Any], path: str | None) -> Family:
+    """Early configs on the hub have no model_type."""
+    if (name := str(config.get("model_type", BERT.model_type))) not in FAMILIES:
+        raise UserError(
+            f"{path} has the model_type {name}, which PERT cannot run. Those that work are "
+            f"{listing(FAMILIES)}."
+        )
+    return FAMILIES[name]

@@ -1,0 +1,73 @@
+"""`tokenization.py` as a pipeline of the `tokenizers` library, which is what `tokenizer.json` holds.
+
+That library's own BERT stages depart from BERT: they drop private-use characters, follow an older
+Unicode, miss the final sigma, and give up on a word after 100 characters.
+"""
+
+import itertools
+import json
+from typing import Any
+
+import tokenizers
+from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, processors
+
+import tokenization
+from pert_lib.text.vocabulary import Vocabulary
+
+_DROPPED = "(?![\t\n\r])[\\p{Cc}\\p{Cf}\ufffd]"
+_FINAL_SIGMA = r"Σ(?<=\p{Cased}\p{Case_Ignorable}{0,30}Σ)(?!\p{Case_Ignorable}*\p{Cased})"
+_PUNCTUATION = r"\p{P}$+<=>^`|~"
+
+
+def build(vocabulary: Vocabulary) -> tokenizers.Tokenizer:
+    rules, ids = vocabulary.rules, vocabulary.tokenizer.vocab
+    pieces = models.WordPiece(
+        ids,
+        unk_token=tokenization.UNKNOWN,
+        max_input_chars_per_word=tokenization.MAX_WORD_CHARACTERS,
+    )
+    pipeline = tokenizers.Tokenizer(pieces)
+    pipeline.normalizer = _normalizer(
+        vocabulary.do_lower_case, rules.strip_accents, rules.tokenize_chinese_chars
+    )
+    alone = _PUNCTUATION + tokenization.HAN * rules.tokenize_chinese_chars
+    pipeline.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Split(Regex(f"[{alone}]"), "isolated")]
+    )
+    pipeline.post_processor = processors.TemplateProcessing(
+        "[CLS] $A [SEP]", "[CLS] $A [SEP] $B:1 [SEP]:1", [(x, ids[x]) for x in ("[CLS]", "[SEP]")]
+    )
+    pipeline.decoder = decoders.WordPiece()
+    pipeline.add_tokens(
+        [
+            tokenizers.AddedToken(
+                x, normalized=x not in rules.special_tokens, single_word=x in rules.whole_words
+            )
+            for x in sorted(rules.kept, key=vocabulary.id_of)
+        ]
+    )
+    return pipeline
+
+
+def _normalizer(do_lower_case: bool, strip_accents: bool | None, splits_han: bool) -> Any:
+    stages = [normalizers.Replace(Regex(_DROPPED), ""), normalizers.Replace(Regex(r"\s"), " ")]
+    if do_lower_case:
+        stages.append(normalizers.Replace(Regex(_FINAL_SIGMA), "ς"))
+    stages.append(normalizers.BertNormalizer(False, splits_han, False, do_lower_case))
+    if do_lower_case if strip_accents is None else strip_accents:
+        stages += [normalizers.NFD(), normalizers.Replace(Regex(r"\p{Mn}"), "")]
+    return normalizers.Sequence(stages)
+
+
+def as_berts(saved: dict[str, Any]) -> dict[str, Any]:
+    """A `tokenizer.json` that `build` made, with the library's BERT stages in place of ours."""
+    for lowers, strips, splits in itertools.product((True, False), repeat=3):
+        if saved.get("normalizer") == json.loads(
+            _normalizer(lowers, strips, splits).__getstate__()
+        ):
+            usual = normalizers.BertNormalizer(
+                True, splits, None if strips == lowers else strips, lowers
+            )
+            stages = {"normalizer": usual, "pre_tokenizer": pre_tokenizers.BertPreTokenizer()}
+            return saved | {name: json.loads(x.__getstate__()) for name, x in stages.items()}
+    return saved
