@@ -14,6 +14,8 @@ from pert_lib.messages import UserError
 if TYPE_CHECKING:
     from pert_lib.tasks.task import Task
 
+_HEADS = {"tags": "tagging"}  # The library's names, where they differ.
+
 
 @dataclasses.dataclass(frozen=True)
 class Flags(settings.FinetuningSettings):
@@ -69,7 +71,7 @@ def task_for(flags: Flags) -> "Task":
         clean_file=flags.clean_file,
         ltp_model=flags.ltp_model,
         min_confidence=flags.min_confidence,
-        head="tagging" if flags.head == "tags" else flags.head,
+        head=flags.head and _HEADS.get(flags.head, flags.head),
         trains=flags.do_train,
     )
 

@@ -1,5 +1,6 @@
 """Helpers that the tests share."""
 
+import importlib.util
 import json
 import random
 import shutil
@@ -60,6 +61,12 @@ def refusal(capsys, script, *arguments, **flags):
     output = capsys.readouterr().err
     assert output.count("Error: ") == 1
     return output.partition("Error: ")[2]
+
+
+def needs(module):
+    """Without importing it: PyTorch runs in a process of its own."""
+    if not importlib.util.find_spec(module):
+        pytest.skip(f"{module} comes with the benchmark extra.")
 
 
 def results(folder, name="eval_results.txt"):

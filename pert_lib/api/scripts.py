@@ -7,7 +7,6 @@ import importlib
 import logging
 import numbers
 import os
-import re
 import signal
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -93,13 +92,9 @@ def run(
         saved[given[flag]] = keyword, content
 
     def reworded(message: str) -> str:
-        message = manual.with_keywords(message, known, names)
+        message = manual.with_keywords(message, names)
         for path, (keyword, _) in saved.items():
-            message = re.sub(
-                f"{re.escape(path)}(, line)?",
-                lambda m, k=keyword: f"`{k}`" + ", row" * bool(m[1]),
-                message,
-            )  # type: ignore[misc]
+            message = message.replace(f"{path}, line", f"{path}, row").replace(path, f"`{keyword}`")
         return message
 
     arguments = fields.as_arguments({name: as_text(x, name) for name, x in given.items()})

@@ -24,7 +24,7 @@ _OF_A_COMPARISON = {
 
 
 def pretrain(corpus: Data, **keywords: Any) -> Model:
-    """As `run_pretraining.py --do_train`. Each string of a list is a document."""
+    """As `run_pretraining.py`. Each string of a list is a document."""
     return _trained(scripts.PRETRAINING, {"input_file": ("corpus", corpus)}, keywords)
 
 
@@ -54,7 +54,7 @@ def _trained(
 def compare(
     train: Data, checkpoints: Mapping[str, Any], task: str | None = None, **keywords: Any
 ) -> Comparison:
-    """As `run_experiments.py --train_file`. The first of `checkpoints` is the baseline.
+    """As `run_experiments.py` does on your own data. The first of `checkpoints` is the baseline.
 
     Each is a path, a hub name or a loaded model, or a dict of `init_checkpoint` and keywords for
     that row alone. A keyword of fine-tuning goes to every run.
@@ -64,6 +64,7 @@ def compare(
     tasks = [scripts.script_for(task)] if task else scripts.TASKS.values()
     known = set().union(*(scripts.keywords_of(script) for script, _ in tasks))
     scripts.check_known(keywords, known | _OF_A_COMPARISON)
+    script = scripts.script_for(task)[0] if task else None
     shared = {name: keywords.pop(name) for name in keywords.copy() if name not in _OF_A_COMPARISON}
     if keras.backend.backend() != "tensorflow":
         shared.setdefault("backend", keras.backend.backend())
@@ -81,8 +82,8 @@ def compare(
             )
         rows.append(f"{name}={os.fspath(model)}{_as_flags(values)}")
     own = {"train_file": ("train", train), "checkpoints": ("checkpoints", ",".join(rows))}
-    if task:
-        own["script"] = "task", scripts.script_for(task)[0]
+    if script:
+        own["script"] = "task", script
     return scripts.run(_COMPARING, own, keywords)
 
 

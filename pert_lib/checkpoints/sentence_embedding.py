@@ -81,7 +81,7 @@ class Unsupported(UserError):
     """The model is whole, but makes its vectors in a way that PERT does not have."""
 
 
-def write(recipe: Recipe, width: int, folder: str) -> None:
+def write(recipe: Recipe, width: int, folder: str, splits_special_tokens: bool) -> None:
     """The inverse of `_read`, in the older layout, which every release of that library opens."""
     kinds = ["Transformer", "Pooling", *["Normalize"] * recipe.normalize]
     modules = [
@@ -108,6 +108,7 @@ def write(recipe: Recipe, width: int, folder: str) -> None:
         "sentence_bert_config": {
             "max_seq_length": recipe.max_seq_length,
             "do_lower_case": recipe.do_lower_case,
+            "tokenizer_args": {"split_special_tokens": splits_special_tokens},
         },
         "config_sentence_transformers": whole,
     }

@@ -84,6 +84,11 @@ def read(locate: Locate) -> Vocabulary | None:
     return dataclasses.replace(base, tokens=tokens, rules=rules).checked(origin)
 
 
+def splits_special_tokens(vocabulary: Vocabulary) -> bool:
+    """transformers keeps all of [SEP], [MASK] and their like whole, or none."""
+    return vocabulary.rules.kept.isdisjoint(_CONTROL.values())
+
+
 def write(vocabulary: Vocabulary, config: BertConfig, folder: str, fills_masks: bool) -> None:
     """Only a model that `fills_masks` takes a text that spells [MASK] or [SEP] for that token."""
     rules, ids = vocabulary.rules, vocabulary.tokenizer.vocab
@@ -98,7 +103,7 @@ def write(vocabulary: Vocabulary, config: BertConfig, folder: str, fills_masks: 
             *["token_type_ids"] * config.has_segments,
             "attention_mask",
         ],
-        "split_special_tokens": not (fills_masks or rules.kept & set(_CONTROL.values())),
+        "split_special_tokens": splits_special_tokens(vocabulary) and not fills_masks,
         **{role: token for role, token in _CONTROL.items() if token in ids},
     }
     if kept := sorted(rules.kept, key=vocabulary.id_of):

@@ -1,4 +1,4 @@
-"""`tokenization.py` as a pipeline of the `tokenizers` library, which is what `tokenizer.json` holds.
+"""`tokenization.py` as a pipeline of the `tokenizers` library: what a `tokenizer.json` holds.
 
 That library's own BERT stages depart from BERT: they drop private-use characters, follow an older
 Unicode, miss the final sigma, and give up on a word after 100 characters.
@@ -50,7 +50,10 @@ def build(vocabulary: Vocabulary) -> tokenizers.Tokenizer:
 
 
 def _normalizer(do_lower_case: bool, strip_accents: bool | None, splits_han: bool) -> Any:
-    stages = [normalizers.Replace(Regex(_DROPPED), ""), normalizers.Replace(Regex(r"\s"), " ")]
+    stages: list[Any] = [
+        normalizers.Replace(Regex(_DROPPED), ""),
+        normalizers.Replace(Regex(r"\s"), " "),
+    ]
     if do_lower_case:
         stages.append(normalizers.Replace(Regex(_FINAL_SIGMA), "ς"))
     stages.append(normalizers.BertNormalizer(False, splits_han, False, do_lower_case))
@@ -68,6 +71,9 @@ def as_berts(saved: dict[str, Any]) -> dict[str, Any]:
             usual = normalizers.BertNormalizer(
                 True, splits, None if strips == lowers else strips, lowers
             )
-            stages = {"normalizer": usual, "pre_tokenizer": pre_tokenizers.BertPreTokenizer()}
+            stages: dict[str, Any] = {
+                "normalizer": usual,
+                "pre_tokenizer": pre_tokenizers.BertPreTokenizer(),
+            }
             return saved | {name: json.loads(x.__getstate__()) for name, x in stages.items()}
     return saved

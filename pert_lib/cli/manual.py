@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import textwrap
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from pert_lib import configs, fields, settings
@@ -21,11 +21,11 @@ def with_flags(message: str, kind: type) -> str:
     return re.sub(rf"`((?:{names}|preset)(?:=[^`]*)?)`", r"--\1", message)
 
 
-def with_keywords(message: str, known: Collection[str], renamed: Mapping[str, str]) -> str:
+def with_keywords(message: str, renamed: Mapping[str, str]) -> str:
     """The other way, for Python, where some flags are arguments of other names."""
-    message = re.sub(r"^flag (?=--)| \(--help lists the flags\)", "", message)
-    flag = rf"(?<![\w-])--((?:{'|'.join(known)})\b(?:=\S*[^\s.,:;])?)"
-    message = re.sub(flag, r"`\1`", message)
+    message = re.sub(r"flag (?=--)| \(--help lists the flags\)", "", message)
+    message = re.sub(r"--finetuning_flags: | Flags for fine-tuning go in \S+", "", message)
+    message = re.sub(r"(?<![\w-])--([a-z]\w+(?:=\S*[^\s.,:;])?)", r"`\1`", message)
     return re.sub(r"`(\w+)`", lambda match: f"`{renamed.get(match[1], match[1])}`", message)
 
 

@@ -1,6 +1,5 @@
 """A model from elsewhere gives the outputs that it gave there, or is refused by name."""
 
-import importlib.util
 import json
 import shutil
 import subprocess
@@ -92,8 +91,7 @@ def ids_of(folder):
 
 @pytest.mark.slow
 def test_ids_and_scores_are_those_of_transformers_before_and_after_an_export(tmp_path):
-    if not importlib.util.find_spec("transformers"):
-        pytest.skip("transformers comes with the benchmark extra.")
+    support.needs("transformers")
     folders = [model_folder(tmp_path / name, contents) for name, contents in TOKENIZERS.items()]
     for folder in folders:
         support.run(export_model, init_checkpoint=folder, export_dir=f"{folder}-out")
@@ -102,7 +100,7 @@ def test_ids_and_scores_are_those_of_transformers_before_and_after_an_export(tmp
     theirs = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     for folder in folders:
         assert theirs[f"{folder}-out"][0] == theirs[folder][0] == ids_of(folder), folder
-        assert ids_of(f"{folder}-again") == ids_of(folder), folder
+        assert ids_of(f"{folder}-again") == ids_of(f"{folder}-out-again") == ids_of(folder), folder
     scores = [result["score"] for result in api.load(folders[3]).classify(TEXTS)]
     np.testing.assert_allclose(scores, theirs[folders[3]][1], rtol=0, atol=1e-4)
 

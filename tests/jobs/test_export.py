@@ -1,6 +1,5 @@
 """Each export in its own consumer, and read back. Those with transformers need the extra."""
 
-import importlib.util
 import json
 import subprocess
 import sys
@@ -88,8 +87,8 @@ def our_outputs(folder):
 )
 @pytest.mark.slow
 def test_an_export_gives_our_outputs_in_its_consumer(kind, program, models, exports):
-    if kind == "huggingface" and not importlib.util.find_spec("transformers"):
-        pytest.skip("transformers comes with the benchmark extra.")
+    if kind == "huggingface":
+        support.needs("transformers")
     command = [
         sys.executable,
         "-c",

@@ -17,12 +17,17 @@ from tests import support
 
 AWKWARD = [
     *"abSΣΣσİéª研究，。'.#1 \t\n",
-    *"\u2028\u200b\x00\x01\x02\u0301\u02b0\ufffd\uffff≠한\uf900\U00020000😀",
+    *"\u2028\u200b\x00\x01\x02\u0301\u02b0\ufffd\uffff≠한\uf900\U00020000\U0002b820\ue000😀",
     *("the", "ing", "of OX", "<E>", "é" * 100, "a" * 100),
 ]
 EXTRA = ["σ", "##σ", "ς", "##ς", "S", "é", "##é", "#", "=", "ᄒ", "##ᅡ", "##ᆫ", "<E>", "of ox"]
 KEPT = {"special_tokens": ("S", "<E>", "#"), "added_tokens": ("é", "ᄒ", "研", "of ox")}
 KEPT["whole_words"] = ("a", "the")
+RULES = [
+    (True, {}),
+    (True, KEPT),
+    (False, {"strip_accents": True, "tokenize_chinese_chars": False, **KEPT}),
+]
 
 
 def by_text(tokenizer, texts):
@@ -36,20 +41,20 @@ def in_python(tokenizer, texts):
     return [[row.tolist() for row in found.rows(x)] for x in (found.ids, found.starts, found.ends)]
 
 
-@pytest.mark.parametrize(
-    ("do_lower_case", "rules"),
-    [
-        (True, {}),
-        (True, KEPT),
-        (False, {"strip_accents": True, "tokenize_chinese_chars": False, **KEPT}),
-    ],
-)
-def test_awkward_texts_get_the_ids_and_offsets_of_python(do_lower_case, rules):
-    vocab = tokenization.parse_vocab([*support.VOCAB.read_text().split(), *EXTRA])
-    tokenizer = tokenization.FullTokenizer(vocab, do_lower_case, tokenization.Rules(**rules))
+def awkward_vocabulary(do_lower_case, rules):
+    tokens = dict.fromkeys([*support.VOCAB.read_text().split(), *EXTRA])
+    return Vocabulary(tuple(tokens), do_lower_case, tokenization.Rules(**rules))
+
+
+def awkward_texts():
     rng = random.Random(0)
     texts = ["".join(rng.choices(AWKWARD, k=rng.randint(0, 10))) for _ in range(2000)]
-    texts += ["a" * 200, "é" * 200, "a" * 201]
+    return [*texts, "a" * 200, "é" * 200, "a" * 201]
+
+
+@pytest.mark.parametrize(("do_lower_case", "rules"), RULES)
+def test_awkward_texts_get_the_ids_and_offsets_of_python(do_lower_case, rules):
+    tokenizer, texts = awkward_vocabulary(do_lower_case, rules).tokenizer, awkward_texts()
     assert by_text(GraphTokenizer(tokenizer), texts) == in_python(tokenizer, texts)
 
 

@@ -23,7 +23,8 @@ def write(contents: Contents, folder: str) -> None:
     tokenizer_files.write(contents.vocabulary, contents.config, folder, fills_masks)
     if contents.pooling and not contents.head:
         recipe = dataclasses.replace(contents.pooling, max_seq_length=contents.max_seq_length)
-        sentence_embedding.write(recipe, contents.config.hidden_size, folder)
+        splits = tokenizer_files.splits_special_tokens(contents.vocabulary)
+        sentence_embedding.write(recipe, contents.config.hidden_size, folder, splits)
     is_pooled = contents.head.reads_pooler if contents.head else _NEXT_SENTENCE in arrays
     if family is not families.BERT and not is_pooled:  # Theirs is part of a classifier.
         arrays = {name: x for name, x in arrays.items() if not name.startswith("bert/pooler/")}

@@ -22,6 +22,7 @@ from pert_lib.tasks.questions import shapes
 from pert_lib.text import places
 from tokenization import has_han
 
+_NAMED = {"id", "query_id", "qas", "paragraphs"}  # A record with none is known by its place.
 _COLUMNS = Columns(
     {
         "question": ("question", "query", "问题"),
@@ -106,7 +107,10 @@ def _entries(path: str, keys: shapes.Keys) -> Iterator[tuple[str, shapes.Entry]]
         return
     if not head or not head[0][1].lstrip().startswith(("{", "[")):
         raise UserError(f"{path} is {'not JSON' if head else 'empty'}. {shapes.EXPECTED}")
+    numbers = itertools.count(1)
     for number, record in json_records.read(lines, path, nested=("data", "paragraphs")):
+        if isinstance(record, dict) and "question" in record and not _NAMED & record.keys():
+            record["id"] = next(numbers)
         yield from shapes.entries(record, f"{path}, line {number}", keys)
 
 

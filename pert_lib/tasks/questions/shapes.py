@@ -12,7 +12,7 @@ from pert_lib.tables.json_records import with_whole_characters
 EXPECTED = (
     'Expected SQuAD\'s {"data": [{"paragraphs": [{"context": …, "qas": [{"id": …, "question": …, '
     '"answers": [{"text": …, "answer_start": …}]}]}]}]}, CMRC\'s own layout, or a record or a row '
-    'for each question with "id", "question", "context" and "answers".'
+    'for each question with "question", "context" and "answers".'
 )
 
 

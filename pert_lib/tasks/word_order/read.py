@@ -81,18 +81,20 @@ class Reader:
         documents = loader.read_documents([path], input_format, self.errors.text_field)
         return [Clean(text, x.number) for x in documents for text in x.sentences()]
 
-    def with_errors(self, examples: Sequence[Example], training: bool, head: str) -> list[Sentence]:
-        found = self._real_and_made(examples, training, head)
+    def with_errors(
+        self, examples: Sequence[Example], training: bool, points: bool
+    ) -> list[Sentence]:
+        found = self._real_and_made(examples, training, points)
         is_mixed = training and self.makes_enough
         return scripts.mixed(found, random.Random(self.errors.random_seed)) if is_mixed else found
 
     def _real_and_made(
-        self, examples: Sequence[Example], training: bool, head: str
+        self, examples: Sequence[Example], training: bool, points: bool
     ) -> list[Sentence]:
         errors, real = self.errors, [x for x in examples if isinstance(x, Sentence)]
         texts = [x.text for x in examples if isinstance(x, Clean)]
         if training:
-            real = _learnable(real, head)
+            real = _learnable(real, points)
             share = round(len(texts) / 2 / max(len(real), 1)) if self.makes_enough else 1
             real *= errors.real_copies or min(max(share, 1), _MOST_COPIES)
         if not texts:
@@ -100,12 +102,12 @@ class Reader:
         segmenter = Segmenter.choose(errors.segmenter, self._ltp_model, texts[:2000])
         # Every run is scored on the same errors.
         rng = random.Random(errors.random_seed if training else "evaluation")
-        most = _MOST_COPIES if head == "tagging" else _MOST_COPIES // 3
+        most = _MOST_COPIES // 3 if points else _MOST_COPIES
         enough = min(math.ceil(_ENOUGH_SENTENCES / len(texts)), most)
         usual = enough if self.makes_enough and not real else 1  # Real errors are few.
         copies = (errors.dupe_factor or usual) if training else 1
         made = [corrupt(text, segmenter, errors, rng) for text in texts * copies]
-        return real + (_learnable(made, head) if training else made)
+        return real + (_learnable(made, points) if training else made)
 
     def to_mend(self, path: str) -> Iterator[Sentence]:
         head, lines = peek(numbered(path, may_be_json=False), 200)
@@ -125,12 +127,12 @@ class Reader:
         return itertools.starmap(pairs.to_mend, rows)
 
 
-def _learnable(sentences: list[Sentence], head: str) -> list[Sentence]:
+def _learnable(sentences: list[Sentence], points: bool) -> list[Sentence]:
     found = [x for x in sentences if x.tags is not None or pairs.order_of(x) is not None]
     tagged = [sentence for sentence in found if sentence.tags is not None]
-    if head == "tagging" and len(tagged) < len(found):
+    if not points and len(tagged) < len(found):
         log.info("Only a `head` that points can learn %d more sentences.", len(found) - len(tagged))
-    return tagged if head == "tagging" else found
+    return found if points else tagged
 
 
 def _head(path: str) -> list[Line]:

@@ -71,19 +71,19 @@ class Places:
             a, b, c, d = edges[cuts]
             runs = ((a, c, d), (a + d - c, b, c), (a + d - b, a, b))
             total = sum(sums[to + end - at, end] - sums[to, at] for to, at, end in runs)
-            return total, np.where(b - a == d - c, 2 * (b - a), d - a)
+            return np.asarray(total), np.where(b - a == d - c, 2 * (b - a), d - a)
 
         np.fill_diagonal(others := changes.copy(), -np.inf)
         best = np.pad(np.maximum(others.max(0), others.max(1)), 1, constant_values=-np.inf)
         return np.maximum(best[edges], best[edges + 1]), gains
 
 
-SCORES = {"pointer": Links, "positions": Places}
+SCORES: dict[str, type[Links | Places]] = {"pointer": Links, "positions": Places}
 
 
 def moves_for(scores: Links | Places) -> list[Move]:
     """Each is of the order that those before it leave, and no surer than they are."""
-    order, moves, confidence = list(range(scores.size)), [], 1.0
+    order, moves, confidence = list(range(scores.size)), list[Move](), 1.0
     while len(moves) < scores.size - 1:
         promise, gains_of = scores.at(order)
         if promise.max() < _LEAST_GAIN:

@@ -21,7 +21,8 @@ from pert_lib.tasks.word_order.read import REAL_FORMATS, Example, Reader
 from pert_lib.tasks.word_order.tags import LABELS
 
 # Pre-training asks its head only about positions that were mostly moved, so it is too bold.
-_UNTUNED_CONFIDENCE = 0.99
+_UNTUNED_CONFIDENCES = {"positions": 0.99}
+_HEADS = ("tagging", *search.SCORES)
 
 
 class OrderRecord(Record, frozen=True):
@@ -57,13 +58,14 @@ class WordOrder(Task):
         self._take_up(head or ("tagging" if trains else "positions"))
 
     def _take_up(self, head: str) -> None:
-        self.head, self.fixed_labels = head, LABELS if head == "tagging" else ()
+        self.head, self._points = head, head in search.SCORES
+        self.fixed_labels = () if self._points else LABELS
         # Fresh errors take the place of further epochs. A pointer soon knows a text by heart.
-        self.effort = Effort(3000 if head == "tagging" else 1000, 2.5, epochs=1, wide_rate=2.5)
+        self.effort = Effort(1000 if self._points else 3000, 2.5, epochs=1, wide_rate=2.5)
 
     def choose_defaults(self) -> None:
         self._take_up(self.head if self._is_head_settled else "pointer")
-        reader, shapes = self._reader, "one_word" if self.head == "tagging" else "varied"
+        reader, shapes = self._reader, "varied" if self._points else "one_word"
         reader.makes_enough = True
         reader.errors = dataclasses.replace(
             reader.errors, error_shapes=reader.errors.error_shapes or shapes
@@ -73,11 +75,11 @@ class WordOrder(Task):
     @property
     def telling_metric(self) -> str:
         """Spans leave out what the tags cannot express."""
-        return self.best_metric if self.head == "tagging" else "sentence_accuracy"
+        return "sentence_accuracy" if self._points else self.best_metric
 
     def continue_from(self, head: str, run: Mapping[str, Any]) -> None:
         super().continue_from(head, run)
-        if head in ("tagging", *search.SCORES) and not self._is_head_settled:
+        if head in _HEADS and not self._is_head_settled:
             self._take_up(head)
         self._is_head_settled = True
         if saved := self.record.errors:
@@ -113,12 +115,12 @@ class WordOrder(Task):
         return self._reader.clean_text(self._clean_file) if self._clean_file else []
 
     def made_from(self, examples: list[Example], training: bool) -> list[Sentence]:
-        return self._reader.with_errors(examples, training, self.head)
+        return self._reader.with_errors(examples, training, self._points)
 
     def encode(
         self, examples: Sequence[Sentence], setup: Setup, training: bool = False
     ) -> Features:
-        if self.head != "tagging":
+        if self._points:
             return pointing.encode(examples, setup, self.head)
         if not self.can_keep(setup.labels, LABELS):
             raise UserError(
@@ -129,7 +131,7 @@ class WordOrder(Task):
         return windows.encode(examples, label_ids, ids, splits, setup)
 
     def decode(self, features: Features, logits: Sequence[np.ndarray]) -> list[Repair]:
-        if self.head == "tagging":
+        if not self._points:
             by_word = windows.word_logits(features.examples, features, logits)
             found = (decode.from_tags(scores, features.setup.labels) for scores in by_word)
         else:
@@ -138,10 +140,9 @@ class WordOrder(Task):
                 decode.from_pointers(own, len(features.examples[index].words), self.head)
                 for index, own in itertools.groupby(rows, lambda row: row[0].sentence)
             )
-        is_untuned = (
-            self.head == "positions" and "min_confidence" not in self.record.model_fields_set
-        )
-        least = _UNTUNED_CONFIDENCE if is_untuned else self.record.min_confidence
+        least = self.record.min_confidence
+        if "min_confidence" not in self.record.model_fields_set:
+            least = _UNTUNED_CONFIDENCES.get(self.head, least)
         return [dataclasses.replace(x, least=least) for x in found]
 
     def blind(self, features: Features) -> list[Repair]:
