@@ -19,9 +19,10 @@ from pert_lib.tasks.word_order import pairs as word_order_pairs
 from pert_lib.tasks.word_order.errors import SHAPES, Errors, word_edges
 from pert_lib.tasks.word_order.tags import Span, align, reordered
 
-DRAWS = 100_000  # At most, for each span.
+DRAWS = 30_000  # For each sentence.
 JIEBA = Segmenter("jieba")
-Error = tuple[Sentence, list[Span] | None]  # A correction, and the spans that spoil it, if any do.
+# A correction, the words as they were written, and the spans that spoil it, if the tags can say.
+Error = tuple[Sentence, list[str], list[Span] | None]
 
 
 def errors_in(path: Path) -> list[Error]:
@@ -29,13 +30,13 @@ def errors_in(path: Path) -> list[Error]:
     for pair in word_order_pairs.from_table(str(path), numbered(str(path))):
         wrong, right = map(Sentence.from_text, pair)
         if (spans := align(right.words, wrong.words)) != []:
-            found.append((right, spans))
+            found.append((right, list(wrong.words), spans))
     return found
 
 
 def describe(errors: list[Error]) -> None:
     lengths, inside, punctuated, total = collections.Counter[int](), 0, 0, 0
-    for sentence, spans in errors:
+    for sentence, _, spans in errors:
         edges = word_edges(sentence, JIEBA)
         for first, middle, end in spans or ():
             for start, stop in ((first, middle), (middle, end)):
@@ -47,15 +48,15 @@ def describe(errors: list[Error]) -> None:
     print(f"Cuts inside a word: {inside / total / 3:.1%}. Punctuated: {punctuated / total:.1%}.")
 
 
-def can_make(shape: str, sentence: Sentence, span: Span) -> bool:
-    words, edges, rng = sentence.words, word_edges(sentence, JIEBA), random.Random(0)
-    errors, wanted = Errors(), reordered(words, [span])
-    draws = (SHAPES[shape](words, edges, errors, rng) for _ in range(DRAWS * (len(edges) > 2)))
-    near = (x for x in draws if x and x.first <= span[0] and span[2] <= x.end)
-    return any(
-        reordered([words[i] for i in orders.after([x], range(len(words)))], ()) == wanted
-        for x in near
-    )
+def can_make(shape: str, error: Error) -> bool:
+    """Each of its spans or, if it has none, the whole of it in one move."""
+    sentence, wrong, spans = error
+    words, edges = sentence.words, word_edges(sentence, JIEBA)
+    wanted = {reordered(words, [span]) for span in spans} if spans else {reordered(wrong, ())}
+    rng, errors = random.Random(0), Errors()
+    draws = {SHAPES[shape](words, edges, errors, rng) for _ in range(DRAWS * (len(edges) > 2))}
+    made = (orders.after([move], range(len(words))) for move in draws if move)
+    return wanted <= {reordered([words[i] for i in order], ()) for order in made}
 
 
 def main(folder: Path) -> None:
@@ -63,17 +64,15 @@ def main(folder: Path) -> None:
     covered, of_learners = collections.Counter[str](), collections.Counter[str]()
     for path in sorted(folder.glob("test_*.tsv")):
         errors = errors_in(path)
-        counts = {"all": len(errors), "tags": sum(spans is not None for _, spans in errors)} | {
-            shape: sum(
-                all(can_make(shape, x, span) for span in spans) for x, spans in errors if spans
-            )
+        counts = {"all": len(errors), "tags": sum(spans is not None for *_, spans in errors)} | {
+            shape: sum(can_make(shape, error) for error in errors)
             for shape in SHAPES
         }
         covered.update(counts)
         of_learners.update(counts if path.stem != "test_fcgec" else {})
         report(path.stem, counts)
     report("Learners", of_learners)
-    report("All (target for real: 85%)", covered)
+    report("All", covered)
 
 
 def report(title: str, counts: dict[str, int]) -> None:

@@ -63,9 +63,9 @@ def recipe_of(source: Source) -> Recipe | None:
     name = source.name
     is_named = hub.is_name(name) and not (files.is_file(name) or files.is_file(f"{name}.index"))
     try:
-        values: Any = source.run.get(_ENTRY)
-        if not values and not source.head and (files.is_folder(name) or is_named):
-            values = _read(model_files.locator(name))
+        # Its own files come first: that library may have changed them since our export.
+        has_files = not source.head and (files.is_folder(name) or is_named)
+        values: Any = (has_files and _read(model_files.locator(name))) or source.run.get(_ENTRY)
         return pydantic.TypeAdapter(Recipe).validate_python(values) if values else None
     except pydantic.ValidationError as error:
         fault = error.errors()[0]

@@ -28,7 +28,6 @@ def with_modules(encoder, folder, pooling, *later):
         for i, x in kinds
     ]
     (folder / "modules.json").write_text(json.dumps(modules))
-    (folder / "1_Pooling").mkdir()
     (folder / "1_Pooling/config.json").write_text(json.dumps(pooling))
     (folder / "sentence_bert_config.json").write_text('{"max_seq_length": 10}')
     return folder
