@@ -65,8 +65,7 @@ def main(folder: Path) -> None:
     for path in sorted(folder.glob("test_*.tsv")):
         errors = errors_in(path)
         counts = {"all": len(errors), "tags": sum(spans is not None for *_, spans in errors)} | {
-            shape: sum(can_make(shape, error) for error in errors)
-            for shape in SHAPES
+            shape: sum(can_make(shape, error) for error in errors) for shape in SHAPES
         }
         covered.update(counts)
         of_learners.update(counts if path.stem != "test_fcgec" else {})

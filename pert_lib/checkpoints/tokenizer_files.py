@@ -89,7 +89,9 @@ def splits_special_tokens(vocabulary: Vocabulary) -> bool:
     return vocabulary.rules.kept.isdisjoint(_CONTROL.values())
 
 
-def write(vocabulary: Vocabulary, config: BertConfig, folder: str, fills_masks: bool) -> None:
+def write(
+    vocabulary: Vocabulary, config: BertConfig, length: int, folder: str, fills_masks: bool
+) -> None:
     """Only a model that `fills_masks` takes a text that spells [MASK] or [SEP] for that token."""
     rules, ids = vocabulary.rules, vocabulary.tokenizer.vocab
     settings: _Json = {
@@ -97,7 +99,7 @@ def write(vocabulary: Vocabulary, config: BertConfig, folder: str, fills_masks: 
         "do_lower_case": vocabulary.do_lower_case,
         "strip_accents": rules.strip_accents,
         "tokenize_chinese_chars": rules.tokenize_chinese_chars,
-        "model_max_length": config.max_position_embeddings,
+        "model_max_length": length,
         "model_input_names": [
             "input_ids",
             *["token_type_ids"] * config.has_segments,

@@ -17,6 +17,7 @@ from tests.jobs.test_graph_tokenizer import awkward_texts, awkward_vocabulary
 
 TEXTS = [
     "The CAT",
+    "the " * 200 + "ox",
     "a [SEP] ox [MASK]",
     "ox\ue000 ΑΣ é\u200bb",
     "研究 a\u2028b\x00c",

@@ -20,7 +20,9 @@ def write(contents: Contents, folder: str) -> None:
     files.write_json(files.join(folder, "config.json"), config)
     files.write(files.join(folder, "README.md"), model_card.text(contents, family))
     fills_masks = "cls/predictions/output_bias" in arrays
-    tokenizer_files.write(contents.vocabulary, contents.config, folder, fills_masks)
+    # An encoder may yet be fine-tuned on longer texts.
+    length = contents.max_seq_length if contents.head else contents.config.max_position_embeddings
+    tokenizer_files.write(contents.vocabulary, contents.config, length, folder, fills_masks)
     if contents.pooling and not contents.head:
         recipe = dataclasses.replace(contents.pooling, max_seq_length=contents.max_seq_length)
         splits = tokenizer_files.splits_special_tokens(contents.vocabulary)
