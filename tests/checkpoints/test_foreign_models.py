@@ -203,7 +203,7 @@ def test_a_misspelt_key_of_a_config_is_named(form, tmp_path, caplog):
 
 @pytest.mark.parametrize("status", [503, 429, None])
 def test_a_hub_that_fails_is_not_taken_to_lack_the_file(status, monkeypatch):
-    def download(name, filename):
+    def download(name, filename, revision):
         if filename == "config.json":
             return "a cached file"
         raise FileNotFoundError from type("Outage", (OSError,), {"response": response})()

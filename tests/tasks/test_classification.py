@@ -95,7 +95,7 @@ def test_a_file_sorted_by_label_is_learned_and_the_best_step_is_kept(classifier)
     assert results.keys() == {"global_step", "loss", *(f"eval_{name}" for name in scores)}
     assert results["eval_accuracy"] > 0.95
     history = map(json.loads, (classifier / "eval_history.jsonl").read_text().splitlines())
-    best = max(history, key=lambda entry: entry["eval_accuracy"])
+    best = max(history, key=lambda entry: (entry["eval_accuracy"], -entry["loss"]))
     assert (
         [results["global_step"]] == bundle.steps_in(f"{classifier}/best") == [best["global_step"]]
     )

@@ -28,7 +28,7 @@ HEADS = pytest.mark.parametrize("head", ["pointer", "positions"])
 
 
 def repairs(head, sentences, length, logits_for):
-    task = WordOrder(head=head)
+    task = WordOrder(head=head, min_confidence=0)
     features = task.encode(sentences, Setup(VOCABULARY, length))
     return task.decode(features, list(map(logits_for, features.arrays["targets"])))
 

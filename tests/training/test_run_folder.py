@@ -245,10 +245,13 @@ def test_the_export_has_the_weights_that_were_scored_and_names_their_step(
     classifier, tmp_path, capsys
 ):
     step = int(support.results(classifier)["global_step"])
-    assert step < bundle.steps_in(str(classifier))[-1]
-    run(export_model, init_checkpoint=classifier, export_dir=tmp_path)
+    longer, last = str(shutil.copytree(classifier, tmp_path / "run")), support.state(classifier)
+    later = {"global_step": np.int64(151), "output_weights": -last["output_weights"]}
+    bundle.write(prefix := bundle.prefix_for(longer, 151), last | later)
+    bundle.write_pointer(longer, [prefix])
+    run(export_model, init_checkpoint=longer, export_dir=(out := tmp_path / "out"))
     assert f"(step {step})" in capsys.readouterr().err
-    exported, best = sources.open_source(str(tmp_path)), support.state(classifier / "best")
+    exported, best = sources.open_source(str(out)), support.state(classifier / "best")
     np.testing.assert_array_equal(exported.arrays["output_weights"], best["output_weights"])
 
 
