@@ -17,6 +17,7 @@ from pert_lib.tasks.word_order.pointing import positions_of
 
 _MOST_CUTS = 24  # The most doubtful. Every move among them is scored at once.
 _LEAST_GAIN = 1e-6
+_SUREST = 0.999999  # Rounding would make a move certain, and `min_confidence=1` means none.
 
 # From the cuts of moves [4, M] to their gains, and how many choices each gain is the sum of.
 _Gains = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -83,7 +84,7 @@ SCORES: dict[str, type[Links | Places]] = {"pointer": Links, "positions": Places
 
 def moves_for(scores: Links | Places) -> list[Move]:
     """Each is of the order that those before it leave, and no surer than they are."""
-    order, moves, confidence = list(range(scores.size)), list[Move](), 1.0
+    order, moves, confidence = list(range(scores.size)), list[Move](), _SUREST
     while len(moves) < scores.size - 1:
         promise, gains_of = scores.at(order)
         if promise.max() < _LEAST_GAIN:

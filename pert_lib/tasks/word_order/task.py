@@ -55,6 +55,7 @@ class WordOrder(Task):
         self.record = OrderRecord.of({"min_confidence": min_confidence})
         # A model that was never fine-tuned can only use its pre-training head.
         self._is_head_settled, self._is_confidence_given = bool(head), min_confidence is not None
+        self._is_fine_tuned = trains
         self._take_up(head or ("tagging" if trains else "positions"))
 
     def _take_up(self, head: str) -> None:
@@ -82,6 +83,7 @@ class WordOrder(Task):
         if head in _HEADS and not self._is_head_settled:
             self._take_up(head)
         self._is_head_settled = True
+        self._is_fine_tuned |= run.get("job") == self.job
         if saved := self.record.errors:
             self._reader.likely_format = saved.input_format
             asked: Any = {"input_format": "auto"} if saved.input_format in REAL_FORMATS else {}
@@ -141,7 +143,7 @@ class WordOrder(Task):
                 for index, own in itertools.groupby(rows, lambda row: row[0].sentence)
             )
         least = self.record.min_confidence
-        if "min_confidence" not in self.record.model_fields_set:
+        if not (self._is_fine_tuned or self._is_confidence_given):
             least = _UNTUNED_CONFIDENCES.get(self.head, least)
         return [dataclasses.replace(x, least=least) for x in found]
 
