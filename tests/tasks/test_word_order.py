@@ -274,8 +274,7 @@ def test_the_first_layer_learns_from_pairs_and_keeps_its_confidence(tmp_path, ca
     training["keep_best_checkpoint"] = False  # At a confidence of 1, every step scores 0.
     support.run(run_wor, **flags, **training, do_eval=True, min_confidence=1)
     log = capsys.readouterr().err
-    assert "8 further sentences are not trained on" in log  # They are in the dev set.
-    assert f"Chosen for {4 * len(rows)} rows" in log
+    assert f"Chosen for {4 * len(rows) + 8} rows" in log
     assert "leaves out encoder weights" not in log
     assert support.results(tmp_path / "out")["eval_restored"] == 0
     table = (tmp_path / "out/eval_confidence.tsv").read_text().splitlines()

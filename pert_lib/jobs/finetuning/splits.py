@@ -47,6 +47,7 @@ class Splits:
             training, self.tuning = _parted(training, self._marks(training, self.tuning_share))
             log.info("Set aside %s more, to choose thresholds on.", f"{len(self.tuning):,}")
         if settings.do_train:
+            self.trained_texts.update(map(task.key_of, training))
             training += self._unscored(task.more_to_train_on(), held)
             self.trained_texts.update(map(task.key_of, [*training, *self.tuning]))
         self.repeats = {name: self._repeats(name, found) for name, found in self.scored.items()}
@@ -191,10 +192,11 @@ class Splits:
         if self._is_released or not more:
             return more
         key_of = self._task.key_of
+        kept_keys = self.trained_texts - set(map(key_of, self.tuning))
         if self._run:
-            kept_keys = self.trained_texts - set(map(key_of, self.tuning))
             return [x for x in more if key_of(x) in kept_keys]
         scored = set(map(key_of, itertools.chain(held, self.tuning, *self.scored.values())))
+        scored -= kept_keys  # They are trained on anyway, and a resumed run would keep them.
         if dropped := len(more) - len(kept := [x for x in more if key_of(x) not in scored]):
             log.info(
                 "%s further sentences are not trained on, since they are scored.", f"{dropped:,}"

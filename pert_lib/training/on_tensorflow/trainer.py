@@ -52,10 +52,10 @@ class Trainer(update.Trainer, orbit.AbstractTrainer):
         def step(batch: Batch) -> None:
             self._prepare_for(batch)
             context = tf.distribute.get_replica_context()
-            counts = context.all_reduce("SUM", self._counts(losses, batch))
+            counts = _summed(context, self._counts(losses, batch))
             gradients, sums = compute_gradients(batch, counts, context.replica_id_in_sync_group)
             tokens = tf.reduce_sum(tf.cast(batch["input_mask"], tf.float32))
-            apply_gradients(*context.all_reduce("SUM", (gradients, sums, tokens)))
+            apply_gradients(*_summed(context, (gradients, sums, tokens)))
 
         return step
 
@@ -92,6 +92,11 @@ class Trainer(update.Trainer, orbit.AbstractTrainer):
             lambda i, *_: i < parts, add_part, start, parallel_iterations=1
         )
         return {name: totals[name] for name in sorted(reached)}, sums
+
+
+def _summed(context: tf.distribute.ReplicaContext, values: Any) -> Any:
+    """`all_reduce` registers a gradient for good, which keeps the whole graph in memory."""
+    return context.all_reduce("SUM", values) if context.num_replicas_in_sync > 1 else values
 
 
 def _without_empty_rows(part: Batch) -> Batch:
