@@ -4,7 +4,7 @@
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import keras
@@ -52,6 +52,8 @@ class WarmupLinearDecay(keras.optimizers.schedules.LearningRateSchedule):
 class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
     """Adam without bias correction, with weight decay added to the update."""
 
+    kernel: Callable[..., None] | None = None  # A back end's own way to apply `adam` to a weight.
+
     def __init__(
         self,
         learning_rate: Any,
@@ -98,7 +100,11 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
         rate = self.schedule(step) if callable(self.schedule) else self.learning_rate
         clip = self.global_clipnorm / ops.maximum(norm, self.global_clipnorm)
         for gradient, variable in pairs:
-            self.update_step(gradient * clip, variable, rate)
+            if self.kernel:
+                state = [x.value for x in (variable, *self.slots(variable).values())]
+                self.kernel(gradient, clip, state, rate, self._constants_for(variable))
+            else:
+                self.update_step(gradient * clip, variable, rate)
 
     def slots(self, variable: keras.Variable) -> dict[str, keras.Variable]:
         """The two moments of `variable`, under the suffixes of BERT's checkpoints."""
@@ -107,16 +113,17 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
         mean_slot, square_slot = self.slots(variable).values()
-        mean = self.beta_1 * mean_slot + (1 - self.beta_1) * gradient
-        square = self.beta_2 * square_slot + (1 - self.beta_2) * ops.square(gradient)
-        update = mean / (ops.sqrt(square) + self.epsilon)
-        # The whole path: Keras's own exclusions see `gamma` but not the `LayerNorm` above it.
-        path = self._trained[self._places[id(variable)]].path
-        if not any(re.search(pattern, path) for pattern in self.undecayed):
-            update = update + self.weight_decay_rate * variable
-        self.assign_sub(variable, learning_rate * update)
+        state, constants = (variable, mean_slot, square_slot), self._constants_for(variable)
+        change, mean, square = adam(gradient, state, learning_rate, constants)
+        self.assign_sub(variable, change)
         self.assign(mean_slot, mean)
         self.assign(square_slot, square)
+
+    def _constants_for(self, variable: Any) -> tuple[float, ...]:
+        # The whole path: Keras's own exclusions see `gamma` but not the `LayerNorm` above it.
+        path = self._trained[self._places[id(variable)]].path
+        is_decayed = not any(re.search(pattern, path) for pattern in self.undecayed)
+        return self.beta_1, self.beta_2, self.epsilon, self.weight_decay_rate * is_decayed
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -127,6 +134,17 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
             "epsilon": self.epsilon,
             "exclude_from_weight_decay": self.undecayed,
         }
+
+
+def adam(
+    gradient: Tensor, state: Sequence[Any], rate: Tensor, constants: Sequence[float]
+) -> tuple[Tensor, Tensor, Tensor]:
+    """From a weight and its two moments: what to subtract from it, and its new moments."""
+    (weight, mean, square), (beta_1, beta_2, epsilon, decay) = state, constants
+    mean = beta_1 * mean + (1 - beta_1) * gradient
+    square = beta_2 * square + (1 - beta_2) * ops.square(gradient)
+    update = mean / (ops.sqrt(square) + epsilon)
+    return rate * (update + decay * weight if decay else update), mean, square
 
 
 def global_norm(gradients: Sequence[Tensor]) -> Tensor:

@@ -171,11 +171,14 @@ class Trainer(abc.ABC):
         totals = ops.stack([sums[names.index(name), 0] * scale_of(name) for name in losses])
         return ops.sum(totals / ops.maximum(counts, 1.0)) * self._loss_scale.value, sums
 
+    def _norm(self, gradients: Sequence[Tensor]) -> Tensor:
+        return optimization.global_norm(gradients)
+
     def _apply(self, gradients: dict[str, Tensor], sums: Tensor, tokens: Tensor) -> None:
         scale = ops.convert_to_tensor(self._loss_scale)
         if self._scales_loss:
             gradients = {name: gradient / scale for name, gradient in gradients.items()}
-        norm = optimization.global_norm(list(gradients.values()))
+        norm = self._norm(list(gradients.values()))
         is_finite = ops.isfinite(norm)
 
         def update() -> None:

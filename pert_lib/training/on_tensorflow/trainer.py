@@ -7,6 +7,7 @@ from typing import Any
 import orbit
 import tensorflow as tf
 
+import optimization
 from pert_lib.models.objective import Objective
 from pert_lib.training import update
 from pert_lib.training.interface import Batch, MakeBatches
@@ -28,6 +29,13 @@ class Trainer(update.Trainer, orbit.AbstractTrainer):
         orbit.AbstractTrainer.__init__(self)
         super().__init__(objective, schedule, devices, batches_from)
         self._loops: dict[tuple[str, ...], Any] = {}
+        if not (devices.use_xla or devices.replicas > 1 or devices.platform == "tpu"):
+            self.optimizer.kernel = _adam_in_one_pass
+
+    def _norm(self, gradients: Sequence[tf.Tensor]) -> tf.Tensor:
+        return (
+            tf.linalg.global_norm(gradients) if self.optimizer.kernel else super()._norm(gradients)
+        )
 
     def _run(self, losses: tuple[str, ...], num_steps: int) -> None:
         if self._batches is None:
@@ -46,7 +54,7 @@ class Trainer(update.Trainer, orbit.AbstractTrainer):
         """Returns what each replica does in one update."""
         compute_gradients = self.devices.compile(functools.partial(self._gradients, losses))
         # On any device: left unfused, the update is a dozen passes over every weight.
-        apply_gradients = self.devices.compile(self._apply, always=True)
+        apply_gradients = self.devices.compile(self._apply, always=not self.optimizer.kernel)
 
         @tf.autograph.experimental.do_not_convert
         def step(batch: Batch) -> None:
@@ -92,6 +100,21 @@ class Trainer(update.Trainer, orbit.AbstractTrainer):
             lambda i, *_: i < parts, add_part, start, parallel_iterations=1
         )
         return {name: totals[name] for name in sorted(reached)}, sums
+
+
+@tf.function(jit_compile=True, autograph=False)
+def _adam_in_one_pass(
+    gradient: tf.Tensor,
+    clip: tf.Tensor,
+    state: Sequence[tf.Variable],
+    rate: tf.Tensor,
+    constants: Sequence[float],
+) -> None:
+    """XLA keeps whatever it has compiled. This serves every run of a process, with any model."""
+    change, mean, square = optimization.adam(gradient * clip, state, rate, constants)
+    state[0].assign_sub(change)
+    state[1].assign(mean)
+    state[2].assign(square)
 
 
 def _summed(context: tf.distribute.ReplicaContext, values: Any) -> Any:
