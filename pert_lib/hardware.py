@@ -38,14 +38,20 @@ class Machine:
     devices: int
     topology: str  # As libtpu names it.
     accelerator_type: str
+    joins_cores: bool = False
+
+    @property
+    def layout(self) -> dict[str, str]:
+        """What libtpu must be told beside the `topology`."""
+        return {"chip_config_name": "megacore"} if self.joins_cores else {}
 
 
 # The 8 of v4-8 and v5p-8 counts cores, which a program sees joined in pairs.
 MACHINES = {
     "v3-8": Machine(CHIPS["v3"], 8, "v3:2x2", "v3-8"),
-    "v4-8": Machine(CHIPS["v4"], 4, "v4:2x2x1", "v4-8"),
+    "v4-8": Machine(CHIPS["v4"], 4, "v4:2x2x1", "v4-8", joins_cores=True),
     "v5e-8": Machine(CHIPS["v5e"], 8, "v5e:2x4", "v5litepod-8"),
-    "v5p-8": Machine(CHIPS["v5p"], 4, "v5p:2x2x1", "v5p-8"),
+    "v5p-8": Machine(CHIPS["v5p"], 4, "v5p:2x2x1", "v5p-8", joins_cores=True),
     "v6e-8": Machine(CHIPS["v6e"], 8, "v6e:2x4", "v6e-8"),
 }
 

@@ -34,7 +34,7 @@ def test_no_message_below_the_scripts_names_a_flag():
     paths = [x for x in LIBRARY.rglob("*.py") if x.relative_to(LIBRARY).parts[0] not in KNOW_FLAGS]
     texts = [(name, x.value) for name, x in nodes(paths) if isinstance(x, ast.Constant)]
     # These are flags of zstd, Beam and XLA.
-    flag = re.compile(r"(?<![\w=`-])--(?!long|sdk_container_image|extra_package|xla_)[a-z]{2}")
+    flag = re.compile(r"(?<![\w=`-])--(?!long|dask_|xla_)[a-z]{2}")
     assert [x for x in texts if flag.search(str(x[1]))] == []
 
 

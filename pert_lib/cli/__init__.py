@@ -143,7 +143,9 @@ def _machine_fault(error: Any) -> tuple[str, bool] | None:
 
 
 def _is_lost_worker(error: Exception) -> bool:
-    if "TF_CONFIG" not in os.environ or not (fault := _machine_fault(error)):
+    jax = sys.modules.get("jax")
+    is_cluster = "TF_CONFIG" in os.environ or (jax and jax.distributed.is_initialized())
+    if not is_cluster or not (fault := _machine_fault(error)):
         return False
     message, is_exhausted = fault
     return not is_exhausted and bool(re.search("[Cc]ollective|[Cc]oordination|Gloo", message))

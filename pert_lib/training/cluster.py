@@ -31,6 +31,14 @@ def from_environment() -> Cluster:
         ) from None
 
 
+def has_machine_to_itself() -> bool:
+    """As Open MPI or Slurm says."""
+    if neighbours := os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE"):
+        return neighbours == "1"
+    tasks = os.environ.get("SLURM_NTASKS")
+    return bool(tasks) and tasks == os.environ.get("SLURM_STEP_NUM_NODES")
+
+
 def strategy_for(settings: DeviceSettings) -> str:
     """The `distribution_strategy` that is meant. It stays auto for the devices of this host."""
     kind = settings.distribution_strategy

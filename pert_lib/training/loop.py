@@ -78,6 +78,8 @@ class Loop:
                 if stop or step == last_step or self._is_evaluated_at(step):
                     progress.report()
                 self.folder.saver.save(trainer.snapshot())
+                if stop:  # A worker that left now could take the chief down while it saves.
+                    trainer.devices.share(0)
             # In a cluster, a signal that came during the save is this worker's alone.
             if stop := stop or max(received, default=0):
                 log.warning("Stopped at step %d, and saved. The same command resumes.", step)

@@ -324,3 +324,13 @@ def test_the_whole_pipeline_runs_on_paths_that_are_not_local(corpus, tmp_path, m
     run(export_model, init_checkpoint="ram://bucket/tuned", export_dir="ram://bucket/export")
     assert files.is_file("ram://bucket/export/model.safetensors")
     assert not list(tmp_path.iterdir())
+
+
+def test_the_memory_of_the_smallest_gpu_is_found():
+    from pert_lib.training.on_tensorflow.devices import _gpu_memory
+
+    assert _gpu_memory(["a GPU that is not there"]) is None
+    sizes = (("CPU", 1), ("GPU", 16), ("GPU", 8))
+    found = [mock.Mock(device_type=kind, memory_limit_bytes=size) for kind, size in sizes]
+    with mock.patch.object(tf.compat.v1.Session, "list_devices", return_value=found):
+        assert _gpu_memory(["GPU:0", "GPU:1"]) == 8

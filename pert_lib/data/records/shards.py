@@ -1,5 +1,6 @@
 """Shards on disk. Beside each lies a hidden sidecar of its record count and how it was made."""
 
+import concurrent.futures
 import contextlib
 import dataclasses
 import functools
@@ -9,6 +10,7 @@ import json
 import posixpath
 import re
 import struct
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -24,7 +26,7 @@ from pert_lib.text.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
 NUMBERED = re.compile(r"(.*)-\d{5}-of-(\d{5})")
-_RECORDS_A_WRITE = 64
+_RECORDS_A_WRITE, _CALLS_AT_ONCE = 64, 16
 _SIDECAR_KEYS = {"fingerprint", "records", "vocab_size", "objective", "max_seq_length"}
 
 
@@ -145,24 +147,51 @@ def _remove_on_success(path: str, error_type: type | None, *_: object) -> None:
         files.remove(path)
 
 
+def side_by_side(function: Callable[[str], Any], paths: Sequence[str]) -> list[Any]:
+    """A bucket takes a tenth of a second to answer. Every call is made, though one fails."""
+    threads = _CALLS_AT_ONCE if any(map(files.is_remote, paths)) else 1
+    with concurrent.futures.ThreadPoolExecutor(threads) as pool:
+        calls = [pool.submit(function, path) for path in paths]
+    return [call.result() for call in calls]
+
+
 class Writer(contextlib.ExitStack):
     """Writes shards under hidden names, and gives them their real ones when all are complete."""
 
-    def __init__(self, paths: Sequence[str], recipe: Recipe, vocabulary: Vocabulary) -> None:
+    def __init__(
+        self, paths: Sequence[str], recipe: Recipe, vocabulary: Vocabulary, is_attempt: bool = False
+    ) -> None:
+        """An attempt is moved to its place by another, who puts the vocabulary there."""
         super().__init__()
-        self.recipe, self._vocabulary = recipe, vocabulary
+        self.recipe, self._vocabulary, self._is_attempt = recipe, vocabulary, is_attempt
         self._partial: dict[str, str] = {}
+        self._shards = {path: contextlib.ExitStack() for path in paths}
         with contextlib.ExitStack() as stack:
             for stem in dict.fromkeys(map(_stem, paths)):
                 refusal = f"Another job is writing {stem}. Wait for it, or choose another name."
                 stack.enter_context(locks.hold(files.hidden(stem, ".claim"), refusal))
-            # Undone in reverse: the old sidecar goes, the shard arrives, then its sidecar. So no
-            # sidecar ever lies beside a shard that it does not describe.
-            for path in paths:
-                for name in (sidecar_path(path), path):
-                    self._partial[name] = stack.enter_context(files.staged(name, is_locked=True))
-                stack.push(functools.partial(_remove_on_success, sidecar_path(path)))
+            stack.push(self._finish_all)
+            side_by_side(self._begin, paths)
             self.push(stack.pop_all())
+
+    def _begin(self, path: str) -> None:
+        # Undone in reverse: the old sidecar goes, the shard arrives, then its sidecar. So no
+        # sidecar ever lies beside a shard that it does not describe.
+        stack = self._shards[path]
+        for name in (sidecar_path(path), path):
+            self._partial[name] = stack.enter_context(files.staged(name, is_locked=True))
+        stack.push(functools.partial(_remove_on_success, sidecar_path(path)))
+
+    def _finish_all(self, *failure: Any) -> None:
+        def finish(path: str) -> None:
+            nonlocal failure
+            try:
+                self._shards[path].__exit__(*failure)
+            except BaseException:  # The shards that are still hidden stay so.
+                failure = sys.exc_info()
+                raise
+
+        side_by_side(finish, list(self._shards)[::-1])
 
     def write(
         self,
@@ -192,7 +221,8 @@ class Writer(contextlib.ExitStack):
                 **dataclasses.asdict(self.recipe),
             }
             self._stage(sidecar_path(path), json.dumps(sidecar, indent=2) + "\n")
-            if (beside := vocabulary_path(path, vocabulary.digest)) not in self._partial:
+            beside = vocabulary_path(path, vocabulary.digest)
+            if not self._is_attempt and beside not in self._partial:
                 self._partial[beside] = self.enter_context(files.staged(beside))
                 self._stage(beside, vocabulary.text)
 

@@ -8,6 +8,7 @@ here: workers write the shards, and this machine renames them once all are compl
 import collections
 import concurrent.futures
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from pert_lib import files
@@ -16,9 +17,10 @@ from pert_lib.data.records import report, shards
 from pert_lib.data.runners import beam_pipeline, beam_runner, work_folder
 from pert_lib.data.runners.beam_pipeline import RECORDS, TEXT
 from pert_lib.files import storage
-from pert_lib.messages import log
+from pert_lib.messages import UserError, log
 
 _UPLOADS = 16  # At once. A bucket takes far longer to answer than to receive a chunk.
+_LARGEST_SHARD = 500_000_000  # Spark refuses an element of 2 GB, and a shuffle makes copies.
 
 
 class BeamJob(contextlib.ExitStack):
@@ -48,21 +50,41 @@ class BeamJob(contextlib.ExitStack):
         plan.save(f"{plan.name}.maker", maker)
         plan.save(f"{plan.name}.keys", keys)
         log.info("Handing %s chunk(s) to Beam.", f"{len(keys):,}")
-        self._runner.run(plan)
-        return plan.load(f"{plan.name}.tally")
+        if not keys:
+            return report.Tally()
+        if self._runner.holds_shards_in_memory:
+            self._check_shard_size(plan.records_of(keys[0], maker).records.nbytes * len(keys))
+        self._runner.run(plan, len(keys))
+        tally: report.Tally = plan.load(f"{plan.name}.tally")
+        if tally.records.total():
+            self._runner.require(plan, "shards")
+        return tally
+
+    def _check_shard_size(self, expected: int) -> None:
+        """Chunks are of about one size, so the first tells of all."""
+        if (needed := math.ceil(expected / _LARGEST_SHARD)) > len(self._destinations[False]):
+            raise UserError(
+                f"The records will take about {expected / 1e9:,.1f} GB, and this runner holds a "
+                f"whole shard in a worker's memory. Pass `num_shards={2 * needed}` or more."
+            )
 
     def write(self, writer: shards.Writer, on_write: Callable[[int], object]) -> None:
         """Moves each shard to where `writer` would have written it."""
         written = self._plan.load(f"{self._plan.name}.shards")
-        beside = set()
-        for held_out, paths in self._destinations.items():
-            for index, path in enumerate(paths):
-                attempt = written[held_out, index]
-                on_write(files.read_json_object(shards.sidecar_path(attempt))["records"])
-                _stage(attempt, path)
-                _stage(shards.sidecar_path(attempt), shards.sidecar_path(path))
-                beside.add(shards.vocabulary_path(path, self._vocabulary.digest))
-        for path in beside:
+        places = {
+            path: written[held_out, index]
+            for held_out, paths in self._destinations.items()
+            for index, path in enumerate(paths)
+        }
+
+        def move(path: str) -> int:
+            count = files.read_json_object(sidecar := shards.sidecar_path(places[path]))["records"]
+            _stage(places[path], path)
+            _stage(sidecar, shards.sidecar_path(path))
+            return count
+
+        on_write(sum(shards.side_by_side(move, list(places))))
+        for path in {shards.vocabulary_path(x, self._vocabulary.digest) for x in places}:
             files.write(path, self._vocabulary.text)
 
     def _upload(self, chunks: Iterator[tuple[str, Chunk]], found: set[str]) -> list[str]:

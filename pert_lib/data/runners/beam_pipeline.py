@@ -25,6 +25,10 @@ TEXT, RECORDS = ".text", ".records"  # After a chunk's key, the names of its two
 
 _Block = tuple[int, int, bytes]  # A chunk's index, the size of a record, and some of its records.
 _Made = tuple[int, str, bool, int, dict[str, int]]  # Index, key, held out, records, counts.
+_Numbered = tuple[int, str, int]  # Index, key, and the number of its first record.
+_Written = tuple[tuple[bool, int], str]  # Held out and the shard's number, and its path.
+_ALL = 0  # The key that gathers everything in one place.
+_MOST_PARTS = 4096  # So many workers at most can make records.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,77 +53,83 @@ class Plan:
         with files.reading(path), files.open_binary(path) as file:
             return pickle.loads(file.read())
 
+    def records_of(self, key: str, maker: ExampleMaker) -> ChunkRecords:
+        if files.is_file(files.join(self.folder, key + RECORDS)):
+            return self.load(key + RECORDS)
+        self.save(key + RECORDS, done := maker(self.load(key + TEXT)))
+        return done
 
-def build(pipeline: beam.Pipeline, plan: Plan) -> None:
-    """Needs NAME.maker, NAME.keys and each chunk's text. Leaves NAME.tally and NAME.shards."""
+
+def build(pipeline: beam.Pipeline, plan: Plan, chunks: int) -> None:
+    """Needs NAME.maker, NAME.keys and each chunk's text. Leaves NAME.tally and NAME.shards.
+
+    It has only Create, ParDo and GroupByKey, since Dask's runner skips any other step.
+    """
+    parts = min(max(chunks, 1), _MOST_PARTS)
     (
         pipeline
-        | beam.Impulse()
-        | "List chunks" >> beam.FlatMap(_list_chunks, plan)
-        | "Spread text" >> beam.Reshuffle()
-        | "Make records" >> beam.ParDo(_MakeRecords(plan))
-        | "Gather counts" >> beam.combiners.ToList()
-        | "Number records" >> beam.FlatMap(_number_records, plan)
-        | "Spread records" >> beam.Reshuffle()
+        | beam.Create(list(range(parts)))
+        | "Make records" >> beam.ParDo(_MakeRecords(plan, parts))
+        | "Gather counts" >> beam.GroupByKey()
+        | "Number records" >> beam.FlatMap(_number_records, plan, parts)
+        | "Spread records" >> beam.GroupByKey()
         | "Deal" >> beam.FlatMap(_deal, plan)
         | "Gather each shard" >> beam.GroupByKey()
         | "Write shard" >> beam.Map(_write_shard, plan)
-        | "Gather shards" >> beam.combiners.ToList()
+        | "Gather shards" >> beam.GroupByKey()
         | "Report" >> beam.Map(_report_shards, plan)
     )
 
 
-def _list_chunks(_: bytes, plan: Plan) -> Iterator[tuple[int, str]]:
-    for folder in (plan.folder, *plan.attempt_folders):
-        if not files.is_folder(folder):
-            raise UserError(
-                f"Beam's workers cannot see {folder}. Put the outputs and `work_dir` in a bucket, "
-                "or on a disk that all of them share."
-            )
-    yield from enumerate(plan.load(f"{plan.name}.keys"))
-
-
 class _MakeRecords(beam.DoFn):
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    def __init__(self, plan: Plan, parts: int) -> None:
+        self._plan, self._parts = plan, parts
 
     def setup(self) -> None:
-        self._maker: ExampleMaker = self._plan.load(f"{self._plan.name}.maker")
+        plan = self._plan
+        for folder in (plan.folder, *plan.attempt_folders):
+            if not files.is_folder(folder):
+                raise UserError(
+                    f"Beam's workers cannot see {folder}. Put the outputs and `work_dir` in a "
+                    "bucket, or on a disk that all of them share."
+                )
+        self._maker: ExampleMaker = plan.load(f"{plan.name}.maker")
+        self._keys: list[str] = plan.load(f"{plan.name}.keys")
 
-    def process(self, element: tuple[int, str]) -> Iterator[_Made]:
-        (index, key), plan = element, self._plan
-        if files.is_file(files.join(plan.folder, key + RECORDS)):
-            done: ChunkRecords = plan.load(key + RECORDS)
-        else:
-            done = self._maker(plan.load(key + TEXT))
-            plan.save(key + RECORDS, done)
-        yield index, key, done.held_out, len(done.records), dict(done.counts)
+    def process(self, part: int) -> Iterator[tuple[int, _Made]]:
+        for index in range(part, len(self._keys), self._parts):
+            done = self._plan.records_of(key := self._keys[index], self._maker)
+            yield _ALL, (index, key, done.held_out, len(done.records), dict(done.counts))
 
 
-def _number_records(made: list[_Made], plan: Plan) -> Iterator[tuple[int, str, int]]:
+def _number_records(
+    group: tuple[int, Iterable[_Made]], plan: Plan, parts: int
+) -> Iterator[tuple[int, _Numbered]]:
     """Gives each chunk the number of its first record, so that the shards come out even."""
     tally = report.Tally()
-    for index, key, held_out, records, counts in sorted(made):
+    for index, key, held_out, records, counts in sorted(group[1]):
         if records:
-            yield index, key, tally.records[held_out]
+            yield index % parts, (index, key, tally.records[held_out])
             tally.examples = tally.examples or list(plan.load(key + RECORDS).records[:3].copy())
         tally.add(held_out, records, counts)
     plan.save(f"{plan.name}.tally", tally)
 
 
-def _deal(element: tuple[int, str, int], plan: Plan) -> Iterator[tuple[tuple[bool, int], _Block]]:
-    index, key, first = element
-    done: ChunkRecords = plan.load(key + RECORDS)
-    count = len(plan.attempts[done.held_out])
-    order = np.random.default_rng([plan.seed, 0, index]).permutation(len(done.records))
-    for turn in range(min(count, len(order))):
-        block = index, done.records.shape[1], done.records[order[turn::count]].tobytes()
-        yield (done.held_out, (first + turn) % count), block
+def _deal(
+    group: tuple[int, Iterable[_Numbered]], plan: Plan
+) -> Iterator[tuple[tuple[bool, int], _Block]]:
+    for index, key, first in group[1]:
+        done: ChunkRecords = plan.load(key + RECORDS)
+        count = len(plan.attempts[done.held_out])
+        order = np.random.default_rng([plan.seed, 0, index]).permutation(len(done.records))
+        for turn in range(min(count, len(order))):
+            block = index, done.records.shape[1], done.records[order[turn::count]].tobytes()
+            yield (done.held_out, (first + turn) % count), block
 
 
 def _write_shard(
     element: tuple[tuple[bool, int], Iterable[_Block]], plan: Plan
-) -> tuple[tuple[bool, int], str]:
+) -> tuple[int, _Written]:
     """Shuffles on the worker's disk. The order in which the blocks arrive changes nothing."""
     (held_out, shard), blocks = element
     maker: ExampleMaker = plan.load(f"{plan.name}.maker")
@@ -138,10 +148,10 @@ def _write_shard(
             scratch.seek(start)
             return scratch.read(size)
 
-        with shards.Writer([path], maker.recipe, maker.vocabulary) as writer:
+        with shards.Writer([path], maker.recipe, maker.vocabulary, is_attempt=True) as writer:
             writer.write([path], map(read, order), len(order), lambda _: None)
-    return (held_out, shard), path
+    return _ALL, ((held_out, shard), path)
 
 
-def _report_shards(written: list[tuple[tuple[bool, int], str]], plan: Plan) -> None:
-    plan.save(f"{plan.name}.shards", dict(written))
+def _report_shards(group: tuple[int, Iterable[_Written]], plan: Plan) -> None:
+    plan.save(f"{plan.name}.shards", dict(group[1]))

@@ -1,11 +1,16 @@
 """Hands the pipeline to the runner that the user chose, and turns its failures into messages."""
 
 import contextlib
+import importlib.util
 import os
 import pathlib
 import re
 import shlex
+import signal
+import sys
+import threading
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
@@ -33,6 +38,8 @@ class Runner:
             self._name = standard.runner
             if "dataflow" in self._name.lower() and not all(map(files.is_remote, folders)):
                 raise ValueError("on Dataflow, the outputs and `work_dir` must be in a bucket.")
+            if "dask" in self._name.lower():
+                self._prepare_for_dask()
             runner = beam.runners.create_runner(self._name)
             if errors := PipelineOptionsValidator(self._options, runner).validate():
                 raise ValueError(" ".join(errors))
@@ -41,28 +48,70 @@ class Runner:
         except SystemExit:
             raise UserError("`beam_options`: Beam refused them, for the reason above.") from None
 
-    def run(self, plan: beam_pipeline.Plan) -> None:
+    def _prepare_for_dask(self) -> None:
+        if not importlib.util.find_spec("distributed"):
+            raise ValueError("Dask is missing. In this project's folder: pip install '.[beam]'")
+        from apache_beam.runners.dask.dask_runner import DaskOptions
+
+        dask = self._options.view_as(DaskOptions)
+        if not dask.address:  # Dask would start a cluster here, with a dashboard open to all.
+            raise ValueError("name Dask's scheduler, as in --dask_client_address=tcp://HOST:8786.")
+        if not dask.npartitions:  # Otherwise one worker gets the first 128 parts.
+            dask.partition_size = dask.partition_size or 1
+
+    @property
+    def holds_shards_in_memory(self) -> bool:
+        return bool(re.search("spark|dask", self._name, re.IGNORECASE))
+
+    def run(self, plan: beam_pipeline.Plan, chunks: int) -> None:
         for tries_left in reversed(range(_LOCAL_TRIES if self._name == _LOCAL else 1)):
             try:
-                with _importable(), beam.Pipeline(options=self._options) as pipeline:
-                    beam_pipeline.build(pipeline, plan)
+                with _importable():
+                    beam_pipeline.build(
+                        pipeline := beam.Pipeline(options=self._options), plan, chunks
+                    )
+                    _wait_for(pipeline.run())
                 break
             except Exception as error:
                 # A worker's exception comes back as the text of its traceback.
                 said = f"{type(error).__name__}: {error}".strip()
                 if ours := re.findall(r"(?:User|Storage)Error: (.*?)(?: \[while .*)?$", said, re.M):
                     raise UserError(ours[-1]) from None
-                if missing := re.search("No module named '(pert_lib|tokenization)", said):
+                if missing := re.search(
+                    "No module named '(pert_lib|tokenization|ltp_extension)", said
+                ):
                     raise UserError(
-                        f"Beam's workers cannot import {missing[1]}. Add --sdk_container_image or "
-                        "--extra_package to `beam_options`: see docs/corpora.md."
+                        f"Beam's workers cannot import {missing[1]}. Install it on them, as "
+                        "docs/corpora.md says."
                     ) from None
                 cause = said.splitlines()[-1]
                 if not tries_left:
                     raise UserError(f"The job failed on {self._name}: {cause}") from None
                 log.warning("Beam failed (%s). Going on from the finished chunks.", cause)
-        if not files.is_file(files.join(plan.folder, f"{plan.name}.shards")):
+        self.require(plan, "tally")
+
+    def require(self, plan: beam_pipeline.Plan, result: str) -> None:
+        if not files.is_file(files.join(plan.folder, f"{plan.name}.{result}")):
             raise UserError(f"The job on {self._name} ended early. Was it cancelled?")
+
+
+def _wait_for(job: Any) -> None:
+    """A job is of no use without its launcher, and a cloud would go on charging for it."""
+    if hasattr(job, "job_id"):
+        log.info("The job's id is %s.", job.job_id())
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            usual = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            stack.callback(signal.signal, signal.SIGTERM, usual or signal.SIG_DFL)
+        if hasattr(job, "client"):  # Dask's.
+            stack.callback(job.client.close)
+        try:
+            job.wait_until_finish()
+        except (KeyboardInterrupt, SystemExit):
+            log.warning("Cancelling the job.")
+            with contextlib.suppress(NotImplementedError):
+                job.cancel()
+            raise
 
 
 @contextlib.contextmanager

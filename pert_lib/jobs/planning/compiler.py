@@ -21,7 +21,8 @@ def find(step: Step, platform: str) -> devices.Devices:
     if platform == "cpu":
         return devices.on(jax.devices("cpu")[: step.machine.devices], step.settings)
     return devices.on(
-        topologies.get_topology_desc(step.machine.topology, "tpu").devices, step.settings
+        topologies.get_topology_desc(step.machine.topology, "tpu", **step.machine.layout).devices,
+        step.settings,
     )
 
 

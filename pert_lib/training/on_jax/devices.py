@@ -152,7 +152,9 @@ def connect(settings: DeviceSettings) -> Devices:
     try:
         if kind == "multi_worker":
             _join(workers)
-        # The hosts of a TPU find each other through its own runtime.
+        elif kind == "tpu":  # Its runtime joins the chips, but tells no host of another's death.
+            with contextlib.suppress(ValueError):  # JAX finds no coordinator: it is no pod.
+                _join(cluster.Cluster())
         found = jax.devices("tpu" if kind == "tpu" else None)
     except (RuntimeError, ValueError) as error:
         raise UserError(
@@ -178,8 +180,10 @@ def _join(workers: cluster.Cluster) -> None:
     log.info("Waiting for the other workers.")
     # That service would take SIGTERM away from the loop, which saves on it.
     jax.config.update("jax_enable_preemption_service", False)
-    if not workers.addresses:  # JAX reads the settings of Slurm, Open MPI and Kubernetes.
-        jax.distributed.initialize()
+    if not workers.addresses:  # JAX reads the settings of Slurm, Open MPI, Kubernetes and TPUs.
+        # Left to itself it gives each task one GPU. An empty list leaves it all of them.
+        takes_all = cluster.has_machine_to_itself() and "JAX_LOCAL_DEVICE_IDS" not in os.environ
+        jax.distributed.initialize(local_device_ids=[] if takes_all else None)
         return
     jax.distributed.initialize(
         workers.addresses[0],

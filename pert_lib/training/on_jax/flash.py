@@ -239,11 +239,16 @@ class _Grid:
         products, powers = (2, 1) if kernel is _forward else (7, 2)
         # Each array passes once, since a head stays on the chip while its blocks are worked on.
         moved = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves((inputs, outputs)))
-        settings = None
+        settings: Any
         if target.is_gpu:
             from jax.experimental.pallas import triton
 
             settings = triton.CompilerParams(num_warps=tiles.warps, num_stages=tiles.stages)
+        else:
+            from jax.experimental.pallas import tpu
+
+            # Each block has outputs of its own, so a chip's two cores can share any axis.
+            settings = tpu.CompilerParams(dimension_semantics=("parallel",) * 3)
         return pl.pallas_call(
             functools.partial(kernel, self.program),
             outputs,

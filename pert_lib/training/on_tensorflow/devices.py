@@ -162,7 +162,7 @@ def connect(settings: DeviceSettings) -> Devices:
     log.info("Devices: %d %s (%s), in %s.", replicas, processor, kind, settings.precision)
     use_xla = processor != "CPU" if settings.use_xla is None else settings.use_xla
     name = tf.config.experimental.get_device_details(gpus[0]).get("device_name", "") if gpus else ""
-    memory = hardware.ASSUMED_BY_TENSORFLOW.memory if kind == "tpu" else None
+    memory = hardware.ASSUMED_BY_TENSORFLOW.memory if kind == "tpu" else _gpu_memory(gpus)
     peak = hardware.peak_flops(name)
     return Devices(
         strategy,
@@ -174,6 +174,15 @@ def connect(settings: DeviceSettings) -> Devices:
         memory,
         processor.lower(),
     )
+
+
+def _gpu_memory(gpus: Sequence[Any]) -> float | None:
+    """What TensorFlow has taken of the smallest. Only its older interface tells."""
+    if not gpus:
+        return None
+    with tf.compat.v1.Session(graph=tf.Graph()) as session:
+        found = session.list_devices()
+    return min((x.memory_limit_bytes for x in found if x.device_type == "GPU"), default=None)
 
 
 @functools.cache

@@ -1,6 +1,8 @@
-"""Every test runs on this machine, on Beam's FnApiRunner, which downloads nothing."""
+"""Every test runs on this machine, on runners that download nothing."""
 
 import os
+import signal
+import subprocess
 import sys
 from unittest import mock
 
@@ -11,6 +13,7 @@ import create_pretraining_data as script
 from pert_lib import files
 from pert_lib.data.records import inspection, shards
 from pert_lib.data.runners import work_folder
+from pert_lib.files import storage
 from pert_lib.messages import UserError
 from tests import support
 from tests.data import jobs
@@ -88,6 +91,70 @@ def test_worker_processes_share_one_file_and_one_of_them_dies(corpus, watched, t
     assert jobs.contents(tmp_path / "rough") == jobs.contents(tmp_path / "calm")
 
 
+@pytest.fixture
+def dask(watched):
+    """The options for a scheduler and two workers on loopback. No nanny revives a dead one."""
+    distributed = pytest.importorskip("distributed")
+    flags = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": False}
+    with distributed.LocalCluster(n_workers=0, protocol="tcp", **flags) as cluster:
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
+        command += ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--no-dashboard"]
+        command += ["--no-nanny", "--nthreads=1"]
+        workers = [subprocess.Popen(command, cwd=support.ROOT) for _ in range(2)]
+        try:
+            cluster.wait_for_workers(2, timeout=120)
+            yield f"--runner=DaskRunner --dask_client_address={cluster.scheduler_address}", workers
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.wait()
+
+
+@pytest.mark.slow
+def test_dasks_workers_share_the_chunks_and_one_of_them_dies(dask, corpus, watched, tmp_path):
+    options, workers = dask
+    chunks = jobs.run(corpus, tmp_path / "local")
+    support.run(script, **jobs.flags(corpus, tmp_path / "calm", beam_options=options))
+    indices, processes = zip(*jobs.made_since_last_asked(), strict=True)
+    assert sorted(indices) == chunks and set(processes) == {worker.pid for worker in workers}
+    (watched / "die-5").touch()
+    assert set(jobs.run(corpus, tmp_path / "rough", beam_options=options)) == set(chunks)
+    assert {worker.poll() for worker in workers} == {None, -signal.SIGKILL}
+    assert jobs.contents(tmp_path / "rough") == jobs.contents(tmp_path / "calm")
+    assert_alike(tmp_path / "local", tmp_path / "rough")
+
+
+def test_a_shard_that_a_worker_could_not_hold_is_refused_first(
+    corpus, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr("pert_lib.data.runners.beam_job._LARGEST_SHARD", 1000)
+    monkeypatch.setattr(beam, "Pipeline", pipeline := mock.Mock())
+    flags = jobs.flags(corpus, tmp_path, beam_options="--runner=SparkRunner")
+    assert "Pass --num_shards=" in support.refusal(capsys, script, **flags)
+    assert len(jobs.made_since_last_asked()) == 1 and not pipeline.called
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_stopped_launcher_has_named_its_job_and_cancels_it(number, corpus, tmp_path, capsys):
+    job = mock.Mock(["job_id", "wait_until_finish", "cancel"], job_id=lambda: "2026-7")
+    job.wait_until_finish.side_effect = lambda: signal.raise_signal(number)
+    with (
+        mock.patch.object(beam.Pipeline, "run", return_value=job),
+        pytest.raises(SystemExit) as stop,
+    ):
+        jobs.run(corpus, tmp_path, beam_options=LOCAL)
+    assert stop.value.code == 128 + number and job.cancel.called
+    assert "id is 2026-7" in capsys.readouterr().err
+
+
+def test_the_vocabulary_is_written_once(corpus, tmp_path):
+    with mock.patch.object(
+        storage.Disk, "rename", autospec=True, side_effect=storage.Disk.rename
+    ) as rename:
+        jobs.run(corpus, tmp_path, beam_options=LOCAL)
+    assert sum("/.vocab-" in call.args[-1] for call in rename.call_args_list) == 1
+
+
 def test_a_failed_job_leaves_no_shard_and_goes_on_later(corpus, tmp_path, capsys):
     write, calls = shards.Writer.write, []
 
@@ -138,6 +205,7 @@ def test_the_direct_runner_is_the_one_that_downloads_nothing(corpus, tmp_path, c
         ("a", "--runner=Nothing", "--beam_options: Unexpected pipeline runner"),
         ("a", f"{LOCAL} --direct_num_workers=two", "Beam refused them"),
         ("a", f"{LOCAL} --job_name='a", "No closing quotation"),
+        ("a", "--runner=DaskRunner", "name Dask's scheduler"),
         ("", LOCAL, "holds no text"),
         ("a", LOCAL, "2 records cannot fill 3 shards"),
     ],
