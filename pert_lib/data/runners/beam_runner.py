@@ -30,7 +30,6 @@ class Runner:
         """Checks the options now, before the text is read. Workers must see the `folders`."""
         try:
             self._options = PipelineOptions(shlex.split(arguments))
-            self._options.get_all_options()  # Beam parses them only when asked.
             standard = self._options.view_as(StandardOptions)
             # DirectRunner would download a program, Prism, which ignores the --direct_* options.
             if re.fullmatch("(direct|fnapi)(runner)?", standard.runner or "direct", re.IGNORECASE):
@@ -40,7 +39,8 @@ class Runner:
                 raise ValueError("on Dataflow, the outputs and `work_dir` must be in a bucket.")
             if "dask" in self._name.lower():
                 self._prepare_for_dask()
-            runner = beam.runners.create_runner(self._name)
+            self._options.get_all_options()  # Beam parses them only when asked.
+            runner = beam.runners.create_runner(standard.runner)
             if errors := PipelineOptionsValidator(self._options, runner).validate():
                 raise ValueError(" ".join(errors))
         except (ValueError, ImportError, AttributeError) as error:
@@ -51,8 +51,10 @@ class Runner:
     def _prepare_for_dask(self) -> None:
         if not importlib.util.find_spec("distributed"):
             raise ValueError("Dask is missing. In this project's folder: pip install '.[beam]'")
-        from apache_beam.runners.dask.dask_runner import DaskOptions
+        from apache_beam.runners.dask.dask_runner import DaskOptions, DaskRunner
 
+        # Beam does not know it by its short name.
+        self._options.view_as(StandardOptions).runner = f"{DaskRunner.__module__}.DaskRunner"
         dask = self._options.view_as(DaskOptions)
         if not dask.address:  # Dask would start a cluster here, with a dashboard open to all.
             raise ValueError("name Dask's scheduler, as in --dask_client_address=tcp://HOST:8786.")

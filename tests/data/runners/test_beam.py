@@ -116,7 +116,8 @@ def test_dasks_workers_share_the_chunks_and_one_of_them_dies(dask, corpus, watch
     chunks = jobs.run(corpus, tmp_path / "local")
     support.run(script, **jobs.flags(corpus, tmp_path / "calm", beam_options=options))
     indices, processes = zip(*jobs.made_since_last_asked(), strict=True)
-    assert sorted(indices) == chunks and set(processes) == {worker.pid for worker in workers}
+    assert sorted(indices) == chunks
+    assert set(processes[1:]) == {worker.pid for worker in workers}  # The launcher sizes the first.
     (watched / "die-5").touch()
     assert set(jobs.run(corpus, tmp_path / "rough", beam_options=options)) == set(chunks)
     assert {worker.poll() for worker in workers} == {None, -signal.SIGKILL}
