@@ -319,6 +319,8 @@ class Model:
 
 
 def _strings(texts: Texts) -> list[str]:
+    if isinstance(texts, Mapping) or hasattr(texts, "columns") or hasattr(texts, "column_names"):
+        raise UserError("Pass a string or a list of strings. Of a table, pass its column of texts.")
     is_many = isinstance(texts, Iterable) and not isinstance(texts, str | bytes)
     listed: list[Any] = list(texts) if is_many else [texts]
     if strays := [x for x in listed if not isinstance(x, str)]:

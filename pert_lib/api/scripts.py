@@ -27,6 +27,12 @@ TASKS = {
 }
 PRETRAINING = ("run_pretraining", "pretrain")
 _OF_DATA = ("input_file", "train_file", "eval_file", "predict_file", "clean_file")
+# What other libraries call a keyword.
+_ELSEWHERE = {
+    "lr": "learning_rate", "epochs": "num_train_epochs", "batch_size": "train_batch_size",
+    "model": "init_checkpoint", "seed": "random_seed", "max_length": "max_seq_length",
+    "max_steps": "num_train_steps", "dev": "eval_file", "eval_dataset": "eval_file",
+}  # fmt: skip
 _GIVE_NO_MODEL = ("plan_for", "predictions_file", "dry_run", "table")
 
 
@@ -44,10 +50,10 @@ def keywords_of(script: str) -> set[str]:
 def check_known(keywords: Iterable[str], known: set[str]) -> None:
     for name in keywords:
         if name not in known:
-            nearest = "".join(
-                f" Did you mean `{x}`?" for x in difflib.get_close_matches(name, known, 1)
-            )
-            raise UserError(f"`{name}` is not a keyword here.{nearest}")
+            usual = [x for x in [_ELSEWHERE.get(name)] if x in known]
+            nearest = usual or difflib.get_close_matches(name, known, 2)
+            hint = f" Did you mean `{'` or `'.join(nearest)}`?" * bool(nearest)
+            raise UserError(f"`{name}` is not a keyword here.{hint}")
 
 
 def as_text(value: object, keyword: str) -> str:

@@ -74,12 +74,10 @@ def compare(
         values = dict(row) if isinstance(row, Mapping) else {"init_checkpoint": row}
         scripts.check_known(values, known)
         model = values.pop("init_checkpoint", None)
-        if not isinstance(model, str | os.PathLike) or re.search(
-            "[,=]", f"{name}{os.fspath(model)}"
-        ):
-            raise UserError(
-                f"`checkpoints`: {name!r} needs a model, with no , or = in either name."
-            )
+        if not isinstance(model, str | os.PathLike):
+            raise UserError(f"`checkpoints`: {name!r} needs a model, or an `init_checkpoint`.")
+        if re.search("[,=]", f"{name}{os.fspath(model)}"):
+            raise UserError(f"`checkpoints`: {name!r} and its model's path cannot hold , or =.")
         rows.append(f"{name}={os.fspath(model)}{_as_flags(values)}")
     own = {"train_file": ("train", train), "checkpoints": ("checkpoints", ",".join(rows))}
     if script:

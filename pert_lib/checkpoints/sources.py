@@ -232,6 +232,10 @@ def _from_huggingface(name: str, weights: str, locate: Locate) -> Source:
         run["problem_type"] = problem
     shards = huggingface.shards_of(weights, locate)
     arrays = huggingface.read(shards, architecture, families.of(described, config))
+    if shape and "pert_run" not in described and (head := heads.among(arrays, problem)):
+        limit = read_optional(locate("tokenizer_config.json")).get("model_max_length")
+        if head.reads_pooler and isinstance(limit, int):  # It reads so much in transformers.
+            run["max_seq_length"] = min(limit, shape.max_position_embeddings)
     fingerprint = "+".join(files.fingerprint(shard, whole=True) for shard in shards)
     vocabulary = model_files.vocabulary_beside(locate, {})
     model_files.refuse_changed(vocabulary, locate, run)

@@ -18,6 +18,8 @@ def test_classify(classifier):
     assert model.classify([]) == []
     with pytest.raises(api.UserError, match="None is no string"):
         model.classify(["the cat", None])
+    with pytest.raises(api.UserError, match="pass its column"):
+        model.classify({"text": ["the cat"]})
     with pytest.raises(api.UserError, match="no trained span head"):
         model.answer(["a"], ["b"])
 

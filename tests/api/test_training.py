@@ -61,6 +61,7 @@ def test_every_kind_of_table_gives_the_same_examples(convert, tmp_path):
     [
         ({"task": "ner"}, "`task` must be one of classification, entities"),
         ({"learning_rte": 1}, "`learning_rte` is not a keyword here. Did you mean `learning_rate`"),
+        ({"batch_size": 1}, "Did you mean `train_batch_size`"),
         ({"doc_stride": 1}, "`doc_stride` is not a keyword"),
         ({"train_batch_size": 0}, "`train_batch_size=0`"),
         ({"train_batch_size": 2.5}, "`train_batch_size=2.5`"),
@@ -177,7 +178,7 @@ def test_a_perlm_checkpoint_is_exported_with_its_own_heads(plain, tmp_path):
 def test_a_wrong_argument_of_a_comparison_is_named(arguments, message, tmp_path):
     usual = {"checkpoints": {"a": support.CHECKPOINT}, "output_dir": tmp_path}
     with pytest.raises(api.UserError, match=message):
-        api.compare(ROWS, **usual | arguments)
+        api.compare(pandas.DataFrame(ROWS), **usual | arguments)
 
 
 @pytest.mark.slow

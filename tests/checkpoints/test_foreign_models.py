@@ -123,6 +123,18 @@ def test_a_head_with_one_output_gives_its_score(tmp_path):
     assert (tmp_path / "test_results.tsv").read_text() == "7.0\n7.0\n"
 
 
+def test_a_classifier_reads_as_much_as_it_does_in_transformers(tmp_path):
+    folder = model_folder(tmp_path / "in", **tokenizer_config(model_max_length=8))
+    found = api.load(folder).classify(["a " * 5, "a " * 6, "a " * 20])
+    assert found[0] != found[1] == found[2]
+    (tmp_path / "new.csv").write_text("text\n" + "a " * 20)
+    flags = {"predict_file": tmp_path / "new.csv", "output_dir": tmp_path / "out"}
+    support.run(run_classifier, init_checkpoint=folder, **flags)
+    assert np.loadtxt(tmp_path / "out/test_results.tsv") == pytest.approx(
+        found[1]["score"], abs=1e-5
+    )
+
+
 def tokenizer_config(**values):
     return {"contents": {"tokenizer_config.json": values}}
 

@@ -22,6 +22,7 @@ from pert_lib.data.runners import beam_pipeline
 from pert_lib.messages import UserError, log
 
 _LOCAL = "FnApiRunner"
+_FEWEST_DASK_PARTITIONS = 24
 _LOCAL_TRIES = 4  # The local runner, unlike a cluster's, gives up with the first worker it loses.
 
 
@@ -43,7 +44,7 @@ class Runner:
             runner = beam.runners.create_runner(standard.runner)
             if errors := PipelineOptionsValidator(self._options, runner).validate():
                 raise ValueError(" ".join(errors))
-        except (ValueError, ImportError, AttributeError) as error:
+        except (ValueError, ImportError, AttributeError, OSError) as error:
             raise UserError(f"`beam_options`: {error}") from None
         except SystemExit:
             raise UserError("`beam_options`: Beam refused them, for the reason above.") from None
@@ -51,6 +52,7 @@ class Runner:
     def _prepare_for_dask(self) -> None:
         if not importlib.util.find_spec("distributed"):
             raise ValueError("Dask is missing. In this project's folder: pip install '.[beam]'")
+        import distributed
         from apache_beam.runners.dask.dask_runner import DaskOptions, DaskRunner
 
         # Beam does not know it by its short name.
@@ -58,8 +60,11 @@ class Runner:
         dask = self._options.view_as(DaskOptions)
         if not dask.address:  # Dask would start a cluster here, with a dashboard open to all.
             raise ValueError("name Dask's scheduler, as in --dask_client_address=tcp://HOST:8786.")
-        if not dask.npartitions:  # Otherwise one worker gets the first 128 parts.
-            dask.partition_size = dask.partition_size or 1
+        with distributed.Client(dask.address, set_as_default=False) as client:
+            threads = sum(client.nthreads().values())
+        # Dask's graph grows faster than its partitions, so they follow the cluster, not the text.
+        if not dask.partition_size:
+            dask.npartitions = dask.npartitions or max(2 * threads, _FEWEST_DASK_PARTITIONS)
 
     @property
     def holds_shards_in_memory(self) -> bool:

@@ -39,8 +39,9 @@ def _flags_of(script: str) -> set[str]:
 def _by_layout(path: str) -> str | None:
     from pert_lib.tables import formats, lines
 
-    with contextlib.closing(lines.numbered_pieces(path)) as pieces:  # type: ignore[type-var]
-        head = list(itertools.islice((text for _, text in pieces if text.strip()), 200))
+    texts = (text for _, text in lines.numbered_pieces(path) if text.strip())
+    with contextlib.closing(texts):
+        head = list(itertools.islice(texts, 200))
     if not head:
         raise UserError(f"{path} is empty.")
     if formats.is_json(head):

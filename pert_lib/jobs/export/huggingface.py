@@ -52,6 +52,8 @@ def _config(contents: Contents, family: families.Family) -> dict[str, Any]:
         config["label2id"] = {label: index for index, label in enumerate(labels)}
         # A reranker's one score is no choice among labels, and came with no problem_type.
         is_bare_score = size == 1 and head is heads.among(contents.arrays, None)
+        if size == 1:  # Otherwise sentence-transformers' CrossEncoder applies a sigmoid.
+            config["sbert_ce_default_activation_function"] = "torch.nn.modules.linear.Identity"
         if head.problem_type and not is_bare_score:
             config["problem_type"] = head.problem_type
     return config

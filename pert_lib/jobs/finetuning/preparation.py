@@ -59,7 +59,8 @@ def prepare(task: Task, settings: FinetuningSettings, labels: Sequence[str] = ()
             "`init_checkpoint`."
         )
     config, vocabulary = resolution.resolve_with_vocabulary(settings, source, folder.initial)
-    own = source.run if source and source.run.get("job") == task.job else Manifest()
+    usual_job = None if settings.do_train or settings.is_berts_command else task.job
+    own = source.run if source and source.run.get("job", usual_job) == task.job else Manifest()
     if chooses and not is_resumed and (sizes := task.sizes(splits.training, vocabulary)):
         settings = settings.choosing({"max_seq_length": recipe.length_for(sizes, config)})
     length = trained.text_length(settings.max_seq_length, own, task.head, config)

@@ -152,9 +152,9 @@ class Splits:
         held_out = HeldOut(share=share, rows=hashlib.sha256(repr(rows).encode()).hexdigest()[:16])
         if self._run.get("held_out", held_out) != held_out:
             raise UserError(
-                "The training file is not the one that this model was trained on, so its dev set "
-                "cannot be found again. Pass that file or, without `do_train`, an `eval_file`. A "
-                "new run needs a new `output_dir`."
+                "The training file is not the one that this model was trained on. A new run needs "
+                "a new `output_dir`. To score this one, pass that file, in which its dev set is "
+                "found again or, without `do_train`, an `eval_file`."
             )
         if self._is_released:
             marks = released_splits.marks(task.job, examples, rows, share)

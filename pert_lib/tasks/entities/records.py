@@ -104,7 +104,7 @@ class Reader:
                 f"Name it with `text_column`. {_EXPECTED}"
             )
         if isinstance(text := record[key], list | dict):
-            raise self._refusal(f"{key!r} is {repr(text)[:40]}, which is no text.")
+            raise self._refusal(f"{key!r} is {repr(text)[:40]}, which is no text. {_EXPECTED}")
         self._chosen.setdefault("text", repr(key))
         return json_records.with_whole_characters("" if text is None else str(text))
 
