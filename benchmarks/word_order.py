@@ -80,14 +80,14 @@ class Outcome(NamedTuple):
     per_second: float
 
 
-def outcome(model_path: object, paths: list[Path]) -> Outcome:
+def outcome(model_path: object, paths: list[Path], least: float | None) -> Outcome:
     from pert_lib import api
 
     read = (pairs.as_examples(pairs.from_table(str(x), numbered(str(x))), str(x)) for x in paths)
     sentences, model = [sentence for found in read for sentence in found], api.load(str(model_path))
     model.reorder([sentences[0].text])
     began = time.perf_counter()
-    mended = model.reorder([sentence.text for sentence in sentences])
+    mended = model.reorder([sentence.text for sentence in sentences], least)
     per_second = len(sentences) / (time.perf_counter() - began)
     restored, changed, wrong = [], [], []
     for sentence, text in zip(sentences, mended, strict=True):
@@ -116,6 +116,7 @@ def main() -> None:
     parser.add_argument("output_dir", type=Path)
     parser.add_argument("rows", nargs="*", default=list(ROWS))
     parser.add_argument("--test", action="store_true")
+    parser.add_argument("--min_confidence", type=float, help="Default: each model's own.")
     parser.add_argument("--layers", type=int)
     parser.add_argument("--steps", type=int, default=1300)
     parser.add_argument("--pretraining_steps", type=int, default=1000)
@@ -128,7 +129,9 @@ def main() -> None:
     sets = {"learners": LEARNERS, "natives": NATIVES} if options.test else {"dev": ("dev",)}
     for title, names in sets.items():
         paths = [options.pairs / f"{name}.tsv" for name in names]
-        found = {name: outcome(model, paths) for name, model in models.items()}
+        found = {
+            name: outcome(model, paths, options.min_confidence) for name, model in models.items()
+        }
         first = next(iter(found.values()))
         lines += [
             f"| {title} | {name} | {share(x.restored, first.restored)} | "
