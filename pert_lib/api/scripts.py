@@ -15,7 +15,7 @@ import keras
 
 from pert_lib import cli, fields, files
 from pert_lib.api import data
-from pert_lib.cli import manual, process
+from pert_lib.cli import manual
 from pert_lib.messages import UserError, listing
 
 # By task: its script, and that script's job.
@@ -86,9 +86,7 @@ def run(
     names = {flag: name for flag, (name, _) in own.items()}
     usual = {"backend": keras.backend.backend()} if "backend" in known else {}
     given = usual | {k: x for k, x in keywords.items() if x is not None}
-    given |= {
-        flag: value for flag, (_, value) in own.items() if value is not None or flag in _OF_DATA
-    }
+    given |= {flag: value for flag, (_, value) in own.items()}
     saved: dict[str, tuple[str, bytes]] = {}
     for flag in (x for x in _OF_DATA if x in given and not data.is_path(given[x])):
         content, suffix = data.as_file(given[flag], keyword := names.get(flag, flag))
@@ -112,7 +110,6 @@ def run(
                 files.write(path, content)
                 stack.callback(files.remove, path)
             stack.enter_context(cli.logging_to_terminal(reworded, level))
-            stack.enter_context(process.backend(None, sets_keras=False))
             stack.enter_context(files.data_in(flags.encoding))
             return getattr(module, script[1])(flags)
     except SystemExit as stop:

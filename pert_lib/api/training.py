@@ -15,6 +15,7 @@ from pert_lib.api.data import Data
 from pert_lib.api.model import Model, load
 from pert_lib.experiments.comparison.results import Comparison
 from pert_lib.messages import UserError
+from pert_lib.tasks.split import is_one_split
 
 _COMPARING = ("run_experiments", "compare")
 _OF_A_COMPARISON = {
@@ -35,10 +36,9 @@ def finetune(task: str, train: Data, **keywords: Any) -> Model:
 
 
 def _holds_splits(train: Data) -> bool:
-    """brat's folder is one split."""
-    if not isinstance(train, str | os.PathLike) or not files.is_folder(path := os.fspath(train)):
+    if not isinstance(train, str | os.PathLike):
         return False
-    return not any(name.endswith(".ann") for name in files.names_in(path))
+    return files.is_folder(path := os.fspath(train)) and not is_one_split(path)
 
 
 def _trained(
@@ -61,10 +61,10 @@ def compare(
     """
     if not isinstance(checkpoints, Mapping) or not checkpoints:
         raise UserError("`checkpoints` must be a dict, as in {'before': model, 'after': other}.")
-    tasks = [scripts.script_for(task)] if task else scripts.TASKS.values()
-    known = set().union(*(scripts.keywords_of(script) for script, _ in tasks))
-    scripts.check_known(keywords, known | _OF_A_COMPARISON)
     script = scripts.script_for(task)[0] if task else None
+    candidates = [script] if script else [name for name, _ in scripts.TASKS.values()]
+    known = set().union(*map(scripts.keywords_of, candidates))
+    scripts.check_known(keywords, known | _OF_A_COMPARISON)
     shared = {name: keywords.pop(name) for name in keywords.copy() if name not in _OF_A_COMPARISON}
     if keras.backend.backend() != "tensorflow":
         shared.setdefault("backend", keras.backend.backend())

@@ -34,7 +34,7 @@ class Split:
 
     def locate(self, preferred: Sequence[str] = ()) -> str:
         if self.path:
-            if not any(name.endswith(".ann") for name in files.names_in(self.path)):  # brat's.
+            if not is_one_split(self.path):
                 files.require_file(self.path)
             return self.path
         if self.data_dir:
@@ -46,6 +46,11 @@ class Split:
     def require_examples(self, count: int) -> None:
         if not count:
             raise UserError(f"{self.path or self.data_dir} has no {self.name} examples.")
+
+
+def is_one_split(folder: str) -> bool:
+    """brat keeps a split as a folder, with a file for each text."""
+    return any(name.endswith(".ann") for name in files.names_in(folder))
 
 
 def find_split(folder: str, split: str, preferred: Sequence[str] = ()) -> str:

@@ -5,13 +5,15 @@ from typing import Any
 
 import safetensors.numpy
 
+from modeling import LinearHead
 from pert_lib import files
 from pert_lib.checkpoints import families, huggingface, sentence_embedding, tokenizer_files
 from pert_lib.jobs.export import model_card
 from pert_lib.jobs.export.contents import Contents
 from pert_lib.tasks import heads
+from pert_lib.tasks.head import weight_names
 
-_NEXT_SENTENCE = "cls/seq_relationship/output_bias"
+_NEXT_SENTENCE = weight_names(LinearHead.NEXT_SENTENCE)[1]
 
 
 def write(contents: Contents, folder: str) -> None:

@@ -48,8 +48,9 @@ class Splits:
             log.info("Set aside %s more, to choose thresholds on.", f"{len(self.tuning):,}")
         if settings.do_train:
             self.trained_texts.update(map(task.key_of, training))
-            training += self._unscored(task.more_to_train_on(), held)
-            self.trained_texts.update(map(task.key_of, [*training, *self.tuning]))
+            more = self._unscored(task.more_to_train_on(), held)
+            self.trained_texts.update(map(task.key_of, [*more, *self.tuning]))
+            training += more
         self.repeats = {name: self._repeats(name, found) for name, found in self.scored.items()}
         self.scored = {name: task.made_from(found, False) for name, found in self.scored.items()}
         self.tuning = task.made_from(self.tuning, False)
