@@ -7,6 +7,7 @@ the test files. Differences are from the first row. The same command resumes.
 """
 
 import argparse
+import dataclasses
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from pert_lib.cli import launch
 from pert_lib.tables.lines import numbered
 from pert_lib.tasks.tagging.sentence import Sentence
 from pert_lib.tasks.word_order import pairs
+from pert_lib.tasks.word_order.decode import Repair
 from pert_lib.tasks.word_order.tags import reordered
 
 MODEL = "google-bert/bert-base-chinese"
@@ -53,7 +55,11 @@ def started(objective: str, options: argparse.Namespace) -> object:
         steps = equal_mlm_steps(options.output_dir / "perlm")
     if not (folder / "eval_results.txt").exists():
         flags = {"input_file": options.pairs / "clean.txt", "objective": objective}
-        flags |= {"init_checkpoint": MODEL, "num_hidden_layers": options.layers}
+        flags |= {
+            "init_checkpoint": MODEL,
+            "num_hidden_layers": options.layers,
+            "max_eval_steps": 25,
+        }
         flags |= {"max_seq_length": 32, "train_batch_size": 16, "num_train_steps": steps}
         launch.run_here("run_pretraining", flags | {"output_dir": folder, "do_train": True})
     return folder
@@ -73,33 +79,43 @@ def trained(row: Row, options: argparse.Namespace) -> object:
     return start if not row.head else folder / "int8" if row.is_int8 else folder
 
 
-class Outcome(NamedTuple):
-    restored: np.ndarray  # For each wrong sentence.
-    changed: np.ndarray  # For each correct one.
-    detection: float  # ROC-AUC of `order_scores`, for the words that a correction displaces.
+class Reading(NamedTuple):
+    sentences: list[Sentence]
+    repairs: list[Repair]
     per_second: float
 
+    def outcomes(self, least: float | None) -> tuple[np.ndarray, np.ndarray]:
+        """Which wrong sentences are restored, and which correct ones are changed."""
+        restored, changed = [], []
+        for sentence, repair in zip(self.sentences, self.repairs, strict=True):
+            order = dataclasses.replace(repair, least=least or repair.least).order
+            result = reordered([sentence.words[index] for index in order], ())
+            if isinstance(sentence, pairs.Mistaken):
+                restored.append(result in sentence.corrections)
+            else:
+                changed.append(result != reordered(sentence.words, ()))
+        return np.array(restored), np.array(changed)
 
-def outcome(model_path: object, paths: list[Path], least: float | None) -> Outcome:
+    def detection(self) -> float:
+        """ROC-AUC of `order_scores`, for the words that a correction displaces."""
+        moved, doubts = list[bool](), list[float]()
+        for sentence, repair in zip(self.sentences, self.repairs, strict=True):
+            if isinstance(sentence, pairs.Mistaken) and (order := pairs.order_of(sentence)):
+                moved += [place != word for place, word in enumerate(order)]
+                doubts += repair.doubts
+        return sklearn.metrics.roc_auc_score(moved, doubts)
+
+
+def reading(model_path: object, paths: list[Path]) -> Reading:
     from pert_lib import api
 
     read = (pairs.as_examples(pairs.from_table(str(x), numbered(str(x))), str(x)) for x in paths)
     sentences, model = [sentence for found in read for sentence in found], api.load(str(model_path))
     model.reorder([sentences[0].text])
     began = time.perf_counter()
-    mended = model.reorder([sentence.text for sentence in sentences], least)
-    per_second = len(sentences) / (time.perf_counter() - began)
-    restored, changed, wrong = [], [], []
-    for sentence, text in zip(sentences, mended, strict=True):
-        if isinstance(sentence, pairs.Mistaken):
-            restored.append(reordered(Sentence.from_text(text).words, ()) in sentence.corrections)
-            wrong += [sentence] * bool(pairs.order_of(sentence))
-        else:
-            changed.append(text != sentence.text)
-    doubts = [x["score"] for words in model.order_scores([x.text for x in wrong]) for x in words]
-    moved = [i != word for x in wrong for i, word in enumerate(pairs.order_of(x) or ())]
-    detection = sklearn.metrics.roc_auc_score(moved, doubts)
-    return Outcome(np.array(restored), np.array(changed), detection, per_second)
+    # What `reorder` and `order_scores` share, so that one pass serves every confidence.
+    repairs = [repair for _, repair in model._repairs([x.text for x in sentences], None)]
+    return Reading(sentences, repairs, len(sentences) / (time.perf_counter() - began))
 
 
 def share(own: np.ndarray, first: np.ndarray) -> str:
@@ -116,29 +132,27 @@ def main() -> None:
     parser.add_argument("output_dir", type=Path)
     parser.add_argument("rows", nargs="*", default=list(ROWS))
     parser.add_argument("--test", action="store_true")
-    parser.add_argument("--min_confidence", type=float, help="Default: each model's own.")
+    parser.add_argument("--min_confidence", type=float, help="Beside each model's own.")
     parser.add_argument("--layers", type=int)
     parser.add_argument("--steps", type=int, default=1300)
     parser.add_argument("--pretraining_steps", type=int, default=1000)
     options = parser.parse_intermixed_args()
     models = {name: trained(ROWS[name], options) for name in options.rows}
-    lines = [
-        "| Files | Row | Restored | Changed | Detection | Sentences a second |",
-        "|---" * 6 + "|",
-    ]
+    print("| Files | Row | Confidence | Restored | Changed | Detection | Sentences a second |")
+    print("|---" * 7 + "|")
     sets = {"learners": LEARNERS, "natives": NATIVES} if options.test else {"dev": ("dev",)}
     for title, names in sets.items():
         paths = [options.pairs / f"{name}.tsv" for name in names]
-        found = {
-            name: outcome(model, paths, options.min_confidence) for name, model in models.items()
-        }
-        first = next(iter(found.values()))
-        lines += [
-            f"| {title} | {name} | {share(x.restored, first.restored)} | "
-            f"{share(x.changed, first.changed)} | {x.detection:.2f} | {x.per_second:.0f} |"
-            for name, x in found.items()
-        ]
-    print("\n".join(lines))
+        found = {name: reading(model, paths) for name, model in models.items()}
+        for least in dict.fromkeys([None, options.min_confidence]):
+            first = next(iter(found.values())).outcomes(least)
+            for name, x in found.items():
+                shares = " | ".join(map(share, x.outcomes(least), first))
+                print(
+                    f"| {title} | {name} | {least or x.repairs[0].least:g} | {shares} | "
+                    f"{x.detection():.2f} | {x.per_second:.0f} |",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":
