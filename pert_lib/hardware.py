@@ -1,11 +1,13 @@
-"""What accelerators can do at best, as their makers publish it, and what a step asks of them."""
+"""What devices can do at best, as their makers publish it, and what a step asks of them."""
 
 import dataclasses
+import pathlib
 import re
 
 from pert_config import BertConfig
 
 GIB = 2**30
+_CPU_INFO = pathlib.Path("/proc/cpuinfo")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +61,12 @@ MACHINES = {
 def peak_flops(device_name: str) -> float | None:
     found = (chip.flops for chip in CHIPS.values() if re.search(chip.pattern, device_name))
     return next(found, None)
+
+
+def cpu_has_bfloat16() -> bool:
+    """On x86 and Linux, where TensorFlow is known to gain from it."""
+    described = _CPU_INFO.read_text() if _CPU_INFO.exists() else ""
+    return bool(re.search(r"\b(avx512|amx)_bf16\b", described))
 
 
 def flops_per_token(config: BertConfig, length: int) -> int:

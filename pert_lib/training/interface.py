@@ -21,6 +21,10 @@ class Devices(Protocol):
     def is_chief(self) -> bool: ...
 
     @property
+    def platform(self) -> str:
+        """cpu, gpu or tpu."""
+
+    @property
     def replicas(self) -> int: ...
 
     @property

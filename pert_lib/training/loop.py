@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 
+from pert_lib import hardware
 from pert_lib.messages import UserError, log
 from pert_lib.models.objective import Objective
 from pert_lib.settings import TrainingSettings
@@ -15,6 +16,7 @@ from pert_lib.training.run_folder.folder import RunFolder
 from pert_lib.training.update import Totals, Trainer
 
 Metrics = Mapping[str, float]
+_WIDE = 512  # In a narrower model, little of the time goes to matrix products.
 # Python sees no signal during a call to the devices, and a pre-emption allows 30 seconds.
 _SECONDS_PER_CALL = 4
 _SECONDS_PER_REPORT = 10
@@ -62,6 +64,11 @@ class Loop:
             log.info("Training for %d steps.", last_step)
         if self.trainer.schedule.adam_bias_correction and step < last_step:
             log.info("Adam's bias correction lowers the early learning rates, as shown below.")
+        if step < last_step and self._would_gain_from_bfloat16():
+            log.info(
+                "This processor has bfloat16 instructions. On one that does, `precision=bfloat16` "
+                "saved a third of a step of BERT-base. The results differ by rounding."
+            )
         self._evaluate_if_due(step)
 
         progress, pace = _Progress(self), 1
@@ -85,6 +92,16 @@ class Loop:
                 log.warning("Stopped at step %d, and saved. The same command resumes.", step)
                 raise SystemExit(128 + stop)
             self._evaluate_if_due(step)
+
+    def _would_gain_from_bfloat16(self) -> bool:
+        """Not under XLA, which widens a CPU's products to float32."""
+        trainer, settings = self.trainer, self.settings
+        return (
+            (trainer.devices.platform, settings.backend) == ("cpu", "tensorflow")
+            and not (settings.use_xla or settings.is_given("precision"))
+            and trainer.objective.encoder.config.hidden_size >= _WIDE
+            and hardware.cpu_has_bfloat16()
+        )
 
     def _intervals(self) -> list[int]:
         """Steps between saves. An evaluation follows a save, so that it may be cut short."""
