@@ -1,9 +1,9 @@
 """Trains Chinese correctors, and scores them on learners' and native speakers' real errors.
 
-python -m benchmarks.word_order PAIRS OUTPUT_DIR [--test] [--layers=N] [--steps=N] [ROW...]
+python -m benchmarks.word_order PAIRS OUTPUT_DIR [--files=learners,natives] [--steps=N] [ROW...]
 
-PAIRS is a folder from `benchmarks.word_order_data`. Rows are scored on dev.tsv, or with --test on
-the test files. Differences are from the first row. The same command resumes.
+PAIRS is a folder from `benchmarks.word_order_data`. Rows are scored on dev.tsv, or on the tests
+that --files names. Differences are from the first row. The same command resumes.
 """
 
 import argparse
@@ -21,12 +21,15 @@ from pert_lib import cli
 from pert_lib.cli import launch
 from pert_lib.tables.lines import numbered
 from pert_lib.tasks.tagging.sentence import Sentence
-from pert_lib.tasks.word_order import pairs
+from pert_lib.tasks.word_order import pairs, score
 from pert_lib.tasks.word_order.decode import Repair
-from pert_lib.tasks.word_order.tags import reordered
 
 MODEL = "google-bert/bert-base-chinese"
-LEARNERS, NATIVES = ("test_cged2014", "test_nlpcc2018", "test_mucgec"), ("test_fcgec",)
+FILES = {
+    "dev": ("dev",),
+    "learners": ("test_cged2014", "test_nlpcc2018", "test_mucgec"),
+    "natives": ("test_fcgec",),
+}
 
 
 class Row(NamedTuple):
@@ -86,15 +89,9 @@ class Reading(NamedTuple):
 
     def outcomes(self, least: float | None) -> tuple[np.ndarray, np.ndarray]:
         """Which wrong sentences are restored, and which correct ones are changed."""
-        restored, changed = [], []
-        for sentence, repair in zip(self.sentences, self.repairs, strict=True):
-            order = dataclasses.replace(repair, least=least or repair.least).order
-            result = reordered([sentence.words[index] for index in order], ())
-            if isinstance(sentence, pairs.Mistaken):
-                restored.append(result in sentence.corrections)
-            else:
-                changed.append(result != reordered(sentence.words, ()))
-        return np.array(restored), np.array(changed)
+        repairs = [dataclasses.replace(x, least=least or x.least) for x in self.repairs]
+        restored, kept = score.outcomes(self.sentences, repairs)
+        return np.array(restored), ~np.array(kept)
 
     def detection(self) -> float:
         """ROC-AUC of `order_scores`, for the words that a correction displaces."""
@@ -131,7 +128,7 @@ def main() -> None:
     parser.add_argument("pairs", type=Path)
     parser.add_argument("output_dir", type=Path)
     parser.add_argument("rows", nargs="*", default=list(ROWS))
-    parser.add_argument("--test", action="store_true")
+    parser.add_argument("--files", default="dev", help=f"Any of {', '.join(FILES)}.")
     parser.add_argument("--min_confidence", type=float, help="Beside each model's own.")
     parser.add_argument("--layers", type=int)
     parser.add_argument("--steps", type=int, default=1300)
@@ -140,9 +137,8 @@ def main() -> None:
     models = {name: trained(ROWS[name], options) for name in options.rows}
     print("| Files | Row | Confidence | Restored | Changed | Detection | Sentences a second |")
     print("|---" * 7 + "|")
-    sets = {"learners": LEARNERS, "natives": NATIVES} if options.test else {"dev": ("dev",)}
-    for title, names in sets.items():
-        paths = [options.pairs / f"{name}.tsv" for name in names]
+    for title in options.files.split(","):
+        paths = [options.pairs / f"{name}.tsv" for name in FILES[title]]
         found = {name: reading(model, paths) for name, model in models.items()}
         for least in dict.fromkeys([None, options.min_confidence]):
             first = next(iter(found.values())).outcomes(least)

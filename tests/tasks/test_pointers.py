@@ -69,10 +69,30 @@ def test_whatever_the_logits_only_the_moves_change_the_text(head, seed):
     for sentence, repair in zip(sentences, found, strict=True):
         text, mended = sentence.text, orders.mended(sentence, repair.order)
         assert sorted(mended) == sorted(text)
+        assert sorted(Sentence.from_text(mended).words) == sorted(sentence.words)
         for move in repair.describe(sentence):
             assert sentence.text[move["start"] : move["end"]] == move["text"]
             text = text[: move["start"]] + move["replacement"] + text[move["end"] :]
         assert text == mended
+
+
+@HEADS
+def test_no_move_leaves_its_sentence(head):
+    sentences, noise = (
+        [Sentence.from_text("猫在这。A cat sang. The ox ran off.")],
+        np.random.default_rng(0),
+    )
+    (repair,) = repairs(head, sentences, 64, lambda x: 5 * noise.normal(size=(len(x), len(x))))
+    assert repair.moves
+    for first, end in ((0, 4), (4, 8), (8, 13)):
+        assert sorted(repair.order[first:end]) == list(range(first, end))
+
+
+@HEADS
+def test_all_the_moved_words_are_doubted_and_their_neighbours_are_not(head):
+    sentence, _ = pairs.as_examples([pairs.Pair("a e f g b c d h", "a b c d e f g h")], "f")
+    (repair,) = repairs(head, [sentence], 32, perfect)
+    np.testing.assert_allclose(repair.doubts, [0, 1, 1, 1, 1, 1, 1, 0], atol=0.01)
 
 
 @HEADS

@@ -51,9 +51,13 @@ class Document:
         return [sentence for line in lines for sentence in split_sentences(line)]
 
 
+def sentence_cuts(text: str) -> list[int]:
+    return [0, *(match.end() for match in _SENTENCE_END.finditer(text)), len(text)]
+
+
 def split_sentences(text: str) -> list[str]:
-    cuts = [0, *(match.end() for match in _SENTENCE_END.finditer(text)), len(text)]
-    return [piece for a, b in itertools.pairwise(cuts) if (piece := text[a:b].strip())]
+    spans = itertools.pairwise(sentence_cuts(text))
+    return [piece for start, end in spans if (piece := text[start:end].strip())]
 
 
 def read_documents(

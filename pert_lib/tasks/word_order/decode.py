@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -61,16 +61,21 @@ def from_tags(scores: np.ndarray, labels: Sequence[str]) -> Repair:
     return Repair(sorted(moves, key=lambda move: -move.confidence), doubts.tolist())
 
 
-def from_pointers(windows: Iterable[tuple[Window, np.ndarray]], length: int, head: str) -> Repair:
+def from_pointers(
+    windows: Iterable[tuple[Window, np.ndarray]], sentence: Sentence, head: str
+) -> Repair:
     """Of moves that overlap, only those of the window with the surest one are kept."""
     found: list[tuple[int, Move]] = []
+    length = len(sentence.words)
     sums, counts = np.zeros(length), np.zeros(length)
     for (_, shift, edges), logits in windows if length else ():
         scores = search.SCORES[head](logits.astype(np.float64), edges)
-        sums[shift : shift + scores.size] += scores.doubts()
+        own, doubts = search.moves_and_doubts(scores)
+        sums[shift : shift + scores.size] += doubts
         counts[shift : shift + scores.size] += 1
-        for *cuts, confidence in search.moves_for(scores):
-            found.append((shift, Move._make([*(cut + shift for cut in cuts), confidence])))
+        around = range(max(shift - 1, 0), min(shift + scores.size + 1, length))
+        spelt = _until_words_merge([move.shifted(shift) for move in own], sentence, around)
+        found += [(shift, move) for move in spelt]
     moves, owners, barred = [], np.full(length, -1), set[tuple[int, int]]()
     for window, move in sorted(found, key=lambda item: -item[1].confidence):
         words = range(move.first, move.end)
@@ -81,6 +86,20 @@ def from_pointers(windows: Iterable[tuple[Window, np.ndarray]], length: int, hea
         else:  # Its window's later moves there took it for made.
             barred.update((window, word) for word in words)
     return Repair(moves, (sums / counts).tolist())
+
+
+def _until_words_merge(moves: Iterable[Move], sentence: Sentence, words: range) -> Iterator[Move]:
+    """No space is ever added, so a move beside punctuation could run two words together."""
+
+    def count(order: Order) -> int:
+        return len(Sentence.from_text(orders.text_of(sentence, order)).words)
+
+    order = list(words)
+    for move in moves:
+        before, order = order, orders.after([move.shifted(-words.start)], order)
+        if count(order) != count(before):
+            return
+        yield move
 
 
 def best_tags(scores: np.ndarray, labels: Sequence[str]) -> list[str]:

@@ -25,6 +25,9 @@ class Move(NamedTuple):
         first, middle, end = span
         return cls(first, middle, middle, end, confidence)
 
+    def shifted(self, words: int) -> "Move":
+        return self._make([*(cut + words for cut in self[:4]), self.confidence])
+
 
 def after(moves: Iterable[Move], order: Iterable[int]) -> Order:
     order = list(order)

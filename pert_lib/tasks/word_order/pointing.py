@@ -1,10 +1,12 @@
-"""The inputs and targets of the heads that point. A long sentence is read in windows."""
+"""The inputs and targets of the heads that point. A window holds at most one sentence."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from pert_lib.data.corpus.loader import sentence_cuts
 from pert_lib.tasks.features import NO_TARGET, Features, Setup
 from pert_lib.tasks.tagging import windows
 from pert_lib.tasks.tagging.sentence import Sentence
@@ -24,7 +26,9 @@ def encode(sentences: Sequence[Sentence], setup: Setup, head: str) -> Features:
     for index, sentence in enumerate(sentences):
         own, order = splits[done : done + len(sentence.words) + 1], order_of(sentence)
         done += len(sentence.words)
-        for first, end in _windows(own, capacity):
+        cuts = np.unique(np.searchsorted(sentence.starts, sentence_cuts(sentence.text))).tolist()
+        parts = list(itertools.pairwise(cuts)) or [(0, 0)]
+        for first, end in (x for part in parts for x in _windows(own, *part, capacity)):
             edges = np.minimum(own[first : end + 1] - own[first], capacity) + 1
             targets = np.full(edges[-1] + 1, NO_TARGET, np.int32)
             if order is not None:
@@ -37,13 +41,12 @@ def encode(sentences: Sequence[Sentence], setup: Setup, head: str) -> Features:
     return features
 
 
-def _windows(splits: np.ndarray, capacity: int) -> Iterator[tuple[int, int]]:
+def _windows(splits: np.ndarray, first: int, stop: int, capacity: int) -> Iterator[tuple[int, int]]:
     """Of whole words, but for one that alone is too long."""
-    first, count = 0, len(splits) - 1
     while True:
         end = int(np.searchsorted(splits, splits[first] + capacity, "right")) - 1
-        yield first, (end := min(max(end, first + 1), count))
-        if end == count:
+        yield first, (end := min(max(end, first + 1), stop))
+        if end == stop:
             return
         first = (first + end + 1) // 2
 

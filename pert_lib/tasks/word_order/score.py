@@ -14,22 +14,34 @@ _CHOICES = (*(x / 100 for x in range(50, 100, 2)), 0.99, 0.995, 0.999)
 _MOST_FALSE_ALARMS = 0.05
 
 
+def comes_out_right(sentence: Sentence, repair: Repair) -> bool:
+    result = reordered([sentence.words[index] for index in repair.order], ())
+    if isinstance(sentence, Mistaken):
+        return result in sentence.corrections
+    return result == reordered(sentence.words, spans_in(sentence.tags or ()))
+
+
+def outcomes(
+    examples: Sequence[Sentence], predictions: Sequence[Repair]
+) -> tuple[list[bool], list[bool]]:
+    """Whether each wrong sentence is restored, and whether each correct one is kept."""
+    restored, kept = list[bool](), list[bool]()
+    for sentence, repair in zip(examples, predictions, strict=True):
+        is_wrong = isinstance(sentence, Mistaken) or spans_in(sentence.tags or ())
+        (restored if is_wrong else kept).append(comes_out_right(sentence, repair))
+    return restored, kept
+
+
 def scores(examples: Sequence[Sentence], predictions: Sequence[Repair]) -> dict[str, float]:
     """A share of no sentences is left out."""
     right = gold = guessed = 0
-    restored: list[bool] = []  # For each wrong sentence.
-    kept: list[bool] = []  # For each correct one.
+    restored, kept = outcomes(examples, predictions)
     for sentence, repair in zip(examples, predictions, strict=True):
         wanted, order = spans_in(sentence.tags or ()), repair.order
         found = [orders.span_of(order[first:end]) for first, end in orders.regions(order)]
         if sentence.tags is not None:
             right += len(set(wanted) & set(found))
             gold, guessed = gold + len(wanted), guessed + len(found)
-        result = reordered([sentence.words[index] for index in order], ())
-        if isinstance(sentence, Mistaken):
-            restored.append(result in sentence.corrections)
-        else:
-            (restored if wanted else kept).append(result == reordered(sentence.words, wanted))
     results = {
         "precision": right / max(guessed, 1),
         "recall": right / max(gold, 1),
@@ -57,8 +69,9 @@ def least_confidence(examples: Sequence[Sentence], predictions: Sequence[Repair]
 
 
 def by_confidence(examples: Sequence[Sentence], predictions: Sequence[Repair]) -> str:
-    """A table of what each `min_confidence` would give."""
-    rows = {least: _scores_at(least, examples, predictions) for least in _THRESHOLDS}
+    """A table of what each `min_confidence` would give, the one in use among them."""
+    shown = sorted({*_THRESHOLDS, predictions[0].least})
+    rows = {least: _scores_at(least, examples, predictions) for least in shown}
     names = [name for name in ("restored", "false_alarms", "f1") if name in rows[0]]
     lines = [["min_confidence", *names]]
     lines += [[f"{least:g}", *(f"{row[x]:.4f}" for x in names)] for least, row in rows.items()]

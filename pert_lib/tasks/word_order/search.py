@@ -30,11 +30,6 @@ class Links:
         self.size = len(edges) - 1
         self._logs = scipy.special.log_softmax(logits[np.ix_(edges - 1, edges)], 1)  # [W+1, W+1]
 
-    def doubts(self) -> np.ndarray:
-        """[W]: how likely each word is to be out of place."""
-        broken = -np.expm1(self._logs.diagonal())
-        return (broken[:-1] + broken[1:]) / 2
-
     def at(self, order: Order) -> tuple[np.ndarray, _Gains]:
         """What joining each cut to another could gain at most, and the gains of moves."""
         logs = self._logs[np.ix_([0, *(word + 1 for word in order)], [*order, self.size])]
@@ -55,10 +50,6 @@ class Places:
     def __init__(self, logits: np.ndarray, edges: np.ndarray) -> None:
         self.size, self._edges, end = len(edges) - 1, edges - 1, edges[-1]
         self._logs = scipy.special.log_softmax(logits[1:end, 1:end], 1)
-
-    def doubts(self) -> np.ndarray:
-        misplaced = -np.expm1(self._logs.diagonal())
-        return np.add.reduceat(misplaced, self._edges[:-1]) / np.diff(self._edges)
 
     def at(self, order: Order) -> tuple[np.ndarray, _Gains]:
         logs = self._logs[:, positions_of(self._edges, order)]
@@ -82,21 +73,26 @@ class Places:
 SCORES: dict[str, type[Links | Places]] = {"pointer": Links, "positions": Places}
 
 
-def moves_for(scores: Links | Places) -> list[Move]:
-    """Each is of the order that those before it leave, and no surer than they are."""
+def moves_and_doubts(scores: Links | Places) -> tuple[list[Move], np.ndarray]:
+    """Each move is of the order that those before it leave, and no surer than they are.
+
+    A word's doubt is the probability that a move takes it along, at the step where that is highest.
+    """
     order, moves, confidence = list(range(scores.size)), list[Move](), _SUREST
+    doubts = np.zeros(scores.size)
     while len(moves) < scores.size - 1:
         promise, gains_of = scores.at(order)
-        if promise.max() < _LEAST_GAIN:
-            break
         likeliest = np.sort(np.argsort(-promise, kind="stable")[:_MOST_CUTS])
         gains, choices = gains_of(cuts := likeliest[_all_moves(len(likeliest))])
+        chances = scipy.special.softmax(np.append(gains, 0))[:-1]  # The last is to make no move.
+        a, b, c, d = (np.bincount(cut, chances, scores.size + 1)[:-1] for cut in cuts)
+        doubts[order] = np.maximum(doubts[order], np.cumsum(a - b + c - d))
         if gains[best := gains.argmax()] < _LEAST_GAIN:
             break
         confidence = min(confidence, float(scipy.special.expit(gains[best] / choices[best])))
         moves.append(Move._make([*cuts[:, best].tolist(), confidence]))
         order = orders.after(moves[-1:], order)
-    return moves
+    return moves, np.minimum(doubts, 1)
 
 
 @functools.cache

@@ -139,7 +139,7 @@ class WordOrder(Task):
         else:
             rows = zip(features.origins, logits, strict=True)
             found = (
-                decode.from_pointers(own, len(features.examples[index].words), self.head)
+                decode.from_pointers(own, features.examples[index], self.head)
                 for index, own in itertools.groupby(rows, lambda row: row[0].sentence)
             )
         least = self.record.min_confidence
@@ -167,7 +167,13 @@ class WordOrder(Task):
         changed = ((x, repair) for x, repair in pairs if len(x.words) < 20 and repair.describe(x))
         for sentence, repair in itertools.islice(changed, 3):
             new = orders.mended(sentence, repair.order)
-            log.info("     Given: %s\nChanged to: %s", sentence.text, new)
+            verdict = "right" if score.comes_out_right(sentence, repair) else "wrong"
+            log.info("     Given: %s\nChanged to: %s (%s)", sentence.text, new, verdict)
+        restored, kept = score.outcomes(examples, predictions)
+        log.info(
+            "Restored %d of %d wrong sentences, and changed %d of %d correct ones.",
+            sum(restored), len(restored), kept.count(False), len(kept),
+        )  # fmt: skip
         return {"eval_confidence.tsv": score.by_confidence(examples, predictions)}
 
     def write(self, blocks: Blocks, setup: Setup, output: Output) -> None:

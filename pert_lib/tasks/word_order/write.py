@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pert_lib.messages import log
 from pert_lib.tasks.tagging.sentence import format_columns
 from pert_lib.tasks.task import Blocks, Output
 from pert_lib.tasks.word_order import orders
@@ -38,6 +39,7 @@ def predictions(blocks: Blocks, output: Output) -> None:
             count, changed = count + 1, changed + bool(moves)
             page(_table_row(count, sentence.text, moves) if moves else "")
     page(f"</table>\n<p>{changed:,} of {count:,} sentences are changed. The rest are not shown.\n")
+    log.info("Changed %s of %s sentences.", f"{changed:,}", f"{count:,}")
 
 
 def _table_row(number: int, text: str, moves: Sequence[Mapping[str, Any]]) -> str:
