@@ -26,7 +26,7 @@ class Move(NamedTuple):
         return cls(first, middle, middle, end, confidence)
 
     def shifted(self, words: int) -> "Move":
-        return self._make([*(cut + words for cut in self[:4]), self.confidence])
+        return Move._make([*(cut + words for cut in self[:4]), self.confidence])
 
 
 def after(moves: Iterable[Move], order: Iterable[int]) -> Order:
