@@ -107,7 +107,10 @@ def start(side: str, size: Size, platform: str) -> int:
         from benchmarks import torch_peer
 
         shape, device = workload.shape(size.layers, size.width), platform.replace("gpu", "cuda")
-        _train = torch_peer.trainer(shape, batch, device, torch_peer.Encoder, PEERS[side])
+        _train = torch_peer.trainer(
+            shape, batch, device, torch_peer.Encoder, PEERS[side],
+            precision="float32" if device == "cpu" else "bfloat16", compiles=device != "cpu",
+        )  # fmt: skip
         _train(3)
         return 0
     trainer = our_trainer(size, OURS[side], batch)

@@ -1,15 +1,14 @@
-"""A fine-tuning step of BERT-base on a CPU, beside transformers with dynamic padding.
+"""A fine-tuning step of BERT-base on a CPU, beside transformers at its best.
 
-python -m benchmarks.finetuning_step glue/MRPC mrpc [--profile=FOLDER]
+python -m benchmarks.finetuning_step glue/MRPC mrpc [--batch_size=N] [--profile=FOLDER]
 
-Both sides take the same batches, those of the preset's whole run, with dropout, clipping and the
-update. They take turns, so that a slow spell of the machine falls on both.
+Every side has dropout, clipping and the update, and the processor's precisions are taken in turn.
+Our targets: 1.5 times the best peer, and 60% of the peak.
 """
 
 import argparse
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence
 
 from pert_lib import cli, fields
 
@@ -19,25 +18,28 @@ import numpy as np
 import tensorflow as tf
 import torch
 import transformers
+from transformers.trainer_pt_utils import get_length_grouped_indices
 
 import run_classifier
+from benchmarks import contest, torch_peer
+from pert_lib import hardware
 from pert_lib.jobs.finetuning import driver, preparation
 from pert_lib.tasks.classification.task import Classification
 from pert_lib.tasks.features import Features
 from pert_lib.training import batching
 
 MODEL = "google-bert/bert-base-uncased"
-STEPS = 5
+STEPS = 4
 
 
-def job_for(data_dir: str, preset: str, folder: str) -> preparation.Job:
+def job_for(data_dir: str, preset: str, folder: str, **flags: object) -> preparation.Job:
     """A preset's training run, with its data read and its weights loaded."""
-    given = {"preset": preset, "init_checkpoint": MODEL, "data_dir": data_dir}
+    given = {"preset": preset, "init_checkpoint": MODEL, "data_dir": data_dir, **flags}
     arguments = fields.as_arguments(given | {"output_dir": folder, "do_train": True})
     return preparation.prepare(Classification(preset), cli.parse(run_classifier.Flags, arguments))
 
 
-def padded(features: Features, members: np.ndarray) -> dict[str, torch.Tensor]:
+def padded(features: Features, members: Sequence[int]) -> dict[str, torch.Tensor]:
     """To the longest example of the batch, as `DataCollatorWithPadding` does."""
     rows = [torch.tensor(features.ids[member]).long() for member in members]
     ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
@@ -50,52 +52,61 @@ def padded(features: Features, members: np.ndarray) -> dict[str, torch.Tensor]:
     }
 
 
-def peer_step(batches: Iterator[dict[str, torch.Tensor]]) -> Callable[[], None]:
-    """What `Trainer` does by default, with its fused AdamW."""
-    model = transformers.BertForSequenceClassification.from_pretrained(MODEL).train()
-    optimizer = torch.optim.AdamW(model.parameters(), 2e-5, fused=True)
+def grouped(sizes: Sequence[int], size: int) -> list[list[int]]:
+    """`Trainer`'s batches by length, from all along an epoch's range, after one to compile on."""
+    order = get_length_grouped_indices(sizes, size, generator=torch.Generator().manual_seed(0))
+    batches = [order[first : first + size] for first in range(0, len(order) - size + 1, size)]
+    batches.sort(key=lambda batch: sum(sizes[member] for member in batch))
+    shares = [0.5, *(np.arange(STEPS) + 0.5) / STEPS]
+    return [batches[int(share * len(batches))] for share in shares]
 
-    def step() -> None:
-        model(**next(batches)).loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
+
+def peer(
+    features: Features, batches: Sequence[Sequence[int]], precision: str, compiles: bool = False
+) -> contest.Side:
+    model = transformers.BertForSequenceClassification.from_pretrained(MODEL)
+    for layer in model.bert.encoder.layer if compiles else ():
+        layer.compile(dynamic=True)  # One program then serves every layer and length.
+    update = torch_peer.updater(model, lambda batch: model(**batch).loss, "cpu", precision)
+
+    def step(turn: int) -> int:
+        update(batch := padded(features, batches[turn]))
+        return int(batch["attention_mask"].sum())
 
     return step
 
 
-def main(data_dir: str, preset: str, profile: str | None) -> None:
-    transformers.logging.set_verbosity_error()
-    with tempfile.TemporaryDirectory() as folder:
-        job = job_for(data_dir, preset, folder)
-    flags = job.settings
-    trainer, features, size = (
-        driver.make_trainer(job),
-        job.data.training,
-        flags.train_batch_size,
-    )
-    members = batching.plan_training(features, STEPS + 1, 1, size, flags.random_seed, False).members
-    steps: dict[str, Callable[[], object]] = {
-        "Ours": lambda: trainer.train(1),
-        "transformers": peer_step(padded(features, batch[0]) for batch in members),
+def compare(job: preparation.Job, profile: str | None) -> None:
+    flags, features, trainer = job.settings, job.data.training, driver.make_trainer(job)
+    size, sizes = flags.train_batch_size, features.sizes()
+    plan = batching.plan_training(features, STEPS + 1, 1, size, flags.random_seed, False)
+    by_length, precision = grouped(sizes, size), flags.precision
+    sides = {
+        "transformers, on our batches": peer(features, plan.members[:, 0].tolist(), precision),
+        "transformers, grouped by length": peer(features, by_length, precision),
+        "The same, compiled": peer(features, by_length, precision, compiles=True),
+        "Ours": lambda _: int(trainer.train(1).tokens),
     }
-    seconds = dict.fromkeys(steps, 0.0)
-    for index in range(STEPS + 1):
-        for name, step in steps.items():
-            began = time.perf_counter()
-            step()
-            seconds[name] += (time.perf_counter() - began) * (index > 0)  # The first compiles.
-    for name, total in seconds.items():
-        print(f"{name}: {total / STEPS:.2f} s a step, {STEPS * size / total:.2f} examples/s")
-    print(f"Ours: {seconds['transformers'] / seconds['Ours']:.2f} times (target: 1.5)")
+    flops = hardware.flops_per_token(job.model.encoder.config, round(np.mean(sizes)))
+    contest.report(contest.speeds(sides, STEPS), flops, precision)
     if profile:
-        with tf.profiler.experimental.Profile(profile):
+        with tf.profiler.experimental.Profile(f"{profile}/{precision}"):
             trainer.train(1)
+
+
+def main(data_dir: str, preset: str, batch_size: int, profile: str | None) -> None:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    for precision in contest.precisions():
+        with tempfile.TemporaryDirectory() as folder:
+            flags = {"precision": precision, "train_batch_size": batch_size}
+            compare(job_for(data_dir, preset, folder, **flags), profile)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data_dir")
     parser.add_argument("preset")
+    parser.add_argument("--batch_size", type=int, default=32)
     parser.add_argument("--profile", help="A folder for a trace of one step, for TensorBoard.")
     main(**vars(parser.parse_args()))

@@ -1,17 +1,15 @@
-"""Prediction from raw strings on a CPU, beside a transformers pipeline with the same weights.
+"""Prediction from raw strings on a CPU, beside transformers and ONNX Runtime at their best.
 
 python -m benchmarks.serving out/sst2 glue/SST-2/dev.tsv [ROWS]
 
 The first argument is a classifier for SST-2; docs/export.md says how to make one. Every contender
-uses all cores, and includes its tokenizer. They take turns on quarters of the rows, so that a slow
-spell of the machine falls on all.
+uses all cores, and includes its tokenizer. Our target: 1.2 times the best peer of each precision.
 """
 
 import functools
 import os
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,14 +21,14 @@ import torch
 import transformers
 
 import modeling
-from benchmarks import workload
-from pert_lib import api
+from benchmarks import contest, onnx_peer, workload
+from pert_lib import api, hardware
 from pert_lib.checkpoints import sources
 from pert_lib.jobs.export import Exporter
 from pert_lib.tasks.model import TaskModel
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
-BATCH_SIZE, TURNS, CALLS = 32, 4, 300
+BATCH_SIZE, TURNS, CALLS = 32, 2, 300
 Classify = Callable[[list[str]], Sequence[Any]]
 
 
@@ -52,41 +50,36 @@ def longest_first(classify: Classify, texts: list[str]) -> list[Any]:
 
 def throughput(checkpoint: str, rows: list[list[str]], scratch: str) -> None:
     exporter = exporter_of(sources.open_source(checkpoint))
-    exporter.write(f"{scratch}/hub", "huggingface")
-    exporter.write(f"{scratch}/float32", "onnx")
-    exporter.write(f"{scratch}/int8", "onnx", int8=True)
-    pipeline = pipeline_of(f"{scratch}/hub")
+    exporter.write(hub := f"{scratch}/hub", "huggingface")
+    pipeline, texts = pipeline_of(hub), [text for text, _ in rows]
+    gold = np.array([exporter.labels[int(label)] for _, label in rows])
+    loaded = api.load(checkpoint)
+    tokens = sum(len(loaded.tokenizer.tokenize(text)) + 2 for text in texts)
+    flops = hardware.flops_per_token(exporter.config, tokens // len(texts)) / 3  # Forwards only.
     batched = functools.partial(pipeline, batch_size=BATCH_SIZE)
-    theirs: dict[str, Classify] = {
-        "pipeline, default (batches of 1)": pipeline,
-        f"pipeline, batch_size={BATCH_SIZE}": batched,
-        "the same, on sorted texts": functools.partial(longest_first, batched),
+    without_onnx: dict[str, Classify] = {
+        "The pipeline, on sorted texts": functools.partial(longest_first, batched),
+        "Ours, from the checkpoint": loaded.classify,
     }
-    ours: dict[str, Classify] = {
-        "api, checkpoint": api.load(checkpoint).classify,
-        "api, ONNX float32": api.load(f"{scratch}/float32").classify,
-        "api, ONNX int8": api.load(f"{scratch}/int8").classify,
-    }
-    texts, gold = [text for text, _ in rows], [exporter.labels[int(label)] for _, label in rows]
-    seconds = dict.fromkeys(theirs | ours, 0.0)
-    labels: dict[str, list[str]] = {name: [] for name in seconds}
-    for classify in (theirs | ours).values():
-        classify(texts[:4])
-    for part in np.array_split(texts, TURNS):
-        for name, classify in (theirs | ours).items():
-            began = time.perf_counter()
-            labels[name] += [result["label"] for result in classify(part.tolist())]
-            seconds[name] += time.perf_counter() - began
+    labels: dict[str, list[str]] = {}
 
-    print(f"{len(texts)} rows. Targets for ONNX: 1.5x, and 3x in int8 within 0.5 of accuracy.")
-    print(f"{'':34} rows/s  accuracy  other labels  x each pipeline")
-    for name in theirs | ours:
-        accuracy = 100 * np.mean(np.array(labels[name]) == gold)
-        changed = np.sum(np.array(labels[name]) != labels[next(iter(theirs))])
-        ratios = "  ".join(f"{seconds[other] / seconds[name]:.2f}" for other in theirs)
-        print(
-            f"{name:34} {len(texts) / seconds[name]:6.1f}  {accuracy:8.2f}  {changed:12}  {ratios}"
-        )
+    def side(name: str, classify: Classify, turn: int) -> int:
+        labels[name] = [result["label"] for result in classify(texts if turn else texts[:4])]
+        return tokens
+
+    for precision, path in onnx_peer.export(hub).items():
+        exporter.write(folder := f"{scratch}/{precision}", "onnx", int8=precision == "int8")
+        contenders: dict[str, Classify] = (without_onnx if precision == "float32" else {}) | {
+            f"ONNX Runtime's own, {precision}": onnx_peer.classifier(hub, path, BATCH_SIZE),
+            f"Ours in ONNX, {precision}": api.load(folder).classify,
+        }
+        sides = {name: functools.partial(side, name, x) for name, x in contenders.items()}
+        contest.report(contest.speeds(sides, TURNS), flops, "float32")
+
+    print(f"{len(texts)} rows, of {tokens:,} tokens.")
+    for name, found in labels.items():
+        changed = np.sum(np.array(found) != next(iter(labels.values())))
+        print(f"{name}: accuracy {100 * np.mean(gold == found):.2f}, {changed} labels changed")
 
 
 def latency(text: str, scratch: str) -> None:

@@ -1,80 +1,74 @@
-"""A PerLM update on the CPU: 4 layers, width 256, length 128, batch 32, dropout 0.1.
+"""A pre-training step on a CPU, in the default recipe for a trained model, beside PyTorch.
 
-python -m benchmarks.step_on_cpu
-Each side has a process of its own, and they take turns, so that a busy moment slows them alike.
+python -m benchmarks.step_on_cpu [--layers=4] [--width=256] [--use_xla]
+
+That is PerLM with masked tokens, on 16 rows of 128, with dropout, clipping and the update. The
+processor's precisions are taken in turn. Our target: 1.3 times the best peer.
 """
 
-import contextlib
-import multiprocessing
-import statistics
-import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+import argparse
+from collections.abc import Callable, Mapping
+from typing import Any
 
-from benchmarks import workload
 from pert_lib import cli
 
-LAYERS, WIDTH, ROWS, LENGTH, STEPS, ROUNDS = 4, 256, 32, 128, 3, 5
-SIDES = ("PyTorch", "Ours", "Ours with --use_xla", "Ours, MLM")
-_train: Callable[[int], object]
+cli.prepare_process()
+
+import numpy as np
+import tensorflow as tf
+
+import modeling
+from benchmarks import contest, torch_peer, workload
+from pert_lib import hardware
+from pert_lib.models.perlm import PerLM
+from pert_lib.settings import DeviceSettings
+from pert_lib.training import update
+from pert_lib.training.on_tensorflow import devices, trainer
+
+ROWS, LENGTH, MASK_RATE, TURNS = 16, 128, 0.15, 4
+Train = Callable[[int], object]
 
 
-def ours(side: str) -> Callable[[int], object]:
-    cli.prepare_process()
-    import tensorflow as tf
-
-    import modeling
-    from pert_lib.models.masked_lm import MaskedLM
-    from pert_lib.models.objective import Objective
-    from pert_lib.models.perlm import PerLM
-    from pert_lib.settings import DeviceSettings
-    from pert_lib.training import update
-    from pert_lib.training.on_tensorflow import devices, trainer
-
-    found = devices.connect(DeviceSettings(use_xla="use_xla" in side))
-    config = modeling.BertConfig(**workload.shape(LAYERS, WIDTH))
-    batch = workload.perlm_batch(ROWS, LENGTH)
-    objective: Objective = PerLM(config)
-    if "MLM" in side:
-        objective = MaskedLM(config, next_sentence=False)
-        renamed = {"positions": "positions", "ids": "labels", "weights": "weights"}
-        batch |= {f"masked_lm_{new}": batch[f"perlm_{old}"] for new, old in renamed.items()}
+def ours(shape: Mapping[str, Any], batch: Mapping[str, np.ndarray], **flags: Any) -> Train:
+    found = devices.connect(DeviceSettings(**flags))
+    objective = PerLM(modeling.BertConfig(**shape), 0, found.dtype_policy, mask_rate=MASK_RATE)
     schedule = update.Schedule(ROWS, 1, 1e-4, 10**6, 0, 0.1, 0)
     batches = tf.data.Dataset.from_tensors(batch).repeat()
     return trainer.Trainer(objective, schedule, found, lambda _: batches).train
 
 
-def start(side: str) -> None:
-    global _train
-    if side == "PyTorch":
-        from benchmarks import torch_peer
+def side(train: Train, steps: int) -> contest.Side:
+    def run(_: int) -> int:
+        train(steps)
+        return steps * ROWS * LENGTH
 
-        shape, batch = workload.shape(LAYERS, WIDTH), workload.perlm_batch(ROWS, LENGTH)
-        _train = torch_peer.trainer(shape, batch, "cpu")
-    else:
-        _train = ours(side)
-    _train(2)
+    return run
 
 
-def tokens_per_second() -> float:
-    began = time.perf_counter()
-    _train(STEPS)
-    return STEPS * ROWS * LENGTH / (time.perf_counter() - began)
-
-
-def main() -> None:
-    context = multiprocessing.get_context("spawn")
-    with contextlib.ExitStack() as stack:
-        pools = [stack.enter_context(ProcessPoolExecutor(1, context)) for _ in SIDES]
-        for started in [pool.submit(start, side) for pool, side in zip(pools, SIDES, strict=True)]:
-            started.result()
-        rounds = [
-            [pool.submit(tokens_per_second).result() for pool in pools] for _ in range(ROUNDS)
-        ]
-    rates = [statistics.median(column) for column in zip(*rounds, strict=True)]
-    for side, rate in zip(SIDES, rates, strict=True):
-        print(f"{side}: {rate:,.0f} tokens/s, {rate / rates[0]:.2f} times PyTorch's PerLM")
+def main(layers: int, width: int, use_xla: bool) -> None:
+    shape, batch = workload.shape(layers, width), workload.perlm_batch(ROWS, LENGTH)
+    batch |= {
+        "masked_lm_positions": (batch["perlm_positions"] + 1) % LENGTH,
+        "masked_lm_ids": batch["input_ids"][:, : batch["perlm_labels"].shape[1]],
+        "masked_lm_weights": batch["perlm_weights"],
+    }
+    flops = hardware.flops_per_token(modeling.BertConfig(**shape), LENGTH)
+    flops += round(6 * batch["masked_lm_ids"].shape[1] / LENGTH * width * shape["vocab_size"])
+    for precision in contest.precisions():
+        trainers = {
+            name: torch_peer.trainer(shape, batch, "cpu", precision=precision, compiles=compiles)
+            for name, compiles in (("transformers", False), ("The same, compiled", True))
+        }
+        trainers["Ours"] = ours(shape, batch, precision=precision)
+        if use_xla:
+            trainers["Ours, with XLA"] = ours(shape, batch, precision=precision, use_xla=True)
+        sides = {name: side(x, 3 if width < 512 else 1) for name, x in trainers.items()}
+        contest.report(contest.speeds(sides, TURNS), flops, precision)
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--layers", type=int, default=4)
+    parser.add_argument("--width", type=int, default=256)
+    parser.add_argument("--use_xla", action="store_true", help="Time that too.")
+    main(**vars(parser.parse_args()))

@@ -57,28 +57,63 @@ def hugging_face(shape: Mapping[str, Any]) -> nn.Module:
     return transformers.BertModel(config, add_pooling_layer=False)
 
 
+def transform(width: int, dropout: float) -> nn.Module:
+    return nn.Sequential(
+        nn.Linear(width, width), nn.GELU(), nn.Dropout(dropout), nn.LayerNorm(width)
+    )
+
+
 class PerLM(nn.Module):
-    def __init__(self, encoder: nn.Module, width: int) -> None:
+    """With masked tokens in the batch, it adds their loss. That needs Hugging Face's encoder."""
+
+    def __init__(self, encoder: Any, shape: Mapping[str, Any]) -> None:
         super().__init__()
-        self.encoder = encoder
-        self.transform = nn.Sequential(
-            nn.Linear(width, width),
-            nn.GELU(),
-            nn.Dropout(0.1),
-            nn.LayerNorm(width),
-        )
-        self.bias = nn.Parameter(torch.zeros(512))
+        self.encoder, width = encoder, shape["hidden_size"]
+        self.for_positions, self.for_tokens = transform(width, 0.1), transform(width, 0)
+        self.position_bias = nn.Parameter(torch.zeros(512))
+        self.token_bias = nn.Parameter(torch.zeros(shape["vocab_size"]))
 
     def forward(self, batch: Mapping[str, Any]) -> Any:
-        mask, weights = batch["input_mask"], batch["perlm_weights"]
+        mask = batch["input_mask"]
         states = self.encoder(batch["input_ids"], mask, batch["segment_ids"])[0]
-        selected = torch.take_along_dim(states, batch["perlm_positions"][:, :, None], 1)
-        logits = (self.transform(selected) @ states.mT).float() + self.bias[: mask.shape[1]]
-        logits = logits.masked_fill(mask[:, None] == 0, -1e4)
-        losses = nn.functional.cross_entropy(
-            logits.flatten(0, 1), batch["perlm_labels"].flatten(), reduction="none"
+
+        def at(name: str) -> Any:
+            return torch.take_along_dim(states, batch[name][:, :, None], 1)
+
+        logits = (self.for_positions(at("perlm_positions")) @ states.mT).float()
+        logits = (logits + self.position_bias[: mask.shape[1]]).masked_fill(
+            mask[:, None] == 0, -1e4
         )
-        return (losses * weights.flatten()).sum() / weights.sum()
+        loss = mean_loss(logits, batch["perlm_labels"], batch["perlm_weights"])
+        if "masked_lm_ids" not in batch:
+            return loss
+        table = self.encoder.get_input_embeddings().weight
+        queries = self.for_tokens(at("masked_lm_positions"))
+        logits = nn.functional.linear(queries, table, self.token_bias).float()
+        return loss + mean_loss(logits, batch["masked_lm_ids"], batch["masked_lm_weights"])
+
+
+def mean_loss(logits: Any, labels: Any, weights: Any) -> Any:
+    losses = nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none")
+    return (losses * weights.flatten()).sum() / weights.sum()
+
+
+def updater(
+    model: nn.Module, loss_of: Callable[[Any], Any], device: str, precision: str
+) -> Callable[[Any], Any]:
+    """What `Trainer` does with a batch. It returns the loss."""
+    optimizer = torch.optim.AdamW(model.train().parameters(), 2e-5, weight_decay=0.1, fused=True)
+
+    def update(batch: Any) -> Any:
+        with torch.autocast(device, torch.bfloat16, enabled=precision == "bfloat16"):
+            loss = loss_of(batch)
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss
+
+    return update
 
 
 def trainer(
@@ -87,27 +122,20 @@ def trainer(
     device: str,
     encoder: Callable[[Mapping[str, Any]], nn.Module] = hugging_face,
     use_cudnn: bool = False,
-) -> Callable[[int], float]:
-    """Returns a function that runs a number of steps. On a GPU: compiled, and in bfloat16."""
-    model = PerLM(encoder(shape), shape["hidden_size"]).to(device).train()
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, weight_decay=0.1, fused=True)
-    forward = model if device == "cpu" else torch.compile(model)
+    *,
+    precision: str,
+    compiles: bool,
+) -> Callable[[int], object]:
+    """Returns a function that runs a number of steps."""
+    model = PerLM(encoder(shape), shape).to(device)
+    update = updater(model, torch.compile(model) if compiles else model, device, precision)
     batch = {
         name: torch.tensor(x, dtype=torch.int64 if x.dtype == np.int32 else None, device=device)
         for name, x in arrays.items()
     }
 
     def train(steps: int) -> float:
-        for _ in range(steps):
-            with (
-                torch.autocast(device, torch.bfloat16, enabled=device != "cpu"),
-                sdpa_kernel(SDPBackend.CUDNN_ATTENTION) if use_cudnn else contextlib.nullcontext(),
-            ):
-                loss = forward(batch)
-            optimizer.zero_grad()
-            loss.backward()
-            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-            optimizer.step()
-        return loss.item()
+        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION) if use_cudnn else contextlib.nullcontext():
+            return [update(batch) for _ in range(steps)][-1].item()
 
     return train
