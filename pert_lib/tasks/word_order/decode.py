@@ -88,16 +88,17 @@ def from_pointers(
     return Repair(moves, (sums / counts).tolist())
 
 
-def _until_words_merge(moves: Iterable[Move], sentence: Sentence, words: range) -> Iterator[Move]:
+def _until_words_merge(moves: Sequence[Move], sentence: Sentence, words: range) -> Iterator[Move]:
     """No space is ever added, so a move beside punctuation could run two words together."""
 
     def count(order: Order) -> int:
         return len(Sentence.from_text(orders.text_of(sentence, order)).words)
 
     order = list(words)
+    wanted = count(order) if moves else 0
     for move in moves:
-        before, order = order, orders.after([move.shifted(-words.start)], order)
-        if count(order) != count(before):
+        order = orders.after([move.shifted(-words.start)], order)
+        if count(order) != wanted:
             return
         yield move
 
