@@ -87,9 +87,9 @@ class Reading(NamedTuple):
     repairs: list[Repair]
     per_second: float
 
-    def outcomes(self, least: float | None) -> tuple[np.ndarray, np.ndarray]:
+    def outcomes(self, least: float) -> tuple[np.ndarray, np.ndarray]:
         """Which wrong sentences are restored, and which correct ones are changed."""
-        repairs = [dataclasses.replace(x, least=least or x.least) for x in self.repairs]
+        repairs = [dataclasses.replace(x, least=least) for x in self.repairs]
         restored, kept = score.outcomes(self.sentences, repairs)
         return np.array(restored), ~np.array(kept)
 
@@ -140,12 +140,13 @@ def main() -> None:
     for title in options.files.split(","):
         paths = [options.pairs / f"{name}.tsv" for name in FILES[title]]
         found = {name: reading(model, paths) for name, model in models.items()}
-        for least in dict.fromkeys([None, options.min_confidence]):
-            first = next(iter(found.values())).outcomes(least)
+        for given in dict.fromkeys([None, options.min_confidence]):
+            first = None
             for name, x in found.items():
-                shares = " | ".join(map(share, x.outcomes(least), first))
+                own = x.outcomes(least := x.repairs[0].least if given is None else given)
+                shares = " | ".join(map(share, own, first := first or own))
                 print(
-                    f"| {title} | {name} | {least or x.repairs[0].least:g} | {shares} | "
+                    f"| {title} | {name} | {least:g} | {shares} | "
                     f"{x.detection():.2f} | {x.per_second:.0f} |",
                     flush=True,
                 )
