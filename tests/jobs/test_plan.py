@@ -73,7 +73,9 @@ def test_a_run_that_cannot_fit_is_refused_with_flags_that_help(no_libtpu, capsys
 
 
 @pytest.mark.slow
-def test_both_steps_go_through_a_compiler_and_are_named(capsys):
+def test_both_steps_go_through_a_compiler_and_are_named(capsys, monkeypatch):
+    # Freed memory is overwritten, so a use of it crashes the compiler's process every time.
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0:glibc.malloc.perturb=165")
     plan.report(parsed(**TINY), "cpu")
     printed = capsys.readouterr().out
     assert re.findall(r"(\w+)'s step.*by the CPU's compiler", printed) == ["JAX", "TensorFlow"]

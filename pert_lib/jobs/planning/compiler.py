@@ -43,7 +43,8 @@ def of_stablehlo(step: Step, platform: str, text: str) -> Figures:
     found = find(step, platform)
     text = text.replace("mhlo.copy", "stablehlo.convert")
     with mlir.make_ir_context(), jax.enable_x64(True):  # TensorFlow counts steps in int64.
-        (main,) = (op for op in ir.Module.parse(text).body if op.name.value == "main")
+        module = ir.Module.parse(text)  # It owns `main`, which does not keep it alive.
+        (main,) = (op for op in module.body if op.name.value == "main")
         inputs, outputs = (
             list(map(_shape, types)) for types in (main.type.inputs, main.type.results)
         )
