@@ -34,6 +34,7 @@ __all__ = [
 
 Tensor = Any
 Recompute = Callable[[Callable[..., Tensor]], Callable[..., Tensor]]
+Positionwise = Callable[[Callable[[Tensor], Tensor], Tensor], Tensor]
 MASKED = -1e4  # Added to a float32 logit, it leaves a probability of exactly 0.
 
 
@@ -180,6 +181,11 @@ def attend(projected: Tensor, groups: Sequence[Tensor], mask: DropoutMask | None
     return ops.transpose(ops.matmul(mask.apply(weights) if mask else weights, value), (0, 2, 1, 3))
 
 
+def everywhere(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Applies a `function` that treats each position of `x` by itself."""
+    return function(x)
+
+
 @dataclasses.dataclass(frozen=True)
 class Kernels:
     """How an encoder computes. No choice here changes a result by more than rounding."""
@@ -188,6 +194,8 @@ class Kernels:
     # Each is like `keras.remat`, which makes a function keep only its arguments for the gradient.
     recompute: Recompute | None = None  # For whole layers, to save memory.
     recompute_cheap: Recompute | None = None  # For activations and norms, to save traffic.
+    # Given the inputs, it returns a stand-in for `everywhere`, which may leave out the padding.
+    positionwise: Callable[[Mapping[str, Tensor]], Positionwise] | None = None
 
 
 class _Block(keras.Layer):
@@ -290,14 +298,17 @@ class _SelfAttention(_Block):
         super().__init__(*args, **kwargs)
         self.parts = [self.block(_Dense, name) for name in ("query", "key", "value")]
 
-    def call(self, x: Tensor, groups: Sequence[Tensor], seed: Tensor, kernels: Kernels) -> Tensor:
+    def call(
+        self, x: Tensor, groups: Sequence[Tensor], seed: Tensor, kernels: Kernels, at: Positionwise
+    ) -> Tensor:
         rows, length, width = ops.shape(x)
         heads = self.config.num_attention_heads
         scales = ((width // heads) ** -0.5, 1, 1)
         # One product for all three, with the scaling of the scores folded into the query.
         matrices = [part.kernel * scale for part, scale in zip(self.parts, scales, strict=True)]
         biases = [part.bias * scale for part, scale in zip(self.parts, scales, strict=True)]
-        fused = self.project(x, ops.concatenate(matrices, axis=1), ops.concatenate(biases))
+        kernel, bias = ops.concatenate(matrices, axis=1), ops.concatenate(biases)
+        fused = at(lambda x: self.project(x, kernel, bias), x)
         fused = ops.reshape(fused, (rows, length, 3, heads, width // heads))
         mask = None
         if seed is not None and (rate := self.config.attention_probs_dropout_prob):
@@ -311,9 +322,9 @@ class _Residual(_Block):
         self.dense = self.block(_Dense, "dense", inputs=inputs)
         self.norm = self.block(_LayerNorm, "LayerNorm")
 
-    def call(self, x: Tensor, shortcut: Tensor, seed: Tensor, kernels: Kernels) -> Tensor:
-        summed = self.drop(self.dense(x), seed) + shortcut
-        return self.norm(summed, recompute=kernels.recompute_cheap)
+    def call(self, projected: Tensor, shortcut: Tensor, seed: Tensor, kernels: Kernels) -> Tensor:
+        """`projected` comes from `self.dense`."""
+        return self.norm(self.drop(projected, seed) + shortcut, recompute=kernels.recompute_cheap)
 
 
 class _TransformerLayer(_Block):
@@ -326,17 +337,28 @@ class _TransformerLayer(_Block):
         self.after_intermediate = self.block(_Residual, "output", inputs=inner)
 
     def call(
-        self, x: Tensor, groups: Sequence[Tensor], seed: Tensor, only: Tensor, kernels: Kernels
+        self,
+        x: Tensor,
+        groups: Sequence[Tensor],
+        seed: Tensor,
+        only: Tensor,
+        kernels: Kernels,
+        at: Positionwise,
     ) -> Tensor:
-        context = self.attention(x, groups=groups, seed=seed, kernels=kernels)
+        def feed_forward(x: Tensor) -> Tensor:
+            inner = self.activate(self.intermediate(x), kernels.recompute_cheap)
+            return self.after_intermediate.dense(inner)
+
+        context = self.attention(x, groups=groups, seed=seed, kernels=kernels, at=at)
         if only is not None:
+            at = everywhere
             context, x = (
                 ops.take(ops.reshape(states, (-1, x.shape[-1])), only, axis=0)
                 for states in (context, x)
             )
-        x = self.after_attention(context, x, seed=seed, kernels=kernels)
-        inner = self.activate(self.intermediate(x), kernels.recompute_cheap)
-        return self.after_intermediate(inner, x, seed=seed, kernels=kernels)
+        mixed = at(self.after_attention.dense, context)
+        x = self.after_attention(mixed, x, seed=seed, kernels=kernels)
+        return self.after_intermediate(at(feed_forward, x), x, seed=seed, kernels=kernels)
 
 
 @keras.saving.register_keras_serializable("pert")
@@ -381,9 +403,11 @@ class BertModel(_Block):
         groups, (_, positions) = groups_of(inputs), visibility(inputs)
         segments = inputs.get("segment_ids", ops.zeros_like(inputs["input_ids"]))
         outputs = [self.embeddings(inputs["input_ids"], segments, positions, seed=seed)]
+        at = self.kernels.positionwise(inputs) if self.kernels.positionwise else everywhere
+        options = {"groups": groups, "seed": seed, "at": at}
         for layer in self.encoder_layers:
             wanted = only if layer is self.encoder_layers[-1] else None
-            outputs.append(self._run(layer, outputs[-1], groups=groups, seed=seed, only=wanted))
+            outputs.append(self._run(layer, outputs[-1], only=wanted, **options))
         return outputs[1:]
 
     def _run(self, layer: _TransformerLayer, x: Tensor, **options: Any) -> Tensor:

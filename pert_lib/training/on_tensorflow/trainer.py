@@ -11,6 +11,7 @@ import optimization
 from pert_lib.models.objective import Objective
 from pert_lib.training import update
 from pert_lib.training.interface import Batch, MakeBatches
+from pert_lib.training.on_tensorflow import padding
 from pert_lib.training.on_tensorflow.devices import Devices
 from pert_lib.training.update import Schedule
 
@@ -77,7 +78,7 @@ class Trainer(update.Trainer, orbit.AbstractTrainer):
 
         def of_part(part: Batch, index: tf.Tensor | int) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
             if self.devices.platform == "cpu" and not self.devices.use_xla:
-                part = _without_empty_rows(part)
+                part = padding.without_empty_rows(part)
             with tf.GradientTape() as tape:
                 loss, sums = self._loss(losses, part, counts, replica * parts + index)
             found = tape.gradient(loss, variables)
@@ -120,12 +121,3 @@ def _adam_in_one_pass(
 def _summed(context: tf.distribute.ReplicaContext, values: Any) -> Any:
     """`all_reduce` registers a gradient for good, which keeps the whole graph in memory."""
     return context.all_reduce("SUM", values) if context.num_replicas_in_sync > 1 else values
-
-
-def _without_empty_rows(part: Batch) -> Batch:
-    """Packed examples have the rows of their run's fullest batch, which only a compiler needs."""
-    if "starts" not in part or "document_ids" not in part:
-        return part
-    rows = tf.reduce_max(part["starts"]) // part["input_ids"].shape[1] + 1
-    by_row = ("input_ids", "input_mask", "segment_ids", "document_ids")
-    return {name: x[:rows] if name in by_row else x for name, x in part.items()}
