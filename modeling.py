@@ -133,6 +133,11 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     return ops.sparse_categorical_crossentropy(labels, logits, from_logits=True)
 
 
+def grade(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """The loss of each label, and the label that the `logits` rank first."""
+    return cross_entropy(logits, labels), ops.argmax(logits, axis=-1)
+
+
 def groups_of(inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
     """Numbers the queries and the keys, such that a query sees the keys that have its number.
 
@@ -195,7 +200,10 @@ class Kernels:
     recompute: Recompute | None = None  # For whole layers, to save memory.
     recompute_cheap: Recompute | None = None  # For activations and norms, to save traffic.
     # Given the inputs, it returns a stand-in for `everywhere`, which may leave out the padding.
-    positionwise: Callable[[Mapping[str, Tensor]], Positionwise] | None = None
+    positionwise: Callable[[Mapping[str, Tensor]], Positionwise] = lambda _: everywhere
+    # Units that weigh nothing, to widen the feed-forward layer with in training.
+    spare_units: Callable[[BertConfig], int] = lambda _: 0
+    grade: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] = grade
 
 
 class _Block(keras.Layer):
@@ -251,8 +259,12 @@ class _Dense(_Block):
         self.kernel = self.weight("kernel", inputs or self.config.hidden_size, units)
         self.bias = self.weight("bias", units, fill=0)
 
-    def call(self, x: Tensor) -> Tensor:
-        return self.project(x, self.kernel, self.bias)
+    def call(self, x: Tensor, spare_inputs: int = 0, spare_units: int = 0) -> Tensor:
+        kernel, bias = self.kernel, self.bias
+        if spare_inputs or spare_units:
+            kernel = ops.pad(kernel, [[0, spare_inputs], [0, spare_units]])
+            bias = ops.pad(bias, [[0, spare_units]])
+        return self.project(x, kernel, bias)
 
 
 class _LayerNorm(_Block):
@@ -346,8 +358,9 @@ class _TransformerLayer(_Block):
         at: Positionwise,
     ) -> Tensor:
         def feed_forward(x: Tensor) -> Tensor:
-            inner = self.activate(self.intermediate(x), kernels.recompute_cheap)
-            return self.after_intermediate.dense(inner)
+            spare = 0 if seed is None else kernels.spare_units(self.config)
+            inner = self.activate(self.intermediate(x, spare_units=spare), kernels.recompute_cheap)
+            return self.after_intermediate.dense(inner, spare_inputs=spare)
 
         context = self.attention(x, groups=groups, seed=seed, kernels=kernels, at=at)
         if only is not None:
@@ -403,8 +416,7 @@ class BertModel(_Block):
         groups, (_, positions) = groups_of(inputs), visibility(inputs)
         segments = inputs.get("segment_ids", ops.zeros_like(inputs["input_ids"]))
         outputs = [self.embeddings(inputs["input_ids"], segments, positions, seed=seed)]
-        at = self.kernels.positionwise(inputs) if self.kernels.positionwise else everywhere
-        options = {"groups": groups, "seed": seed, "at": at}
+        options = {"groups": groups, "seed": seed, "at": self.kernels.positionwise(inputs)}
         for layer in self.encoder_layers:
             wanted = only if layer is self.encoder_layers[-1] else None
             outputs.append(self._run(layer, outputs[-1], only=wanted, **options))

@@ -6,7 +6,7 @@ from keras import ops
 
 import modeling
 from modeling import Tensor
-from pert_lib.models.objective import Batch, Objective, loss_and_accuracy
+from pert_lib.models.objective import Batch, Objective
 
 
 class MaskedLM(Objective):
@@ -48,10 +48,10 @@ class MaskedLM(Objective):
         only = modeling.flat_positions(positions, batch["input_ids"].shape[1])
         states = self.encoder.encode(batch, seed, only)[-1]  # [B, 1 + K, H]
         logits = self.vocabulary_head(states[:, 1:], self.encoder.get_embedding_table())
-        values = loss_and_accuracy("masked_lm", logits, batch["masked_lm_ids"])
+        values = self.loss_and_accuracy("masked_lm", logits, batch["masked_lm_ids"])
         if self.next_sentence:
             logits = self.sentence_head(self.encoder.pool(states[:, 0]))
-            values |= loss_and_accuracy(
+            values |= self.loss_and_accuracy(
                 "next_sentence", logits, batch["next_sentence_labels"][:, 0]
             )
         return values

@@ -56,6 +56,11 @@ class Objective(keras.Layer):
         """What a line of progress says after the loss."""
         return []
 
+    def loss_and_accuracy(self, prefix: str, logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        losses, best = self.encoder.kernels.grade(logits, labels)
+        hits = ops.cast(ops.equal(best, labels), "float32")
+        return {f"{prefix}_loss": losses, f"{prefix}_accuracy": hits}
+
     def measure(self, batch: Batch, seed: Tensor, losses: Sequence[str]) -> Tensor:
         """Returns [metrics, 2]: weighted sums and total weights, or zeros for one not computed."""
         weights, values = self.weights_of(batch), self.values_of(batch, seed, losses)
@@ -73,8 +78,3 @@ class Objective(keras.Layer):
         pairs = zip(self.metric_names, sums, strict=True)
         means = {name: float(total / weight) for name, (total, weight) in pairs if weight}
         return {"loss": sum(self.scale_of(x) * means.get(x, 0.0) for x in losses), **means}
-
-
-def loss_and_accuracy(prefix: str, logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
-    hits = ops.cast(ops.equal(ops.argmax(logits, axis=-1), labels), "float32")
-    return {f"{prefix}_loss": modeling.cross_entropy(logits, labels), f"{prefix}_accuracy": hits}

@@ -6,7 +6,7 @@ from keras import ops
 
 import modeling
 from modeling import Tensor
-from pert_lib.models.objective import Batch, Objective, loss_and_accuracy
+from pert_lib.models.objective import Batch, Objective
 
 
 class PerLM(Objective):
@@ -84,17 +84,17 @@ class PerLM(Objective):
         values: dict[str, Tensor] = {}
         if "perlm_loss" in losses:
             logits = self.position_head(states, positions, batch, seed=seed)  # [B, K, N]
-            values |= loss_and_accuracy("perlm", logits, labels)
+            values |= self.loss_and_accuracy("perlm", logits, labels)
             values["perlm_moved_accuracy"] = values["perlm_accuracy"]
             values["perlm_identity_baseline"] = ops.cast(ops.equal(positions, labels), "float32")
             values["perlm_moved_chance"] = _chance(batch, positions)
         if "perlm_vocab_loss" in losses:
             logits = self._token_logits(states, positions)
             originals = modeling.gather_positions(batch["input_ids"][:, :, None], labels)[:, :, 0]
-            values |= loss_and_accuracy("perlm_vocab", logits, originals)
+            values |= self.loss_and_accuracy("perlm_vocab", logits, originals)
         if "masked_lm_loss" in losses:
             logits = self._token_logits(states, batch["masked_lm_positions"])
-            values |= loss_and_accuracy("masked_lm", logits, batch["masked_lm_ids"])
+            values |= self.loss_and_accuracy("masked_lm", logits, batch["masked_lm_ids"])
         return values
 
     def _token_logits(self, states: Tensor, positions: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from pert_lib.messages import UserError, log
 from pert_lib.settings import DeviceSettings
 from pert_lib.training import cluster, lean
 from pert_lib.training.interface import MakeBatches
-from pert_lib.training.on_tensorflow import padding
+from pert_lib.training.on_tensorflow import on_cpu
 
 Batch = dict[str, tf.Tensor]
 
@@ -53,10 +53,8 @@ class Devices:
 
     def kernels(self, recompute: bool) -> modeling.Kernels:
         if not (self.use_xla or isinstance(self.strategy, tf.distribute.TPUStrategy)):
-            return modeling.Kernels(
-                recompute=tf.recompute_grad if recompute else None,
-                positionwise=padding.on_tokens_alone if self.platform == "cpu" else None,
-            )
+            usual = on_cpu.KERNELS if self.platform == "cpu" else modeling.Kernels()
+            return dataclasses.replace(usual, recompute=tf.recompute_grad if recompute else None)
         attend = lean.for_platform(self.platform)
         return modeling.Kernels(attend, _recompute_in_xla if recompute else None, _recompute_in_xla)
 

@@ -11,7 +11,7 @@ import optimization
 from pert_lib.models.objective import Objective
 from pert_lib.training import update
 from pert_lib.training.interface import Batch, MakeBatches
-from pert_lib.training.on_tensorflow import padding
+from pert_lib.training.on_tensorflow import on_cpu
 from pert_lib.training.on_tensorflow.devices import Devices
 from pert_lib.training.update import Schedule
 
@@ -78,7 +78,7 @@ class Trainer(update.Trainer, orbit.AbstractTrainer):
 
         def of_part(part: Batch, index: tf.Tensor | int) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
             if self.devices.platform == "cpu" and not self.devices.use_xla:
-                part = padding.without_empty_rows(part)
+                part = on_cpu.without_empty_rows(part)
             with tf.GradientTape() as tape:
                 loss, sums = self._loss(losses, part, counts, replica * parts + index)
             found = tape.gradient(loss, variables)
