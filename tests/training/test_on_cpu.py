@@ -1,0 +1,72 @@
+"""A CPU's shortcuts against the plain forms in `modeling.py`."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import modeling
+from pert_lib.training.on_tensorflow import devices, on_cpu
+from tests import steps
+
+CONFIG = modeling.BertConfig(50, 8, 2, 2, 1024, initializer_range=0.2)
+DOCUMENTS = np.array([[1, 1, 1, 2, 2] + [0] * 5, [3] * 9 + [0], [0] * 10], np.int32)
+
+
+def loss_and_gradient(model, batch, kernels):
+    model.encoder.kernels = kernels
+    with tf.GradientTape() as tape:
+        sums = model.measure(batch, tf.constant([1, 2]), model.losses_at(0))
+        loss = tf.reduce_sum(sums[:, 0])
+    found = tape.gradient(loss, [x.value for x in model.trainable_weights])
+    return sums.numpy(), np.hstack(
+        [np.ravel(tf.convert_to_tensor(x)) for x in found if x is not None]
+    )
+
+
+@pytest.mark.parametrize("kind", steps.KINDS)
+def test_the_shortcuts_keep_the_loss_and_the_gradient_with_dropout(kind):
+    rng, batch = np.random.default_rng(0), steps.batch_of(kind, *DOCUMENTS.shape)
+    for name, x in batch.items():
+        x[...] = 1 if "weights" in name else rng.integers(0, 50 if "ids" in name else 2, x.shape)
+    batch["segment_ids"] %= 2
+    if "perlm_positions" in batch:
+        batch["perlm_positions"][...] = np.arange(9)
+    batch["input_mask"][...] = DOCUMENTS > 0
+    if "document_ids" in batch:
+        batch["document_ids"] = DOCUMENTS
+    if "starts" in batch:
+        batch["starts"][...], batch["lengths"][...] = [0, 3, 10] * 2, [3, 2, 9] * 2
+    if kind == "tagging":
+        batch["targets"][np.arange(10) >= batch["lengths"][:, None]] = -1
+    model, batch = (
+        steps.model_of(kind, CONFIG, "float32"),
+        tf.nest.map_structure(tf.constant, batch),
+    )
+    plain = loss_and_gradient(model, batch, modeling.Kernels())
+    for ours, wanted in zip(loss_and_gradient(model, batch, on_cpu.KERNELS), plain, strict=True):
+        assert np.linalg.norm(ours - wanted) < 1e-5 * np.linalg.norm(wanted)
+
+
+@pytest.mark.parametrize("mask", [DOCUMENTS > 0, DOCUMENTS < 0])
+def test_only_tokens_are_computed_even_if_a_replica_has_none(mask):
+    def double(x):
+        rows.append(len(x))
+        return x @ (2 * tf.eye(4))
+
+    rows, x = [], tf.ones([*mask.shape, 4])
+    at = on_cpu.KERNELS.positionwise({"starts": None, "input_mask": tf.cast(mask, tf.int32)})
+    np.testing.assert_array_equal(at(double, x), 2 * x.numpy() * mask[..., None])
+    assert rows == [mask.sum()]
+
+
+def test_a_label_far_behind_has_its_loss_and_a_tie_goes_to_the_first():
+    losses, best = on_cpu.KERNELS.grade(tf.constant([[500.0, 0], [3, 3]]), tf.constant([1, 1]))
+    np.testing.assert_allclose(losses, [500, np.log(2)], rtol=1e-6)
+    assert best.numpy().tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(("platform", "use_xla"), [("cpu", False), ("cpu", True), ("gpu", False)])
+def test_a_compiler_and_a_gpu_keep_their_fixed_shapes(platform, use_xla):
+    found = devices.Devices(tf.distribute.get_strategy(), use_xla=use_xla, platform=platform)
+    at = found.kernels(False).positionwise({"starts": None, "input_mask": tf.ones([1, 1])})
+    assert (at is modeling.everywhere) == (use_xla or platform == "gpu")
