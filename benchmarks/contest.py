@@ -1,6 +1,5 @@
 """Times our code and its peers in turns, so that a slow spell of the machine falls on all."""
 
-import statistics
 import time
 from collections.abc import Callable, Mapping
 
@@ -32,12 +31,14 @@ def peak(precision: str) -> float:
 
 def speeds(sides: Mapping[str, Side], turns: int) -> dict[str, float]:
     """Tokens a second. Turn 0 compiles, and does not count."""
-    rates: dict[str, list[float]] = {name: [] for name in sides}
+    tokens, seconds = dict.fromkeys(sides, 0), dict.fromkeys(sides, 0.0)
     for turn in range(turns + 1):
         for name, side in sides.items():
-            began = time.perf_counter()
-            rates[name].append(side(turn) / (time.perf_counter() - began))
-    return {name: statistics.harmonic_mean(found[1:]) for name, found in rates.items()}
+            began, done = time.perf_counter(), side(turn)
+            if turn:
+                tokens[name] += done
+                seconds[name] += time.perf_counter() - began
+    return {name: tokens[name] / seconds[name] for name in sides}
 
 
 def report(rates: Mapping[str, float], flops_per_token: float, precision: str) -> None:

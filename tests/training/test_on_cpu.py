@@ -47,13 +47,14 @@ def test_the_shortcuts_keep_the_loss_and_the_gradient_with_dropout(kind):
         assert np.linalg.norm(ours - wanted) < 1e-5 * np.linalg.norm(wanted)
 
 
+@pytest.mark.parametrize("dtype", [tf.float32, tf.bfloat16, tf.float16])
 @pytest.mark.parametrize("mask", [DOCUMENTS > 0, DOCUMENTS < 0])
-def test_only_tokens_are_computed_even_if_a_replica_has_none(mask):
+def test_only_tokens_are_computed_even_if_a_replica_has_none(mask, dtype):
     def double(x):
         rows.append(len(x))
-        return x @ (2 * tf.eye(4))
+        return x @ (2 * tf.eye(4, dtype=dtype))
 
-    rows, x = [], tf.ones([*mask.shape, 4])
+    rows, x = [], tf.ones([*mask.shape, 4], dtype)
     at = on_cpu.KERNELS.positionwise({"starts": None, "input_mask": tf.cast(mask, tf.int32)})
     np.testing.assert_array_equal(at(double, x), 2 * x.numpy() * mask[..., None])
     assert rows == [mask.sum()]

@@ -22,7 +22,7 @@ def without_empty_rows(part: Batch) -> Batch:
 
 
 def _on_tokens_alone(inputs: Mapping[str, tf.Tensor]) -> modeling.Positionwise:
-    """For batches of examples, whose padding no head reads. Records are too full to gain."""
+    """For batches of examples, whose padding no head reads. Full records would only lose."""
     if "starts" not in inputs:
         return modeling.everywhere
     places = tf.where(inputs["input_mask"] > 0)  # [T, 2]
