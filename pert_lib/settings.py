@@ -250,7 +250,7 @@ class FinetuningSettings(TextSettings, TrainingSettings):
         0.1, "With no dev file, the share of the training file to set aside.", low=0, high=0.5
     )
     max_seq_length: int | None = setting(None, "Tokens per example. A model remembers it.", low=8)
-    predict_batch_size: int = for_evaluation(8, "Rows per prediction step.", low=1)
+    predict_batch_size: int = for_evaluation(8, "Packed rows per prediction step.", low=1)
     num_train_epochs: float = for_training(3.0, "Passes over the training data.", low=0)
     num_train_steps: int | None = for_training(
         None, "Updates, in place of `num_train_epochs`.", low=1

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import importlib.util
 import itertools
+import logging
 import sys
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -113,6 +114,8 @@ def _job(
         raise UserError(
             "`beam_options` needs Apache Beam. In this project's folder: pip install '.[beam]'"
         )
+    # On import, Beam warns that it lacks BigQuery, which reads like the cause of any later error.
+    logging.root.addFilter(lambda record: "bigquery client" not in str(record.msg))
     from pert_lib.data.runners.beam_job import BeamJob
 
     return BeamJob(folder, destinations, seed, reading.beam_options)

@@ -41,7 +41,7 @@ def json_lines(
                 bar.update()
                 yield json.dumps({"linex_index": next(numbers), "features": tokens}) + "\n"
     if cut:
-        log.info("%d lines were cut to %d tokens.", cut, setup.max_seq_length)
+        log.info("%d line(s) were cut to %d tokens.", cut, setup.max_seq_length)
 
 
 def _tokens(

@@ -275,6 +275,16 @@ def test_a_stall_is_warned_of_long_after_warm_up_with_the_remedy(caplog):
     assert not caplog.text
     watch(3000, {"perlm_moved_accuracy": 0.01})
     assert "Start again with `vocab_warmup_steps`" in caplog.text
+    watch.conclude()
+    assert len(caplog.records) == 1
+
+
+@pytest.mark.parametrize(("accuracy", "is_warned"), [(0.01, True), (0.1, False)])
+def test_a_short_run_that_ends_at_chance_says_so(accuracy, is_warned, caplog):
+    watch = StallWatch(PretrainingSettings(num_warmup_steps=4, max_seq_length=64))
+    watch(40, {"perlm_moved_accuracy": accuracy})
+    watch.conclude()
+    assert ("more `num_train_steps`" in caplog.text) == is_warned
 
 
 def test_steps_and_replicas_have_their_own_dropout_seeds():

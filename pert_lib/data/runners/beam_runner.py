@@ -60,8 +60,15 @@ class Runner:
         dask = self._options.view_as(DaskOptions)
         if not dask.address:  # Dask would start a cluster here, with a dashboard open to all.
             raise ValueError("name Dask's scheduler, as in --dask_client_address=tcp://HOST:8786.")
-        with distributed.Client(dask.address, set_as_default=False) as client:
-            threads = sum(client.nthreads().values())
+        log.info("Connecting to Dask's scheduler at %s.", dask.address)
+        patience = {"timeout": dask.timeout} if dask.timeout else {}
+        try:
+            with distributed.Client(dask.address, set_as_default=False, **patience) as client:
+                threads = sum(client.nthreads().values())
+        except OSError as error:
+            raise ValueError(
+                f"{error}. Check that Dask's scheduler is running, and at that address."
+            ) from None
         # Dask's graph grows faster than its partitions, so they follow the cluster, not the text.
         if not dask.partition_size:
             dask.npartitions = dask.npartitions or max(2 * threads, _FEWEST_DASK_PARTITIONS)

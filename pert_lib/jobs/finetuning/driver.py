@@ -63,7 +63,8 @@ def make_trainer(job: Job) -> Trainer:
         schedule.random_seed,
         job.settings.pack_sequences,
     )
-    log.info("Each %d examples take %d rows of %d tokens.", size, plan.rows, plan.length)
+    if plan.packed:
+        log.info("Each %d examples are packed into %d rows of %d.", size, plan.rows, plan.length)
     batches = functools.partial(batching.batches, features, plan)
     return backends.trainer(job.model, schedule, devices, batches)
 

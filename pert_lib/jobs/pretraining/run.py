@@ -123,9 +123,9 @@ class Pretraining:
             loading.assign(self.source, self.objective)
             self.source = self.source.left_on_disk()
             if self.inputs.is_text and self.inputs.held_out and not self.source.is_resumed:
-                log.info(
-                    "Before training: %s.", ", ".join(self.objective.headline(self._measure()))
-                )
+                before = self._measure()
+                scores = ", ".join(self.objective.headline(before))
+                log.info("Before training: loss %.4f, %s.", before["loss"], scores)
         else:
             if settings.sinusoidal_init:
                 modeling.start_with_sinusoids(self.objective.encoder)
@@ -152,6 +152,8 @@ class Pretraining:
         watch, patience = StallWatch(settings), settings.early_stopping_patience
         with self.folder.training(description, settings), records.naming_damage():
             Loop(trainer, self.folder, settings, self._measure, best_metric, watch, patience).run()
+        if self.inputs.is_text:
+            watch.conclude()
         self._step = trainer.step
         self.devices.share(0)  # The chief has written its last checkpoint by now.
         if best_metric and (best := self.folder.open_best()):

@@ -13,14 +13,28 @@ class StallWatch:
         self._next_step = warm_up + max(warm_up // 2, 1000)
         self._chance = 1 / (settings.max_seq_length or 1)
         self._remedy = "Raise" if settings.vocab_warmup_steps else "Start again with"
+        self._latest, self._has_warned = 1.0, False
 
     def __call__(self, step: int, metrics: Metrics) -> None:
-        accuracy = metrics.get("perlm_moved_accuracy", 1.0)
-        if step >= self._next_step and accuracy < max(2 * self._chance, 0.02):
-            self._next_step = 2 * step
+        self._latest = metrics.get("perlm_moved_accuracy", 1.0)
+        if step >= self._next_step and self._is_at_chance:
+            self._next_step, self._has_warned = 2 * step, True
             log.warning(
                 "perlm_moved_accuracy is %.1f%% at step %d, and chance is %.1f%%. The model points "
                 "each token at itself, which lowers the loss but learns no word order. %s "
                 "`vocab_warmup_steps`, or use an `init_checkpoint`.",
-                100 * accuracy, step, 100 * self._chance, self._remedy,
+                100 * self._latest, step, 100 * self._chance, self._remedy,
             )  # fmt: skip
+
+    def conclude(self) -> None:
+        """For a run that ends before a stall could be told from a slow start."""
+        if self._is_at_chance and not self._has_warned:
+            log.warning(
+                "The model finds %.1f%% of the moved tokens, which is about chance. It has "
+                "learned no word order yet: that takes more `num_train_steps`.",
+                100 * self._latest,
+            )
+
+    @property
+    def _is_at_chance(self) -> bool:
+        return self._latest < max(2 * self._chance, 0.02)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 from unittest import mock
@@ -219,6 +220,16 @@ def test_bad_input_is_refused_and_leaves_nothing(
     flags = jobs.flags(tmp_path / "in", tmp_path, beam_options=options, eval_output_file=None)
     assert message in support.refusal(capsys, script, **flags)
     assert os.listdir(tmp_path) == ["in"]
+
+
+def test_a_scheduler_that_is_down_is_named_after_the_wait_given(corpus, tmp_path, capsys):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        options = f"--runner=DaskRunner --dask_client_address={address} --dask_connection_timeout=1"
+        flags = jobs.flags(corpus, tmp_path, beam_options=options)
+        message = support.refusal(capsys, script, **flags)
+    assert f"{address} after 1 s. Check that Dask's scheduler is running" in message
 
 
 def test_without_beam_the_way_to_install_it_is_said(corpus, tmp_path, capsys, monkeypatch):
