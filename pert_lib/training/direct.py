@@ -21,9 +21,8 @@ from pert_lib.training.run_folder.results import require_finite
 
 # From the `INPUTS`, stacked as [3, B, N], to a row for each example. More arguments are slower.
 Function = Callable[[np.ndarray], np.ndarray]
-# Sorted by length, a batch ends before more than this share of it would be padding. A CPU is at
-# full speed from about 100 tokens on. JAX pads anyway, and compiles for each shape.
-_MOST_PADDING, _FEW_TOKENS = (0.1, 256) if keras.backend.backend() == "jax" else (0.01, 128)
+# Sorted by length, a batch ends before more than this share of it would be padding.
+_MOST_PADDING, _FEW_TOKENS = 0.1, 256
 
 
 def run(
