@@ -123,7 +123,9 @@ class TrainingSettings(DeviceSettings, ModelSettings):
         12345, "Seeds weights, order and dropout.", low=0, high=2**31 - 1
     )
     iterations_per_loop: int = for_devices(1000, "Most steps per call to the device.", low=1)
-    save_checkpoints_steps: int = for_training(1000, "Steps between checkpoints.", low=1)
+    save_checkpoints_steps: int = for_training(
+        1000, "Steps between checkpoints. If not given, also one each 15 minutes.", low=1
+    )
     keep_checkpoint_max: int = for_training(5, "Recent checkpoints to keep.", low=2)
     keep_checkpoint_every_steps: int = for_training(
         0, "Keep one for good at each multiple of this.", low=0

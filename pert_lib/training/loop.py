@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import math
 import signal
 import threading
 import time
@@ -20,14 +21,11 @@ _WIDE = 512  # In a narrower model, little of the time goes to matrix products.
 # Python sees no signal during a call to the devices, and a pre-emption allows 30 seconds.
 _SECONDS_PER_CALL = 4
 _SECONDS_PER_REPORT = 10
+_SECONDS_PER_SAVE = 900  # On a CPU, the usual steps between checkpoints can take hours.
 _TELLING = ("accuracy", "f1", "mcc", "micro_f1", "macro_f1", "pearson", "mae", "average_precision")
 
 
 class Loop:
-    evaluate: Callable[[], Metrics] | None = None
-    best_metric: str | None = None
-    on_report: Callable[[int, Metrics], None] | None = None
-
     def __init__(
         self,
         trainer: Trainer,
@@ -72,15 +70,18 @@ class Loop:
         self._evaluate_if_due(step)
 
         progress, pace = _Progress(self), 1
+        is_timed = not self.settings.is_given("save_checkpoints_steps")
         while step < last_step and not self._has_stalled(step):
+            until_save = _SECONDS_PER_SAVE if is_timed else math.inf
             with _deferred_signals() as received:
                 while True:
                     count = min(pace, self._next_halt(step) - step)
                     seconds, stop = self._advance(count, progress, received)
-                    step += count
+                    step, until_save = step + count, until_save - seconds
                     fitting = int(count * _SECONDS_PER_CALL / seconds)
                     pace = max(1, min(fitting, 8 * pace, self.settings.iterations_per_loop))
-                    if stop or step == last_step or any(step % n == 0 for n in self._intervals()):
+                    is_due = until_save <= 0 or any(step % n == 0 for n in self._intervals())
+                    if stop or step == last_step or is_due:
                         break
                 if stop or step == last_step or self._is_evaluated_at(step):
                     progress.report()

@@ -27,6 +27,7 @@ from pert_lib.cli import launch
 from pert_lib.files import locks
 from pert_lib.messages import UserError
 from pert_lib.settings import FinetuningSettings
+from pert_lib.training.loop import Loop
 from pert_lib.training.run_folder import summaries
 from pert_lib.training.run_folder.folder import RunFolder
 from tests import support
@@ -354,3 +355,14 @@ def test_a_bucket_gets_every_line_of_a_log_in_a_few_uploads(clock, monkeypatch):
         launch.run("counting", {}, "ram://logs/log.txt")
     assert 0 < len(flushes) < 2 * 30
     assert list(files.read_lines("ram://logs/log.txt")) == list(map(str, range(720))) * 2
+
+
+def test_a_slow_run_saves_by_the_clock_unless_its_steps_are_given(records, tmp_path, monkeypatch):
+    advance = Loop._advance
+    monkeypatch.setattr(Loop, "_advance", lambda *args: (400.0, advance(*args)[1]))
+    timed, given = tmp_path / "timed", tmp_path / "given"
+    run(run_pretraining, **pretraining_flags(records, timed))
+    run(run_pretraining, **pretraining_flags(records, given, save_checkpoints_steps=1000))
+    assert list(bundle.steps_in(str(timed))) == [3, 6, 9, 10]
+    assert list(bundle.steps_in(str(given))) == [10]
+    support.assert_same_state(timed, given)

@@ -26,7 +26,8 @@ from pert_lib.text.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
 NUMBERED = re.compile(r"(.*)-\d{5}-of-(\d{5})")
-_RECORDS_A_WRITE, _CALLS_AT_ONCE = 64, 16
+CALLS_AT_ONCE = 16  # A bucket takes far longer to answer than to receive a file.
+_RECORDS_A_WRITE = 64
 _SIDECAR_KEYS = {"fingerprint", "records", "vocab_size", "objective", "max_seq_length"}
 
 
@@ -148,8 +149,8 @@ def _remove_on_success(path: str, error_type: type | None, *_: object) -> None:
 
 
 def side_by_side(function: Callable[[str], Any], paths: Sequence[str]) -> list[Any]:
-    """A bucket takes a tenth of a second to answer. Every call is made, though one fails."""
-    threads = _CALLS_AT_ONCE if any(map(files.is_remote, paths)) else 1
+    """Every call is made, though one fails."""
+    threads = CALLS_AT_ONCE if any(map(files.is_remote, paths)) else 1
     with concurrent.futures.ThreadPoolExecutor(threads) as pool:
         calls = [pool.submit(function, path) for path in paths]
     return [call.result() for call in calls]

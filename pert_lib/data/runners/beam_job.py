@@ -19,7 +19,6 @@ from pert_lib.data.runners.beam_pipeline import RECORDS, TEXT
 from pert_lib.files import storage
 from pert_lib.messages import UserError, log
 
-_UPLOADS = 16  # At once. A bucket takes far longer to answer than to receive a chunk.
 _LARGEST_SHARD = 500_000_000  # Spark refuses an element of 2 GB, and a shuffle makes copies.
 
 
@@ -90,12 +89,12 @@ class BeamJob(contextlib.ExitStack):
     def _upload(self, chunks: Iterator[tuple[str, Chunk]], found: set[str]) -> list[str]:
         keys = []
         pending: collections.deque[concurrent.futures.Future[None]] = collections.deque()
-        with concurrent.futures.ThreadPoolExecutor(_UPLOADS) as pool:
+        with concurrent.futures.ThreadPoolExecutor(shards.CALLS_AT_ONCE) as pool:
             for key, chunk in chunks:
                 keys.append(key)
                 if key + TEXT not in found:
                     pending.append(pool.submit(self._plan.save, key + TEXT, chunk))
-                if len(pending) > _UPLOADS:
+                if len(pending) > shards.CALLS_AT_ONCE:
                     pending.popleft().result()
         for upload in pending:
             upload.result()
