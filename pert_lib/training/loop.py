@@ -178,6 +178,8 @@ class _Progress:
         self._loop = loop
         self._totals, self._steps, self._seconds = Totals(), 0, 0.0
         self._losses: tuple[str, ...] = ()
+        # One report's steps say little of the rest: packed batches differ in size.
+        self._all_steps, self._all_seconds = 0, 0.0
 
     def add(self, totals: Totals, steps: int, seconds: float) -> None:
         trainer = self._loop.trainer
@@ -187,6 +189,8 @@ class _Progress:
             self._totals.tokens += totals.tokens
             self._steps += steps
             self._seconds += seconds
+        else:
+            self._all_steps, self._all_seconds = 0, 0.0
         self._losses = losses
         if self._seconds >= _SECONDS_PER_REPORT or trainer.step == trainer.objective.switch_step:
             self.report()
@@ -202,9 +206,10 @@ class _Progress:
         line += f", learning rate {extras['learning_rate']:.2e}"
         if self._steps:
             extras["tokens_per_second"] = self._totals.tokens / self._seconds
-            left = datetime.timedelta(
-                seconds=round((last_step - step) * self._seconds / self._steps)
-            )
+            self._all_steps += self._steps
+            self._all_seconds += self._seconds
+            pace = self._all_seconds / self._all_steps
+            left = datetime.timedelta(seconds=round((last_step - step) * pace))
             line += f", {extras['tokens_per_second']:,.0f} tokens/s"
             if peak := trainer.devices.peak_flops:
                 flops = trainer.flops_per_step * self._steps / self._seconds
