@@ -10,8 +10,10 @@ import shlex
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from pert_lib import fields, files
 from pert_lib.messages import UserError, log
@@ -98,19 +100,41 @@ def run(script: str, flags: Mapping[str, object], log_file: str | None = None) -
     """Output goes to the terminal, or to `log_file`, whose end is quoted if the script fails."""
     command = _command(script, flags)
     if not log_file:
-        if status := subprocess.run(command, check=False).returncode:
+        with _started(command) as process:
+            status = process.wait()
+        if status:
             raise UserError(f"{script} failed. {_if_killed(status) or 'See the message above.'}")
         return
     line = b""
     with (
         _appending(log_file) as append,
-        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process,
+        _started(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process,
     ):
         for line in process.stdout or ():
             append(line)
     if process.returncode:
         reason = _if_killed(process.returncode) or line.decode(errors="replace").strip()
         raise UserError(f"{script} failed: {reason} See {log_file}.")
+
+
+@contextlib.contextmanager
+def _started(command: list[str], **streams: Any) -> Iterator[subprocess.Popen[bytes]]:
+    """Passes SIGTERM on, and waits while the script saves. Ctrl-C reaches both processes anyway."""
+    is_stopped = False
+
+    def pass_on(*_: object) -> None:
+        nonlocal is_stopped
+        is_stopped = True
+        process.terminate()
+
+    with contextlib.ExitStack() as stack, subprocess.Popen(command, **streams) as process:
+        if threading.current_thread() is threading.main_thread():
+            usual = signal.signal(signal.SIGTERM, pass_on)
+            stack.callback(signal.signal, signal.SIGTERM, usual or signal.SIG_DFL)
+        yield process
+    if is_stopped:
+        log.warning("Stopped. The same command resumes.")
+        raise SystemExit(128 + signal.SIGTERM)
 
 
 def _if_killed(status: int) -> str:

@@ -8,6 +8,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -377,3 +378,23 @@ def test_the_time_left_follows_all_the_steps_but_the_compiling_one(
     run(run_pretraining, **pretraining_flags(records, tmp_path, iterations_per_loop=1))
     left = re.findall(r"0:(\d\d:\d\d) left", capsys.readouterr().err)
     assert left[:5] == ["01:20", "02:20", "02:00", "01:40", "02:00"]
+
+
+SAVES_WHEN_STOPPED = """
+import os, signal, time
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+time.sleep(0.5)
+os.kill(os.getppid(), signal.SIGTERM)
+print("saved" if signal.sigtimedwait([signal.SIGTERM], 20) else "left running")
+raise SystemExit(143)
+"""
+
+
+@pytest.mark.parametrize("is_logged", [True, False])
+def test_a_launcher_passes_sigterm_on_and_waits(is_logged, tmp_path, capfd, monkeypatch):
+    monkeypatch.setattr(launch, "_command", lambda *_: [sys.executable, "-c", SAVES_WHEN_STOPPED])
+    log_file, usual = tmp_path / "log.txt", signal.getsignal(signal.SIGTERM)
+    with pytest.raises(SystemExit, match="143"):
+        launch.run("training", {}, str(log_file) if is_logged else None)
+    assert (log_file.read_text() if is_logged else capfd.readouterr().out) == "saved\n"
+    assert signal.getsignal(signal.SIGTERM) == usual
