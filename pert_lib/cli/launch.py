@@ -10,12 +10,11 @@ import shlex
 import signal
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from pert_lib import fields, files
+from pert_lib import fields, files, signals
 from pert_lib.messages import UserError, log
 
 
@@ -128,9 +127,7 @@ def _started(command: list[str], **streams: Any) -> Iterator[subprocess.Popen[by
         process.terminate()
 
     with contextlib.ExitStack() as stack, subprocess.Popen(command, **streams) as process:
-        if threading.current_thread() is threading.main_thread():
-            usual = signal.signal(signal.SIGTERM, pass_on)
-            stack.callback(signal.signal, signal.SIGTERM, usual or signal.SIG_DFL)
+        stack.enter_context(signals.handled_by(pass_on, signal.SIGTERM))
         yield process
     if is_stopped:
         log.warning("Stopped. The same command resumes.")

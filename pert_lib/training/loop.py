@@ -4,11 +4,10 @@ import contextlib
 import datetime
 import math
 import signal
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 
-from pert_lib import hardware
+from pert_lib import hardware, signals
 from pert_lib.messages import UserError, log
 from pert_lib.models.objective import Objective
 from pert_lib.settings import TrainingSettings
@@ -234,14 +233,5 @@ def _headline(objective: Objective, metrics: Metrics) -> str:
 def _deferred_signals() -> Iterator[list[int]]:
     """Collects SIGTERM and Ctrl-C in a list, instead of stopping."""
     received: list[int] = []
-    may_handle = threading.current_thread() is threading.main_thread()
-    previous = {
-        number: signal.signal(number, lambda number, _: received.append(number))
-        for number in (signal.SIGTERM, signal.SIGINT)
-        if may_handle
-    }
-    try:
+    with signals.handled_by(received.append, signal.SIGTERM, signal.SIGINT):
         yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler or signal.SIG_DFL)

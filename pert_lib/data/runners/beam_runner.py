@@ -8,7 +8,6 @@ import re
 import shlex
 import signal
 import sys
-import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,7 +16,7 @@ from apache_beam.options.pipeline_options import PipelineOptions, StandardOption
 from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
 
 import pert_lib
-from pert_lib import files
+from pert_lib import files, signals
 from pert_lib.data.runners import beam_pipeline
 from pert_lib.messages import UserError, log
 
@@ -113,10 +112,10 @@ def _wait_for(job: Any) -> None:
     """A job is of no use without its launcher, and a cloud would go on charging for it."""
     if hasattr(job, "job_id"):
         log.info("The job's id is %s.", job.job_id())
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            usual = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-            stack.callback(signal.signal, signal.SIGTERM, usual or signal.SIG_DFL)
+    with (
+        signals.handled_by(lambda number: sys.exit(128 + number), signal.SIGTERM),
+        contextlib.ExitStack() as stack,
+    ):
         if hasattr(job, "client"):  # Dask's.
             stack.callback(job.client.close)
         try:
