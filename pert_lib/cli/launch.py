@@ -118,20 +118,19 @@ def run(script: str, flags: Mapping[str, object], log_file: str | None = None) -
 
 @contextlib.contextmanager
 def _started(command: list[str], **streams: Any) -> Iterator[subprocess.Popen[bytes]]:
-    """Passes SIGTERM on, and waits while the script saves. Ctrl-C reaches both processes anyway."""
-    is_stopped = False
+    """On SIGTERM or Ctrl-C, stops the script and waits while it saves."""
+    received: list[int] = []
 
-    def pass_on(*_: object) -> None:
-        nonlocal is_stopped
-        is_stopped = True
+    def pass_on(number: int) -> None:
+        received.append(number)
         process.terminate()
 
     with contextlib.ExitStack() as stack, subprocess.Popen(command, **streams) as process:
-        stack.enter_context(signals.handled_by(pass_on, signal.SIGTERM))
+        stack.enter_context(signals.handled_by(pass_on, signal.SIGTERM, signal.SIGINT))
         yield process
-    if is_stopped:
+    if received:
         log.warning("Stopped. The same command resumes.")
-        raise SystemExit(128 + signal.SIGTERM)
+        raise SystemExit(128 + received[0])
 
 
 def _if_killed(status: int) -> str:

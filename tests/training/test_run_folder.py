@@ -381,20 +381,22 @@ def test_the_time_left_follows_all_the_steps_but_the_compiling_one(
 
 
 SAVES_WHEN_STOPPED = """
-import os, signal, time
+import os, signal, sys, time
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 time.sleep(0.5)
-os.kill(os.getppid(), signal.SIGTERM)
+os.kill(os.getppid(), int(sys.argv[1]))
 print("saved" if signal.sigtimedwait([signal.SIGTERM], 20) else "left running")
 raise SystemExit(143)
 """
 
 
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
 @pytest.mark.parametrize("is_logged", [True, False])
-def test_a_launcher_passes_sigterm_on_and_waits(is_logged, tmp_path, capfd, monkeypatch):
-    monkeypatch.setattr(launch, "_command", lambda *_: [sys.executable, "-c", SAVES_WHEN_STOPPED])
-    log_file, usual = tmp_path / "log.txt", signal.getsignal(signal.SIGTERM)
-    with pytest.raises(SystemExit, match="143"):
+def test_a_stopped_launcher_waits_for_the_save(is_logged, stop, tmp_path, capfd, monkeypatch):
+    command = [sys.executable, "-c", SAVES_WHEN_STOPPED, str(stop.value)]
+    monkeypatch.setattr(launch, "_command", lambda *_: command)
+    log_file, usual = tmp_path / "log.txt", signal.getsignal(stop)
+    with pytest.raises(SystemExit, match=str(128 + stop)):
         launch.run("training", {}, str(log_file) if is_logged else None)
     assert (log_file.read_text() if is_logged else capfd.readouterr().out) == "saved\n"
-    assert signal.getsignal(signal.SIGTERM) == usual
+    assert signal.getsignal(stop) == usual
