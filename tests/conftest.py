@@ -46,6 +46,11 @@ tf.config.set_logical_device_configuration(
 )
 
 
+def pytest_collection_finish():
+    """Or each collection below would spend most of a second on the imported libraries."""
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def _collect_graphs():
     """Left to pile up, TensorFlow's dead graphs take minutes to free."""
