@@ -101,8 +101,8 @@ def reproduce(flags: Flags) -> None:
     tasks = fields.comma_list((flags.tasks or "").lower()) or known
     if unknown := [task for task in tasks if task not in known]:
         raise UserError(f"--tasks: this table has no {listing(unknown)}. Use {listing(known, 20)}.")
-    # The table also shows what other commands have finished.
-    whole = planning.make_plan(table, fields.subset(flags, planning.Request, num_seeds=seeds))
+    request = fields.subset(flags, planning.Request, num_seeds=seeds)
+    whole = planning.make_plan(table, request, tasks)
     plan = whole.only(tasks)
     for key, found in plan.found.items():
         for split, reason in found.missing.items():

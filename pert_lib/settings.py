@@ -48,7 +48,11 @@ class EncodingSettings:
 @dataclasses.dataclass(frozen=True)
 class TextSettings(EncodingSettings):
     max_unknown: float = setting(
-        0.3, "Refuse to train on text of which more than this share is [UNK].", low=0, high=1
+        0.3,
+        "Refuse to train on text of which more than this share is [UNK]. "
+        "Unless it is given, fine-tuning by a preset or by BERT's recipe only warns.",
+        low=0,
+        high=1,
     )
 
 

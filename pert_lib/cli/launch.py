@@ -96,7 +96,7 @@ def check(script: str, flags: Mapping[str, object]) -> None:
 
 
 def run(script: str, flags: Mapping[str, object], log_file: str | None = None) -> None:
-    """Output goes to the terminal, or to `log_file`, whose end is quoted if the script fails."""
+    """Output goes to the terminal, or to `log_file`, whose warnings and error are repeated."""
     command = _command(script, flags)
     if not log_file:
         with _started(command) as process:
@@ -111,6 +111,8 @@ def run(script: str, flags: Mapping[str, object], log_file: str | None = None) -
     ):
         for line in process.stdout or ():
             append(line)
+            if line.startswith(b"Warning: "):
+                log.warning("%s", line.decode(errors="replace").removeprefix("Warning: ").strip())
     if process.returncode:
         reason = _if_killed(process.returncode) or line.decode(errors="replace").strip()
         raise UserError(f"{script} failed: {reason} See {log_file}.")
@@ -124,12 +126,12 @@ def _started(command: list[str], **streams: Any) -> Iterator[subprocess.Popen[by
     def pass_on(number: int) -> None:
         received.append(number)
         process.terminate()
+        log.info("Stopping. A step in progress is finished and saved first.")
 
     with contextlib.ExitStack() as stack, subprocess.Popen(command, **streams) as process:
         stack.enter_context(signals.handled_by(pass_on, signal.SIGTERM, signal.SIGINT))
         yield process
     if received:
-        log.warning("Stopped. The same command resumes.")
         raise SystemExit(128 + received[0])
 
 

@@ -83,13 +83,18 @@ class Plan:
         return Plan(self.systems, runs, {key: self.found[key] for key in benchmarks})
 
 
-def make_plan(table: Table, request: Request) -> Plan:
+def make_plan(table: Table, request: Request, tasks: Sequence[str] = ()) -> Plan:
+    """With `tasks`, the others are planned only if they have runs, whose scores the table shows."""
     if not files.is_folder(request.data_dir):
         raise UserError(f"--data_dir: {request.data_dir} is not a folder.")
     extra = _extra_flags(request, "finetuning_flags")
     systems = _systems(table, request)
     runs, all_found = {}, {}
+    folder = files.join(request.output_dir, "finetuning")
+    wanted = {*tasks, *(name.partition("-seed")[0] for name in files.names_in(folder))}
     for key in dict.fromkeys(column.benchmark for column in table.columns):
+        if tasks and key not in wanted:
+            continue
         splits = list(dict.fromkeys(c.split for c in table.columns if c.benchmark == key))
         all_found[key] = found = data.find(key, splits, request.data_dir)
         if not (scored := [f"{s}={found.paths[s]}" for s in splits if s in found.paths]):
@@ -108,7 +113,7 @@ def make_plan(table: Table, request: Request) -> Plan:
                 command_for(
                     BENCHMARKS[key].script,
                     {**flags, "init_checkpoint": system.checkpoint, "random_seed": seed, **extra},
-                    files.join(request.output_dir, "finetuning", f"{key}-seed{seed}"),
+                    files.join(folder, f"{key}-seed{seed}"),
                     [system.identity, contents],
                     [system.earlier_identity or system.identity, contents],
                 )

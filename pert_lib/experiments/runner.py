@@ -50,6 +50,8 @@ def remove_checkpoints(output_dir: str) -> None:
 
 def scores(plan: Plan, system: str, column: Column) -> list[float] | str:
     """A cell's score under each seed, in percent, or else why there is none."""
+    if column.benchmark not in plan.found:
+        return "not run"
     if column.split in plan.found[column.benchmark].missing:
         return "no data"
     runs = plan.runs[system, column.benchmark]

@@ -80,6 +80,25 @@ def test_a_test_split_without_labels_is_listed_as_missing_and_dev_is_still_score
     assert f"--eval_splits=dev={tmp_path}/bq_corpus/dev.tsv " in printed.out
 
 
+def test_other_tasks_are_not_read_unless_they_have_scores_to_show(tmp_path, launched, capsys):
+    for name in ("lcqmc", "bq_corpus"):
+        (tmp_path / name).mkdir()
+        for split in ("train", "dev"):
+            (tmp_path / name / f"{split}.tsv").write_text("a\tb\t0\nb\ta\t1\n")
+    (tmp_path / "ocnli").mkdir()
+    (tmp_path / "ocnli/train.json").write_text("{broken")
+    flags = table_5(tmp_path, finetuning_flags="--max_seq_length=8 --num_train_steps=1")
+    for task in ("lcqmc", "bq"):
+        support.run(run_experiments, **flags, tasks=task)
+    cells = {x["column"]: x for x in csv.DictReader((tmp_path / "out/table5.csv").open())}
+    assert [name for name in cells if cells[name]["scores"]] == [
+        "LCQMC dev Acc",
+        "BQ Corpus dev Acc",
+    ]
+    assert cells["OCNLI dev Acc"]["measured"] == "not run"
+    assert "ocnli/train.json" in support.refusal(capsys, run_experiments, **flags)
+
+
 def test_a_label_corrected_late_in_a_file_makes_a_new_run(tmp_path, capsys):
     write_pairs(tmp_path / "lcqmc", train="a\tb\t0", dev="a\tb\t1")
     dev, folders = tmp_path / "lcqmc/dev.tsv", []

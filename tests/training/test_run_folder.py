@@ -400,3 +400,12 @@ def test_a_stopped_launcher_waits_for_the_save(is_logged, stop, tmp_path, capfd,
         launch.run("training", {}, str(log_file) if is_logged else None)
     assert (log_file.read_text() if is_logged else capfd.readouterr().out) == "saved\n"
     assert signal.getsignal(stop) == usual
+
+
+def test_a_launcher_repeats_the_warnings_of_a_logged_script(tmp_path, caplog, monkeypatch):
+    command = [sys.executable, "-c", "print('Step 1'); print('Warning: 62% are [UNK].')"]
+    monkeypatch.setattr(launch, "_command", lambda *_: command)
+    monkeypatch.setattr(launch.log, "handlers", [caplog.handler])
+    monkeypatch.setattr(launch.log, "propagate", False)
+    launch.run("training", {}, str(tmp_path / "log.txt"))
+    assert caplog.messages == ["62% are [UNK]."]
