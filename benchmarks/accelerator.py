@@ -41,7 +41,7 @@ ROUNDS = 5
 FUSED = {"precision": "bfloat16", "fused_attention": True}
 OURS: Mapping[str, Mapping[str, Any]] = {
     "fused": FUSED,
-    "plain": {"precision": "bfloat16"},
+    "plain": {"precision": "bfloat16", "fused_attention": False},
     "fused, recomputed": FUSED | {"recompute": True},
 }
 PEERS = {"PyTorch": False, "PyTorch, cuDNN's attention": True}
@@ -51,7 +51,7 @@ CHECKS: Mapping[str, tuple[Mapping[str, Any], float, float]] = {
     "plain": (OURS["plain"], 0.1, 3e-2),
     "fused": (FUSED, 0.1, 3e-2),
     "fused, recomputed": (OURS["fused, recomputed"], 0.1, 3e-2),
-    "fused, no dropout in attention": (FUSED, 0.0, 3e-2),  # On a GPU, this is cuDNN.
+    "fused, no dropout in attention": (FUSED, 0.0, 3e-2),
 }
 _train: Callable[[int], object]
 

@@ -96,8 +96,10 @@ class DeviceSettings:
     recompute: bool | None = for_devices(
         None, "Compute each layer twice, to save memory. Default: if a step would not fit."
     )
-    fused_attention: bool = for_devices(
-        False, "Keep attention's scores on the chip. For `backend=jax`."
+    fused_attention: bool | None = for_devices(
+        None,
+        "Keep attention's scores on the chip. For `backend=jax`. "
+        "Default: on an H100 or H200, in bfloat16.",
     )
     max_restarts: int = for_devices(
         20, "Times that a command rejoins a cluster that lost a worker.", low=0

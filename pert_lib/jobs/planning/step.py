@@ -60,7 +60,7 @@ class Step:
             objective = self.objective.build(settings, self.config, settings.dtype_policy)
         keras.backend.clear_session(free_memory=False)  # Or the next scope would make them.
         return update.footprint(
-            objective, rows, settings.max_seq_length or 0, settings.fused_attention
+            objective, rows, settings.max_seq_length or 0, bool(settings.fused_attention)
         )
 
     @property

@@ -21,7 +21,7 @@ from pert_lib.messages import UserError, log
 from pert_lib.settings import DeviceSettings
 from pert_lib.training import cluster
 from pert_lib.training.interface import Batch, MakeBatches
-from pert_lib.training.on_jax import attention, recomputation
+from pert_lib.training.on_jax import fusing, recomputation
 
 AXIS = "replicas"
 
@@ -61,9 +61,20 @@ class Devices:
         return contextlib.nullcontext()
 
     def kernels(self, recompute: bool) -> modeling.Kernels:
-        attend = attention.for_platform(self.platform, self.fused_attention)
         of_layers = recomputation.in_order if self.platform == "cpu" else jax.checkpoint
-        return modeling.Kernels(attend, of_layers if recompute else None, jax.checkpoint)
+        return dataclasses.replace(
+            fusing.kernels(self.platform, self.fused_attention),
+            recompute=of_layers if recompute else None,
+            recompute_cheap=jax.checkpoint,
+        )
+
+    def jit(self, function: Callable[..., Any], **options: Any) -> Any:
+        # cuBLAS adds the bias within a product, and XLA's own products need a pass more.
+        flag = "xla_gpu_enable_triton_gemm"
+        is_given = flag in os.environ.get("XLA_FLAGS", "")
+        if self.platform == "gpu" and self.fused_attention and not is_given:
+            options["compiler_options"] = {flag: False}
+        return jax.jit(function, **options)
 
     def replicate(self, variables: Sequence[keras.Variable]) -> list[jax.Array]:
         """Gives every device a copy of each variable, unless it has one. Returns the values."""
@@ -97,7 +108,7 @@ class Devices:
             out_specs=rows,
             check_vma=False,
         )
-        return jax.jit(mapped, out_shardings=self.everywhere)
+        return self.jit(mapped, out_shardings=self.everywhere)
 
     def mapper(
         self, function: Callable[[Batch], Any], weights: Sequence[Any] = ()
@@ -121,13 +132,11 @@ class Devices:
 
 def on(found: Sequence[jax.Device], settings: DeviceSettings) -> Devices:
     """Describes devices that are attached, or that exist only for a compiler."""
-    if settings.fused_attention:
-        attention.check_for_fusing(found[0])
     return Devices(
         Mesh(np.array(found), (AXIS,)),
         settings.dtype_policy,
         found[0].platform,
-        settings.fused_attention,
+        fusing.is_chosen(found[0], settings),
         settings.recompute,
         hardware.peak_flops(found[0].device_kind),
     )

@@ -27,7 +27,7 @@ class Tiles(NamedTuple):
     own: int  # The most positions that one program writes.
     other: int  # The most that it visits at a time.
     warps: int = 4
-    stages: int = 2
+    stages: int = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -243,7 +243,9 @@ class _Grid:
         if target.is_gpu:
             from jax.experimental.pallas import triton
 
-            settings = triton.CompilerParams(num_warps=tiles.warps, num_stages=tiles.stages)
+            # Wider heads than BERT's in half precision leave less room on the chip to load ahead.
+            stages = tiles.stages if self.size * inputs[0].dtype.itemsize <= 128 else 2
+            settings = triton.CompilerParams(num_warps=tiles.warps, num_stages=stages)
         else:
             from jax.experimental.pallas import tpu
 

@@ -50,7 +50,7 @@ class Trainer(update.Trainer):
                 out_specs=PartitionSpec(),
                 check_vma=False,  # With it, each part's gradient would be summed over replicas.
             )
-            return jax.jit(mapped, donate_argnums=0)
+            return self.devices.jit(mapped, donate_argnums=0)
 
         return make
 

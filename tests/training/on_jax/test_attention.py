@@ -9,7 +9,7 @@ import pytest
 
 import modeling
 from pert_lib.training import lean
-from pert_lib.training.on_jax import attention, flash
+from pert_lib.training.on_jax import flash
 
 FORMS = {
     "lean": lean.attend,
@@ -40,24 +40,3 @@ def test_the_context_and_its_gradient_are_the_plain_ones(form, length, size, mar
 
     for found, wanted in zip(results(FORMS[form]), results(modeling.attend), strict=True):
         np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-5)
-
-
-@pytest.mark.parametrize("rate", [0.0, 0.1])
-def test_a_gpu_gives_cudnn_the_mask_and_never_a_dropout(rate, monkeypatch):
-    """XLA's implementation of the same call stands in for cuDNN's."""
-    real, asked = jax.nn.dot_product_attention, []
-
-    def stand_in(*arguments, implementation, **options):
-        asked.append(implementation)
-        return real(*arguments, **options)
-
-    monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
-    monkeypatch.setattr(flash, "GPU", dataclasses.replace(flash.GPU, interpret=True))
-    projected = np.random.default_rng(0).normal(0, 0.7, (2, 8, 3, 2, 8)).astype(jax.numpy.bfloat16)
-    documents = np.array([[1, 1, 1, 2, 2, 3, 0, 0]] * 2, "int32")
-    seed, groups = jax.numpy.array([1, 2]), (documents, documents)
-    mask = modeling.DropoutMask.draw((2, 2, 8, 8), rate, seed, "site") if rate else None
-    found = attention.for_platform("gpu", fused=True)(jax.numpy.array(projected), groups, mask)
-    wanted = modeling.attend(projected.astype("float32"), groups, mask)
-    np.testing.assert_allclose(np.float32(found), wanted, rtol=0, atol=2e-2)
-    assert asked == ([] if rate else ["cudnn"])

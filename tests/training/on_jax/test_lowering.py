@@ -1,4 +1,4 @@
-"""Each step has a TPU form. Where libtpu is installed, it is compiled too. None is run."""
+"""Steps are lowered for accelerators, and compiled for a TPU if libtpu is installed. None runs."""
 
 import dataclasses
 import os
@@ -71,3 +71,16 @@ def test_recomputation_lowers_the_memory_that_a_compiler_asks_for():
         lowered = training.make_step(("perlm_loss",)).lower(state, steps.batch_of("perlm", 8, 256))
         temporaries.append(lowered.compile().memory_analysis().temp_size_in_bytes)
     assert temporaries[1] < temporaries[0] / 2
+
+
+def test_a_fused_step_lowers_for_a_gpu():
+    found = devices.Devices(AbstractMesh((8,), (devices.AXIS,)), "mixed_bfloat16", "gpu", True)
+    model, batch = steps.model_of("perlm", CONFIG), steps.batch_of("perlm", 16, 128)
+    training = trainer.Trainer(model, update.Schedule(16, 1, 1e-4, 9, 1, 0.1, 0), found, None)
+    traced = training.make_step(model.losses_at(0)).trace(
+        compiler.described(training.variables, found.everywhere),
+        compiler.described(batch, found.by_replica),
+    )
+    program = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert "attention_forward" in program
+    assert "attention_backward" in program

@@ -1,0 +1,40 @@
+"""Chooses between the Pallas kernels and the compiler's own, for a device."""
+
+import functools
+import re
+
+import jax
+
+import modeling
+from pert_lib import hardware
+from pert_lib.messages import UserError, log
+from pert_lib.settings import DeviceSettings
+from pert_lib.training import lean
+
+_FIRST_GPU_WITH_KERNELS = 8.0  # Ampere's compute capability.
+_MEASURED_FASTER_ON = "H100", "H200"  # One processor, with two kinds of memory.
+
+
+def is_chosen(device: jax.Device, settings: DeviceSettings) -> bool:
+    if settings.fused_attention is None:
+        patterns = (hardware.CHIPS[name].pattern for name in _MEASURED_FASTER_ON)
+        is_known = any(re.search(pattern, device.device_kind) for pattern in patterns)
+        return is_known and settings.precision == "bfloat16"
+    if not settings.fused_attention:
+        return False
+    capability = str(getattr(device, "compute_capability", ""))  # AMD's is a name.
+    is_able = capability[:1].isdigit() and float(capability) >= _FIRST_GPU_WITH_KERNELS
+    if device.platform == "gpu" and not is_able:
+        raise UserError("`fused_attention` needs an NVIDIA GPU from Ampere on. Leave it out.")
+    if device.platform == "cpu":
+        log.warning("On a CPU, `fused_attention` is interpreted: fit for checks, and slow.")
+    return True
+
+
+def kernels(platform: str, fused: bool) -> modeling.Kernels:
+    if not fused:
+        return modeling.Kernels(lean.for_platform(platform))
+    from pert_lib.training.on_jax import flash  # Importing Pallas takes a second.
+
+    target = {"gpu": flash.GPU, "tpu": flash.TPU}.get(platform, flash.INTERPRETED)
+    return modeling.Kernels(functools.partial(flash.attend, target))
