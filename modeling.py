@@ -9,6 +9,7 @@ Only `keras.ops` is used, so the file also runs on Keras's JAX backend.
 """
 
 import dataclasses
+import functools
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -52,6 +53,13 @@ def get_activation(name: str, gelu_approximate: bool = True) -> Callable[[Tensor
         "linear": lambda x: x,
     }
     return activations[activation_name(name)]
+
+
+@functools.cache
+def _in_float32(name: str, gelu_approximate: bool) -> Callable[[Tensor], Tensor]:
+    """One object for all layers, so that they can share a compiled form of it."""
+    activation = get_activation(name, gelu_approximate)
+    return lambda x: ops.cast(activation(ops.cast(x, "float32")), x.dtype)
 
 
 def named_variables(layer: keras.Layer) -> dict[str, keras.Variable]:
@@ -199,8 +207,10 @@ class Kernels:
     # Each is like `keras.remat`, which makes a function keep only its arguments for the gradient.
     recompute: Recompute | None = None  # For whole layers, to save memory.
     recompute_cheap: Recompute | None = None  # For activations and norms, to save traffic.
-    # Given the inputs, it returns a stand-in for `everywhere`, which may leave out the padding.
-    positionwise: Callable[[Mapping[str, Tensor]], Positionwise] = lambda _: everywhere
+    compile_activation: Recompute | None = None  # In training, where the step is not compiled.
+    # Given the inputs and whether they are to train on, it returns a stand-in for `everywhere`,
+    # which may leave out the padding.
+    positionwise: Callable[[Mapping[str, Tensor], bool], Positionwise] = lambda *_: everywhere
     # Units that weigh nothing, to widen the feed-forward layer with in training.
     spare_units: Callable[[BertConfig], int] = lambda _: 0
     grade: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] = grade
@@ -242,11 +252,11 @@ class _Block(keras.Layer):
         return ops.reshape(ops.matmul(flat, kernel) + bias, (*ops.shape(x)[:-1], bias.shape[0]))
 
     def activate(self, x: Tensor, recompute: Recompute | None = None) -> Tensor:
-        activation = get_activation(self.config.hidden_act, self.config.gelu_approximate)
+        choice = self.config.hidden_act, self.config.gelu_approximate
         if not recompute:
-            return activation(x)
+            return get_activation(*choice)(x)
         # Fused by a compiler, float32 costs no traffic, and saves the rounding of each operation.
-        return recompute(lambda x: ops.cast(activation(ops.cast(x, "float32")), x.dtype))(x)
+        return recompute(_in_float32(*choice))(x)
 
     def drop(self, x: Tensor, seed: Tensor | None) -> Tensor:
         return dropout(x, self.config.hidden_dropout_prob, seed, self.scope)
@@ -358,8 +368,10 @@ class _TransformerLayer(_Block):
         at: Positionwise,
     ) -> Tensor:
         def feed_forward(x: Tensor) -> Tensor:
-            spare = 0 if seed is None else kernels.spare_units(self.config)
-            inner = self.activate(self.intermediate(x, spare_units=spare), kernels.recompute_cheap)
+            spare, fuse = 0, kernels.recompute_cheap
+            if seed is not None:
+                spare, fuse = kernels.spare_units(self.config), fuse or kernels.compile_activation
+            inner = self.activate(self.intermediate(x, spare_units=spare), fuse)
             return self.after_intermediate.dense(inner, spare_inputs=spare)
 
         context = self.attention(x, groups=groups, seed=seed, kernels=kernels, at=at)
@@ -416,7 +428,8 @@ class BertModel(_Block):
         groups, (_, positions) = groups_of(inputs), visibility(inputs)
         segments = inputs.get("segment_ids", ops.zeros_like(inputs["input_ids"]))
         outputs = [self.embeddings(inputs["input_ids"], segments, positions, seed=seed)]
-        options = {"groups": groups, "seed": seed, "at": self.kernels.positionwise(inputs)}
+        at = self.kernels.positionwise(inputs, seed is not None)
+        options = {"groups": groups, "seed": seed, "at": at}
         for layer in self.encoder_layers:
             wanted = only if layer is self.encoder_layers[-1] else None
             outputs.append(self._run(layer, outputs[-1], only=wanted, **options))

@@ -1,5 +1,8 @@
 """A CPU's shortcuts against the plain forms in `modeling.py`."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -55,9 +58,41 @@ def test_only_tokens_are_computed_even_if_a_replica_has_none(mask, dtype):
         return x @ (2 * tf.eye(4, dtype=dtype))
 
     rows, x = [], tf.ones([*mask.shape, 4], dtype)
-    at = on_cpu.KERNELS.positionwise({"starts": None, "input_mask": tf.cast(mask, tf.int32)})
+    inputs = {"starts": None, "input_mask": tf.cast(mask, tf.int32)}
+    at = on_cpu.KERNELS.positionwise(inputs, False)
     np.testing.assert_array_equal(at(double, x), 2 * x.numpy() * mask[..., None])
     assert rows == [mask.sum()]
+
+
+@pytest.mark.parametrize(("tokens", "computed"), [(0, 0), (5, 32), (32, 32), (33, 64), (65, 70)])
+def test_training_rounds_the_tokens_up_so_that_few_shapes_are_compiled(tokens, computed):
+    mask = np.random.default_rng(0).permutation(70).reshape(7, 10) < tokens
+    inputs = {"starts": None, "input_mask": tf.cast(mask, tf.int32)}
+    found = on_cpu.KERNELS.positionwise(inputs, True)(tf.identity, tf.ones([7, 10, 1]))[..., 0]
+    assert found.numpy().sum() == computed
+    assert found.numpy()[mask].all()
+
+
+@pytest.mark.parametrize("dtype", [tf.float32, tf.bfloat16])
+def test_the_compiled_activation_is_right_in_a_graph_and_lets_the_graph_go(dtype):
+    def with_slope(function, x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            result = function(x)
+        return tf.cast([result, tape.gradient(result, x)], tf.float32)
+
+    def wide(x):
+        return tf.cast(modeling.gelu(tf.cast(x, tf.float32)), x.dtype)
+
+    x = tf.cast(tf.linspace(-6.0, 6.0, 1024)[None], dtype)
+    compiled = on_cpu.KERNELS.compile_activation(wide)
+    step = tf.function(lambda x: with_slope(compiled, x), autograph=False)
+    rounding = 2**-7 if dtype == tf.bfloat16 else 0
+    np.testing.assert_allclose(step(x), with_slope(wide, x), rtol=rounding, atol=1e-5)
+    graph = weakref.ref(step.get_concrete_function(x).graph)
+    del step
+    gc.collect()
+    assert graph() is None
 
 
 def test_a_label_far_behind_has_its_loss_and_a_tie_goes_to_the_first():
@@ -69,5 +104,5 @@ def test_a_label_far_behind_has_its_loss_and_a_tie_goes_to_the_first():
 @pytest.mark.parametrize(("platform", "use_xla"), [("cpu", False), ("cpu", True), ("gpu", False)])
 def test_a_compiler_and_a_gpu_keep_their_fixed_shapes(platform, use_xla):
     found = devices.Devices(tf.distribute.get_strategy(), use_xla=use_xla, platform=platform)
-    at = found.kernels(False).positionwise({"starts": None, "input_mask": tf.ones([1, 1])})
+    at = found.kernels(False).positionwise({"starts": None, "input_mask": tf.ones([1, 1])}, True)
     assert (at is modeling.everywhere) == (use_xla or platform == "gpu")
