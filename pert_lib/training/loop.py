@@ -64,7 +64,7 @@ class Loop:
         if step < last_step and self._would_gain_from_bfloat16():
             log.info(
                 "This processor has bfloat16 instructions. On one that does, `precision=bfloat16` "
-                "saved a third of a step of BERT-base. The results differ by rounding."
+                "saved about a third of a step of BERT-base. The results differ by rounding."
             )
         self._evaluate_if_due(step)
 

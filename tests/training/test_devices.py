@@ -353,4 +353,4 @@ def test_a_run_says_what_bfloat16_would_save(
     config = support.config_with(tmp_path, hidden_size=width, num_hidden_layers=1)
     flags = flags | {"bert_config_file": config, "num_train_steps": 1, "init_checkpoint": None}
     run(run_pretraining, **pretraining_flags(records, tmp_path / "out", **flags))
-    assert ("--precision=bfloat16 saved a third" in capsys.readouterr().err) == is_told
+    assert ("--precision=bfloat16 saved about a third" in capsys.readouterr().err) == is_told
