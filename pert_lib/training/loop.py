@@ -63,8 +63,9 @@ class Loop:
             log.info("Adam's bias correction lowers the early learning rates, as shown below.")
         if step < last_step and self._would_gain_from_bfloat16():
             log.info(
-                "This processor has bfloat16 instructions. On one that does, `precision=bfloat16` "
-                "saved about a third of a step of BERT-base. The results differ by rounding."
+                "This processor has bfloat16 instructions. On another such processor, "
+                "`precision=bfloat16` saved about a third of a step of BERT-base. The results "
+                "differ by rounding."
             )
         self._evaluate_if_due(step)
 

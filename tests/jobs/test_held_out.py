@@ -183,3 +183,17 @@ def test_a_scored_file_to_predict_shows_its_overlap(reader, tmp_path):
     flags = {"predict_file": reader.parent / "train.json", "output_dir": tmp_path}
     support.run(run_squad, init_checkpoint=reader, **flags)
     assert support.results(tmp_path)["eval_overlap"] > 0.8
+
+
+@pytest.mark.parametrize("named", [None, "a,b"])
+def test_a_sample_has_the_labels_of_its_file_unless_its_run_began_with_fewer(tmp_path, named):
+    labels = "c" + "ab" * 20  # The sample misses the first row.
+    rows = (json.dumps({"text": x, "label": y}) for x, y in zip(texts(41), labels, strict=True))
+    (tmp_path / "train.jsonl").write_text("\n".join(rows))
+    flags = {"train_file": tmp_path / "train.jsonl", "output_dir": tmp_path / "out"}
+    flags |= {"init_checkpoint": support.CHECKPOINT, "max_seq_length": 16, "do_train": True}
+    flags |= {"max_train_examples": 6, "train_batch_size": 2, "num_train_steps": 1}
+    for given in ({"labels": named} if named else {}, {}):
+        support.run(run_classifier, **flags, **given)
+        run = sources.open_latest(str(tmp_path / "out")).run
+        assert run["labels"] == list("ab" if named else "abc")

@@ -64,6 +64,8 @@ def prepare(task: Task, settings: FinetuningSettings, labels: Sequence[str] = ()
     if chooses and not is_resumed and (sizes := task.sizes(splits.training, vocabulary)):
         settings = settings.choosing({"max_seq_length": recipe.length_for(sizes, config)})
     length = trained.text_length(settings.max_seq_length, own, task.head, config)
+    if is_resumed and settings.max_train_examples:  # Its head may have only the sample's labels.
+        labels = labels or continued.get("labels", ())
     source, labels = head_choice.choose(task, source, labels, splits.with_labels, settings.do_train)
     if labels:
         log.info("The labels: %s.", listing((label[:40] for label in labels), 40))

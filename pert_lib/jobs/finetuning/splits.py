@@ -55,10 +55,8 @@ class Splits:
         self.scored = {name: task.made_from(found, False) for name, found in self.scored.items()}
         self.tuning = task.made_from(self.tuning, False)
         self.training = _sample(task.made_from(training, True), settings.max_train_examples)
-        # A label that is set aside with all its rows is still one of the file's.
+        # A label that is set aside, or missed by a sample, is still one of the file's.
         self.with_labels = whole
-        if settings.max_train_examples:
-            self.with_labels = self.training and [*self.training, *self.tuning, *held]
         if self._is_released:  # Its next command must find the same split.
             self.trained_texts = set()
 
