@@ -106,3 +106,11 @@ def test_a_compiler_and_a_gpu_keep_their_fixed_shapes(platform, use_xla):
     found = devices.Devices(tf.distribute.get_strategy(), use_xla=use_xla, platform=platform)
     at = found.kernels(False).positionwise({"starts": None, "input_mask": tf.ones([1, 1])}, True)
     assert (at is modeling.everywhere) == (use_xla or platform == "gpu")
+
+
+def test_grading_lets_the_steps_graph_go():
+    step = tf.function(lambda *x: on_cpu.KERNELS.grade(*x), autograph=False)
+    graph = weakref.ref(step.get_concrete_function(tf.ones([1, 2]), tf.constant([1])).graph)
+    del step
+    gc.collect()
+    assert graph() is None

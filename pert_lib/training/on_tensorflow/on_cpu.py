@@ -74,6 +74,7 @@ def _spare_units(config: modeling.BertConfig) -> int:
     return 16 if config.hidden_size <= 256 and config.intermediate_size % 1024 == 0 else 0
 
 
+@tf.function(autograph=False)  # For the same reason as `_activate`.
 def _grade(logits: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Three passes over the logits, with the gradient. Keras's two functions take a dozen."""
     flat = tf.reshape(logits, [-1, logits.shape[-1]])
