@@ -10,7 +10,7 @@ READY := .venv/.installed
 PEERS := .venv/.peers-installed
 PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
 
-.PHONY: install install-gpu install-tpu demo demo-wor test test-all lint
+.PHONY: install install-gpu install-tpu demo demo-wor test test-all test-wheel lint
 
 install: $(READY)
 
@@ -54,6 +54,9 @@ test: $(READY)
 test-all: $(PEERS)
 	$(PYTEST)
 	KERAS_BACKEND=jax $(PYTEST) tests/training/on_jax
+
+test-wheel:
+	PYTHON=$(PYTHON) .ci/wheel
 
 $(PEERS): $(READY)
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[benchmark]'
