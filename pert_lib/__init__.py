@@ -1,3 +1,3 @@
 """What the PERT scripts share. `pert_lib.api` is the place to start from Python."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

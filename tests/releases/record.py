@@ -54,6 +54,8 @@ def runs(is_first_release):
         one_file = f"{TUNE} {watched} --train_file=sets.csv --predict_file=sets.csv"
         found["multi_label"] = "run_classifier", f"{one_file} --class_weights=balanced"
         found["regression"] = "run_classifier", f"{files('scores.csv')} {watched}"
+        on_text = "--input_file=corpus.txt --init_checkpoint=pretrained --eval_fraction=0.2"
+        found["adapted"] = "run_pretraining", f"{TRAIN} {on_text} --num_workers=1"
     return found
 
 
@@ -92,6 +94,7 @@ def answers(folder):
     model, texts = api.load(folder), ["The cat is in bed", "42 of a b and the ox " * 3]
     ask = {
         "pretrained": lambda: model.embed(texts).tolist(),
+        "adapted": lambda: model.embed(texts).tolist(),
         "tagger": lambda: model.tag(texts),
         "reader": lambda: model.answer(["a ?", "is the ox in a bed ?"], texts),
         "repairer": lambda: model.reorder(texts),
