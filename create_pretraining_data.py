@@ -87,7 +87,7 @@ def create(flags: Flags) -> None:
         fields.subset(flags, creation.Reading, num_workers=processes, text_field=text_field),
         fields.subset(
             flags,
-            making.Recipe,
+            making.RecordRecipe,
             max_predictions_per_seq=_predictions_per_record(flags),
             do_whole_word_mask=whole_words,
         ),

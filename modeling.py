@@ -141,7 +141,7 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     return ops.sparse_categorical_crossentropy(labels, logits, from_logits=True)
 
 
-def grade(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+def loss_and_prediction(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """The loss of each label, and the label that the `logits` rank first."""
     return cross_entropy(logits, labels), ops.argmax(logits, axis=-1)
 
@@ -213,7 +213,7 @@ class Kernels:
     positionwise: Callable[[Mapping[str, Tensor], bool], Positionwise] = lambda *_: everywhere
     # Units that weigh nothing, to widen the feed-forward layer with in training.
     spare_units: Callable[[BertConfig], int] = lambda _: 0
-    grade: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] = grade
+    loss_and_prediction: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] = loss_and_prediction
 
 
 class _Block(keras.Layer):

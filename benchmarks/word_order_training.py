@@ -9,8 +9,8 @@ from pathlib import Path
 
 from pert_lib import files
 from pert_lib.data.corpus.loader import split_sentences
+from pert_lib.tasks.word_order.chinese_scripts import simplified
 from pert_lib.tasks.word_order.pairs import Pair
-from pert_lib.tasks.word_order.scripts import simplified
 
 LONGEST_SHARED = 11  # Characters in a row, with a sentence of dev or of a test.
 

@@ -76,7 +76,7 @@ def flops_per_token(config: BertConfig, length: int) -> int:
 
 
 @dataclasses.dataclass(frozen=True)
-class Footprint:
+class MemoryEstimate:
     """A rough count of the memory that a training step takes on one device."""
 
     config: BertConfig

@@ -109,9 +109,9 @@ class Model:
             self._recipe = sentence_embedding.recipe_of(source)
         except UserError as error:  # Only `embed` needs it.
             self._recipe = UserError(f"{error} Pass pooling='mean' or 'cls' for its encoder alone.")
-        self._objection = None  # To the head. `embed` works regardless.
+        self._head_mismatch = None  # To the head. `embed` works regardless.
         if not self._onnx:
-            self._objection = trained.objection(source, source.head)
+            self._head_mismatch = trained.head_mismatch(source, source.head)
             if not source.head and (inherited := source.with_inherited("positions")).head:
                 source, self._head = inherited, inherited.head  # PerLM's head can reorder.
             self._network = trained.restore(source, config)
@@ -294,8 +294,8 @@ class Model:
         task.continue_from(self._head or task.head, self._run)
         if self._head != task.head:
             raise UserError(f"This model has no trained {task.head} head. Fine-tune it first.")
-        if self._objection:
-            raise UserError(self._objection)
+        if self._head_mismatch:
+            raise UserError(self._head_mismatch)
         features = task.encode(examples, self._setup)
         with self._running:
             logits = dict(direct.run(self._logits, features, self._batch_size))

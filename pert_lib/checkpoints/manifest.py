@@ -63,7 +63,7 @@ _SHAPE = pydantic.TypeAdapter(Manifest)
 
 
 def checked(values: Any, origin: str) -> Manifest:
-    """A task's own entries pass as they are: its `Record` checks them."""
+    """A task's own entries pass as they are: its `TaskState` checks them."""
     try:
         _SHAPE.validate_python(values, strict=True)
     except pydantic.ValidationError as error:

@@ -17,7 +17,7 @@ from pert_lib import files
 from pert_lib.data.corpus import duplicates, loader, sides
 from pert_lib.data.corpus.loader import Document
 from pert_lib.data.examples import distractors
-from pert_lib.data.examples.making import Chunk, ExampleMaker, Recipe
+from pert_lib.data.examples.making import Chunk, ExampleMaker, RecordRecipe
 from pert_lib.data.examples.segmentation import Segmenter
 from pert_lib.data.records import report, shards
 from pert_lib.data.runners import work_folder
@@ -53,7 +53,7 @@ class Reading:
 
 def create_records(
     reading: Reading,
-    recipe: Recipe,
+    recipe: RecordRecipe,
     vocabulary: Vocabulary,
     train_paths: Sequence[str],
     eval_paths: Sequence[str],
@@ -61,7 +61,7 @@ def create_records(
     """Writes every shard or none. Returns the counts that `report` describes."""
     inputs = files.expand(reading.input_file, "input_file")
     shards.check_destinations([*train_paths, *eval_paths], inputs)
-    if not recipe.described.permutes and "[MASK]" not in vocabulary.tokenizer.vocab:
+    if not recipe.kind.permutes and "[MASK]" not in vocabulary.tokenizer.vocab:
         raise UserError(f"`objective={recipe.objective}` needs [MASK] in `vocab_file`.")
     named = {False: train_paths, True: eval_paths}
     destinations = {held_out: paths for held_out, paths in named.items() if paths}
@@ -79,7 +79,7 @@ def create_records(
             division = shards.division(sum(map(sides.key_of, opening)), share, train_paths[0])
             writer.recipe = recipe = dataclasses.replace(recipe, division=division)
             chunks = _chunks(itertools.chain(opening, documents), recipe, share)
-            if recipe.described.next_sentence:
+            if recipe.kind.next_sentence:
                 chunks = distractors.supply(chunks)
             head = list(itertools.islice(chunks, 3))
             lines = (line for chunk in head for part in chunk.documents for line in part.lines)
@@ -122,7 +122,7 @@ def _job(
 
 
 def _read(
-    inputs: Sequence[str], reading: Reading, recipe: Recipe, counts: collections.Counter[str]
+    inputs: Sequence[str], reading: Reading, recipe: RecordRecipe, counts: collections.Counter[str]
 ) -> Generator[Document, None, None]:
     size = sum(found.length for found in map(files.stat, inputs) if found)  # A pipe has none.
     with _progress("Reading", size or None, "B") as bar:
@@ -133,7 +133,7 @@ def _read(
             bar.update,
             counts=counts,
             # A document of one sentence has no true next sentence.
-            lone_lines="paragraphs" if recipe.described.next_sentence else "any",
+            lone_lines="paragraphs" if recipe.kind.next_sentence else "any",
         )
         if reading.deduplicate:
             documents = duplicates.drop(documents, counts)
@@ -154,7 +154,9 @@ def _check_enough(tally: report.Tally, inputs: Sequence[str], destinations: _Des
             raise UserError(f"{count} records cannot fill {len(paths)} shards. Ask for fewer.")
 
 
-def _chunks(documents: Iterable[Document], recipe: Recipe, eval_fraction: float) -> Iterator[Chunk]:
+def _chunks(
+    documents: Iterable[Document], recipe: RecordRecipe, eval_fraction: float
+) -> Iterator[Chunk]:
     limit = max(_CHUNK_CHARACTERS // max(recipe.dupe_factor, 5), _MIN_CHUNK_CHARACTERS)
     indices = itertools.count()
     waiting: dict[bool, list[Document]] = collections.defaultdict(list)

@@ -1,6 +1,6 @@
 """Reads what a model was trained with, by one rule for the scripts, the API and the exports.
 
-A task's own settings are its `Record`.
+A task's own settings are its `TaskState`.
 """
 
 import re
@@ -36,7 +36,7 @@ def task_of(source: Source) -> str | None:
     return "word_order" if source.run.get("job") == "word_order" else HEADS[source.head].task
 
 
-def objection(source: Source, head: str | None) -> str | None:
+def head_mismatch(source: Source, head: str | None) -> str | None:
     """Why a head's answers here would not be those that it gave where it was trained, if so."""
     if not head:
         return None

@@ -57,7 +57,7 @@ class Objective(keras.Layer):
         return []
 
     def loss_and_accuracy(self, prefix: str, logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        losses, best = self.encoder.kernels.grade(logits, labels)
+        losses, best = self.encoder.kernels.loss_and_prediction(logits, labels)
         hits = ops.cast(ops.equal(best, labels), "float32")
         return {f"{prefix}_loss": losses, f"{prefix}_accuracy": hits}
 

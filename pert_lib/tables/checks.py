@@ -6,11 +6,11 @@ from pert_lib.messages import UserError, log
 from pert_lib.tables import delimited
 from pert_lib.tables.columns import Columns, key
 from pert_lib.tables.delimited import Record, is_deliberate
-from pert_lib.tables.layout import Layout
+from pert_lib.tables.layout import TableLayout
 
 
 class RowChecks:
-    def __init__(self, path: str, columns: Columns, layout: Layout) -> None:
+    def __init__(self, path: str, columns: Columns, layout: TableLayout) -> None:
         self._path, self._columns, self._layout = path, columns, layout
         self._separator, self._width = layout.dialect.separator, layout.dialect.width
         self._header = [key(name) for name in layout.header]

@@ -26,7 +26,7 @@ _TITLE_ROWS = 5
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class TableLayout:
     dialect: Dialect
     positions: Mapping[str, int]
     header: Sequence[str] = ()
@@ -51,7 +51,9 @@ class _TopLine(NamedTuple):
         return sum(bool(cell.strip()) for cell in self.cells)
 
 
-def find(path: str, head: Sequence[Line], columns: Columns, separator: str | None = None) -> Layout:
+def find(
+    path: str, head: Sequence[Line], columns: Columns, separator: str | None = None
+) -> TableLayout:
     """`separator`, or else the one that the file's name implies, holds unless `head` differs."""
     natural = separator or formats.natural_separator(path)
     top = _top(head, natural)
@@ -82,7 +84,7 @@ def find(path: str, head: Sequence[Line], columns: Columns, separator: str | Non
     )
 
 
-def by_name(head: Sequence[Line], columns: Columns, natural: str) -> Layout | None:
+def by_name(head: Sequence[Line], columns: Columns, natural: str) -> TableLayout | None:
     """None if no header names the required columns."""
     if not head or columns.are_among(columns.numbered):
         return None
@@ -94,7 +96,7 @@ def by_name(head: Sequence[Line], columns: Columns, natural: str) -> Layout | No
             continue
         width, needed = len(line.cells), columns.needed(found)
         dialect = Dialect(line.separator, width, needed, columns.literal_quotes)
-        layout = Layout(dialect, found, line.cells, line.number)
+        layout = TableLayout(dialect, found, line.cells, line.number)
         if columns.guesses_text and "text" not in named:
             is_below_titles = all(upper.filled < line.filled for upper in top[:index])
             is_better = not guessed or (line.filled > 1 and not any(guessed.header[1:]))  # A title.
@@ -132,7 +134,7 @@ def _could_head(line: _TopLine, index: int, columns: Columns) -> bool:
 
 def _by_position(
     path: str, head: Sequence[Line], natural: str, columns: Columns, positions: Mapping[str, int]
-) -> Layout:
+) -> TableLayout:
     texts, needed = [text for _, text in head], columns.needed(positions)
     separator = _separator(texts, natural, needed, max(positions.values()) > 0)
     width = max(statistics.mode(delimited.widths(texts, separator) or [1]), needed)
@@ -153,11 +155,11 @@ def _by_position(
         )  # fmt: skip
         if not columns.is_corpus:
             dialect = dataclasses.replace(dialect, width=max(len(header.cells), needed))
-        return Layout(dialect, positions, header.cells, header.number + len(header.lines) - 1)
+        return TableLayout(dialect, positions, header.cells, header.number + len(header.lines) - 1)
     if needed == 1 and not columns.is_corpus:  # Only its width shows that a row was not cut.
         is_lines = width == 1 and separator == "\t" and not formats.has_suffix(path, "tsv")
         dialect = Dialect(separator, width, width, columns.literal_quotes or is_lines)
-    return Layout(dialect, positions)
+    return TableLayout(dialect, positions)
 
 
 def _separator(texts: Sequence[str], natural: str, needed: int, has_columns: bool) -> str:

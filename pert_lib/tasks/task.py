@@ -18,7 +18,7 @@ Blocks = Iterable[tuple[Sequence[Any], Sequence[Any]]]  # Some examples, and the
 Output = Callable[[str], Callable[[str | bytes], None]]  # From a file's name to what adds to it.
 
 
-class Record(pydantic.BaseModel, frozen=True):
+class TaskState(pydantic.BaseModel, frozen=True):
     """What a model was trained with, beyond its `Setup`. Each field is a key of `pert_run.json`."""
 
     @classmethod
@@ -37,7 +37,7 @@ class Record(pydantic.BaseModel, frozen=True):
         return {key: x for key, x in self.model_dump().items() if x}
 
 
-class Effort(NamedTuple):
+class TrainingDefaults(NamedTuple):
     """What a model of BERT-Tiny's size needs to learn a task. A larger one needs less."""
 
     fewest_steps: int = 300
@@ -47,7 +47,7 @@ class Effort(NamedTuple):
 
 
 # Where nearly every target is "no", a small model needs more to learn anything else.
-SPARSE = Effort(1000, 2.5)
+FOR_SPARSE_TARGETS = TrainingDefaults(1000, 2.5)
 
 
 class Task(abc.ABC):
@@ -55,10 +55,10 @@ class Task(abc.ABC):
 
     job: str  # Saved with the model.
     head: str  # Its name in `heads.py`.
-    record = Record()
+    state = TaskState()
     best_metric = "f1"
-    effort = SPARSE
-    blind_rule: str  # What `blind` does, in words.
+    training_defaults = FOR_SPARSE_TARGETS
+    baseline_rule: str  # What `baseline` does, in words.
     is_tunable = False  # It has thresholds to choose, as far as its training file shows.
     fixed_labels: Sequence[str] = ()
     extra_splits: Sequence[str] = ()  # Scored along with dev, where the folder has them.
@@ -69,7 +69,7 @@ class Task(abc.ABC):
 
     def continue_from(self, head: str, run: Mapping[str, Any]) -> None:
         """Takes up what was saved with a model that is used or resumed. What was given wins."""
-        self.record = self.record.of({**run, **self.record.model_dump(exclude_unset=True)})
+        self.state = self.state.of({**run, **self.state.model_dump(exclude_unset=True)})
 
     def choose_defaults(self) -> None:
         """Under `recipe=chosen`, before any file is read."""
@@ -124,16 +124,16 @@ class Task(abc.ABC):
         """One prediction per example."""
 
     @abc.abstractmethod
-    def blind(self, features: Features) -> list[Any]:
+    def baseline(self, features: Features) -> list[Any]:
         """The predictions of a rule that reads no text."""
 
     @property
-    def telling_metric(self) -> str:
+    def headline_metric(self) -> str:
         """The score that best shows whether a model is of use on this data."""
         return self.best_metric
 
     def tune(self, features: Features, logits: Sequence[np.ndarray]) -> None:
-        """Puts in its record the thresholds that score best on these examples."""
+        """Puts in its state the thresholds that score best on these examples."""
         raise NotImplementedError
 
     @abc.abstractmethod

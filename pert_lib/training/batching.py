@@ -20,7 +20,7 @@ _EMPTY = -1
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class BatchPlan:
     members: np.ndarray  # [steps, P, E]: indices of features, or _EMPTY.
     starts: np.ndarray  # [steps, P, E]: where each begins among its part's R * N positions.
     rows: int
@@ -35,7 +35,7 @@ def _row_length(sizes: Iterable[int], limit: int, pack: bool) -> int:
 
 def plan_training(
     features: Features, steps: int, parts: int, size: int, seed: int, pack: bool
-) -> Plan:
+) -> BatchPlan:
     """Shuffles all the features anew for each epoch, and cuts that stream into batches."""
     sizes = features.sizes()
     count, length = len(sizes), _row_length(sizes, features.setup.max_seq_length, pack)
@@ -49,7 +49,7 @@ def plan_training(
         if packed.max() // length + 1 < size:
             starts, rows = packed, int(packed.max()) // length + 1
     shape = steps, parts, size
-    return Plan(members.reshape(shape), starts.reshape(shape), rows, length, rows < size)
+    return BatchPlan(members.reshape(shape), starts.reshape(shape), rows, length, rows < size)
 
 
 def _first_fit(sizes: np.ndarray, length: int) -> np.ndarray:
@@ -64,7 +64,7 @@ def _first_fit(sizes: np.ndarray, length: int) -> np.ndarray:
     return starts
 
 
-class Shape(NamedTuple):
+class BatchShape(NamedTuple):
     """What the compiled step depends on, apart from the parts and their rows."""
 
     length: int
@@ -85,30 +85,30 @@ def _places(
         slot += 1
 
 
-def shape_for(sizes: Sequence[int], limit: int, rows: int, pack: bool) -> Shape:
+def shape_for(sizes: Sequence[int], limit: int, rows: int, pack: bool) -> BatchShape:
     """One shape for predicting features of these `sizes`, in rows of at most `limit`."""
     length = _row_length(sizes, limit, pack)
     last_slot = max(slot for _, slot, _ in _places(sizes, rows, length, pack))
-    return Shape(length, last_slot // rows * rows + rows)
+    return BatchShape(length, last_slot // rows * rows + rows)
 
 
 def plan_prediction(
-    features: Features, parts: int, rows: int, pack: bool, whole: Shape | None = None
-) -> Plan:
+    features: Features, parts: int, rows: int, pack: bool, whole: BatchShape | None = None
+) -> BatchPlan:
     """Takes every feature once, in order. `whole` is the shape for a file that they are part of."""
     sizes = features.sizes()
     length, slots = whole or shape_for(sizes, features.setup.max_seq_length, rows, pack)
     places = list(_places(sizes, rows, length, pack))
     in_part, in_slot, starts = np.array(places).T
     shape = in_part[-1] // parts + 1, parts, slots
-    plan = Plan(np.full(shape, _EMPTY), np.zeros(shape, np.int64), rows, length, pack)
+    plan = BatchPlan(np.full(shape, _EMPTY), np.zeros(shape, np.int64), rows, length, pack)
     plan.members[in_part // parts, in_part % parts, in_slot] = np.arange(len(places))
     plan.starts[in_part // parts, in_part % parts, in_slot] = starts
     return plan
 
 
 def batches(
-    features: Features, plan: Plan, first_step: int = 0, host: Host = ONLY_HOST
+    features: Features, plan: BatchPlan, first_step: int = 0, host: Host = ONLY_HOST
 ) -> tf.data.Dataset:
     """A host's parts: the encoder's inputs [P * R, N], and starts, lengths and arrays [P * E]."""
     sizes = np.array(features.sizes(), np.int32)

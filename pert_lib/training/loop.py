@@ -21,7 +21,16 @@ _WIDE = 512  # In a narrower model, little of the time goes to matrix products.
 _SECONDS_PER_CALL = 4
 _SECONDS_PER_REPORT = 10
 _SECONDS_PER_SAVE = 900  # On a CPU, the usual steps between checkpoints can take hours.
-_TELLING = ("accuracy", "f1", "mcc", "micro_f1", "macro_f1", "pearson", "mae", "average_precision")
+_HEADLINE_METRICS = (
+    "accuracy",
+    "f1",
+    "mcc",
+    "micro_f1",
+    "macro_f1",
+    "pearson",
+    "mae",
+    "average_precision",
+)
 
 
 class Loop:
@@ -224,9 +233,9 @@ class _Progress:
 
 
 def _headline(objective: Objective, metrics: Metrics) -> str:
-    telling = [f"eval_{name}" for name in _TELLING if f"eval_{name}" in metrics]
+    names = [f"eval_{name}" for name in _HEADLINE_METRICS if f"eval_{name}" in metrics]
     loss = [f"loss {metrics['loss']:.4f}"] if "loss" in metrics else []
-    scores = (f"{name} {metrics[name]:.4f}" for name in telling)
+    scores = (f"{name} {metrics[name]:.4f}" for name in names)
     return ", ".join([*loss, *objective.headline(metrics), *scores])
 
 

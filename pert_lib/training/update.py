@@ -146,7 +146,7 @@ class Trainer(abc.ABC):
         self.flops_per_step = devices.replicas * rows * length * per_token
         recompute = devices.recompute
         if recompute is None and devices.memory:
-            needed = footprint(self.objective, rows // parts, length, devices.fused_attention)
+            needed = memory_estimate(self.objective, rows // parts, length, devices.fused_attention)
             recompute = needed.calls_for_recompute(devices.memory)
             if recompute and not encoder.kernels.recompute:
                 log.info(
@@ -200,10 +200,12 @@ class Trainer(abc.ABC):
         self._step.assign(self._step.value + 1)
 
 
-def footprint(objective: Objective, rows: int, length: int, fused: bool) -> hardware.Footprint:
+def memory_estimate(
+    objective: Objective, rows: int, length: int, fused: bool
+) -> hardware.MemoryEstimate:
     element_bytes = 4 if objective.compute_dtype == "float32" else 2
     config, parameters = objective.encoder.config, objective.count_params()
-    return hardware.Footprint(config, parameters, rows, length, element_bytes, fused)
+    return hardware.MemoryEstimate(config, parameters, rows, length, element_bytes, fused)
 
 
 def dropout_seed(seed: int, step: Tensor, part_number: Tensor) -> Tensor:

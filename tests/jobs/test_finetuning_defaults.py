@@ -15,7 +15,7 @@ import run_wor
 from pert_config import BertConfig
 from pert_lib import api, cli, configs
 from pert_lib.checkpoints import bundle, sources
-from pert_lib.jobs.finetuning import recipe, usefulness
+from pert_lib.jobs.finetuning import baseline_check, recipe
 from pert_lib.jobs.finetuning.splits import Splits
 from pert_lib.messages import UserError
 from pert_lib.tasks.classification import thresholds
@@ -23,7 +23,7 @@ from pert_lib.tasks.classification.task import Classification
 from pert_lib.tasks.heads import HEADS
 from pert_lib.tasks.questions.options import SpanOptions
 from pert_lib.tasks.questions.task import ReadingComprehension
-from pert_lib.tasks.task import SPARSE, Effort
+from pert_lib.tasks.task import FOR_SPARSE_TARGETS, TrainingDefaults
 from tests import support
 from tests.jobs.test_serving import export
 from tests.tasks.test_problems import judged
@@ -37,9 +37,9 @@ def parsed(*arguments, script=run_classifier, run=None):
     return recipe.settled(flags, run or {}, is_resumed=run is not None)
 
 
-def chosen(*arguments, config=TINY, effort=None, rows=2000, length=64, replicas=1):
+def chosen(*arguments, config=TINY, defaults=None, rows=2000, length=64, replicas=1):
     return recipe.for_training(
-        parsed(*arguments), config, effort or Effort(), rows, length, replicas
+        parsed(*arguments), config, defaults or TrainingDefaults(), rows, length, replicas
     )
 
 
@@ -55,7 +55,9 @@ def test_berts_commands_presets_and_earlier_runs_keep_berts_defaults():
 
 
 def test_the_recipe_follows_the_model_the_task_and_the_size_of_the_file():
-    assert chosen().learning_rate == 4e-4 and chosen(effort=SPARSE).learning_rate == 1e-3
+    assert (
+        chosen().learning_rate == 4e-4 and chosen(defaults=FOR_SPARSE_TARGETS).learning_rate == 1e-3
+    )
     assert chosen(config=BASE).learning_rate == 4e-5 and chosen().adam_bias_correction
     assert [chosen(rows=x).num_train_steps for x in (160, 2000, 64000)] == [100, 300, 6000]
     assert chosen(config=BASE, length=500).gradient_accumulation_steps == 4
@@ -150,7 +152,7 @@ def test_one_mistyped_label_is_no_rare_class(tmp_path):
     support.write_table(path := tmp_path / "all.csv", 400)
     path.write_text(path.read_text() + "a cat,hoem\n")
     assert not Splits(task := Classification(), parsed(f"--train_file={path}")).tuning
-    assert task.telling_metric == "accuracy"
+    assert task.headline_metric == "accuracy"
 
 
 def test_the_questions_about_one_context_stay_on_one_side(tmp_path):
@@ -187,8 +189,8 @@ def test_a_corrector_copies_a_small_text(tmp_path):
      ("mae", 99, 100, True), ("mae", 50, 100, False)],
 )  # fmt: skip
 def test_a_model_must_close_some_of_the_gap(metric, own, rule, is_useless):
-    assert usefulness.is_useless({metric: own}, {metric: rule}, metric, 1000) == is_useless
-    assert usefulness.is_useless({"accuracy": 0.6}, {"accuracy": 0.5}, "accuracy", 10)
+    assert baseline_check.is_useless({metric: own}, {metric: rule}, metric, 1000) == is_useless
+    assert baseline_check.is_useless({"accuracy": 0.6}, {"accuracy": 0.5}, "accuracy", 10)
 
 
 def train(folder, path, **flags):

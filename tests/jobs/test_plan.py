@@ -57,7 +57,7 @@ def test_the_papers_runs_and_berts_are_estimated_to_fit_a_v3(flags, no_libtpu, c
 )
 def test_the_estimate_is_near_what_a_v3s_compiler_gave(layers, width, millions, rows, gib):
     config = modeling.BertConfig(21128, width, layers, width // 64, 4 * width)
-    needs = hardware.Footprint(config, millions * 10**6, rows, 512, 2)
+    needs = hardware.MemoryEstimate(config, millions * 10**6, rows, 512, 2)
     assert gib < needs.estimate(recompute=False) / hardware.GIB < 1.15 * gib
 
 

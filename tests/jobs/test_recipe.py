@@ -8,11 +8,11 @@ import pytest
 from pert_lib import cli, fields
 from pert_lib.checkpoints import model_config
 from pert_lib.jobs.pretraining import recipe
-from pert_lib.jobs.pretraining.recipe import Data, Start
+from pert_lib.jobs.pretraining.recipe import DataSummary, Start
 from pert_lib.settings import PretrainingSettings
 
 TINY, BASE = (model_config.read(name) for name in ("pert_tiny_zh", "pert_base_zh"))
-RECORDS = Data(rows=60_000, can_permute=True)
+RECORDS = DataSummary(rows=60_000, can_permute=True)
 
 
 def parsed(*arguments):
@@ -37,7 +37,7 @@ def test_from_random_weights_the_recipe_is_the_small_budget():
 
 def test_a_larger_model_gets_a_lower_rate_and_more_text_more_steps():
     assert (chosen(config=BASE).learning_rate, chosen().learning_rate) == (1.1e-4, 1e-3)
-    steps = [chosen(data=Data(rows)).num_train_steps for rows in (1, 10**4, 10**5, 10**9)]
+    steps = [chosen(data=DataSummary(rows)).num_train_steps for rows in (1, 10**4, 10**5, 10**9)]
     assert steps == sorted(set(steps)) and steps[-1] == 100_000
 
 
@@ -97,6 +97,8 @@ def test_help_marks_exactly_the_settings_that_can_be_chosen():
     for start in Start:
         for can_mask in (True, False):
             settings = recipe.for_text(PretrainingSettings(), TINY, start, 10**6)
-            settings = recipe.for_training(settings, TINY, start, Data(9, can_mask=can_mask), 1)
+            settings = recipe.for_training(
+                settings, TINY, start, DataSummary(9, can_mask=can_mask), 1
+            )
             names |= recipe.for_watching(settings, True, True).given
     assert names - {"objective"} == set(PretrainingSettings.CHOSEN)

@@ -158,7 +158,7 @@ def test_the_longest_of_overlapping_spans_is_tagged_and_the_rest_are_missed(read
     spans = [[4, 8, "LOC"], [0, 8, "PER"], [13, 17, "LOC"]]
     examples = read({"text": TEXT, "label": spans}, task=task)
     predictions = perfectly(task, examples, setup)
-    assert predictions == [TAGS] and task.record.saved() == {}
+    assert predictions == [TAGS] and task.state.saved() == {}
     assert "1 of 3 spans overlap another" in caplog.text and "' Lee'" not in caplog.text
     scores = task.score(examples, predictions, setup)
     assert (scores["precision"], scores["recall"], scores["recall_LOC"]) == (1, 2 / 3, 1 / 2)
@@ -172,7 +172,7 @@ CUT = {
 
 def test_spans_that_cut_words_are_tagged_by_piece_and_the_model_remembers(read, setup, caplog):
     examples = read(CUT, task=(trained := Entities()))
-    (task := Entities()).continue_from("tagging", trained.record.saved())
+    (task := Entities()).continue_from("tagging", trained.state.saved())
     (prediction,) = perfectly(task, examples, setup)
     found = describe(Sentence.from_text(CUT["text"]), prediction)
     assert [entity["text"] for entity in found] == ["New York", "Rome", "cafe\u0301"]

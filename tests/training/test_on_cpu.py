@@ -96,7 +96,9 @@ def test_the_compiled_activation_is_right_in_a_graph_and_lets_the_graph_go(dtype
 
 
 def test_a_label_far_behind_has_its_loss_and_a_tie_goes_to_the_first():
-    losses, best = on_cpu.KERNELS.grade(tf.constant([[500.0, 0], [3, 3]]), tf.constant([1, 1]))
+    losses, best = on_cpu.KERNELS.loss_and_prediction(
+        tf.constant([[500.0, 0], [3, 3]]), tf.constant([1, 1])
+    )
     np.testing.assert_allclose(losses, [500, np.log(2)], rtol=1e-6)
     assert best.numpy().tolist() == [0, 0]
 
@@ -109,7 +111,7 @@ def test_a_compiler_and_a_gpu_keep_their_fixed_shapes(platform, use_xla):
 
 
 def test_grading_lets_the_steps_graph_go():
-    step = tf.function(lambda *x: on_cpu.KERNELS.grade(*x), autograph=False)
+    step = tf.function(lambda *x: on_cpu.KERNELS.loss_and_prediction(*x), autograph=False)
     graph = weakref.ref(step.get_concrete_function(tf.ones([1, 2]), tf.constant([1])).graph)
     del step
     gc.collect()

@@ -15,7 +15,7 @@ from pert_lib.text.vocabulary import Vocabulary
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class RecordRecipe:
     """What decides what a record holds."""
 
     objective: str
@@ -32,7 +32,7 @@ class Recipe:
     division: Mapping[str, object] | None = None  # See `shards.division`.
 
     @property
-    def described(self) -> objectives.PretrainingObjective:
+    def kind(self) -> objectives.PretrainingObjective:
         return objectives.OBJECTIVES[self.objective]
 
 
@@ -55,7 +55,7 @@ class ChunkRecords:
 
 @dataclasses.dataclass
 class ExampleMaker:
-    recipe: Recipe
+    recipe: RecordRecipe
     vocabulary: Vocabulary
     segmenter: Segmenter
 
@@ -107,7 +107,7 @@ class ExampleMaker:
         self, text: sequences.Text, rng: random.Random, counts: collections.Counter[str]
     ) -> np.ndarray:
         recipe, length = self.recipe, self.recipe.max_seq_length
-        with_nsp = recipe.described.next_sentence
+        with_nsp = recipe.kind.next_sentence
         common = text, length - sequences.SPECIAL_TOKENS, recipe.short_seq_prob, rng
         if with_nsp:
             spans = sequences.next_sentence_spans(*common)
@@ -139,7 +139,7 @@ class ExampleMaker:
     ) -> tuple[dict[str, np.ndarray], permutation.Selection, np.ndarray]:
         recipe = self.recipe
         sizes = recipe.max_predictions_per_seq, recipe.masked_lm_prob
-        if recipe.described.permutes:
+        if recipe.kind.permutes:
             return permutation.permute(rows, *sizes, recipe.permutation_granularity, seed)
         vocabulary = self.vocabulary.id_of("[MASK]"), len(self.vocabulary.tokens)
-        return masking.mask(rows, *sizes, recipe.described.selects_ngrams, *vocabulary, seed)
+        return masking.mask(rows, *sizes, recipe.kind.selects_ngrams, *vocabulary, seed)

@@ -21,13 +21,13 @@ _FRAME_BYTES = 16  # Around each record: its length, and two checksums.
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class RecordLayout:
     """The length of each feature of a record."""
 
     lengths: Mapping[str, int]
 
     @classmethod
-    def from_sidecar(cls, sidecar: Mapping[str, Any]) -> "Layout":
+    def from_sidecar(cls, sidecar: Mapping[str, Any]) -> "RecordLayout":
         """What a file was found to hold, or what its recipe makes."""
         if "lengths" in sidecar:
             return cls(sidecar["lengths"])
@@ -39,12 +39,12 @@ class Layout:
         return cls(objectives.OBJECTIVES[sidecar["objective"]].record_lengths(*sizes))
 
     @property
-    def described(self) -> objectives.PretrainingObjective:
+    def kind(self) -> objectives.PretrainingObjective:
         return objectives.of_features(self.lengths) or objectives.DEFAULT
 
     @property
     def objective(self) -> str:
-        return self.described.name
+        return self.kind.name
 
     @property
     def max_seq_length(self) -> int:
@@ -52,7 +52,7 @@ class Layout:
 
     @property
     def max_predictions_per_seq(self) -> int:
-        return self.lengths[self.described.labels]
+        return self.lengths[self.kind.labels]
 
     def __str__(self) -> str:
         kind = "packed " * ("document_ids" in self.lengths) + self.objective
@@ -72,7 +72,7 @@ class Layout:
 
 @dataclasses.dataclass(frozen=True)
 class RecordSet:
-    layout: Layout
+    layout: RecordLayout
     sidecars: Mapping[
         str, Mapping[str, Any]
     ]  # By path. Other programs' files get a shorter sidecar.
@@ -204,7 +204,9 @@ def inspect(patterns: str, setting: str, known: Mapping[str, Any]) -> RecordSet:
     return RecordSet(layout, sidecars)
 
 
-def _inspect_file(path: str, known: Mapping[str, Any]) -> tuple[Layout, dict[str, Any]] | None:
+def _inspect_file(
+    path: str, known: Mapping[str, Any]
+) -> tuple[RecordLayout, dict[str, Any]] | None:
     found = files.stat(path)
     if not found or files.is_stream(path):
         raise UserError(f"{path} is a pipe, or is gone. Records must be in files.")
@@ -214,7 +216,7 @@ def _inspect_file(path: str, known: Mapping[str, Any]) -> tuple[Layout, dict[str
         log.warning("%s is empty.", path)
         return None
     sidecar = sidecar or {"stamp": stamp, **_count(path, found.length)}
-    return Layout.from_sidecar(sidecar), sidecar
+    return RecordLayout.from_sidecar(sidecar), sidecar
 
 
 @contextlib.contextmanager
@@ -241,14 +243,14 @@ def _read_through(path: str) -> None:
             pass
 
 
-def _layout_of(serialized: bytes, path: str) -> Layout:
+def _layout_of(serialized: bytes, path: str) -> RecordLayout:
     features = tf.train.Example.FromString(serialized).features.feature
     names = set(features)
     if not objectives.of_features(names):
         raise UserError(f"{path} holds no pre-training records: its features are {sorted(names)}.")
     targets = (name for x in objectives.OBJECTIVES.values() for name in x.targets)
     wanted = sorted(names & {*objectives.INPUTS, *targets, *objectives.OPTIONAL_FEATURES})
-    return Layout(
+    return RecordLayout(
         {n: len(features[n].int64_list.value or features[n].float_list.value) for n in wanted}
     )
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from pert_lib.data.examples import serialization
-from pert_lib.data.examples.making import Recipe
+from pert_lib.data.examples.making import RecordRecipe
 from pert_lib.messages import log
 from pert_lib.models import objectives
 from pert_lib.text.vocabulary import Vocabulary
@@ -67,7 +67,7 @@ def log_examples(records: Iterable[np.ndarray], vocabulary: Vocabulary) -> None:
             log.info("%s: %s%s", title, " ".join(marked[:_TOKENS_SHOWN]), rest)
 
 
-def log_shares(counts: collections.Counter[str], recipe: Recipe) -> None:
+def log_shares(counts: collections.Counter[str], recipe: RecordRecipe) -> None:
     ngrams = [counts[f"{size}-grams"] for size in range(1, 5)]
     padding = counts["padding"] / counts["positions"]
     log.info(
@@ -77,7 +77,7 @@ def log_shares(counts: collections.Counter[str], recipe: Recipe) -> None:
     )
     shares = " / ".join(f"{count / max(sum(ngrams), 1):.1%}" for count in ngrams)
     log.info("N-grams of 1 / 2 / 3 / 4 words: %s.", shares)
-    can_pack = padding > 0.2 and not recipe.described.next_sentence and not recipe.pack_sequences
+    can_pack = padding > 0.2 and not recipe.kind.next_sentence and not recipe.pack_sequences
     log.info("Padding: %.1f%%.%s", 100 * padding, " `pack_sequences` would fill it." * can_pack)
     if counts["pairs"]:
         _log_next_sentences(counts)

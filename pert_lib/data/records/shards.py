@@ -17,7 +17,7 @@ from typing import Any
 import google_crc32c
 
 from pert_lib import files
-from pert_lib.data.examples.making import Recipe
+from pert_lib.data.examples.making import RecordRecipe
 from pert_lib.fields import comma_list
 from pert_lib.files import locks
 from pert_lib.files.temporary import blocks_of
@@ -160,7 +160,11 @@ class Writer(contextlib.ExitStack):
     """Writes shards under hidden names, and gives them their real ones when all are complete."""
 
     def __init__(
-        self, paths: Sequence[str], recipe: Recipe, vocabulary: Vocabulary, is_attempt: bool = False
+        self,
+        paths: Sequence[str],
+        recipe: RecordRecipe,
+        vocabulary: Vocabulary,
+        is_attempt: bool = False,
     ) -> None:
         """An attempt is moved to its place by another, who puts the vocabulary there."""
         super().__init__()

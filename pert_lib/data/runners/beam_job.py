@@ -33,7 +33,7 @@ class BeamJob(contextlib.ExitStack):
             held_out: [work_folder.beside(path, ".attempts") for path in paths]
             for held_out, paths in destinations.items()
         }
-        self._plan = beam_pipeline.Plan(folder, attempts, seed % 2**64)
+        self._plan = beam_pipeline.PipelinePlan(folder, attempts, seed % 2**64)
         self._runner = beam_runner.Runner(options, [folder, *self._plan.attempt_folders])
         for place in self._plan.attempt_folders:
             files.make_folder(place)

@@ -32,7 +32,7 @@ _MOST_PARTS = 4096  # So many workers at most can make records.
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class PipelinePlan:
     """Large things lie in the work folder, because runners limit the size of a pipeline."""
 
     folder: str
@@ -60,7 +60,7 @@ class Plan:
         return done
 
 
-def build(pipeline: beam.Pipeline, plan: Plan, chunks: int) -> None:
+def build(pipeline: beam.Pipeline, plan: PipelinePlan, chunks: int) -> None:
     """Needs NAME.maker, NAME.keys and each chunk's text. Leaves NAME.tally and NAME.shards.
 
     It has only Create, ParDo and GroupByKey, since Dask's runner skips any other step.
@@ -82,7 +82,7 @@ def build(pipeline: beam.Pipeline, plan: Plan, chunks: int) -> None:
 
 
 class _MakeRecords(beam.DoFn):
-    def __init__(self, plan: Plan, parts: int) -> None:
+    def __init__(self, plan: PipelinePlan, parts: int) -> None:
         self._plan, self._parts = plan, parts
 
     def setup(self) -> None:
@@ -103,7 +103,7 @@ class _MakeRecords(beam.DoFn):
 
 
 def _number_records(
-    group: tuple[int, Iterable[_Made]], plan: Plan, parts: int
+    group: tuple[int, Iterable[_Made]], plan: PipelinePlan, parts: int
 ) -> Iterator[tuple[int, _Numbered]]:
     """Gives each chunk the number of its first record, so that the shards come out even."""
     tally = report.Tally()
@@ -116,7 +116,7 @@ def _number_records(
 
 
 def _deal(
-    group: tuple[int, Iterable[_Numbered]], plan: Plan
+    group: tuple[int, Iterable[_Numbered]], plan: PipelinePlan
 ) -> Iterator[tuple[tuple[bool, int], _Block]]:
     for index, key, first in group[1]:
         done: ChunkRecords = plan.load(key + RECORDS)
@@ -128,7 +128,7 @@ def _deal(
 
 
 def _write_shard(
-    element: tuple[tuple[bool, int], Iterable[_Block]], plan: Plan
+    element: tuple[tuple[bool, int], Iterable[_Block]], plan: PipelinePlan
 ) -> tuple[int, _Written]:
     """Shuffles on the worker's disk. The order in which the blocks arrive changes nothing."""
     (held_out, shard), blocks = element
@@ -153,5 +153,5 @@ def _write_shard(
     return _ALL, ((held_out, shard), path)
 
 
-def _report_shards(group: tuple[int, Iterable[_Written]], plan: Plan) -> None:
+def _report_shards(group: tuple[int, Iterable[_Written]], plan: PipelinePlan) -> None:
     plan.save(f"{plan.name}.shards", dict(group[1]))

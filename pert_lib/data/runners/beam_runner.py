@@ -76,7 +76,7 @@ class Runner:
     def holds_shards_in_memory(self) -> bool:
         return bool(re.search("spark|dask", self._name, re.IGNORECASE))
 
-    def run(self, plan: beam_pipeline.Plan, chunks: int) -> None:
+    def run(self, plan: beam_pipeline.PipelinePlan, chunks: int) -> None:
         for tries_left in reversed(range(_LOCAL_TRIES if self._name == _LOCAL else 1)):
             try:
                 with _importable():
@@ -103,7 +103,7 @@ class Runner:
                 log.warning("Beam failed (%s). Going on from the finished chunks.", cause)
         self.require(plan, "tally")
 
-    def require(self, plan: beam_pipeline.Plan, result: str) -> None:
+    def require(self, plan: beam_pipeline.PipelinePlan, result: str) -> None:
         if not files.is_file(files.join(plan.folder, f"{plan.name}.{result}")):
             raise UserError(f"The job on {self._name} ended early. Was it cancelled?")
 

@@ -27,7 +27,7 @@ class Contents:
         self.head = HEADS[self.kind] if self.kind else None
         self.architecture = (self.head or Head).architecture
         self.origin = source.name + f" (step {source.step})" * bool(source.step)
-        if reason := trained.objection(source, self.kind):
+        if reason := trained.head_mismatch(source, self.kind):
             raise UserError(reason)
         if not self.kind:
             source.require_tied_decoder()

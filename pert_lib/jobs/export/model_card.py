@@ -9,7 +9,7 @@ from pert_lib import __version__, fields
 from pert_lib.checkpoints import families
 from pert_lib.files import hub
 from pert_lib.jobs.export.contents import Contents
-from pert_lib.training.run_folder import layout, origin
+from pert_lib.training.run_folder import origin, paths
 
 # Only these are shown, since any other may hold a path or the name of a machine.
 _SETTINGS = (
@@ -28,7 +28,7 @@ _PIPELINES = {
 def text(contents: Contents, family: families.Family) -> str:
     source, config = contents.source, contents.config
     architecture, folder = family.their_class(contents.architecture), origin.output_dir_of(source)
-    flags = fields.from_arguments(origin.lines_in(folder, layout.SETTINGS_FILE))
+    flags = fields.from_arguments(origin.lines_in(folder, paths.SETTINGS_FILE))
     base = _on_the_hub(flags.get("init_checkpoint", "") if folder else source.name)
     metadata = {
         "library_name": "transformers",

@@ -10,7 +10,7 @@ from pert_lib.jobs.export import graph_rows
 from pert_lib.jobs.export.contents import Contents
 from pert_lib.jobs.export.graph_tokenizer import GraphTokenizer
 from pert_lib.models.objectives import INPUTS
-from pert_lib.tasks.classification.task import TextRecord
+from pert_lib.tasks.classification.task import ClassificationState
 
 _IDS = tf.TensorSpec([None, None], tf.int32)
 _TEXTS = tf.TensorSpec([None], tf.string)
@@ -28,7 +28,7 @@ def write(contents: Contents, folder: str) -> None:
 
     @tf.function(input_signature=[_TEXTS] * 2, autograph=False)
     def serve_pairs(text: tf.Tensor, text_pair: tf.Tensor) -> Any:
-        way = TextRecord.of(contents.run).long_texts
+        way = ClassificationState.of(contents.run).long_texts
         if pooling := contents.pooling:
             text = pooling.prompt + text
             text = tf.strings.lower(text, "utf-8") if pooling.do_lower_case else text

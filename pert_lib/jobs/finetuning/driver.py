@@ -11,7 +11,7 @@ from pert_lib import fields, files
 from pert_lib.checkpoints import loading
 from pert_lib.checkpoints.description import Description
 from pert_lib.checkpoints.manifest import Manifest
-from pert_lib.jobs.finetuning import predictions, usefulness
+from pert_lib.jobs.finetuning import baseline_check, predictions
 from pert_lib.jobs.finetuning.preparation import Job, prepare, schedule_for
 from pert_lib.messages import UserError, listing, log
 from pert_lib.settings import FinetuningSettings
@@ -42,13 +42,13 @@ def run(task: Task, settings: FinetuningSettings, labels: str | None = None) -> 
                 scores["overlap"] = encoded.seen / encoded.count
                 log.warning("%.1f%% of these texts were trained on.", 100 * scores["overlap"])
             # A command that asks for no dev set has this file for one, as in BERT.
-            has_dev = not settings.do_train and files.is_file(job.folder.layout.file(_SUMMARY))
+            has_dev = not settings.do_train and files.is_file(job.folder.paths.file(_SUMMARY))
             name = "predict" if settings.do_eval or settings.eval_splits or has_dev else "eval"
             job.folder.journal.report(
                 {"global_step": step, **_as_eval(scores)}, f"{name}_results.txt"
             )
     if verdict:
-        log.warning("%s %s", verdict, usefulness.likeliest_cause(settings, job.data.training))
+        log.warning("%s %s", verdict, baseline_check.likeliest_cause(settings, job.data.training))
 
 
 def make_trainer(job: Job) -> Trainer:
@@ -97,7 +97,7 @@ def train(job: Job, description: Description) -> int:
             job.task.tune(
                 job.data.tuning, job.predictor(job.data.tuning, settings.eval_batch_size)[0]
             )
-        job.folder.saver.amend(cast(Manifest, job.task.record.saved()))
+        job.folder.saver.amend(cast(Manifest, job.task.state.saved()))
     return best.step if best else trainer.step
 
 
@@ -113,7 +113,7 @@ def score(job: Job, features: Features, split: str | None = None) -> Metrics:
         scores["overlap"] = sum(repeats) / len(repeats)
         if rest := [index for index, is_seen in enumerate(repeats) if not is_seen]:
             unseen = task.score([examples[i] for i in rest], [found[i] for i in rest], setup)
-            scores |= {f"unseen_{x}": unseen[x] for x in unseen.keys() & {task.telling_metric}}
+            scores |= {f"unseen_{x}": unseen[x] for x in unseen.keys() & {task.headline_metric}}
     return {name: float(x) for name, x in (scores | {"loss": loss}).items() if x is not None}
 
 
@@ -133,20 +133,20 @@ def evaluate(job: Job, step: int) -> str | None:
         job.folder.journal.report_apart(results, _named_for(first, "eval_results.txt"))
     else:
         job.folder.journal.report(results)
-    blind = task.score(features.examples, task.blind(features), features.setup)
-    summary = usefulness.table(scores[first], blind, task.blind_rule)
+    baseline = task.score(features.examples, task.baseline(features), features.setup)
+    summary = baseline_check.table(scores[first], baseline, task.baseline_rule)
     if settings.do_train and settings.keep_best_checkpoint:
         summary += f"\nStep {step} was chosen on this {first} set, which flatters it a little."
     if overlap := scores[first].get("overlap"):
         summary += f"\n{overlap:.1%} of this {first} set was trained on, which flatters it."
     job.folder.journal.write(_named_for(first, _SUMMARY), summary + "\n")
     log.info("%s", summary)
-    metric = task.telling_metric
-    if not usefulness.is_useless(scores[first], blind, metric, len(features.examples)):
+    metric = task.headline_metric
+    if not baseline_check.is_useless(scores[first], baseline, metric, len(features.examples)):
         return None
     return (
-        f"This model is hardly better than a rule that {task.blind_rule}: its {metric} is "
-        f"{scores[first][metric]:.4g}, and the rule's {blind[metric]:.4g}."
+        f"This model is hardly better than a rule that {task.baseline_rule}: its {metric} is "
+        f"{scores[first][metric]:.4g}, and the rule's {baseline[metric]:.4g}."
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pert_lib.checkpoints.sources import Source
-from pert_lib.jobs.trained import objection, saved_labels
+from pert_lib.jobs.trained import head_mismatch, saved_labels
 from pert_lib.messages import UserError, listing, log
 from pert_lib.tasks.head import Head, weight_names
 from pert_lib.tasks.heads import HEADS
@@ -32,7 +32,7 @@ def choose(
             + f"PERT has no such layers as its {others}. " * bool(others)
             + "Pass `do_train`, or a fine-tuned model as `init_checkpoint`."
         )
-    if not training and (reason := objection(source, task.head)):
+    if not training and (reason := head_mismatch(source, task.head)):
         raise UserError(reason)
     if head.fixed_size:
         return source, ()

@@ -35,7 +35,7 @@ class Job:
     task: Task
     settings: FinetuningSettings
     folder: RunFolder
-    data: task_data.Data
+    data: task_data.EncodedData
     model: TaskModel
     predictor: prediction.Predictor
     first_step: int
@@ -94,12 +94,12 @@ def prepare(task: Task, settings: FinetuningSettings, labels: Sequence[str] = ()
 def _with_recipe(
     settings: FinetuningSettings,
     task: Task,
-    data: task_data.Data,
+    data: task_data.EncodedData,
     config: BertConfig,
     replicas: int,
 ) -> FinetuningSettings:
     rows, length = data.training.epoch_size, max(data.training.sizes())
-    settings = recipe.for_training(settings, config, task.effort, rows, length, replicas)
+    settings = recipe.for_training(settings, config, task.training_defaults, rows, length, replicas)
     return recipe.for_watching(settings, settings.steps_for(rows)) if data.watched else settings
 
 
@@ -109,7 +109,7 @@ def _open_start(
     """The weights to start from and, if their model is used or resumed, its run."""
     source = folder.source_to_use()
     if settings.asks_for_best and not settings.do_train:
-        source = sources.open_latest(folder.layout.file("best")) or source
+        source = sources.open_latest(folder.paths.file("best")) or source
     if source and source.head and (source.is_resumed or not settings.do_train):
         task.continue_from(source.head, source.run)
         return source, source.run
@@ -119,12 +119,12 @@ def _open_start(
 def _record(
     task: Task,
     settings: FinetuningSettings,
-    data: task_data.Data,
+    data: task_data.EncodedData,
     splits: Splits,
     continued: Manifest,
 ) -> Manifest:
     """What `pert_run.json` says of the training."""
-    usual = task.telling_metric if settings.recipe == "chosen" else task.best_metric
+    usual = task.headline_metric if settings.recipe == "chosen" else task.best_metric
     metric = settings.best_metric or continued.get("best_metric") or usual
     metric, setup = metric.removeprefix("eval_"), data.training.setup
     run = Manifest(
@@ -146,7 +146,7 @@ def _record(
         run["tuning_share"] = splits.tuning_share
     if settings.recipe == "chosen":
         run["chosen"] = recipe.to_save(settings)
-    run |= cast(Manifest, task.record.saved())
+    run |= cast(Manifest, task.state.saved())
     if data.watched:
         run["dev_examples"] = len(data.watched.examples)
     if data.watched and (settings.eval_every_steps or settings.keep_best_checkpoint):

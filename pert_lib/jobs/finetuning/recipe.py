@@ -9,7 +9,7 @@ import numpy as np
 
 from pert_config import BertConfig
 from pert_lib.settings import FinetuningSettings as Settings
-from pert_lib.tasks.task import Effort
+from pert_lib.tasks.task import TrainingDefaults
 
 _TINY_WIDTH, _TINY_DEPTH, _TINY_RATE = 128, 2, 4e-4
 _USUAL_LENGTH, _LONGEST = 128, 512
@@ -48,13 +48,18 @@ def length_for(sizes: Sequence[int], config: BertConfig) -> int:
 
 
 def for_training(
-    settings: Settings, config: BertConfig, effort: Effort, rows: int, length: int, replicas: int
+    settings: Settings,
+    config: BertConfig,
+    defaults: TrainingDefaults,
+    rows: int,
+    length: int,
+    replicas: int,
 ) -> Settings:
     """An epoch has `rows` examples, of at most `length` tokens."""
     narrowness = min(_TINY_WIDTH / config.hidden_size, 1)
     if not settings.is_given("learning_rate"):  # One that is given means what it does in BERT.
         depth = max(config.num_hidden_layers / _TINY_DEPTH, 1)
-        factor = effort.wide_rate + (effort.rate - effort.wide_rate) * narrowness
+        factor = defaults.wide_rate + (defaults.rate - defaults.wide_rate) * narrowness
         rate = _TINY_RATE * narrowness / depth**0.25 * factor
         settings = settings.choosing(
             {"learning_rate": float(f"{rate:.1g}"), "adam_bias_correction": True}
@@ -64,8 +69,8 @@ def for_training(
         # Long texts take no more memory than BERT's default does.
         settings = settings.choosing({"gradient_accumulation_steps": 2 if length <= 256 else 4})
         parts = replicas * settings.gradient_accumulation_steps
-    fewest = min(effort.fewest_steps * narrowness**0.5 * _USUAL_BATCH, _MOST_EPOCHS * rows)
-    total, size = max(effort.epochs * rows, fewest), _USUAL_BATCH  # Rows in the whole run.
+    fewest = min(defaults.fewest_steps * narrowness**0.5 * _USUAL_BATCH, _MOST_EPOCHS * rows)
+    total, size = max(defaults.epochs * rows, fewest), _USUAL_BATCH  # Rows in the whole run.
     is_free = narrowness < 1 and not any(map(settings.is_given, LENGTHS))
     # A wide model's low rate needs many updates, and smaller batches give them for little more.
     while is_free and size > _SMALLEST_BATCH and total / size < _FEWEST_UPDATES:

@@ -13,7 +13,7 @@ from pert_lib.checkpoints.sources import Source
 from pert_lib.data import holdout
 from pert_lib.tasks.word_order.read import Clean
 from pert_lib.tasks.word_order.tags import reordered
-from pert_lib.training.run_folder.layout import SETTINGS_FILE
+from pert_lib.training.run_folder.paths import SETTINGS_FILE
 
 _WORD_ORDER = "word_order"
 

@@ -19,7 +19,7 @@ from pert_lib.text.vocabulary import check_known
 
 
 @dataclasses.dataclass(frozen=True)
-class Data:
+class EncodedData:
     training: Features
     tuning: Features
     scored: dict[str, Features]
@@ -34,7 +34,7 @@ class Data:
 
 def encode(
     task: Task, settings: FinetuningSettings, splits: Splits, setup: Setup, config: BertConfig
-) -> Data:
+) -> EncodedData:
 
     def check(features: Features) -> None:
         if config.type_vocab_size < 2 and sum(features.first_lengths) < sum(features.sizes()):
@@ -47,7 +47,7 @@ def encode(
         return features
 
     test = Split("test", settings.predict_file, settings.data_dir, labelled=False)
-    data = Data(
+    data = EncodedData(
         of(splits.training, training=True),
         of(splits.tuning),
         {name: of(examples) for name, examples in splits.scored.items()},

@@ -21,7 +21,7 @@ from pert_lib.training.on_tensorflow import devices
 _STEP_NAMES = {"tensorflow": "TensorFlow's step", "jax": "JAX's step"}
 _MOST_REMEDIES_COMPILED = 3
 _WORST_OVERESTIMATE = 1.4  # PERT-base in float32, against the compiler's figure.
-_LARGE_CORPUS = recipe.Data(rows=10**8)
+_LARGE_CORPUS = recipe.DataSummary(rows=10**8)
 _COMPILER = "pert_lib.jobs.planning.compiler"
 
 
@@ -57,7 +57,7 @@ def describe(settings: PretrainingSettings) -> Step:
 
 def report(settings: PretrainingSettings, platform: str = "tpu") -> None:
     step = describe(settings)
-    needs = step.footprint()
+    needs = step.memory_estimate()
     step = _with_recompute_decided(step, needs)
     settings, machine = step.settings, step.machine
     print(
@@ -83,7 +83,7 @@ def report(settings: PretrainingSettings, platform: str = "tpu") -> None:
         _report_by_compiler(step, needs, platform)
 
 
-def _with_recompute_decided(step: Step, needs: hardware.Footprint) -> Step:
+def _with_recompute_decided(step: Step, needs: hardware.MemoryEstimate) -> Step:
     """Decides as the run itself would."""
     if step.settings.recompute is not None:
         return step
@@ -91,7 +91,7 @@ def _with_recompute_decided(step: Step, needs: hardware.Footprint) -> Step:
     return step.changed(recompute=needs.calls_for_recompute(chip.memory))
 
 
-def _report_by_formula(step: Step, needs: hardware.Footprint) -> None:
+def _report_by_formula(step: Step, needs: hardware.MemoryEstimate) -> None:
     limit, estimate = step.machine.chip.memory, needs.estimate(bool(step.settings.recompute))
     print("By formula, for either back end's step, on each device:")
     print(f"  Memory: not checked. A rough estimate is {_gib(estimate)} of {_gib(limit)}.")
@@ -108,7 +108,7 @@ def _report_by_formula(step: Step, needs: hardware.Footprint) -> None:
         log.warning("By that estimate, the run may not fit. %s", _advice(step, needs))
 
 
-def _report_by_compiler(step: Step, needs: hardware.Footprint, platform: str) -> None:
+def _report_by_compiler(step: Step, needs: hardware.MemoryEstimate, platform: str) -> None:
     limit, backend = step.machine.chip.memory, "jax"
     figures = _compile_and_print(step, backend, platform)
     if step.settings.backend == "tensorflow":
@@ -181,7 +181,7 @@ def _print_bound(step: Step, flops: float, bytes_moved: float) -> None:
     )
 
 
-def _remedies(step: Step, needs: hardware.Footprint) -> Iterator[dict[str, Any]]:
+def _remedies(step: Step, needs: hardware.MemoryEstimate) -> Iterator[dict[str, Any]]:
     """Changes that leave the update as it is and should fit, by the estimate, mildest first."""
     now = step.settings.gradient_accumulation_steps
     for parts in range(now, step.rows + 1):
@@ -193,7 +193,7 @@ def _remedies(step: Step, needs: hardware.Footprint) -> Iterator[dict[str, Any]]
             yield changes
 
 
-def _advice(step: Step, needs: hardware.Footprint) -> str:
+def _advice(step: Step, needs: hardware.MemoryEstimate) -> str:
     changes = next(_remedies(step, needs), None)
     return (
         f"Try {_as_advice(changes)}." if changes else "Choose a larger machine or a smaller model."

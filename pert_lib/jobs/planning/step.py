@@ -53,13 +53,13 @@ class Step:
         objective = self.objective.build(self.settings, self.config, devices.dtype_policy)
         return backends.trainer(objective, self.schedule, devices, list)
 
-    def footprint(self) -> hardware.Footprint:
+    def memory_estimate(self) -> hardware.MemoryEstimate:
         settings, rows = self.settings, self.schedule.part_size_among(self.machine.devices)
         # Counted from a model whose weights are never made, however large they would be.
         with keras.StatelessScope(initialize_variables=False):
             objective = self.objective.build(settings, self.config, settings.dtype_policy)
         keras.backend.clear_session(free_memory=False)  # Or the next scope would make them.
-        return update.footprint(
+        return update.memory_estimate(
             objective, rows, settings.max_seq_length or 0, bool(settings.fused_attention)
         )
 

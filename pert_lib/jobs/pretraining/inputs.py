@@ -28,9 +28,9 @@ class Inputs:
     is_text: bool
 
     @property
-    def summary(self) -> recipe.Data:
+    def summary(self) -> recipe.DataSummary:
         copies = self.training.recorded("dupe_factor", 1)
-        return recipe.Data(
+        return recipe.DataSummary(
             rows=max(sum(self.training.counts) // copies, 1),
             copies=copies,
             is_text=self.is_text,
@@ -45,7 +45,7 @@ def open_inputs(
     folder: RunFolder,
     devices: Devices,
 ) -> Inputs:
-    def make(text: own_text.Text) -> str:
+    def make(text: own_text.TextRecords) -> str:
         if devices.is_chief:
             text.make()
         devices.share(0)  # The other workers wait for the records.
@@ -63,7 +63,7 @@ def open_inputs(
     if is_text := own_text.is_text(settings.input_file, "input_file"):
         config, vocabulary = resolution.resolve_with_vocabulary(settings, source, folder.initial)
         settings = _for_text(settings, config, source)
-        text = own_text.Text.of(settings, "input_file", vocabulary)
+        text = own_text.TextRecords.of(settings, "input_file", vocabulary)
         _check_same_text(text, source, folder)
         training = inspect(make(text), "input_file")
         held_out_file = held_out_file or text.held_out
@@ -81,7 +81,7 @@ def open_inputs(
             raise UserError(
                 "`eval_file` is text, and the model has no vocabulary. Give `vocab_file`."
             )
-        scored = own_text.Text.of(settings, "eval_file", vocabulary)
+        scored = own_text.TextRecords.of(settings, "eval_file", vocabulary)
         if is_text and devices.is_chief and not scored.is_made:
             own_text.log_overlap(scored, text)
         held_out_file = make(scored)
@@ -107,7 +107,9 @@ def _for_text(
     return settings
 
 
-def _check_same_text(text: own_text.Text, source: sources.Source | None, folder: RunFolder) -> None:
+def _check_same_text(
+    text: own_text.TextRecords, source: sources.Source | None, folder: RunFolder
+) -> None:
     """Refuses before any records are made. Those that were only deleted are made again."""
     if source and source.is_resumed and text.has_others and not text.is_made:
         raise UserError(
@@ -138,7 +140,7 @@ def _check_as_made(settings: PretrainingSettings, name: str, value: object) -> N
 
 def fitted(settings: PretrainingSettings, inputs: Inputs) -> PretrainingSettings:
     """Refuses a recipe that the records cannot serve, and fills in what they decide."""
-    objective = inputs.training.layout.described
+    objective = inputs.training.layout.kind
     for name, off in objectives.VARIANTS.items():
         is_its_own = name in objective.model_variants or name in objective.data_variants
         if not is_its_own and getattr(settings, name) != off:

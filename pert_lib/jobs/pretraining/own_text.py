@@ -44,17 +44,19 @@ def size_of(patterns: str, setting: str) -> int:
 
 
 @dataclasses.dataclass(frozen=True)
-class Text:
+class TextRecords:
     """The files of one setting, and how they become records."""
 
     reading: creation.Reading
-    recipe: making.Recipe
+    recipe: making.RecordRecipe
     vocabulary: Vocabulary
     folder: str  # Named by all that decides the records, so that no stale ones are ever used.
     is_piped: bool
 
     @classmethod
-    def of(cls, settings: PretrainingSettings, setting: str, vocabulary: Vocabulary) -> "Text":
+    def of(
+        cls, settings: PretrainingSettings, setting: str, vocabulary: Vocabulary
+    ) -> "TextRecords":
         patterns, is_training = getattr(settings, setting), setting == "input_file"
         share, size = (settings.eval_fraction or 0) * is_training, size_of(patterns, setting)
         reading = fields.subset(
@@ -100,8 +102,8 @@ class Text:
             creation.create_records(self.reading, self.recipe, self.vocabulary, *outputs)
 
 
-def log_overlap(scored: Text, training: Text) -> None:
-    def keys(text: Text) -> Iterator[int]:
+def log_overlap(scored: TextRecords, training: TextRecords) -> None:
+    def keys(text: TextRecords) -> Iterator[int]:
         reading = text.reading
         paths = files.expand(reading.input_file, "input_file")
         found = loader.read_documents(paths, reading.input_format, reading.text_field)
@@ -120,14 +122,14 @@ def _is_dynamic(settings: PretrainingSettings) -> bool:
     return settings.dynamic_permutation or not settings.is_given("dynamic_permutation")
 
 
-def _recipe(settings: PretrainingSettings, size: int, is_training: bool) -> making.Recipe:
+def _recipe(settings: PretrainingSettings, size: int, is_training: bool) -> making.RecordRecipe:
     objective, length = (
         objectives.OBJECTIVES[settings.objective or ""],
         settings.max_seq_length or 0,
     )
     is_fixed = not (objective.permutes and _is_dynamic(settings))
     copies = min(_COPIES_OF_FIXED_RECORDS, max(_BYTES_OF_COPIES // max(size, 1), 1))
-    return making.Recipe(
+    return making.RecordRecipe(
         objective=objective.name,
         max_seq_length=length,
         max_predictions_per_seq=settings.max_predictions_per_seq

@@ -43,7 +43,7 @@ class Start(enum.Enum):
 
 
 @dataclasses.dataclass(frozen=True)
-class Data:
+class DataSummary:
     rows: int  # Of one copy of the text.
     copies: int = 1
     is_text: bool = False
@@ -80,7 +80,7 @@ def for_text(settings: Settings, config: BertConfig, start: Start, size: int) ->
 
 
 def for_training(
-    settings: Settings, config: BertConfig, start: Start, data: Data, replicas: int
+    settings: Settings, config: BertConfig, start: Start, data: DataSummary, replicas: int
 ) -> Settings:
     """`settings` already name the objective and the length."""
     permutes = objectives.OBJECTIVES[settings.objective or ""].permutes

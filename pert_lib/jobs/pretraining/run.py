@@ -38,7 +38,7 @@ class Pretraining:
             settings = recipe.resumed(settings, source.run.get("schedule", {}))
         self.inputs = inputs.open_inputs(settings, source, self.folder, self.devices)
         self.settings = settings = inputs.fitted(self._with_recipe(settings.given), self.inputs)
-        described, config = self.inputs.training.layout.described, self.inputs.config
+        described, config = self.inputs.training.layout.kind, self.inputs.config
         with self.devices.scope():
             self.objective = described.build(settings, config, self.devices.dtype_policy)
         backends.start_alike(self.objective, config, settings.random_seed)

@@ -16,7 +16,7 @@ from pert_lib.tasks.task import rarest
 class MultiLabel(Problem):
     name = head = "multi_label"
     metric = "micro_f1"
-    blind_rule = "always gives the commonest label"
+    baseline_rule = "always gives the commonest label"
 
     def check(self, examples: Examples) -> None:
         sets = label_sets.read(examples)
@@ -62,7 +62,7 @@ class MultiLabel(Problem):
     def predict(self, logits: np.ndarray) -> np.ndarray:
         return scipy.special.expit(logits)
 
-    def blind(self, targets: np.ndarray, size: int) -> np.ndarray:
+    def baseline(self, targets: np.ndarray, size: int) -> np.ndarray:
         return np.arange(size) == targets.sum(0).argmax()
 
     def has_rare_labels(self, examples: Examples) -> bool:

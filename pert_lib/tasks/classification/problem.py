@@ -25,7 +25,7 @@ class Problem(abc.ABC):
     name: str  # As `problem_type` gives it.
     head: str  # Its name in `heads.py`.
     metric: str  # Picks the best checkpoint, unless the data set or the user names another.
-    blind_rule: str
+    baseline_rule: str
 
     @abc.abstractmethod
     def check(self, examples: Examples) -> None:
@@ -54,8 +54,8 @@ class Problem(abc.ABC):
         """[C] to [C]."""
 
     @abc.abstractmethod
-    def blind(self, targets: np.ndarray, size: int) -> np.ndarray:
-        """[C]: the prediction of `blind_rule`, for every text."""
+    def baseline(self, targets: np.ndarray, size: int) -> np.ndarray:
+        """[C]: the prediction of `baseline_rule`, for every text."""
 
     def has_rare_labels(self, examples: Examples) -> bool:
         """Then the likeliest answer is nearly always "no", and thresholds are needed."""

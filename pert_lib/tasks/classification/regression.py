@@ -21,7 +21,7 @@ _STRATA = 10
 class Regression(Problem):
     name = head = "regression"
     metric = "pearson"
-    blind_rule = "always gives the mean"
+    baseline_rule = "always gives the mean"
 
     def check(self, examples: Examples) -> None:
         for example in examples:
@@ -68,7 +68,7 @@ class Regression(Problem):
     def predict(self, logits: np.ndarray) -> np.ndarray:
         return logits
 
-    def blind(self, targets: np.ndarray, size: int) -> np.ndarray:
+    def baseline(self, targets: np.ndarray, size: int) -> np.ndarray:
         return targets.mean(0)
 
     def describe(

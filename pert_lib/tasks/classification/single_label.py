@@ -21,7 +21,7 @@ class SingleLabel(Problem):
     name = "single_label"
     head = "classification"
     metric = "accuracy"
-    blind_rule = "always gives the commonest class"
+    baseline_rule = "always gives the commonest class"
 
     def __init__(self, published_labels: Sequence[str] = (), also: str = "") -> None:
         """`also` is a data set's own metric: mcc, or the f1 of the label 1."""
@@ -68,7 +68,7 @@ class SingleLabel(Problem):
         # One output is a score, such as a reranker's. Its softmax would always be 1.
         return scipy.special.softmax(logits) if len(logits) > 1 else logits
 
-    def blind(self, targets: np.ndarray, size: int) -> np.ndarray:
+    def baseline(self, targets: np.ndarray, size: int) -> np.ndarray:
         return np.arange(size) == np.bincount(targets).argmax()
 
     def has_rare_labels(self, examples: Examples) -> bool:

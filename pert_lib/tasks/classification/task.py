@@ -21,7 +21,14 @@ from pert_lib.tasks.classification.regression import Regression
 from pert_lib.tasks.classification.single_label import SingleLabel
 from pert_lib.tasks.features import Features, Setup
 from pert_lib.tasks.split import Split
-from pert_lib.tasks.task import SPARSE, Blocks, Effort, Output, Record, Task
+from pert_lib.tasks.task import (
+    FOR_SPARSE_TARGETS,
+    Blocks,
+    Output,
+    Task,
+    TaskState,
+    TrainingDefaults,
+)
 from pert_lib.text.vocabulary import Vocabulary
 
 
@@ -36,7 +43,7 @@ class TextOptions:
     thresholds: str | float | Mapping[str, float] | None = None
 
 
-class TextRecord(Record, frozen=True):
+class ClassificationState(TaskState, frozen=True):
     long_texts: str = "head"
     columns: Mapping[str, str] = {}  # By role, as `text_column` and the like would name them.
     class_weights: str = "none"
@@ -47,7 +54,7 @@ class Classification(Task):
     """A published data set, or with no `name` the user's table. `columns` renames its roles."""
 
     job = head = "classification"
-    record: TextRecord
+    state: ClassificationState
     block_size = 4096
 
     def __init__(
@@ -60,12 +67,12 @@ class Classification(Task):
         self._dataset = dataset = published or datasets.Dataset()
         self._table = TextTable(published, {role: x for role, x in (columns or {}).items() if x})
         self._options = options = options or TextOptions()
-        self.record = TextRecord.of(vars(options) | {"thresholds": None})
+        self.state = ClassificationState.of(vars(options) | {"thresholds": None})
         self._given_thresholds, self._has_rare_labels = thresholds.parse(options.thresholds), False
         self.fixed_labels, self.extra_splits = dataset.labels, dataset.extra_splits
         self.best_metric = dataset.metric
         self._problem: Problem = SingleLabel(dataset.labels, dataset.metric)
-        self.effort, self.blind_rule = Effort(), self._problem.blind_rule
+        self.training_defaults, self.baseline_rule = TrainingDefaults(), self._problem.baseline_rule
         stated = options.problem_type or (published and published.problem_type)
         self._is_stated = self._is_settled = bool(stated)
         if stated:
@@ -74,8 +81,10 @@ class Classification(Task):
     def _take_up(self, problem: type[Problem]) -> None:
         if not isinstance(self._problem, problem):
             self._problem, self.head, self.best_metric = problem(), problem.head, problem.metric
-            self.fixed_labels, self.blind_rule = (), problem.blind_rule
-            self.effort = SPARSE if problem is MultiLabel else Effort()
+            self.fixed_labels, self.baseline_rule = (), problem.baseline_rule
+            self.training_defaults = (
+                FOR_SPARSE_TARGETS if problem is MultiLabel else TrainingDefaults()
+            )
         self._is_settled = True
 
     def continue_from(self, head: str, run: Mapping[str, Any]) -> None:
@@ -84,11 +93,11 @@ class Classification(Task):
             if problem.head == head and not self._is_stated:
                 self._take_up(problem)
                 self._is_stated = True
-        self._table.remember(self.record.columns)
+        self._table.remember(self.state.columns)
 
     def choose_defaults(self) -> None:
-        if "long_texts" not in self.record.model_fields_set:
-            self.record = self.record.model_copy(update={"long_texts": "windows"})
+        if "long_texts" not in self.state.model_fields_set:
+            self.state = self.state.model_copy(update={"long_texts": "windows"})
 
     def preferred_files(self, split: str) -> Sequence[str]:
         return [self._dataset.files[split]] if split in self._dataset.files else []
@@ -98,7 +107,7 @@ class Classification(Task):
         if not split.labelled:
             return found
         if examples := list(found):
-            self.record = self.record.model_copy(update={"columns": self._table.columns})
+            self.state = self.state.model_copy(update={"columns": self._table.columns})
             if not self._is_settled:
                 problem, sign = problems.find(examples, fields.comma_list(self._options.labels))
                 log.info("Taking `problem_type=%s`, since %s.", problem.name, sign)
@@ -110,11 +119,11 @@ class Classification(Task):
         return examples
 
     @property
-    def telling_metric(self) -> str:
+    def headline_metric(self) -> str:
         """Accuracy ignores rare labels, and correlations ignore the units."""
         if isinstance(self._problem, Regression):
             return "mae"
-        has_rare_labels = self._has_rare_labels or self.record.thresholds
+        has_rare_labels = self._has_rare_labels or self.state.thresholds
         return "average_precision" if has_rare_labels else self.best_metric
 
     def texts_of(self, example: InputExample) -> tuple[str | None, ...]:
@@ -144,14 +153,14 @@ class Classification(Task):
             if isinstance(self._problem, Regression) or len(setup.labels) < 2:
                 raise UserError("This model gives scores, which have no `thresholds`.")
             is_exclusive = isinstance(self._problem, SingleLabel)
-            merged = thresholds.by_label(given, self.record.thresholds, setup.labels, is_exclusive)
-            self.record = self.record.model_copy(update={"thresholds": merged})
+            merged = thresholds.by_label(given, self.state.thresholds, setup.labels, is_exclusive)
+            self.state = self.state.model_copy(update={"thresholds": merged})
         features = Features(setup, examples, counts_windows=True)
-        features.add_texts([(x.text_a, x.text_b) for x in examples], self.record.long_texts)
+        features.add_texts([(x.text_a, x.text_b) for x in examples], self.state.long_texts)
         if any(example.label is not None for example in examples):
             targets = self._problem.targets(examples, setup.labels)[features.origins]
             features.arrays["targets"] = list(targets)
-            is_balanced = training and self.record.class_weights == "balanced"
+            is_balanced = training and self.state.class_weights == "balanced"
             if (weights := self._problem.weights(targets, is_balanced)) is not None:
                 features.arrays["target_weights"] = list(weights)
         if training and len(features.ids) > len(examples):
@@ -164,8 +173,8 @@ class Classification(Task):
             logits = [windows.mean(0) for windows in np.split(np.array(logits), firsts)]
         return list(map(self._problem.predict, logits))
 
-    def blind(self, features: Features) -> list[np.ndarray]:
-        guess = self._problem.blind(features.joined("targets"), len(features.setup.labels))
+    def baseline(self, features: Features) -> list[np.ndarray]:
+        guess = self._problem.baseline(features.joined("targets"), len(features.setup.labels))
         return [guess] * len(features.examples)
 
     def tune(self, features: Features, logits: Sequence[np.ndarray]) -> None:
@@ -173,14 +182,14 @@ class Classification(Task):
         best = dict(
             zip(results.labels, self._problem.best_thresholds(results).tolist(), strict=True)
         )
-        self.record = self.record.model_copy(update={"thresholds": best})
+        self.state = self.state.model_copy(update={"thresholds": best})
         shown = ",".join(f"{label[:40]}={x}" for label, x in list(best.items())[:40])
         if len(values := set(best.values())) == 1:
             shown = str(*values)
         log.info("Chose `thresholds=%s` on %d rows.", shown, len(features.examples))
 
     def _thresholds(self, labels: Sequence[str]) -> np.ndarray:
-        return np.array([self.record.thresholds.get(x, thresholds.USUAL) for x in labels])
+        return np.array([self.state.thresholds.get(x, thresholds.USUAL) for x in labels])
 
     def describer(self, labels: Sequence[str]) -> Callable[[np.ndarray], dict[str, Any]]:
         least = self._thresholds(labels)

@@ -11,18 +11,18 @@ from pert_lib.tasks.features import Features, Setup
 from pert_lib.tasks.split import Split
 from pert_lib.tasks.tagging import windows
 from pert_lib.tasks.tagging.sentence import Sentence
-from pert_lib.tasks.task import Blocks, Output, Record, Task, rarest
+from pert_lib.tasks.task import Blocks, Output, Task, TaskState, rarest
 
 
-class EntityRecord(Record, frozen=True):
+class EntityState(TaskState, frozen=True):
     tags_pieces: bool = False  # Every piece has a tag, since spans to train on cut words apart.
 
 
 class Entities(Task):
     job = "named_entities"
     head = "tagging"
-    record: EntityRecord = EntityRecord()
-    blind_rule = "finds nothing"
+    state: EntityState = EntityState()
+    baseline_rule = "finds nothing"
 
     def __init__(
         self,
@@ -39,8 +39,8 @@ class Entities(Task):
             return read.unlabelled(split.locate(), self._text_column, self._predict_format)
         found = read.labelled(split.locate(), self._text_column, self._tag_names)
         if split.name == "train":
-            self.record = EntityRecord(tags_pieces=any(map(spans.cuts_a_word, found)))
-            if self.record.tags_pieces:
+            self.state = EntityState(tags_pieces=any(map(spans.cuts_a_word, found)))
+            if self.state.tags_pieces:
                 log.info("Some spans begin or end inside a word, so every word piece is tagged.")
         return found
 
@@ -64,17 +64,17 @@ class Entities(Task):
     ) -> Features:
         ids, splits = windows.word_tokens(examples, setup.vocabulary)
         units = examples
-        if self.record.tags_pieces:
+        if self.state.tags_pieces:
             spanned = [dataclasses.replace(x, spans=spans.gold(x)) for x in examples]
             units, splits = windows.in_pieces(spanned, setup.vocabulary), np.arange(len(ids) + 1)
-        units = spans.all_tagged(units, "word" + " piece" * self.record.tags_pieces, training)
+        units = spans.all_tagged(units, "word" + " piece" * self.state.tags_pieces, training)
         label_ids = (tags.label_ids(unit, setup.labels) for unit in units)
         features = windows.encode(units, label_ids, ids, splits, setup)
         return dataclasses.replace(features, examples=examples)
 
     def decode(self, features: Features, logits: Sequence[np.ndarray]) -> list[list[str]]:
         units, labels = features.examples, features.setup.labels
-        if self.record.tags_pieces:
+        if self.state.tags_pieces:
             units = windows.in_pieces(units, features.setup.vocabulary)
         rows = zip(
             features.examples, units, windows.word_logits(units, features, logits), strict=True
@@ -83,14 +83,14 @@ class Entities(Task):
             decode.prediction(sentence, unit, scores, labels) for sentence, unit, scores in rows
         ]
 
-    def blind(self, features: Features) -> list[list[str]]:
+    def baseline(self, features: Features) -> list[list[str]]:
         outside = np.array([float(tags.parse_tag(x) == "O") for x in features.setup.labels])
         return self.decode(features, [np.tile(outside, (len(x), 1)) for x in features.ids])
 
     def score(
         self, examples: Sequence[Sentence], predictions: Sequence[Sequence[str]], setup: Setup
     ) -> dict[str, float]:
-        return score.scores(examples, predictions, setup.labels, self.record.tags_pieces)
+        return score.scores(examples, predictions, setup.labels, self.state.tags_pieces)
 
     def write(self, blocks: Blocks, setup: Setup, output: Output) -> None:
         write.predictions(blocks, output)

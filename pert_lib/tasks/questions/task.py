@@ -15,19 +15,19 @@ from pert_lib.tasks.questions.decode import Answer
 from pert_lib.tasks.questions.options import SpanOptions
 from pert_lib.tasks.questions.read import Question
 from pert_lib.tasks.split import Split
-from pert_lib.tasks.task import Blocks, Effort, Output, Record, Task
+from pert_lib.tasks.task import Blocks, Output, Task, TaskState, TrainingDefaults
 
 
-class SpanRecord(Record, frozen=True):
+class QuestionState(TaskState, frozen=True):
     span_options: SpanOptions | None = None
 
 
 class ReadingComprehension(Task):
     job = head = "span"
-    record: SpanRecord
+    state: QuestionState
     block_size = 512
-    effort = Effort(1000)
-    blind_rule = "gives no answer"
+    training_defaults = TrainingDefaults(1000)
+    baseline_rule = "gives no answer"
     scores_predictions = True
     _fits_answers = False
 
@@ -37,25 +37,25 @@ class ReadingComprehension(Task):
         given: Collection[str] | None = None,
     ) -> None:
         """`given` names those of the `options` that a model's own do not replace. Default: all."""
-        self.record = SpanRecord.of({"span_options": options})
+        self.state = QuestionState.of({"span_options": options})
         values = vars(options) if options else {}
         self._given = {name: x for name, x in values.items() if given is None or name in given}
 
     def continue_from(self, head: str, run: Mapping[str, Any]) -> None:
-        if saved := SpanRecord.of(run).span_options:
-            self.record = SpanRecord(span_options=dataclasses.replace(saved, **self._given))
+        if saved := QuestionState.of(run).span_options:
+            self.state = QuestionState(span_options=dataclasses.replace(saved, **self._given))
 
     def choose_defaults(self) -> None:
         self._fits_answers = True
 
     @property
     def _options(self) -> SpanOptions:
-        return self.record.span_options or SpanOptions()
+        return self.state.span_options or SpanOptions()
 
     def query_length(self, setup: Setup) -> int:
         """One that was given is obeyed. Any other leaves room for the context."""
         length = setup.max_seq_length
-        room = length - 4 if self.record.span_options else min(length - 4, length // 2)
+        room = length - 4 if self.state.span_options else min(length - 4, length // 2)
         wanted = self._options.max_query_length
         return wanted if "max_query_length" in self._given else min(wanted, room)
 
@@ -109,7 +109,7 @@ class ReadingComprehension(Task):
         ):
             log.info("Chose `max_answer_length=%d`, which fits 99%% of the answers.", length)
             options = dataclasses.replace(self._options, max_answer_length=length)
-            self.record = SpanRecord(span_options=options)
+            self.state = QuestionState(span_options=options)
 
     def log_too_long(self, count: int, examples: int, setup: Setup) -> None:
         if count > examples / 100:
@@ -121,7 +121,7 @@ class ReadingComprehension(Task):
     def decode(self, features: Features, logits: Sequence[np.ndarray]) -> list[Answer]:
         return decode.answers(features, logits, self._options)
 
-    def blind(self, features: Features) -> list[Answer]:
+    def baseline(self, features: Features) -> list[Answer]:
         return [Answer("", 0, 0, 1, 0, [])] * len(features.examples)
 
     def tune(self, features: Features, logits: Sequence[np.ndarray]) -> None:
@@ -138,7 +138,7 @@ class ReadingComprehension(Task):
         best = max(sorted([0.0, *cuts], key=abs), key=f1)
         log.info("Chose `null_score_diff_threshold=%g` on %d questions.", best, len(questions))
         options = dataclasses.replace(always, null_score_diff_threshold=best)
-        self.record = SpanRecord(span_options=options)
+        self.state = QuestionState(span_options=options)
 
     def score(
         self, examples: Sequence[Question], predictions: Sequence[Answer], setup: Setup

@@ -15,7 +15,7 @@ from pert_lib.tables.lines import Line, numbered, peek
 from pert_lib.tasks import plain_texts
 from pert_lib.tasks.tagging import tagged_text
 from pert_lib.tasks.tagging.sentence import Sentence
-from pert_lib.tasks.word_order import pairs, scripts
+from pert_lib.tasks.word_order import chinese_scripts, pairs
 from pert_lib.tasks.word_order.errors import Errors, corrupt
 from pert_lib.tasks.word_order.tags import LABELS
 
@@ -86,7 +86,11 @@ class Reader:
     ) -> list[Sentence]:
         found = self._real_and_made(examples, training, points)
         is_mixed = training and self.makes_enough
-        return scripts.mixed(found, random.Random(self.errors.random_seed)) if is_mixed else found
+        return (
+            chinese_scripts.mixed(found, random.Random(self.errors.random_seed))
+            if is_mixed
+            else found
+        )
 
     def _real_and_made(
         self, examples: Sequence[Example], training: bool, points: bool

@@ -13,8 +13,16 @@ from pert_lib.tasks.features import Features, Setup
 from pert_lib.tasks.split import Split
 from pert_lib.tasks.tagging import windows
 from pert_lib.tasks.tagging.sentence import Sentence
-from pert_lib.tasks.task import Blocks, Effort, Output, Record, Task
-from pert_lib.tasks.word_order import decode, orders, pointing, score, scripts, search, write
+from pert_lib.tasks.task import Blocks, Output, Task, TaskState, TrainingDefaults
+from pert_lib.tasks.word_order import (
+    chinese_scripts,
+    decode,
+    orders,
+    pointing,
+    score,
+    search,
+    write,
+)
 from pert_lib.tasks.word_order.decode import Repair
 from pert_lib.tasks.word_order.errors import Errors
 from pert_lib.tasks.word_order.read import REAL_FORMATS, Example, Reader
@@ -25,15 +33,15 @@ _UNTUNED_CONFIDENCES = {"positions": 0.99}
 _HEADS = ("tagging", *search.SCORES)
 
 
-class OrderRecord(Record, frozen=True):
+class WordOrderState(TaskState, frozen=True):
     min_confidence: float = 0
     errors: Errors | None = None
 
 
 class WordOrder(Task):
     job = "word_order"
-    record: OrderRecord
-    blind_rule = "changes nothing"
+    state: WordOrderState
+    baseline_rule = "changes nothing"
 
     always_sets_aside = True
 
@@ -52,7 +60,7 @@ class WordOrder(Task):
         self._reader, self._clean_file = Reader(errors or Errors(), ltp_model), clean_file
         values = vars(errors) if errors else {}
         self._given = {name: x for name, x in values.items() if given is None or name in given}
-        self.record = OrderRecord.of({"min_confidence": min_confidence})
+        self.state = WordOrderState.of({"min_confidence": min_confidence})
         # A model that was never fine-tuned can only use its pre-training head.
         self._is_head_settled, self._is_confidence_given = bool(head), min_confidence is not None
         self._is_fine_tuned = trains
@@ -62,7 +70,9 @@ class WordOrder(Task):
         self.head, self._points = head, head in search.SCORES
         self.fixed_labels = () if self._points else LABELS
         # Fresh errors take the place of further epochs. A pointer soon knows a text by heart.
-        self.effort = Effort(1000 if self._points else 3000, 2.5, epochs=1, wide_rate=2.5)
+        self.training_defaults = TrainingDefaults(
+            1000 if self._points else 3000, 2.5, epochs=1, wide_rate=2.5
+        )
 
     def choose_defaults(self) -> None:
         self._take_up(self.head if self._is_head_settled else "pointer")
@@ -74,7 +84,7 @@ class WordOrder(Task):
         self.is_tunable = not self._is_confidence_given
 
     @property
-    def telling_metric(self) -> str:
+    def headline_metric(self) -> str:
         """Spans leave out what the tags cannot express."""
         return "sentence_accuracy" if self._points else self.best_metric
 
@@ -84,11 +94,11 @@ class WordOrder(Task):
             self._take_up(head)
         self._is_head_settled = True
         self._is_fine_tuned |= run.get("job") == self.job
-        if saved := self.record.errors:
+        if saved := self.state.errors:
             self._reader.likely_format = saved.input_format
             asked: Any = {"input_format": "auto"} if saved.input_format in REAL_FORMATS else {}
             self._reader.errors = dataclasses.replace(saved, **asked | self._given)
-        used, remembered = self.record.min_confidence, OrderRecord.of(run).min_confidence
+        used, remembered = self.state.min_confidence, WordOrderState.of(run).min_confidence
         if remembered and used != remembered:  # A preset may have set it, unseen.
             log.info("Using `min_confidence=%g`, and not the model's own %g.", used, remembered)
 
@@ -98,7 +108,7 @@ class WordOrder(Task):
         input_format, found = self._reader.examples(split.locate())
         if split.name == "train":
             errors = dataclasses.replace(self._reader.errors, input_format=input_format)
-            self.record = self.record.model_copy(update={"errors": errors})
+            self.state = self.state.model_copy(update={"errors": errors})
             if self._clean_file and input_format not in REAL_FORMATS:
                 raise UserError(
                     f"`clean_file` goes with real errors, but {split.locate()} is clean text too. "
@@ -111,7 +121,7 @@ class WordOrder(Task):
 
     def key_of(self, example: Example) -> int:
         """A sentence stays with its correction, and with the errors that are made in it."""
-        return holdout.key(scripts.simplified(example.text), in_any_order=True)
+        return holdout.key(chinese_scripts.simplified(example.text), in_any_order=True)
 
     def more_to_train_on(self) -> list[Example]:
         return self._reader.clean_text(self._clean_file) if self._clean_file else []
@@ -142,18 +152,18 @@ class WordOrder(Task):
                 decode.from_pointers(own, features.examples[index], self.head)
                 for index, own in itertools.groupby(rows, lambda row: row[0].sentence)
             )
-        least = self.record.min_confidence
+        least = self.state.min_confidence
         if not (self._is_fine_tuned or self._is_confidence_given):
             least = _UNTUNED_CONFIDENCES.get(self.head, least)
         return [dataclasses.replace(x, least=least) for x in found]
 
-    def blind(self, features: Features) -> list[Repair]:
+    def baseline(self, features: Features) -> list[Repair]:
         return [Repair((), [0] * len(sentence.words)) for sentence in features.examples]
 
     def tune(self, features: Features, logits: Sequence[np.ndarray]) -> None:
         least = score.least_confidence(features.examples, self.decode(features, logits))
         log.info("Chose `min_confidence=%g` on %d sentences.", least, len(features.examples))
-        self.record = self.record.model_copy(update={"min_confidence": least})
+        self.state = self.state.model_copy(update={"min_confidence": least})
 
     def score(
         self, examples: Sequence[Sentence], predictions: Sequence[Repair], setup: Setup

@@ -75,7 +75,7 @@ def _spare_units(config: modeling.BertConfig) -> int:
 
 
 @tf.function(autograph=False)  # For the same reason as `_activate`.
-def _grade(logits: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def _loss_and_prediction(logits: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Three passes over the logits, with the gradient. Keras's two functions take a dozen."""
     flat = tf.reshape(logits, [-1, logits.shape[-1]])
     rows, best = tf.range(tf.shape(flat)[0]), tf.argmax(flat, 1, tf.int32)
@@ -96,5 +96,5 @@ KERNELS = modeling.Kernels(
     compile_activation=_compile_activation,
     positionwise=_on_tokens_alone,
     spare_units=_spare_units,
-    grade=_grade,
+    loss_and_prediction=_loss_and_prediction,
 )

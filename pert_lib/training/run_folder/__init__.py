@@ -2,7 +2,7 @@
 
 | Piece | Job |
 |---|---|
-| `layout` | Names its files, and keeps outputs off the job's inputs |
+| `paths` | Names its files, and keeps outputs off the job's inputs |
 | `identity` | Checks that a command goes on with the run that the folder holds |
 | `saver` | Saves the manifest and checkpoints, under a lock |
 | `retention` | Tidies old checkpoints away |

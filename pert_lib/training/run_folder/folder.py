@@ -14,7 +14,7 @@ from pert_lib.messages import UserError
 from pert_lib.settings import TrainingSettings
 from pert_lib.training.run_folder import identity, retention
 from pert_lib.training.run_folder.journal import Journal
-from pert_lib.training.run_folder.layout import COUNTS_FILE, SETTINGS_FILE, Layout
+from pert_lib.training.run_folder.paths import COUNTS_FILE, SETTINGS_FILE, RunPaths
 from pert_lib.training.run_folder.retention import Retention
 from pert_lib.training.run_folder.saver import Saver
 
@@ -28,9 +28,9 @@ class RunFolder:
         self.path, self._settings, self._is_chief = settings.output_dir, settings, is_chief
         if is_chief:
             files.check_writable(self.path)
-        self.layout = layout = Layout(settings)
-        self.journal = Journal(layout, is_chief)
-        self.saver = saver = Saver(layout, is_chief, Retention.asked_for(settings))
+        self.paths = paths = RunPaths(settings)
+        self.journal = Journal(paths, is_chief)
+        self.saver = saver = Saver(paths, is_chief, Retention.asked_for(settings))
         if settings.do_train:
             with saver.locked():  # A second job is refused now, and not after reading its data.
                 pass
@@ -42,7 +42,7 @@ class RunFolder:
 
     def open_records(self, patterns: str, setting: str) -> inspection.RecordSet:
         """Records in the order in which the run began. Those without a sidecar are counted once."""
-        path = self.layout.file(COUNTS_FILE)
+        path = self.paths.file(COUNTS_FILE)
         known = files.read_json_object(path) if files.is_file(path) else {}
         found = inspection.inspect(patterns, setting, known)
         if found.counted.keys() - known.keys() and self._is_chief:
@@ -51,7 +51,7 @@ class RunFolder:
             return found
         if "shards" in self.latest.run:
             return found.ordered_as(self.latest.run["shards"])
-        return found.ordered_as_patterns(self.layout.earlier_settings().get(setting, ""))
+        return found.ordered_as_patterns(self.paths.earlier_settings().get(setting, ""))
 
     def source_to_use(self) -> sources.Source | None:
         """As in BERT, the folder's own checkpoint comes before `init_checkpoint`.
@@ -63,7 +63,7 @@ class RunFolder:
             return latest or initial
         if initial:
             is_other = not identity.began_from(latest, initial)
-            if self.layout.holds(initial.name) or (is_other and (initial.head or not latest.head)):
+            if self.paths.holds(initial.name) or (is_other and (initial.head or not latest.head)):
                 return initial
         return sources.prefer_best(self.path, latest)
 
@@ -79,7 +79,7 @@ class RunFolder:
     @property
     def _origin(self) -> sources.Source | None:
         """`init_checkpoint`, unless it is the run's own."""
-        return None if not self.initial or self.layout.holds(self.initial.name) else self.initial
+        return None if not self.initial or self.paths.holds(self.initial.name) else self.initial
 
     def check_same_run(self, new: Description) -> None:
         """Refuses to mix two runs in one folder."""
@@ -105,7 +105,7 @@ class RunFolder:
         """Records the run that is about to begin or resume. `settings` have no gaps left."""
         latest, keeping = self.latest, Retention.asked_for(settings)
         if latest:
-            earlier = self.layout.earlier_settings()
+            earlier = self.paths.earlier_settings()
             keeping = Retention.resumed(latest.run, earlier, self._settings, self._steps)
             self.journal.resume_at(latest.step)
         run = latest.run.copy() if latest else Manifest(init=None)
@@ -117,9 +117,9 @@ class RunFolder:
         if latest and is_finished:  # This command trains nothing, so it is not what was done.
             run["keeps_best"] |= latest.run.get("keeps_best", True)
             run |= cast(Manifest, {key: x for key, x in latest.run.items() if key in _RECIPE})
-        spare = self.layout.users_own(description, None if latest else self.initial)
+        spare = self.paths.users_own(description, None if latest else self.initial)
         self.saver.begin(dataclasses.replace(description, run=run), keeping, spare)
-        if not (is_finished and self.layout.earlier_settings()):
+        if not (is_finished and self.paths.earlier_settings()):
             arguments = fields.as_arguments(fields.flag_values(settings))
             self.journal.write(SETTINGS_FILE, "\n".join(arguments) + "\n")
         if latest and self._is_chief:  # The job before may have ended between saving and tidying.

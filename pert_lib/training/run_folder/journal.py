@@ -8,44 +8,44 @@ from collections.abc import Callable, Iterator, Mapping
 from pert_lib import files
 from pert_lib.messages import log
 from pert_lib.training.run_folder import results
-from pert_lib.training.run_folder.layout import Layout
+from pert_lib.training.run_folder.paths import RunPaths
 from pert_lib.training.run_folder.summaries import Summaries
 
 
 class Journal:
     """Every worker keeps the history. Only the chief writes."""
 
-    def __init__(self, layout: Layout, is_chief: bool) -> None:
-        self._layout, self._is_chief = layout, is_chief
-        self._summaries = Summaries(layout.path)
+    def __init__(self, paths: RunPaths, is_chief: bool) -> None:
+        self._paths, self._is_chief = paths, is_chief
+        self._summaries = Summaries(paths.path)
         self.history: list[dict[str, float]] = []
 
     def resume_at(self, step: int) -> None:
-        if files.is_file(self._layout.file(results.HISTORY_FILE)):
-            entries = results.read_history(self._layout.path)
+        if files.is_file(self._paths.file(results.HISTORY_FILE)):
+            entries = results.read_history(self._paths.path)
             self.history[:] = [entry for entry in entries if entry["global_step"] <= step]
 
     def write(self, name: str, content: str) -> None:
         if self._is_chief:
-            self._layout.check_outputs(name)
-            files.write(self._layout.file(name), content)
+            self._paths.check_outputs(name)
+            files.write(self._paths.file(name), content)
 
     def deliver(self, name: str, content: str | bytes | Iterator[str]) -> None:
         """Writes a file that the user asked for, and says so."""
-        self._layout.check_outputs(name)
+        self._paths.check_outputs(name)
         if self._is_chief:
-            results.deliver(self._layout.file(name), content)
+            results.deliver(self._paths.file(name), content)
 
     @contextlib.contextmanager
     def delivering(self, name: str) -> Iterator[Callable[[str | bytes], None]]:
         """As `deliver`, for a file that is made piece by piece. Yields what adds a piece."""
-        self._layout.check_outputs(name)
+        self._paths.check_outputs(name)
         if not self._is_chief:
             yield lambda piece: None
             return
-        with files.writer(self._layout.file(name)) as add:
+        with files.writer(self._paths.file(name)) as add:
             yield add
-        log.info("Wrote %s.", self._layout.file(name))
+        log.info("Wrote %s.", self._paths.file(name))
 
     def summarize(self, kind: str, step: int, metrics: Mapping[str, float]) -> None:
         """Writes TensorBoard scalars under `kind`, which is train or eval."""
@@ -59,13 +59,13 @@ class Journal:
         self.write(results.HISTORY_FILE, "".join(json.dumps(x) + "\n" for x in self.history))
 
     def report(self, metrics: Mapping[str, float], name: str = "eval_results.txt") -> None:
-        self._layout.check_outputs(name)
-        results.report(metrics, self._layout.path if self._is_chief else None, name)
+        self._paths.check_outputs(name)
+        results.report(metrics, self._paths.path if self._is_chief else None, name)
 
     def report_apart(self, metrics: Mapping[str, float], name: str) -> None:
         """For other splits than dev. eval_results.txt gains their scores, and keeps any of dev."""
         self.report(metrics, name)
-        path = self._layout.file("eval_results.txt")
+        path = self._paths.file("eval_results.txt")
         lines = files.read_lines(path) if files.is_file(path) else ()
         earlier = dict(line.rpartition(" = ")[::2] for line in lines if " = " in line)
         others = (x for x in earlier if x.endswith("_loss") and x not in ("eval_loss", "dev_loss"))

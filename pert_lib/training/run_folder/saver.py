@@ -12,15 +12,15 @@ from pert_lib.checkpoints.manifest import FORMAT_VERSION, Manifest
 from pert_lib.files import locks
 from pert_lib.messages import UserError
 from pert_lib.training.run_folder import retention
-from pert_lib.training.run_folder.layout import Layout
+from pert_lib.training.run_folder.paths import RunPaths
 from pert_lib.training.run_folder.retention import Retention
 
 _START_AFRESH = "in a new `output_dir`, with a lower `learning_rate` or a longer warm-up"
 
 
 class Saver:
-    def __init__(self, layout: Layout, is_chief: bool, keeping: Retention) -> None:
-        self._layout, self._is_chief, self._keeping = layout, is_chief, keeping
+    def __init__(self, paths: RunPaths, is_chief: bool, keeping: Retention) -> None:
+        self._paths, self._is_chief, self._keeping = paths, is_chief, keeping
         self._confirm_lock: Callable[[], None] = lambda: None
         self.description: Description | None = None
 
@@ -28,12 +28,12 @@ class Saver:
     def locked(self) -> Iterator[None]:
         """Keeps other jobs from training in the folder for the block."""
         refusal = (
-            f"Another job is training in {self._layout.path}. Wait for it to end, or choose "
+            f"Another job is training in {self._paths.path}. Wait for it to end, or choose "
             "another `output_dir`."
         )
         with contextlib.ExitStack() as stack:
             if self._is_chief:
-                lock = locks.hold(self._layout.file(".claim"), refusal)
+                lock = locks.hold(self._paths.file(".claim"), refusal)
                 self._confirm_lock = stack.enter_context(lock)
             yield
 
@@ -42,17 +42,17 @@ class Saver:
         self.description, self._keeping = description, keeping
         if self._is_chief:
             self._confirm_lock()
-            description.write(self._layout.path, spare)
+            description.write(self._paths.path, spare)
 
     def amend(self, entries: Manifest) -> None:
         """Adds what was learnt of the model after its training, beside the best checkpoint too."""
-        best = self._layout.file(BEST_FOLDER)
+        best = self._paths.file(BEST_FOLDER)
         if self._is_chief and self.description and entries:
             self._confirm_lock()
             self.description = dataclasses.replace(
                 self.description, run=self.description.run | entries
             )
-            for folder in filter(bundle.steps_in, (self._layout.path, best)):
+            for folder in filter(bundle.steps_in, (self._paths.path, best)):
                 self.description.write(folder, spare=(CONFIG_FILE, VOCAB_FILE))
 
     def save(self, arrays: bundle.Arrays) -> None:
@@ -62,17 +62,17 @@ class Saver:
             raise UserError(f"The weights of step {step} are not finite. {self.remedy(step - 1)}")
         if self._is_chief:
             self._confirm_lock()
-            _write(self._layout.path, arrays, self._keeping)
+            _write(self._paths.path, arrays, self._keeping)
 
     def save_best(self, arrays: bundle.Arrays) -> None:
         if self._is_chief and self.description:
             self._confirm_lock()
-            self.description.write(self._layout.file(BEST_FOLDER))
-            _write(self._layout.file(BEST_FOLDER), arrays, None)
+            self.description.write(self._paths.file(BEST_FOLDER))
+            _write(self._paths.file(BEST_FOLDER), arrays, None)
 
     def remedy(self, sound_step: int) -> str:
         """What to do about a run that diverged, some time after the update to `sound_step`."""
-        if not (saved := bundle.steps_in(self._layout.path)):
+        if not (saved := bundle.steps_in(self._paths.path)):
             return "Nothing was saved. Try a lower `learning_rate` or a longer warm-up."
         if saved[-1] >= sound_step:
             return (

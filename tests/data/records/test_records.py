@@ -11,7 +11,7 @@ import create_pretraining_data
 import run_pretraining
 from pert_lib import files
 from pert_lib.checkpoints import sources
-from pert_lib.data.examples.making import Recipe
+from pert_lib.data.examples.making import RecordRecipe
 from pert_lib.data.records import inspection as record_sets
 from pert_lib.data.records import shards
 from pert_lib.messages import UserError
@@ -23,7 +23,7 @@ from tests import support
 from tests.storage import Storage
 from tests.support import pretraining_flags, refusal, run
 
-RECIPE = Recipe("perlm", 8, 1, 0.15, 0.1, True, "none", False, 1, 0)
+RECIPE = RecordRecipe("perlm", 8, 1, 0.15, 0.1, True, "none", False, 1, 0)
 
 
 @pytest.fixture

@@ -11,19 +11,19 @@ _LEAST_GAIN = 0.05  # Of the way from the rule's score to a perfect one.
 _FEW_ROWS, _FEW_STEPS = 500, 200
 
 
-def table(scores: Mapping[str, float], blind: Mapping[str, float], rule: str) -> str:
-    rows = (f"{scores[x]:12.4f} {blind[x]:12.4f}  {x}" for x in blind if x in scores)
+def table(scores: Mapping[str, float], baseline: Mapping[str, float], rule: str) -> str:
+    rows = (f"{scores[x]:12.4f} {baseline[x]:12.4f}  {x}" for x in baseline if x in scores)
     return "\n".join([f"Beside a rule that {rule}:", f"{'model':>12} {'rule':>12}", *rows])
 
 
 def is_useless(
-    scores: Mapping[str, float], blind: Mapping[str, float], metric: str, rows: int
+    scores: Mapping[str, float], baseline: Mapping[str, float], metric: str, rows: int
 ) -> bool:
     """On few `rows`, luck alone closes more of the gap."""
-    if metric not in scores or metric not in blind:
+    if metric not in scores or metric not in baseline:
         return False
     perfect = 0 if best.is_lower_better(metric) else 1
-    gap = abs(perfect - blind[metric])
+    gap = abs(perfect - baseline[metric])
     return (
         gap > 0
         and abs(perfect - scores[metric]) > (1 - max(_LEAST_GAIN, min(rows**-0.5, 0.5))) * gap

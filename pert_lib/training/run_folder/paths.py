@@ -24,7 +24,7 @@ _PREDICTIONS = (
 _REPORTS = ("eval_classes.csv", "eval_confusion.svg", "eval_errors.csv")
 
 
-class Layout:
+class RunPaths:
     def __init__(self, settings: TrainingSettings) -> None:
         self.path, self._inputs = settings.output_dir, _input_files(settings)
         self.check_outputs(*_RUN_OUTPUTS, *_PREDICTIONS * getattr(settings, "do_predict", False))
