@@ -58,8 +58,8 @@ _train: Callable[[int], object]
 
 def our_trainer(size: Size, flags: Mapping[str, Any], batch: Any, **config: Any) -> Any:
     import modeling
-    from pert_lib.models.perlm import PerLM
-    from pert_lib.settings import DeviceSettings
+    from objectives import PerLM
+    from pert_lib.settings.common import DeviceSettings
     from pert_lib.training import backends, update
     from pert_lib.training.on_jax import devices
 

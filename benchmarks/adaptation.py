@@ -13,10 +13,11 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from benchmarks import commands
 from benchmarks import labelled_data as sets
-from pert_lib import cli, hardware
+from pert_lib import hardware, process
 from pert_lib.checkpoints import model_config
-from pert_lib.cli import launch
+from pert_lib.training.run_folder.results import saved_scores
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -44,10 +45,9 @@ MAIN_JOBS = ("sst2", "goemotions", "conll")
 
 
 def pretrain(folder: pathlib.Path, **flags: object) -> dict[str, float]:
-    results = folder / "eval_results.txt"
-    if not results.exists():
-        launch.run_here("run_pretraining", flags | {"output_dir": folder, "do_train": True})
-    return launch.read_results(str(results))
+    if not saved_scores(str(folder)):
+        commands.run_here("run_pretraining", flags | {"output_dir": folder, "do_train": True})
+    return saved_scores(str(folder))
 
 
 def from_random_weights(data: pathlib.Path, folder: pathlib.Path) -> dict[str, float]:
@@ -103,7 +103,7 @@ def compare(job: Job, data: pathlib.Path, folder: pathlib.Path, models: dict[str
         "num_seeds": job.seeds,
         "output_dir": folder / "comparison",
     }
-    launch.run_here("run_experiments", flags)
+    commands.run_here("run_experiments", flags)
     return json.loads((folder / "comparison/comparison.json").read_text())
 
 
@@ -139,5 +139,5 @@ def main(data_dir: str, output_dir: str, *arguments: str) -> None:
 
 
 if __name__ == "__main__":
-    cli.prepare_process()
+    process.prepare()
     main(*sys.argv[1:])

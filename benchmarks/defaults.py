@@ -13,10 +13,10 @@ import random
 from collections.abc import Callable
 from typing import NamedTuple
 
-from benchmarks import default_peers
+from benchmarks import commands, default_peers
 from benchmarks import labelled_data as sets
-from pert_lib import cli
-from pert_lib.cli import launch
+from pert_lib import process
+from pert_lib.training.run_folder.results import saved_scores
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -94,10 +94,10 @@ def ours(job: Job, rows: tuple[Rows, Rows], folder: pathlib.Path, **flags: objec
     if not (folder / "eval_results.txt").exists():
         flags |= {"init_checkpoint": job.model, "num_hidden_layers": job.layers, "do_train": True}
         training = save(folder / f"train.{suffix}", rows[0])
-        launch.run_here(script, flags | {"train_file": training, "output_dir": model})
+        commands.run_here(script, flags | {"train_file": training, "output_dir": model})
         scored = {"eval_file": save(folder / f"scored.{suffix}", rows[1]), "do_eval": True}
-        launch.run_here(script, scored | {"init_checkpoint": model, "output_dir": folder})
-    results = launch.read_results(str(folder / "eval_results.txt"))
+        commands.run_here(script, scored | {"init_checkpoint": model, "output_dir": folder})
+    results = saved_scores(str(folder))
     return {name.removeprefix("eval_"): x for name, x in results.items()}
 
 
@@ -157,5 +157,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    cli.prepare_process()
+    process.prepare()
     main()

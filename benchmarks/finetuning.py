@@ -7,17 +7,17 @@ import functools
 import sys
 import tempfile
 
-from pert_lib import cli
+from pert_lib import process
 
-cli.prepare_process()
+process.prepare()
 
 import numpy as np
 
 from benchmarks import workload
 from pert_lib.jobs.finetuning import driver, preparation
-from pert_lib.settings import FinetuningSettings
 from pert_lib.tasks.classification.task import Classification
 from pert_lib.tasks.entities.task import Entities
+from pert_lib.tasks.settings import TaskSettings
 from pert_lib.tasks.task import Task
 
 STEPS = 8
@@ -26,7 +26,7 @@ STEPS = 8
 def measure(task: Task, model: str, data_dir: str, pack: bool) -> tuple[float, float, np.ndarray]:
     """Seconds for some steps of a whole run, seconds to predict, and the predicted labels."""
     with tempfile.TemporaryDirectory() as folder:
-        flags = FinetuningSettings(
+        flags = TaskSettings(
             init_checkpoint=model,
             output_dir=folder,
             data_dir=data_dir,
@@ -39,7 +39,7 @@ def measure(task: Task, model: str, data_dir: str, pack: bool) -> tuple[float, f
     (features,) = job.data.scored.values()
 
     def predict() -> np.ndarray:
-        logits, _ = job.predictor(features, 8)
+        logits, _ = job.predictor.logits(features, 8)
         rows = zip(logits, features.ids, strict=True)
         return np.hstack(
             [x.argmax() if x.ndim == 1 else x[: len(ids)].argmax(1) for x, ids in rows]

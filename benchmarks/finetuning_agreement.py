@@ -10,9 +10,9 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-from pert_lib import cli
+from pert_lib import process
 
-cli.prepare_process()
+process.prepare()
 
 import numpy as np
 import torch

@@ -10,9 +10,9 @@ import argparse
 import tempfile
 from collections.abc import Sequence
 
-from pert_lib import cli, fields
+from pert_lib import process
 
-cli.prepare_process()
+process.prepare()
 
 import numpy as np
 import tensorflow as tf
@@ -20,11 +20,10 @@ import torch
 import transformers
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
-import run_classifier
 from benchmarks import contest, torch_peer
 from pert_lib import hardware
 from pert_lib.jobs.finetuning import driver, preparation
-from pert_lib.tasks.classification.task import Classification
+from pert_lib.tasks.classification.settings import ClassificationSettings
 from pert_lib.tasks.features import Features
 from pert_lib.training import batching
 
@@ -35,8 +34,8 @@ STEPS = 4
 def job_for(data_dir: str, preset: str, folder: str, **flags: object) -> preparation.Job:
     """A preset's training run, with its data read and its weights loaded."""
     given = {"preset": preset, "init_checkpoint": MODEL, "data_dir": data_dir, **flags}
-    arguments = fields.as_arguments(given | {"output_dir": folder, "do_train": True})
-    return preparation.prepare(Classification(preset), cli.parse(run_classifier.Flags, arguments))
+    settings = ClassificationSettings.of(given | {"output_dir": folder, "do_train": True})
+    return preparation.prepare(settings.make_task(), settings)
 
 
 def padded(features: Features, members: Sequence[int]) -> dict[str, torch.Tensor]:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import tensorflow as tf
 
 from benchmarks import workload
+from pert_lib.data.examples.permuter import Permuter
 from pert_lib.data.records import inspection, stream
 
 ROWS, BATCHES = 416, 25
@@ -23,11 +24,11 @@ def drain(batches: Iterator[object]) -> None:
 def main(pattern: str) -> None:
     data = inspection.inspect(pattern, "input_file", {})
     serialized = tf.data.TFRecordDataset(list(data.sidecars)).repeat().batch(ROWS)
-    fresh = stream.Repermutation(0.15, "none")
+    fresh = Permuter()
     pipelines = {
         "A bare parse": serialized.map(data.layout.parse, tf.data.AUTOTUNE),
         "Stored permutations": stream.training_batches(data, ROWS, 0),
-        "Dynamic permutation": stream.training_batches(data, ROWS, 0, repermutation=fresh),
+        "Dynamic permutation": stream.training_batches(data, ROWS, 0, permuter=fresh),
     }
     print(data.layout)
     rates = []

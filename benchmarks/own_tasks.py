@@ -15,7 +15,8 @@ import numpy as np
 import scipy.stats
 import sklearn.metrics
 
-from pert_lib.cli import launch
+from benchmarks import commands
+from pert_lib.training.run_folder.results import saved_scores
 
 MODEL = "google/bert_uncased_L-2_H-128_A-2"
 LENGTH, WARMUP, DECAY, EPSILON = 128, 0.1, 0.01, 1e-6
@@ -53,8 +54,8 @@ def ours(job: Job, data: str, seed: int, folder: str) -> dict[str, float]:
         "adam_bias_correction": True,  # PyTorch's AdamW always has it.
         "random_seed": seed,
     }
-    launch.run("run_classifier", flags)
-    return launch.read_results(f"{folder}/eval_results.txt")
+    commands.run("run_classifier", flags)
+    return saved_scores(str(folder))
 
 
 def examples(path: str, tokenizer: Any, is_scored: bool) -> list[dict[str, Any]]:

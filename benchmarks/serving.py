@@ -24,7 +24,8 @@ import modeling
 from benchmarks import contest, onnx_peer, workload
 from pert_lib import api, hardware
 from pert_lib.checkpoints import sources
-from pert_lib.jobs.export import Exporter
+from pert_lib.jobs import export
+from pert_lib.jobs.export.contents import Contents
 from pert_lib.tasks.model import TaskModel
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -32,9 +33,9 @@ BATCH_SIZE, TURNS, CALLS = 32, 2, 300
 Classify = Callable[[list[str]], Sequence[Any]]
 
 
-def exporter_of(source: sources.Source) -> Exporter:
+def contents_of(source: sources.Source) -> Contents:
     assert source.config and source.vocabulary
-    return Exporter(source, source.config, source.vocabulary)
+    return Contents(source, source.config, source.vocabulary)
 
 
 def pipeline_of(folder: str) -> Any:
@@ -49,13 +50,13 @@ def longest_first(classify: Classify, texts: list[str]) -> list[Any]:
 
 
 def throughput(checkpoint: str, rows: list[list[str]], scratch: str) -> None:
-    exporter = exporter_of(sources.open_source(checkpoint))
-    exporter.write(hub := f"{scratch}/hub", "huggingface")
+    contents = contents_of(sources.open_source(checkpoint))
+    export.write(contents, hub := f"{scratch}/hub", "huggingface")
     pipeline, texts = pipeline_of(hub), [text for text, _ in rows]
-    gold = np.array([exporter.labels[int(label)] for _, label in rows])
+    gold = np.array([contents.labels[int(label)] for _, label in rows])
     loaded = api.load(checkpoint)
     tokens = sum(len(loaded.tokenizer.tokenize(text)) + 2 for text in texts)
-    flops = hardware.flops_per_token(exporter.config, tokens // len(texts)) / 3  # Forwards only.
+    flops = hardware.flops_per_token(contents.config, tokens // len(texts)) / 3  # Forwards only.
     batched = functools.partial(pipeline, batch_size=BATCH_SIZE)
     without_onnx: dict[str, Classify] = {
         "The pipeline, on sorted texts": functools.partial(longest_first, batched),
@@ -68,7 +69,7 @@ def throughput(checkpoint: str, rows: list[list[str]], scratch: str) -> None:
         return tokens
 
     for precision, path in onnx_peer.export(hub).items():
-        exporter.write(folder := f"{scratch}/{precision}", "onnx", int8=precision == "int8")
+        export.write(contents, folder := f"{scratch}/{precision}", "onnx", int8=precision == "int8")
         contenders: dict[str, Classify] = (without_onnx if precision == "float32" else {}) | {
             f"ONNX Runtime's own, {precision}": onnx_peer.classifier(hub, path, BATCH_SIZE),
             f"Ours in ONNX, {precision}": api.load(folder).classify,
@@ -88,7 +89,7 @@ def latency(text: str, scratch: str) -> None:
     assert source.config
     head = modeling.named_variables(TaskModel(source.config, "classification", 2).layer)
     source.arrays.update({name: variable.numpy() for name, variable in head.items()})
-    exporter_of(source).write(folder := f"{scratch}/tiny", "huggingface")
+    export.write(contents_of(source), folder := f"{scratch}/tiny", "huggingface")
     ours, theirs = (
         1000 * workload.median_seconds(functools.partial(classify, text), CALLS)
         for classify in (api.load(folder).classify, pipeline_of(folder))

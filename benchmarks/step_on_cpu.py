@@ -10,18 +10,18 @@ import argparse
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pert_lib import cli
+from pert_lib import process
 
-cli.prepare_process()
+process.prepare()
 
 import numpy as np
 import tensorflow as tf
 
 import modeling
 from benchmarks import contest, torch_peer, workload
+from objectives import PerLM
 from pert_lib import hardware
-from pert_lib.models.perlm import PerLM
-from pert_lib.settings import DeviceSettings
+from pert_lib.settings.common import DeviceSettings
 from pert_lib.training import update
 from pert_lib.training.on_tensorflow import devices, trainer
 

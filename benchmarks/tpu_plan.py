@@ -8,10 +8,10 @@ The TPU's rows need the `tpu` extra. The CPU's figures compare steps, and are no
 from typing import TYPE_CHECKING, Any, NamedTuple
 from unittest import mock
 
-from pert_lib import cli, fields
+from pert_lib import cli, fields, process
 from pert_lib.hardware import GIB
 from pert_lib.jobs.planning import isolation
-from pert_lib.settings import PretrainingSettings
+from pert_lib.settings.pretraining import PretrainingSettings
 
 if TYPE_CHECKING:
     from pert_lib.jobs.planning.step import Figures, Step
@@ -43,7 +43,7 @@ def of_peer(step: "Step", platform: str) -> "Figures":
 
 
 def main() -> None:
-    cli.prepare_process()
+    process.prepare()
     from pert_lib.jobs.planning import plan
 
     peers = {}

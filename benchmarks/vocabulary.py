@@ -14,6 +14,7 @@ import tokenizers
 
 import tokenization
 from pert_lib.jobs import vocabulary
+from pert_lib.settings.vocabulary import VocabularySettings
 
 MOST_EXCESS = 0.02
 
@@ -26,8 +27,10 @@ def main(path: str, *sizes: str) -> None:
         training = Path(folder, "train.txt")
         training.write_text("\n\n".join(x for n, x in enumerate(documents) if n % 20), "utf-8")
         for size in map(int, sizes):
-            request = vocabulary.Request(str(training), f"{folder}/vocab.txt", size)
-            ours = vocabulary.create(request).tokenizer
+            settings = VocabularySettings(
+                input_file=str(training), output_file=f"{folder}/vocab.txt", vocab_size=size
+            )
+            ours = vocabulary.create(settings).tokenizer
             theirs = tokenizers.BertWordPieceTokenizer(strip_accents=False)
             theirs.train(str(training), size, 0, limit_alphabet=size, show_progress=False)
             encodings = theirs.encode_batch(held_out, add_special_tokens=False)

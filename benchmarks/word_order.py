@@ -16,9 +16,9 @@ import numpy as np
 import scipy.stats
 import sklearn.metrics
 
+from benchmarks import commands
 from benchmarks.adaptation import equal_mlm_steps
-from pert_lib import cli
-from pert_lib.cli import launch
+from pert_lib import process
 from pert_lib.tables.lines import numbered
 from pert_lib.tasks.tagging.sentence import Sentence
 from pert_lib.tasks.word_order import pairs, score
@@ -64,7 +64,7 @@ def started(objective: str, options: argparse.Namespace) -> object:
             "max_eval_steps": 25,
         }
         flags |= {"max_seq_length": 32, "train_batch_size": 16, "num_train_steps": steps}
-        launch.run_here("run_pretraining", flags | {"output_dir": folder, "do_train": True})
+        commands.run_here("run_pretraining", flags | {"output_dir": folder, "do_train": True})
     return folder
 
 
@@ -75,10 +75,10 @@ def trained(row: Row, options: argparse.Namespace) -> object:
         flags = {flag: options.pairs / name for flag, name in files.items()}
         flags |= {"init_checkpoint": start, "num_hidden_layers": options.layers, "head": row.head}
         flags |= {"num_train_steps": options.steps, "output_dir": folder, "do_train": True}
-        launch.run_here("run_wor", flags)
+        commands.run_here("run_wor", flags)
     if row.is_int8 and not (folder / "int8").exists():
         flags = {"init_checkpoint": folder, "export_dir": folder / "int8", "format": "onnx"}
-        launch.run_here("export_model", flags | {"int8": True})
+        commands.run_here("export_model", flags | {"int8": True})
     return start if not row.head else folder / "int8" if row.is_int8 else folder
 
 
@@ -153,5 +153,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    cli.prepare_process()
+    process.prepare()
     main()

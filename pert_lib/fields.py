@@ -1,12 +1,12 @@
-"""Dataclass fields that describe themselves, so that a script can offer each one as a flag."""
+"""Dataclass fields that describe themselves, so that each can be a flag and a keyword."""
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self, TypeVar
 
 _Settings = TypeVar("_Settings")
-GROUPS = ("data", "model", "training", "evaluation", "devices", "other")
+GROUPS = ("data", "model", "objective", "training", "evaluation", "devices", "other")
 
 
 def setting(
@@ -19,20 +19,28 @@ def setting(
     required: bool = False,
     unless: str = "",
     group: str = "data",
+    training_only: bool = False,
 ) -> Any:
     """A field with its meaning and its limits. Its annotation gives its type.
 
     A `required` one may be left out if the one that `unless` names is given. `--help` lists it
-    under its `group`.
+    under its `group`. One that is `training_only` has no effect on an evaluation.
     """
-    metadata = {"text": text, "choices": choices, "bounds": (low, high), "required": required}
-    return dataclasses.field(
-        default=default, metadata=metadata | {"unless": unless, "group": group}
-    )
+    metadata = {
+        "text": text,
+        "choices": choices,
+        "bounds": (low, high),
+        "required": required,
+        "unless": unless,
+        "group": group,
+        "training_only": training_only,
+    }
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 for_model = functools.partial(setting, group="model")
-for_training = functools.partial(setting, group="training")
+for_objective = functools.partial(setting, group="objective")
+for_training = functools.partial(setting, group="training", training_only=True)
 for_evaluation = functools.partial(setting, group="evaluation")
 for_devices = functools.partial(setting, group="devices")
 
@@ -51,14 +59,36 @@ def subset(settings: Any, kind: type[_Settings], **overrides: Any) -> _Settings:
     return kind(**{name: x for name, x in vars(settings).items() if name in names} | overrides)
 
 
+class CommaList(str):
+    """A list from Python, as a flag spells it. It keeps its items, since one may hold a comma."""
+
+    items: tuple[str, ...]
+
+    @classmethod
+    def of(cls, items: Iterable[str]) -> Self:
+        kept = tuple(items)
+        joined = cls(",".join(kept))
+        joined.items = kept
+        return joined
+
+
 def comma_list(value: str | None) -> list[str]:
-    return [item.strip() for item in (value or "").split(",") if item.strip()]
+    items = value.items if isinstance(value, CommaList) else (value or "").split(",")
+    return [item.strip() for item in items if item.strip()]
 
 
 def as_arguments(values: Mapping[str, Any]) -> list[str]:
-    """As a command takes them, and as a run's `flags.txt` holds them."""
+    """As a person types them, and as a run's `flags.txt` holds them."""
     return [f"--{name}={value}" for name, value in values.items() if value is not None]
 
 
-def from_arguments(arguments: Sequence[str]) -> dict[str, str]:
-    return dict(argument.lstrip("-").partition("=")[::2] for argument in arguments)
+def from_arguments(arguments: Iterable[str]) -> dict[str, Any]:
+    """The inverse of `as_arguments`. A bare switch is True, or False with "no" in front."""
+    values: dict[str, Any] = {}
+    for argument in arguments:
+        name, equals, value = argument.lstrip("-").partition("=")
+        if equals:
+            values[name] = value
+        else:
+            values[name.removeprefix("no")] = not name.startswith("no")
+    return values

@@ -1,13 +1,64 @@
-"""How the project speaks to its user: one log, and one kind of error."""
+"""How the project speaks to its user: one log, and one kind of error.
 
+A message marks each setting that it names with backticks: `vocab_file`, or `recipe=bert`. The
+command line and the Python API each spell such a name in their own way, through `spelled`.
+"""
+
+import contextlib
 import logging
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 log = logging.getLogger("pert")
+_SETTING = re.compile(r"`(?P<name>\w+)(?P<value>=[^`]*)?`")
 
 
 class UserError(ValueError):
     """A problem that the user can fix. Scripts print its message without a traceback."""
+
+
+def spelled(message: str, names: Mapping[str, str], form: str) -> str:
+    """Rewrites each setting that `names` has: under its name there, and placed in `form`."""
+
+    def spell(setting: re.Match[str]) -> str:
+        if setting["name"] not in names:
+            return setting[0]
+        return form.format(names[setting["name"]] + (setting["value"] or ""))
+
+    return _SETTING.sub(spell, message)
+
+
+class Formatter(logging.Formatter):
+    """Marks warnings and errors as such, and passes each message through `spell`."""
+
+    def __init__(self, spell: Callable[[str], str]) -> None:
+        super().__init__()
+        self._spell = spell
+
+    def format(self, record: logging.LogRecord) -> str:
+        level = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""
+        return level + self._spell(record.getMessage())
+
+
+@contextlib.contextmanager
+def logging_to(handler: logging.Handler, least: int = logging.INFO) -> Iterator[None]:
+    """Sends the log to `handler` alone for the block."""
+    handlers, propagate, level = log.handlers, log.propagate, log.level
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(least)
+    try:
+        yield
+    finally:
+        log.handlers, log.propagate = handlers, propagate
+        log.setLevel(level)
+
+
+def logging_to_terminal(
+    spell: Callable[[str], str], least: int = logging.INFO
+) -> contextlib.AbstractContextManager[None]:
+    handler = logging.StreamHandler()
+    handler.setFormatter(Formatter(spell))
+    return logging_to(handler, least)
 
 
 def listing(items: Iterable[object], limit: int = 12) -> str:

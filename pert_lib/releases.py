@@ -1,13 +1,16 @@
-"""How what release 0.1 stored is understood. From 0.2 on, records and runs have today's form.
+"""How what earlier releases stored is understood. Unless a function says otherwise, that is 0.1.
 
 `tests/releases` opens what each release wrote.
 """
 
 import fnmatch
+import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from pert_lib import fields, files
+
+_SCORE = re.compile(r"(.+) = \s*(-?\d+(?:\.\d*)?(?:e[-+]?\d+)?|nan)\s*")
 
 
 def upgraded_run(run: Any) -> Any:
@@ -20,6 +23,12 @@ def upgraded_run(run: Any) -> Any:
 def fingerprint(paths: Iterable[str]) -> str:
     """A run knew its `init_checkpoint` by the first bytes of its files."""
     return "+".join(files.fingerprint(path, whole=False) for path in paths)
+
+
+def scores_in(path: str) -> dict[str, float]:
+    """Up to 0.3, a run kept its scores only in `eval_results.txt`."""
+    lines = files.read_lines(path) if files.is_file(path) else ()
+    return {found[1]: float(found[2]) for found in map(_SCORE.fullmatch, lines) if found}
 
 
 def retention(flags: Mapping[str, str]) -> tuple[int, int] | None:

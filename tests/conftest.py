@@ -2,12 +2,12 @@ import gc
 import os
 import tempfile
 
-from pert_lib import cli
+from pert_lib import process
 
 # Keras has one back end to a process, so the JAX tests have a session of their own.
 ON_JAX = os.environ.get("KERAS_BACKEND") == "jax"
 collect_ignore = [] if ON_JAX else ["training/on_jax"]
-cli.prepare_process()
+process.prepare()
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 if ON_JAX:
@@ -22,9 +22,11 @@ else:  # Optimising a step that runs ten times would take longer than all else i
     os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 os.environ.pop("TF_CONFIG", None)
 
+import shutil
 import tarfile
 import time
 
+import filelock
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -69,11 +71,40 @@ def shared():
 
 
 @pytest.fixture(scope="session")
-def data(shared, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("real")
-    with tarfile.open(shared / "data.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    return folder / "data"
+def made_once(tmp_path_factory, worker_id):
+    """Returns a folder that `make` has filled: in this worker, or already in another.
+
+    Tests in several workers read it at once, so the session fails if any has changed it.
+    """
+    own = tmp_path_factory.getbasetemp()
+    root, contents = own if worker_id == "master" else own.parent, {}
+
+    def listing(folder):
+        return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}
+
+    def folder_for(name, make):
+        folder, mark = root / f"shared_{name}", root / f"shared_{name}.done"
+        with filelock.FileLock(root / f"shared_{name}.lock"):
+            if not mark.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                make(folder)
+                mark.touch()
+        contents[folder] = listing(folder)
+        return folder
+
+    yield folder_for
+    for folder, before in contents.items():
+        assert listing(folder) == before, "A test wrote to a shared fixture. Let it make a copy."
+
+
+@pytest.fixture(scope="session")
+def data(shared, made_once):
+    def unpack(folder):
+        with tarfile.open(shared / "data.tar.xz") as archive:
+            archive.extractall(folder, filter="data")
+
+    return made_once("real", unpack) / "data"
 
 
 @pytest.fixture(scope="session")
@@ -89,36 +120,41 @@ def from_hub():
 
 
 @pytest.fixture(scope="session")
-def corpus(tmp_path_factory):
-    path = tmp_path_factory.mktemp("corpus") / "corpus.txt"
-    path.write_text(support.as_text(support.documents(60)))
-    return path
+def corpus(made_once):
+    def write(folder):
+        (folder / "corpus.txt").write_text(support.as_text(support.documents(60)))
+
+    return made_once("corpus", write) / "corpus.txt"
 
 
 @pytest.fixture(scope="session")
-def records(corpus, tmp_path_factory):
+def records(corpus, made_once):
     """A pattern for three shards of PerLM records."""
-    path = tmp_path_factory.mktemp("records") / "train"
-    support.run(
-        create_pretraining_data,
-        input_file=corpus,
-        output_file=path,
-        vocab_file=support.VOCAB,
-        max_seq_length=48,
-        dupe_factor=2,
-        num_shards=3,
-        short_seq_prob=0.5,
-        num_workers=1,
-    )
-    return f"{path}-*"
+
+    def create(folder):
+        support.run(
+            create_pretraining_data,
+            input_file=corpus,
+            output_file=folder / "train",
+            vocab_file=support.VOCAB,
+            max_seq_length=48,
+            dupe_factor=2,
+            num_shards=3,
+            short_seq_prob=0.5,
+            num_workers=1,
+        )
+
+    return f"{made_once('records', create)}/train-*"
 
 
 @pytest.fixture(scope="session")
-def plain(records, tmp_path_factory):
+def plain(records, made_once):
     """The output_dir of ten steps of PerLM on one device."""
-    folder = tmp_path_factory.mktemp("plain")
-    support.run(run_pretraining, **support.pretraining_flags(records, folder, do_eval=True))
-    return folder
+
+    def train(folder):
+        support.run(run_pretraining, **support.pretraining_flags(records, folder, do_eval=True))
+
+    return made_once("plain", train)
 
 
 @pytest.fixture(scope="session")
@@ -142,38 +178,51 @@ def fine_tune(script, folder, **flags):
     shared = {"init_checkpoint": support.CHECKPOINT, "output_dir": folder / "model"}
     shared |= {"do_train": True, "do_eval": True, "learning_rate": 3e-3, "num_train_steps": 150}
     support.run(script, **shared | flags, train_batch_size=16, adam_bias_correction=True)
-    return folder / "model"
 
 
 @pytest.fixture(scope="session")
-def classifier(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("classifier")
-    support.write_table(folder / "train.csv", 400)
-    support.write_table(folder / "dev.csv", 50, seed=1)
-    flags = {"data_dir": folder, "keep_best_checkpoint": True, "eval_every_steps": 50}
-    return fine_tune(run_classifier, folder, **flags)
+def classifier(made_once):
+    def train(folder):
+        support.write_table(folder / "train.csv", 400)
+        support.write_table(folder / "dev.csv", 50, seed=1)
+        flags = {"data_dir": folder, "keep_best_checkpoint": True, "eval_every_steps": 50}
+        fine_tune(run_classifier, folder, **flags)
+
+    return made_once("classifier", train) / "model"
 
 
 @pytest.fixture(scope="session")
-def tagger(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tagger")
-    support.write_tagged(folder / "train.txt", 300)
-    support.write_tagged(folder / "dev.txt", 50)
-    return fine_tune(run_ner, folder, data_dir=folder)
+def tagger(made_once):
+    def train(folder):
+        support.write_tagged(folder / "train.txt", 300)
+        support.write_tagged(folder / "dev.txt", 50)
+        fine_tune(run_ner, folder, data_dir=folder)
+
+    return made_once("tagger", train) / "model"
 
 
 @pytest.fixture(scope="session")
-def reader(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("reader")
-    flags = {"train_file": support.write_questions(folder / "train.json", 300), "do_eval": False}
-    flags |= {"predict_file": support.write_questions(folder / "dev.json", 60), "do_predict": True}
-    flags |= {"max_seq_length": 32, "max_query_length": 8, "doc_stride": 12}
-    return fine_tune(run_squad, folder, **flags, version_2_with_negative=True)
+def reader(made_once):
+    def train(folder):
+        flags = {
+            "train_file": support.write_questions(folder / "train.json", 300),
+            "do_eval": False,
+        }
+        flags |= {
+            "predict_file": support.write_questions(folder / "dev.json", 60),
+            "do_predict": True,
+        }
+        flags |= {"max_seq_length": 32, "max_query_length": 8, "doc_stride": 12}
+        fine_tune(run_squad, folder, **flags, version_2_with_negative=True)
+
+    return made_once("reader", train) / "model"
 
 
 @pytest.fixture(scope="session")
-def repairer(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("repairer")
-    (clean := folder / "clean.txt").write_text("a b c d e f\n\n" * 1500)
-    (dev := folder / "dev.txt").write_text("a b c d e f\n\n" * 75)
-    return fine_tune(run_wor, folder, train_file=clean, eval_file=dev, num_train_steps=300)
+def repairer(made_once):
+    def train(folder):
+        (clean := folder / "clean.txt").write_text("a b c d e f\n\n" * 1500)
+        (dev := folder / "dev.txt").write_text("a b c d e f\n\n" * 75)
+        fine_tune(run_wor, folder, train_file=clean, eval_file=dev, num_train_steps=300)
+
+    return made_once("repairer", train) / "model"

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from pert_lib.models.masked_lm import MaskedLM
-from pert_lib.models.perlm import PerLM
+from objectives import MaskedLM, PerLM
+from pert_lib.prediction import on_devices
 from pert_lib.tasks.model import TaskModel
-from pert_lib.training import prediction
 
 KINDS = ["perlm", "perlm_variants", "mlm", "classification", "span", "tagging"]
 
@@ -42,5 +41,5 @@ def model_of(kind, config, dtype="mixed_bfloat16"):
 
 def evaluation_of(model, devices):
     if isinstance(model, TaskModel):
-        return prediction.for_task(model, devices).function
+        return on_devices.for_task(model, devices).function
     return lambda batch: model.measure(batch, None, model.losses_at(0))

@@ -13,9 +13,9 @@ import pytest
 import tensorflow as tf
 
 import modeling
-from pert_lib import fields
+from pert_lib import cli, fields
 from pert_lib.checkpoints import bundle
-from pert_lib.cli import launch
+from pert_lib.tasks.catalog import BY_SCRIPT
 
 ROOT = Path(__file__).parent.parent
 REFERENCE = ROOT / "tests/fixtures/tf1_bert"
@@ -70,7 +70,12 @@ def needs(module):
 
 
 def results(folder, name="eval_results.txt"):
-    return launch.read_results(f"{folder}/{name}")
+    pairs = (line.split(" = ") for line in Path(folder, name).read_text().splitlines())
+    return {key: float(value) for key, value in pairs}
+
+
+def task_settings(script, *arguments):
+    return cli.parse(BY_SCRIPT[script.__name__], arguments)
 
 
 def config_with(folder, **changes):

@@ -8,22 +8,24 @@ import os
 import re
 import subprocess
 import sys
+import tomllib
 from unittest import mock
 
 import grimp
 import pytest
 
 import run_classifier
-from pert_lib.cli import manual, process
+from pert_lib import flag_text, process
 from pert_lib.messages import UserError, log
-from pert_lib.models.objectives import OBJECTIVES
+from pert_lib.objective_kinds import OBJECTIVES
 from pert_lib.tasks.classification.task import Classification
 from pert_lib.tasks.heads import HEADS
 from pert_lib.tasks.split import Split
 from tests import support
 
 LIBRARY = support.ROOT / "pert_lib"
-KNOW_FLAGS = ("cli", "experiments")
+# A comparison's report suggests flags, and is the same file whoever asked for it.
+KNOW_FLAGS = ("cli/", "flag_text.py", "experiments/comparison/report.py")
 
 
 def nodes(paths):
@@ -31,7 +33,9 @@ def nodes(paths):
 
 
 def test_no_message_below_the_scripts_names_a_flag():
-    paths = [x for x in LIBRARY.rglob("*.py") if x.relative_to(LIBRARY).parts[0] not in KNOW_FLAGS]
+    paths = [
+        x for x in LIBRARY.rglob("*.py") if not str(x.relative_to(LIBRARY)).startswith(KNOW_FLAGS)
+    ]
     texts = [(name, x.value) for name, x in nodes(paths) if isinstance(x, ast.Constant)]
     # These are flags of zstd, Beam and XLA.
     flag = re.compile(r"(?<![\w=`-])--(?!long|dask_|xla_)[a-z]{2}")
@@ -41,7 +45,7 @@ def test_no_message_below_the_scripts_names_a_flag():
 def test_a_setting_is_a_flag_to_a_script_and_a_parameter_to_python(tmp_path):
     with pytest.raises(UserError, match="needs `train_file` or `data_dir`") as raised:
         Classification().read(Split("train", None, None, True))
-    shown = manual.with_flags(f"{raised.value} `labels=a,b`, `other`", run_classifier.Flags)
+    shown = flag_text.with_flags(f"{raised.value} `labels=a,b`, `other`")
     assert shown.endswith("needs --train_file or --data_dir. --labels=a,b, `other`")
 
 
@@ -59,10 +63,32 @@ def test_no_file_compares_with_the_name_of_a_head_or_an_objective():
 
 
 def test_the_libraries_at_the_top_import_nothing_of_pert_lib():
-    names = ("modeling", "optimization", "pert_config", "tokenization")
+    names = ("modeling", "objectives", "optimization", "pert_config", "tokenization")
     paths = [support.ROOT / f"{name}.py" for name in names]
     imports = [x for _, x in nodes(paths) if isinstance(x, ast.Import | ast.ImportFrom)]
     assert not any("pert_lib" in ast.unparse(node) for node in imports)
+
+
+def test_the_permutation_needs_only_the_array_operations():
+    imports = (ast.unparse(x) for _, x in nodes([support.ROOT / "permutation.py"]))
+    ours = [x for x in imports if x.startswith(("from pert_lib", "import pert_lib"))]
+    assert ours and all("arrays" in x for x in ours)
+
+
+def test_the_library_imports_no_script_and_starts_no_command():
+    scripts = {x.stem for x in support.ROOT.glob("*.py") if "\ndef main(" in x.read_text()}
+    graph = grimp.build_graph("pert_lib", include_external_packages=True, cache_dir=None)
+    assert len(scripts) == 12 and not graph.modules & {*scripts, "subprocess"}
+    by_name = [x.name for x in LIBRARY.rglob("*.py") if "import_module" in x.read_text()]
+    assert by_name == ["user_code.py"]
+
+
+def test_contributing_lists_the_layers_that_the_linter_enforces():
+    project = tomllib.loads((support.ROOT / "pyproject.toml").read_text())
+    enforced = [x.split(" | ") for x in project["tool"]["importlinter"]["contracts"][0]["layers"]]
+    table = (support.ROOT / "CONTRIBUTING.md").read_text().partition("| Layer | Holds |\n")[2]
+    rows = table.partition("\n\n")[0].splitlines()[1:]
+    assert [re.findall(r"`(\w+)/?`", row.split("|")[1]) for row in rows] == enforced
 
 
 def test_no_files_import_each_other_in_a_circle_even_for_types():
@@ -117,4 +143,4 @@ def test_restarts_are_counted_and_end(monkeypatch, caplog):
     for _ in range(5):
         process.restart(3)
     assert execve.call_count == 3
-    assert "--max_restarts=3" in caplog.text
+    assert "--max_restarts=3" in flag_text.with_flags(caplog.text)

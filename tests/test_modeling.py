@@ -6,9 +6,8 @@ import tensorflow as tf
 
 import modeling
 import optimization
+from objectives import MaskedLM, PerLM
 from pert_lib.checkpoints import bundle, loading, sources
-from pert_lib.models.masked_lm import MaskedLM
-from pert_lib.models.perlm import PerLM
 from pert_lib.training.on_tensorflow import devices
 from pert_lib.training.on_tensorflow.trainer import Trainer
 from pert_lib.training.update import Schedule

@@ -5,7 +5,7 @@ model = api.load("out")
 model.classify(["a fine film", "a waste of two hours"])
 """
 
-from pert_lib.cli import process
+from pert_lib import process
 
 with process.backend(None, sets_keras=False):  # So that it computes as the scripts do, to the bit.
     from pert_lib.api.model import Model, load

@@ -1,12 +1,8 @@
 """A loaded model: it takes raw strings."""
 
-import contextlib
 import dataclasses
 import functools
-import io
-import logging
 import os
-import tempfile
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, overload
@@ -14,17 +10,17 @@ from typing import Any, overload
 import numpy as np
 
 import modeling
-from pert_lib import files
-from pert_lib.api import scripts
+from pert_lib.api import evaluation
 from pert_lib.api.data import Data
-from pert_lib.checkpoints import bundle, resolution, sentence_embedding, sources
-from pert_lib.checkpoints.description import Description
-from pert_lib.cli import launch
-from pert_lib.jobs import onnx_runner, trained
-from pert_lib.jobs.export import Exporter
+from pert_lib.checkpoints import resolution, sentence_embedding, sources, weights
+from pert_lib.jobs import export, onnx_runner, trained
+from pert_lib.jobs.export.contents import Contents
 from pert_lib.jobs.preprocessor import Preprocessor
 from pert_lib.messages import UserError, log
-from pert_lib.settings import ModelSettings
+from pert_lib.pooling import Pooling
+from pert_lib.prediction import by_length
+from pert_lib.settings.common import ModelSettings
+from pert_lib.tasks import saved_head
 from pert_lib.tasks.classification.processors import InputExample
 from pert_lib.tasks.classification.task import Classification, TextOptions
 from pert_lib.tasks.entities.decode import describe
@@ -39,7 +35,6 @@ from pert_lib.tasks.task import Task
 from pert_lib.tasks.word_order.decode import Repair
 from pert_lib.tasks.word_order.orders import mended
 from pert_lib.tasks.word_order.task import WordOrder
-from pert_lib.training import direct
 from pert_lib.training.run_folder import origin
 
 Texts = str | Iterable[str]
@@ -63,22 +58,24 @@ def load(
     The arguments are those of the scripts.
     """
     path = os.fspath(init_checkpoint)
-    source = onnx_runner.open_export(path) or sources.open_source(path)
+    onnx = onnx_runner.open_export(path)
+    source = onnx.source if onnx else sources.open_source(path)
+    head = onnx.head if onnx else saved_head.name_in(source)
     settings = ModelSettings(source.name, bert_config_file, vocab_file, do_lower_case)
     config, vocabulary = resolution.resolve_with_vocabulary(settings, source)
     if isinstance(keep_tokens, str):
         raise UserError("Pass `keep_tokens` as a list of strings, as in ['[unused1]'].")
     vocabulary = vocabulary.keeping(_strings(keep_tokens))
-    if source.head and not HEADS[source.head].fixed_size:
-        size = source.classes_in(source.head)
-        labels = (
-            labels or trained.saved_labels(source, source.head) or [str(i) for i in range(size)]
-        )
+    if head and not HEADS[head].fixed_size:
+        size = onnx.head_size if onnx else saved_head.size_in(source, head)
+        labels = labels or saved_head.labels_in(source, size) or [str(i) for i in range(size)]
         if len(labels) != size:
             raise UserError(f"The head has {size} labels, but {len(labels)} are given.")
-    length = trained.text_length(max_seq_length, source.run, source.head, config)
+    length = trained.text_length(max_seq_length, source.run, head, config)
     setup = Setup(vocabulary, length, labels)
-    return Model(path, source, config, setup, batch_size, embedding_length=max_seq_length)
+    return Model(
+        path, source, config, setup, batch_size, embedding_length=max_seq_length, onnx=onnx
+    )
 
 
 class Model:
@@ -96,26 +93,31 @@ class Model:
         batch_size: int,
         *,
         embedding_length: int | None = None,
+        onnx: onnx_runner.Export | None = None,
     ) -> None:
         self.tokenizer, self.labels = setup.vocabulary.tokenizer, list(setup.labels)
         self.scores = origin.scores_of(source)  # Those of its training, if that has any.
         self._path, self._source = path, source
         self._config, self._setup, self._batch_size = config, setup, batch_size
-        self._head, self._run, self._embedding_length = source.head, source.run, embedding_length
+        self._run, self._embedding_length, self._onnx = source.run, embedding_length, onnx
+        self._head = onnx.head if onnx else saved_head.name_in(source)
         self._running = threading.Lock()  # One call at a time already fills the device.
-        self._onnx = source if isinstance(source, onnx_runner.Export) else None
-        self._recipe: sentence_embedding.Recipe | UserError | None
+        self._pooling: Pooling | UserError | None
         try:
-            self._recipe = sentence_embedding.recipe_of(source)
-        except UserError as error:  # Only `embed` needs it.
-            self._recipe = UserError(f"{error} Pass pooling='mean' or 'cls' for its encoder alone.")
-        self._head_mismatch = None  # To the head. `embed` works regardless.
-        if not self._onnx:
-            self._head_mismatch = trained.head_mismatch(source, source.head)
-            if not source.head and (inherited := source.with_inherited("positions")).head:
-                source, self._head = inherited, inherited.head  # PerLM's head can reorder.
+            self._pooling = sentence_embedding.pooling_of(source)
+        except UserError as error:  # Only `embed` needs it, so only that raises it.
+            self._pooling = UserError(
+                f"{error} Pass pooling='mean' or 'cls' for its encoder alone."
+            )
+        self._head_fault = None  # Why the head cannot be used. `embed` works regardless.
+        if not onnx:
+            self._head_fault = saved_head.why_unusable(source, self._head)
+            if not self._head:  # PerLM's own head can reorder.
+                source = saved_head.with_inherited(source, "positions")
+                self._head = saved_head.name_in(source)
             self._network = trained.restore(source, config)
-            self._source = self._source.held_by(self._network)
+            arrays = weights.held_by(self._network, self._source.arrays)
+            self._source = dataclasses.replace(self._source, arrays=arrays)
 
     def __fspath__(self) -> str:
         """So that it can be an `init_checkpoint`."""
@@ -226,50 +228,41 @@ class Model:
             raise UserError(f"pooling must be 'mean' or 'cls', not {pooling!r}.")
         if self._onnx and self._head:
             raise UserError("This ONNX export gives its head's outputs, and no embeddings.")
-        recipe = None if pooling else self._recipe
-        if isinstance(recipe, UserError):
-            raise recipe
-        recipe = recipe or sentence_embedding.Recipe(
-            (pooling or "mean",), max_seq_length=self._setup.max_seq_length
-        )
-        length = trained.embedding_length(self._embedding_length, recipe, self._config)
-        features = Features(dataclasses.replace(self._setup, max_seq_length=length))
-        pairs = [(recipe.prepare(text), None) for text in _strings(texts)]
+        own = None if pooling else self._pooling
+        if isinstance(own, UserError):
+            raise own
+        way = own or Pooling((pooling or "mean",), max_seq_length=self._setup.max_seq_length)
+        length = trained.embedding_length(self._embedding_length, way, self._config)
+        pairs = [(way.prepare(text), None) for text in _strings(texts)]
+        features = Features(dataclasses.replace(self._setup, max_seq_length=length), pairs)
         features.add_texts(pairs)
         _warn_if_cut(features.too_long, len(pairs), "text", "max_seq_length", length)
-        width = len(recipe.pool(np.ones((1, self._config.hidden_size))))
-        vectors = np.empty((len(pairs), width), np.float32)
+
+        def vectors_of(inputs: np.ndarray) -> np.ndarray:
+            mask = inputs[1].astype(np.float32)
+            return way.pool(self._states(inputs)[:, : mask.shape[1]], mask)
+
         with self._running:
-            for index, states in direct.run(self._states, features, self._batch_size):
-                vectors[index] = recipe.pool(states)
-        return _as_given(vectors, texts)
+            vectors = by_length.ByLength(vectors_of).logits(features, self._batch_size).rows
+        width = way.width_for(self._config.hidden_size)
+        return _as_given(np.array(vectors, np.float32).reshape(-1, width), texts)
 
     def evaluate(self, data: Data, **keywords: Any) -> dict[str, float]:
-        """Its scores on labelled data or, if it has no task, on text. Keywords are the script's."""
-        source, setup = self._saved("be scored"), self._setup
-        own: dict[str, tuple[str, Data]] = {"eval_file": ("data", data)}
-        usual: dict[str, Any] = {"max_seq_length": setup.max_seq_length}
-        if task := trained.task_of(source):
-            script = scripts.TASKS[task]
-        else:
-            script, own = scripts.PRETRAINING, {"input_file": ("data", data)}
-            usual = {"max_eval_steps": 0, "eval_fraction": 0}
-        with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-            texts, model = source.trained_texts(), files.join(folder, "model")
-            Description(self._config, setup.vocabulary, source.run, texts).write(model)
-            bundle.write(files.join(model, "model.ckpt"), source.arrays)
-            given = usual | {"output_dir": folder, "do_eval": True} | keywords
-            scripts.run(script, own | {"init_checkpoint": ("self", model)}, given, logging.WARNING)
-            scores = launch.read_results(files.join(str(given["output_dir"]), "eval_results.txt"))
-        return {name: x for name, x in scores.items() if name != "global_step"}
+        """Its scores on labelled data or, if it has no task, on text.
+
+        The keywords are the script's flags, except those of training.
+        """
+        return evaluation.scores(
+            self._saved("be scored"), data, self._setup.max_seq_length, keywords
+        )
 
     def export(
         self, folder: str | os.PathLike[str], format: str = "huggingface", int8: bool = False
     ) -> None:
         """As `export_model.py`. `format` is huggingface, tf1, saved_model or onnx."""
         source, vocabulary = self._saved("be exported"), self._setup.vocabulary
-        exporter = Exporter(source, self._config, vocabulary, self._embedding_length)
-        exporter.write(os.fspath(folder), format, int8)
+        contents = Contents(source, self._config, vocabulary, self._embedding_length)
+        export.write(contents, os.fspath(folder), format, int8)
 
     def _saved(self, action: str) -> sources.Source:
         """The model as it is now: its `encoder` may have been trained since it was loaded."""
@@ -278,28 +271,34 @@ class Model:
         run = self._run.copy()
         if self.labels and self.labels != [str(i) for i in range(len(self.labels))]:
             run["labels"] = self.labels
-        return dataclasses.replace(self._source, arrays=dict(self._source.arrays), run=run)
+        return dataclasses.replace(
+            self._source,
+            arrays=dict(self._source.arrays),
+            config=self._config,
+            vocabulary=self._setup.vocabulary,
+            run=run,
+        )
 
     @functools.cached_property
-    def _states(self) -> direct.Function:
+    def _states(self) -> by_length.Function:
         if self._onnx:
             return self._onnx.function("sequence_output")
-        return direct.for_states(self.encoder)
+        return by_length.for_states(self.encoder)
 
     @functools.cached_property
-    def _logits(self) -> direct.Function:
-        return self._onnx.function("logits") if self._onnx else direct.for_logits(self._network)
+    def _logits(self) -> by_length.Function:
+        return self._onnx.function("logits") if self._onnx else by_length.for_logits(self._network)
 
     def _predict(self, task: Task, examples: Sequence[Any]) -> tuple[Features, list[Any]]:
         task.continue_from(self._head or task.head, self._run)
         if self._head != task.head:
             raise UserError(f"This model has no trained {task.head} head. Fine-tune it first.")
-        if self._head_mismatch:
-            raise UserError(self._head_mismatch)
+        if self._head_fault:
+            raise UserError(self._head_fault)
         features = task.encode(examples, self._setup)
         with self._running:
-            logits = dict(direct.run(self._logits, features, self._batch_size))
-        return features, task.decode(features, [logits[index] for index in range(len(logits))])
+            predictor = by_length.ByLength(self._logits)
+            return features, predictor.predict(task, features, self._batch_size)[0]
 
     def _pairs(self, texts: Texts, others: Texts | None) -> list[tuple[str, str | None]]:
         """A single string goes with every one of the other list."""

@@ -2,22 +2,28 @@
 
 import gc
 import os
-import re
-import shlex
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import keras
 
-from pert_lib import fields, files
-from pert_lib.api import scripts
+from pert_lib import files
 from pert_lib.api.data import Data
+from pert_lib.api.keywords import Argument, as_settings, check_known, names_of
 from pert_lib.api.model import Model, load
+from pert_lib.experiments.comparison import request
 from pert_lib.experiments.comparison.results import Comparison
-from pert_lib.messages import UserError
+from pert_lib.experiments.rows import Row
+from pert_lib.experiments.settings import ExperimentSettings
+from pert_lib.jobs import dispatch
+from pert_lib.messages import UserError, listing
+from pert_lib.settings.base import as_text
+from pert_lib.settings.common import TrainingSettings
+from pert_lib.settings.pretraining import PretrainingSettings
+from pert_lib.tasks.catalog import TASKS
+from pert_lib.tasks.settings import TaskSettings
 from pert_lib.tasks.split import is_one_split
 
-_COMPARING = ("run_experiments", "compare")
 _OF_A_COMPARISON = {
     "output_dir", "eval_file", "num_seeds", "metric", "keep_checkpoints", "encoding",
     "finetuning_flags", "script",
@@ -26,29 +32,13 @@ _OF_A_COMPARISON = {
 
 def pretrain(corpus: Data, **keywords: Any) -> Model:
     """As `run_pretraining.py`. Each string of a list is a document."""
-    return _trained(scripts.PRETRAINING, {"input_file": ("corpus", corpus)}, keywords)
+    return _trained(PretrainingSettings, {"input_file": Argument("corpus", corpus)}, keywords)
 
 
 def finetune(task: str, train: Data, **keywords: Any) -> Model:
     """As the script of `task`: classification, entities, questions or word_order."""
-    flag = "data_dir" if _holds_splits(train) else "train_file"
-    return _trained(scripts.script_for(task), {flag: ("train", train)}, keywords)
-
-
-def _holds_splits(train: Data) -> bool:
-    if not isinstance(train, str | os.PathLike):
-        return False
-    return files.is_folder(path := os.fspath(train)) and not is_one_split(path)
-
-
-def _trained(
-    script: tuple[str, str], own: Mapping[str, tuple[str, Data]], keywords: Mapping[str, Any]
-) -> Model:
-    try:
-        scripts.run(script, own, {"do_train": True, **keywords})
-    finally:
-        gc.collect()  # A traced model is full of cycles.
-    return load(keywords["output_dir"])
+    setting = "data_dir" if _holds_splits(train) else "train_file"
+    return _trained(_settings_of(task), {setting: Argument("train", train)}, keywords)
 
 
 def compare(
@@ -59,36 +49,62 @@ def compare(
     Each is a path, a hub name or a loaded model, or a dict of `init_checkpoint` and keywords for
     that row alone. A keyword of fine-tuning goes to every run.
     """
+    from pert_lib.experiments.comparison import job, report  # Matplotlib is slow to import.
+
     if not isinstance(checkpoints, Mapping) or not checkpoints:
         raise UserError("`checkpoints` must be a dict, as in {'before': model, 'after': other}.")
-    script = scripts.script_for(task)[0] if task else None
-    candidates = [script] if script else [name for name, _ in scripts.TASKS.values()]
-    known = set().union(*map(scripts.keywords_of, candidates))
-    scripts.check_known(keywords, known | _OF_A_COMPARISON)
-    shared = {name: keywords.pop(name) for name in keywords.copy() if name not in _OF_A_COMPARISON}
+    kinds = [_settings_of(task)] if task else TASKS.values()
+    of_finetuning = set().union(*map(names_of, kinds))
+    check_known(keywords, of_finetuning | _OF_A_COMPARISON)
+    rows = [_row(name, model, of_finetuning) for name, model in checkpoints.items()]
+    own = {name: x for name, x in keywords.items() if name in _OF_A_COMPARISON}
+    shared = _as_texts({name: x for name, x in keywords.items() if name not in own})
     if keras.backend.backend() != "tensorflow":
         shared.setdefault("backend", keras.backend.backend())
-    keywords["finetuning_flags"] = f"{keywords.get('finetuning_flags') or ''}{_as_flags(shared)}"
-    rows = []
-    for name, row in checkpoints.items():
-        values = dict(row) if isinstance(row, Mapping) else {"init_checkpoint": row}
-        scripts.check_known(values, known)
-        model = values.pop("init_checkpoint", None)
-        if not isinstance(model, str | os.PathLike):
-            raise UserError(f"`checkpoints`: {name!r} needs a model, or an `init_checkpoint`.")
-        if re.search("[,=]", f"{name}{os.fspath(model)}"):
-            raise UserError(f"`checkpoints`: {name!r} and its model's path cannot hold , or =.")
-        rows.append(f"{name}={os.fspath(model)}{_as_flags(values)}")
-    own = {"train_file": ("train", train), "checkpoints": ("checkpoints", ",".join(rows))}
-    if script:
-        own["script"] = "task", script
-    return scripts.run(_COMPARING, own, keywords)
+
+    arguments = {"train_file": Argument("train", train)}
+    if task:
+        arguments["script"] = Argument("task", TASKS[task].SCRIPT)
+    with as_settings(ExperimentSettings, arguments, own) as settings:
+        shared = settings.passed_on("finetuning_flags") | shared
+        comparison = job.run(request.check(settings, rows, shared))
+    assert comparison  # Only a dry run has none, and that is not a keyword.
+    print(report.for_terminal(comparison))
+    return comparison
 
 
-def _as_flags(values: Mapping[str, Any]) -> str:
-    texts = {name: scripts.as_text(x, name) for name, x in values.items() if x is not None}
-    # Quotes keep a value's commas from ending its row.
-    quoted = {
-        name: f"'{x}'" if shlex.quote(x) == x else shlex.quote(x) for name, x in texts.items()
-    }
-    return "".join(f" {argument}" for argument in fields.as_arguments(quoted))
+def _settings_of(task: object) -> type[TaskSettings]:
+    if not isinstance(task, str) or task not in TASKS:
+        raise UserError(f"`task` must be one of {listing(TASKS)}, not {task!r:.40}.")
+    return TASKS[task]
+
+
+def _holds_splits(train: Data) -> bool:
+    if not isinstance(train, str | os.PathLike):
+        return False
+    return files.is_folder(path := os.fspath(train)) and not is_one_split(path)
+
+
+def _trained(
+    kind: type[TrainingSettings], arguments: Mapping[str, Argument], keywords: Mapping[str, Any]
+) -> Model:
+    try:
+        with as_settings(kind, arguments, {"do_train": True, **keywords}) as settings:
+            dispatch.run(settings)
+    finally:
+        gc.collect()  # A traced model is full of cycles.
+    return load(settings.output_dir)
+
+
+def _row(name: object, model: Any, known: Collection[str]) -> Row:
+    values = dict(model) if isinstance(model, Mapping) else {"init_checkpoint": model}
+    check_known(values, known)
+    checkpoint = values.pop("init_checkpoint", None)
+    if not isinstance(checkpoint, str | os.PathLike):
+        raise UserError(f"`checkpoints`: {name!r} needs a model, or an `init_checkpoint`.")
+    return Row(str(name), os.fspath(checkpoint), _as_texts(values))
+
+
+def _as_texts(values: Mapping[str, Any]) -> dict[str, Any]:
+    """As the script gets them, so that the two find each other's runs."""
+    return {name: as_text(x, name) for name, x in values.items() if x is not None}

@@ -3,11 +3,10 @@
 import dataclasses
 from collections.abc import Collection
 
-import numpy as np
-
 from pert_config import BertConfig
 from pert_lib import files
-from pert_lib.checkpoints.manifest import FORMAT_VERSION, RUN_FILE, TEXTS_FILE, Manifest
+from pert_lib.checkpoints import trained_texts
+from pert_lib.checkpoints.manifest import FORMAT_VERSION, RUN_FILE, Manifest
 from pert_lib.text.vocabulary import Vocabulary
 
 CONFIG_FILE = "bert_config.json"
@@ -30,8 +29,7 @@ class Description:
             contents[VOCAB_FILE] = self.vocabulary.text
             run |= self.vocabulary.settings | {"vocabulary": self.vocabulary.stamp}
         if self.trained_texts:
-            keys = np.array(sorted(self.trained_texts), "<i8")
-            files.write(files.join(folder, TEXTS_FILE), keys.tobytes())
+            trained_texts.write(folder, self.trained_texts)
         for name, content in contents.items():
             if name not in spare:
                 files.write(files.join(folder, name), content)

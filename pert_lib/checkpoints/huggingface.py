@@ -11,14 +11,12 @@ import numpy as np
 import safetensors
 
 from modeling import LinearHead
-from pert_lib import files
+from pert_lib import files, objective_kinds
 from pert_lib.checkpoints import families, pytorch_files
 from pert_lib.checkpoints.bundle import Arrays
 from pert_lib.checkpoints.tokenizer_files import Locate
+from pert_lib.checkpoints.weights import linear_names
 from pert_lib.messages import UserError
-from pert_lib.models import objectives
-from pert_lib.tasks.head import Linear, weight_names
-from pert_lib.tasks.heads import HEADS
 
 _PYTORCH, _INDEX = (".bin", ".pt", ".pth"), ".index.json"
 SUFFIXES = (".safetensors", ".h5", *_PYTORCH, _INDEX)
@@ -27,11 +25,13 @@ _NEXT_SENTENCE = LinearHead.NEXT_SENTENCE
 _WRAPPERS = re.compile("^(module/|_orig_mod/)+")  # DataParallel and torch.compile add these.
 _ENCODER_PARTS = ("embeddings", "encoder", "pooler", "transformer/layer/")
 _DISCRIMINATOR = "discriminator_predictions/"  # ELECTRA's head for an objective that PERT lacks.
-
-
-def _linear_heads() -> list[Linear]:
-    """Those that transformers has too. Any other keeps its own names there."""
-    return [head for head in HEADS.values() if isinstance(head, Linear)]
+# By the class of transformers that has it, a linear head's scope there and in BERT's names. Any
+# other head keeps its own names there.
+_LINEAR_HEADS = {
+    "BertForSequenceClassification": ("classifier", LinearHead.CLASSIFICATION),
+    "BertForTokenClassification": ("classifier", LinearHead.TAGGING),
+    "BertForQuestionAnswering": ("qa_outputs", LinearHead.SPAN),
+}
 
 
 def _linear_layers(preferred: str | None) -> list[tuple[str, str]]:
@@ -39,14 +39,15 @@ def _linear_layers(preferred: str | None) -> list[tuple[str, str]]:
 
     Several heads have one name there. The first is that of the `preferred` architecture.
     """
-    heads = sorted(_linear_heads(), key=lambda head: head.architecture != preferred)
-    return [*((x.huggingface_scope, x.scope) for x in heads), (_NEXT_SENTENCE, _NEXT_SENTENCE)]
+    architectures = sorted(_LINEAR_HEADS, key=lambda name: name != preferred)
+    return [*(_LINEAR_HEADS[name] for name in architectures), (_NEXT_SENTENCE, _NEXT_SENTENCE)]
 
 
 def architecture_among(names: object) -> str | None:
     """That of one of our heads, where a config names it or its like for another model."""
-    ours = (head.architecture for head in _linear_heads())
-    return next((name for name in ours if name.removeprefix("BertFor") in str(names)), None)
+    return next(
+        (name for name in _LINEAR_HEADS if name.removeprefix("BertFor") in str(names)), None
+    )
 
 
 def shards_of(path: str, locate: Locate) -> list[str]:
@@ -70,7 +71,7 @@ def read(
     """`architecture` says which head a `classifier` is."""
     stored = {name: array for path in paths for name, array in _read_file(path).items()}
     heads = dict(reversed(_linear_layers(architecture)))
-    arrays, sizing_weights = {}, {head.sizing_weight for head in HEADS.values()}
+    arrays = {}
     for name, array in stored.items():
         if (name := _WRAPPERS.sub("", name)).startswith(_DISCRIMINATOR):
             continue
@@ -78,8 +79,8 @@ def read(
         name = family.berts_name(name).replace("encoder/layer/", "encoder/layer_")
         scope, _, leaf = name.rpartition("/")
         if scope in heads:
-            name = weight_names(heads[scope])[leaf == "bias"]
-        elif scope in objectives.SCOPES or f"{scope}/output_bias" in sizing_weights:
+            name = linear_names(heads[scope])[leaf == "bias"]
+        elif scope in objective_kinds.SCOPES or _is_output_bias(name, stored):
             name = f"{scope}/output_bias"
         elif scope.endswith("LayerNorm"):
             name = f"{scope}/{'gamma' if leaf in ('weight', 'gamma') else 'beta'}"
@@ -94,12 +95,18 @@ def read(
     return arrays
 
 
+def _is_output_bias(name: str, stored: Mapping[str, np.ndarray]) -> bool:
+    """A bias directly under a head is its output_bias, unless it has a dense layer's weight."""
+    is_under_a_head = re.fullmatch(r"cls/\w+/bias", name)
+    return bool(is_under_a_head) and f"{name.removesuffix('bias')}weight" not in stored
+
+
 def to_pytorch(arrays: Mapping[str, np.ndarray], family: families.Family = families.BERT) -> Arrays:
     """The inverse of `read`."""
     heads = {
         name: f"{theirs}/{leaf}"
         for theirs, ours in _linear_layers(None)
-        for name, leaf in zip(weight_names(ours), ("weight", "bias"), strict=True)
+        for name, leaf in zip(linear_names(ours), ("weight", "bias"), strict=True)
     }
     leaves = {"kernel": "weight", "gamma": "weight", "beta": "bias", "output_bias": "bias"}
     converted = {}
@@ -111,7 +118,7 @@ def to_pytorch(arrays: Mapping[str, np.ndarray], family: families.Family = famil
             else f"{scope}/{leaves.get(leaf, leaf)}"
         )
         key = heads.get(name, theirs).replace("encoder/layer_", "encoder/layer/")
-        key = family.their_name(key, name in weight_names(LinearHead.CLASSIFICATION))
+        key = family.their_name(key, name in linear_names(LinearHead.CLASSIFICATION))
         key = key.replace("/", ".")
         converted[key] = np.ascontiguousarray(array.T if leaf == "kernel" else array)
     return converted

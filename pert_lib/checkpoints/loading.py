@@ -7,22 +7,27 @@ import keras
 import numpy as np
 
 import modeling
+from objectives import Objective
+from pert_lib.checkpoints import weights
 from pert_lib.checkpoints.sources import Source
 from pert_lib.messages import UserError, listing, log
-from pert_lib.models.objective import Objective
+from pert_lib.objective_kinds import EXTRA_SCOPE
 
 START_OVER = "Choose a new `output_dir`. To go on from these weights, pass it as `init_checkpoint`."
 _LAYER = re.compile(r"bert/encoder/layer_\d+/")
 
 
-def assign(source: Source, layer: keras.Layer) -> list[str]:
-    """Returns the names of the weights, all in heads, that are left fresh."""
+def assign(source: Source, layer: keras.Layer, is_resumed: bool = False) -> list[str]:
+    """Returns the names of the weights, all in heads, that keep their random start.
+
+    The checkpoint of a run that `is_resumed` must hold the whole model.
+    """
     variables = modeling.named_variables(layer)
     fresh = [name for name in variables if name not in source.arrays]
-    _check_missing(source, fresh, variables)
+    _check_missing(source, fresh, variables, is_resumed)
     _check_unused(source, variables)
     if "cls/predictions/output_bias" in variables:
-        source.require_tied_decoder()
+        weights.require_tied_decoder(source.arrays, source.name)
     for name, variable in variables.items():
         if name in fresh:
             continue
@@ -43,13 +48,15 @@ def assign(source: Source, layer: keras.Layer) -> list[str]:
     return fresh
 
 
-def _check_missing(source: Source, fresh: Sequence[str], wanted: Iterable[str]) -> None:
+def _check_missing(
+    source: Source, fresh: Sequence[str], wanted: Iterable[str], is_resumed: bool
+) -> None:
     if missing := [name for name in fresh if _is_encoder(name)]:
         raise UserError(
             f"{source.name} lacks encoder weights: {listing(missing, 3)}. Is it a BERT, and does "
             "`bert_config_file` belong to it?"
         )
-    if fresh and source.is_resumed:
+    if fresh and is_resumed:
         raise UserError(
             f"{source.name} is from another kind of run: it has no trained "
             f"{_head_of(fresh[-1])} head for this one to resume. {START_OVER}"
@@ -60,7 +67,9 @@ def _check_missing(source: Source, fresh: Sequence[str], wanted: Iterable[str]) 
 
 
 def _check_unused(source: Source, wanted: Mapping[str, object]) -> None:
-    unused = sorted(x for x in source.weight_names if _is_encoder(x) and x not in wanted)
+    unused = sorted(
+        x for x in weights.names_in(source.arrays) if _is_encoder(x) and x not in wanted
+    )
     # A config may ask for the first layers only.
     if strange := [x for x in unused if _LAYER.sub("bert/encoder/layer_0/", x) not in wanted]:
         raise UserError(
@@ -69,7 +78,9 @@ def _check_unused(source: Source, wanted: Mapping[str, object]) -> None:
         )
     if unused:
         log.warning("The config leaves out encoder weights: %s.", listing(unused, 3))
-    if foreign := source.foreign_weights:
+    # A checkpoint that names its job is one of ours, and so is any head that it has.
+    foreign = [x for x in weights.beyond_bert(source.arrays) if x not in wanted]
+    if foreign and "job" not in source.run:
         log.warning("Leaving out layers that are no part of BERT: %s.", listing(foreign, 3))
 
 
@@ -78,4 +89,6 @@ def _is_encoder(name: str) -> bool:
 
 
 def _head_of(name: str) -> str:
+    if name.startswith(f"{EXTRA_SCOPE}/"):
+        return "/".join(name.split("/")[:3])
     return re.sub(r"/?(transform|dense|output_|query|key|distance_).*", "", name) or "classifier"

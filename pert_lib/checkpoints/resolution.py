@@ -8,12 +8,15 @@ from pert_lib import configs, fields, files
 from pert_lib.checkpoints import growth, model_config, model_files
 from pert_lib.checkpoints.sources import Source
 from pert_lib.messages import UserError, listing, log
-from pert_lib.settings import ModelSettings, TrainingSettings
+from pert_lib.settings.common import ModelSettings, TrainingSettings
 from pert_lib.text.vocabulary import Vocabulary
 
 
 def resolve(
-    settings: ModelSettings, *found: Source | None, of_records: Vocabulary | None = None
+    settings: ModelSettings,
+    *found: Source | None,
+    of_records: Vocabulary | None = None,
+    is_resumed: bool = False,
 ) -> tuple[BertConfig, Vocabulary | None]:
     """The config and vocabulary: those that settings name, or else those of the first source.
 
@@ -23,14 +26,14 @@ def resolve(
     present = [source for source in found if source]
     source = next(iter(present), None)
     trains = isinstance(settings, TrainingSettings) and settings.do_train
-    growable = source.vocabulary if source and trains and not source.is_resumed else None
+    growable = source.vocabulary if source and trains and not is_resumed else None
     own = next((x.vocabulary for x in present if x.vocabulary), None)
-    is_new_run = bool(trains and not (source and (source.is_resumed or source.head)))
+    is_new_run = bool(trains and not (is_resumed or (source and source.is_fine_tuned)))
     if source and own and is_new_run and settings.do_lower_case is None and not of_records:
         own = model_files.for_new_run(own, source.run)
     vocabulary = _vocabulary(settings, own, of_records, bool(growable), is_new_run)
     config = _config(settings, present, len(vocabulary.tokens) if vocabulary else None)
-    config = _first_layers(settings.num_hidden_layers, config, source)
+    config = _first_layers(settings.num_hidden_layers, config, source, is_resumed)
     if not vocabulary:
         return config, None
     if source and growable and (added := vocabulary.ids_added_to(growable)):
@@ -49,9 +52,9 @@ def resolve(
 
 
 def resolve_with_vocabulary(
-    settings: ModelSettings, *found: Source | None
+    settings: ModelSettings, *found: Source | None, is_resumed: bool = False
 ) -> tuple[BertConfig, Vocabulary]:
-    config, vocabulary = resolve(settings, *found)
+    config, vocabulary = resolve(settings, *found, is_resumed=is_resumed)
     if not vocabulary:
         raise UserError("The model comes with no vocabulary. Give `vocab_file`.")
     return config, vocabulary
@@ -123,11 +126,13 @@ def _config(settings: ModelSettings, present: list[Source], tokens: int | None) 
     return config
 
 
-def _first_layers(count: int | None, config: BertConfig, source: Source | None) -> BertConfig:
+def _first_layers(
+    count: int | None, config: BertConfig, source: Source | None, is_resumed: bool
+) -> BertConfig:
     """Takes the other layers out of `source`, in place."""
     if count is None or count == config.num_hidden_layers:
         return config
-    if source and source.is_resumed:  # Then the run is refused as another.
+    if is_resumed:  # The check of the run's identity then refuses the changed shape.
         return dataclasses.replace(config, num_hidden_layers=count)
     if count > config.num_hidden_layers:
         raise UserError(

@@ -1,10 +1,8 @@
-"""How a sentence-transformers model makes one vector of a text. Followed, or else refused."""
+"""Reads and writes the files in which sentence-transformers says how a model pools."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
 from typing import Any, cast
 
-import numpy as np
 import pydantic
 
 from pert_lib import files
@@ -14,59 +12,29 @@ from pert_lib.checkpoints.sources import Source
 from pert_lib.checkpoints.tokenizer_files import Locate, read_optional
 from pert_lib.files import hub
 from pert_lib.messages import UserError
+from pert_lib.pooling import MODES, Pooling
 
 _ENTRY = "sentence_embedding"  # In the manifest of an export.
-# Each takes a text's states [tokens, hidden size]. Older configs concatenate them in this order.
-_POOLINGS: Mapping[str, Callable[[np.ndarray], np.ndarray]] = {
-    "cls": lambda states: states[0],
-    "max": lambda states: states.max(0),
-    "mean": lambda states: states.mean(0),
-    "mean_sqrt_len_tokens": lambda states: states.sum(0) / len(states) ** 0.5,
-    "weightedmean": lambda states: np.average(states, 0, np.arange(1, len(states) + 1)),
-    "lasttoken": lambda states: states[-1],
-}
+# What older configs call each of `MODES`.
 _OLDER_KEYS = (
     "cls_token", "max_tokens", "mean_tokens", "mean_sqrt_len_tokens", "weightedmean_tokens",
     "lasttoken",
 )  # fmt: skip
 
 
-@dataclasses.dataclass(frozen=True)
-class Recipe:
-    poolings: tuple[str, ...]
-    normalize: bool = False
-    max_seq_length: int | None = None
-    do_lower_case: bool = False  # Before the tokenizer, which may be cased.
-    prompt: str = ""
-    truncate_dim: int | None = None
-
-    def __post_init__(self) -> None:
-        if not self.poolings or not set(self.poolings) <= set(_POOLINGS):
-            raise ValueError(f"the pooling {list(self.poolings)} is unknown")
-
-    @property
-    def entry(self) -> Manifest:
-        return cast(Manifest, {_ENTRY: dataclasses.asdict(self)})
-
-    def prepare(self, text: str) -> str:
-        return (self.prompt + text).lower() if self.do_lower_case else self.prompt + text
-
-    def pool(self, states: np.ndarray) -> np.ndarray:
-        vector = np.concatenate([_POOLINGS[name](states) for name in self.poolings])
-        if self.normalize:
-            vector = vector / max(float(np.linalg.norm(vector)), 1e-12)
-        return vector[: self.truncate_dim]
+def as_entry(pooling: Pooling) -> Manifest:
+    return cast(Manifest, {_ENTRY: dataclasses.asdict(pooling)})
 
 
-def recipe_of(source: Source) -> Recipe | None:
+def pooling_of(source: Source) -> Pooling | None:
     """That of a model in a folder or on the hub, or of our export of one."""
     name = source.name
     is_named = hub.is_name(name) and not (files.is_file(name) or files.is_file(f"{name}.index"))
     try:
         # Its own files come first: that library may have changed them since our export.
-        has_files = not source.head and (files.is_folder(name) or is_named)
+        has_files = not source.is_fine_tuned and (files.is_folder(name) or is_named)
         values: Any = (has_files and _read(model_files.locator(name))) or source.run.get(_ENTRY)
-        return pydantic.TypeAdapter(Recipe).validate_python(values) if values else None
+        return pydantic.TypeAdapter(Pooling).validate_python(values) if values else None
     except pydantic.ValidationError as error:
         fault = error.errors()[0]
         reason = " ".join([*map(str, fault["loc"]), fault["msg"]])
@@ -81,9 +49,9 @@ class Unsupported(UserError):
     """The model is whole, but makes its vectors in a way that PERT does not have."""
 
 
-def write(recipe: Recipe, width: int, folder: str, splits_special_tokens: bool) -> None:
+def write(pooling: Pooling, width: int, folder: str, splits_special_tokens: bool) -> None:
     """The inverse of `_read`, in the older layout, which every release of that library opens."""
-    kinds = ["Transformer", "Pooling", *["Normalize"] * recipe.normalize]
+    kinds = ["Transformer", "Pooling", *["Normalize"] * pooling.normalize]
     modules = [
         {
             "idx": index,
@@ -93,21 +61,21 @@ def write(recipe: Recipe, width: int, folder: str, splits_special_tokens: bool) 
         }
         for index, kind in enumerate(kinds)
     ]
-    pooling: dict[str, Any] = {"word_embedding_dimension": width}
-    if list(recipe.poolings) == [x for x in _POOLINGS if x in recipe.poolings]:
-        keys = zip(_POOLINGS, _OLDER_KEYS, strict=True)
-        pooling |= {f"pooling_mode_{key}": name in recipe.poolings for name, key in keys}
+    config: dict[str, Any] = {"word_embedding_dimension": width}
+    if list(pooling.poolings) == [x for x in MODES if x in pooling.poolings]:
+        keys = zip(MODES, _OLDER_KEYS, strict=True)
+        config |= {f"pooling_mode_{key}": name in pooling.poolings for name, key in keys}
     else:
-        pooling["pooling_mode"] = list(recipe.poolings)
-    whole: dict[str, Any] = {"truncate_dim": recipe.truncate_dim}
-    if recipe.prompt:
-        whole |= {"prompts": {"default": recipe.prompt}, "default_prompt_name": "default"}
+        config["pooling_mode"] = list(pooling.poolings)
+    whole: dict[str, Any] = {"truncate_dim": pooling.truncate_dim}
+    if pooling.prompt:
+        whole |= {"prompts": {"default": pooling.prompt}, "default_prompt_name": "default"}
     contents = {
         "modules": modules,
-        "1_Pooling/config": pooling,
+        "1_Pooling/config": config,
         "sentence_bert_config": {
-            "max_seq_length": recipe.max_seq_length,
-            "do_lower_case": recipe.do_lower_case,
+            "max_seq_length": pooling.max_seq_length,
+            "do_lower_case": pooling.do_lower_case,
             "tokenizer_args": {"split_special_tokens": splits_special_tokens},
         },
         "config_sentence_transformers": whole,
@@ -136,9 +104,7 @@ def _read(locate: Locate) -> dict[str, Any] | None:
     if encoder.get("processing_kwargs"):
         raise Unsupported("it has processing_kwargs")
     older = [
-        x
-        for x, key in zip(_POOLINGS, _OLDER_KEYS, strict=True)
-        if pooling.get(f"pooling_mode_{key}")
+        x for x, key in zip(MODES, _OLDER_KEYS, strict=True) if pooling.get(f"pooling_mode_{key}")
     ]
     modes = pooling.get("pooling_mode") or older or "mean"
     return {

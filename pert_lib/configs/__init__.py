@@ -1,8 +1,9 @@
 """Presets: model shapes (`*.json`) and absl flag files (`*.flags`), found by name."""
 
-import re
 from pathlib import Path
+from typing import Any
 
+from pert_lib import fields
 from pert_lib.messages import UserError
 
 _FOLDER = Path(__file__).parent
@@ -13,19 +14,19 @@ def names(suffix: str) -> list[str]:
     return sorted(path.stem for path in _FOLDER.glob(f"*{suffix}"))
 
 
-def flag_file(name: str) -> str:
-    if name not in names(".flags"):
-        raise UserError(f"`preset={name}` is unknown. Use one of: {', '.join(names('.flags'))}.")
-    return str(_FOLDER / f"{name}.flags")
+def _lines_of(preset: str) -> list[str]:
+    if preset not in names(".flags"):
+        raise UserError(f"`preset={preset}` is unknown. Use one of: {', '.join(names('.flags'))}.")
+    return (_FOLDER / f"{preset}.flags").read_text("utf-8").splitlines()
 
 
-def flags_of(name: str) -> list[str]:
-    return re.findall(r"^--(\w+)", Path(flag_file(name)).read_text("utf-8"), re.MULTILINE)
+def values_of(preset: str) -> dict[str, Any]:
+    return fields.from_arguments(x for x in _lines_of(preset) if x and not x.startswith("#"))
 
 
-def script_of(name: str) -> str:
+def script_of(preset: str) -> str:
     """Each flag file opens with a comment that names it."""
-    return Path(flag_file(name)).read_text("utf-8").removeprefix("# ").partition(":")[0]
+    return _lines_of(preset)[0].removeprefix("# ").partition(":")[0]
 
 
 def model_file(name_or_path: str) -> str:

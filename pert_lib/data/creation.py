@@ -16,7 +16,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from pert_lib import files
 from pert_lib.data.corpus import duplicates, loader, sides
 from pert_lib.data.corpus.loader import Document
-from pert_lib.data.examples import distractors
+from pert_lib.data.examples import distractors, permuter
 from pert_lib.data.examples.making import Chunk, ExampleMaker, RecordRecipe
 from pert_lib.data.examples.segmentation import Segmenter
 from pert_lib.data.records import report, shards
@@ -63,6 +63,8 @@ def create_records(
     shards.check_destinations([*train_paths, *eval_paths], inputs)
     if not recipe.kind.permutes and "[MASK]" not in vocabulary.tokenizer.vocab:
         raise UserError(f"`objective={recipe.objective}` needs [MASK] in `vocab_file`.")
+    if recipe.permutation_rule:  # A mistyped name is refused before any text is read.
+        permuter.load_rule(recipe.permutation_rule)
     named = {False: train_paths, True: eval_paths}
     destinations = {held_out: paths for held_out, paths in named.items() if paths}
     folder = work_folder.choose(train_paths[0], reading.work_dir, not reading.beam_options)

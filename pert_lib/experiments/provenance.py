@@ -4,12 +4,12 @@ import hashlib
 import json
 from collections.abc import Mapping
 
-from pert_lib import configs, files
+from pert_lib import configs, files, user_code
 from pert_lib.checkpoints import model_files, sources
-from pert_lib.experiments import passed_flags
 from pert_lib.messages import log
+from pert_lib.settings import base
 
-# The flags that name files, apart from those that the plan sets and accounts for.
+# The settings that name files, apart from those that the grid sets and accounts for.
 _FILE_FLAGS = (
     "bert_config_file",
     "vocab_file",
@@ -17,6 +17,8 @@ _FILE_FLAGS = (
     "clean_file",
     "ltp_model",
     "processor",
+    "permutation_rule",
+    "objective_class",
 )
 
 
@@ -30,17 +32,17 @@ def of_model(source: sources.Source) -> str:
     return _digest([source.fingerprint, config and config.to_dict(), tokenizer])
 
 
-def folder_for(stem: str, flags: Mapping[str, object], inputs: object, earlier: object) -> str:
-    """`inputs` identifies what the plan feeds the run, and `earlier` as the first release did."""
-    if files.is_folder(folder := f"{stem}-{_digest([flags, earlier])}"):
+def folder_for(stem: str, values: Mapping[str, object], inputs: object, earlier: object) -> str:
+    """`inputs` identifies the model and the data. `earlier` does so as release 0.1 did."""
+    if files.is_folder(folder := f"{stem}-{_digest([values, earlier])}"):
         log.warning(
             "%s is from a release that did not record what its preset held. Remove it to have it "
             "run again.", folder,
         )  # fmt: skip
         return folder
-    settings = passed_flags.resolved(flags)
+    settings = {name: str(value) for name, value in base.with_presets(values).items()}
     contents = {name: _contents(name, settings[name]) for name in _FILE_FLAGS if name in settings}
-    if "input_file" in flags and "init_checkpoint" in settings:  # The user's, to pre-train from.
+    if "input_file" in values and "init_checkpoint" in settings:  # The user's, to pre-train from.
         contents["init"] = of_model(sources.open_source(settings["init_checkpoint"]))
     return f"{stem}-{_digest([settings, contents, inputs])}"
 
@@ -50,6 +52,9 @@ def _contents(flag: str, value: str) -> object:
     if flag == "vocab_file" and files.is_folder(value):
         vocabulary = model_files.load_vocabulary(value, None)
         return vocabulary.digest, vocabulary.settings
+    if flag in ("permutation_rule", "objective_class") and value:
+        user_code.load(value, flag)
+        return user_code.digest(value)
     if flag == "eval_file":
         return [files.fingerprint(path, whole=True) for path in files.expand(value, flag)]
     path = value.rpartition(":")[0] if flag == "processor" else configs.model_file(value)

@@ -1,45 +1,52 @@
-"""Carries out a plan, and collects the scores that it has produced."""
+"""Does the runs of an experiment that are not yet done. The same command goes on after a stop."""
 
-from collections.abc import Callable, Mapping
+import datetime
+import gc
+import time
+from collections.abc import Callable, Sequence
 
-from pert_lib import files
+from pert_lib import faults, files
 from pert_lib.checkpoints import bundle
 from pert_lib.checkpoints.description import BEST_FOLDER
-from pert_lib.cli import launch
-from pert_lib.experiments.plan import Command, Plan
-from pert_lib.experiments.tables import Column
+from pert_lib.experiments import own_process, run_log
+from pert_lib.experiments.run import Run
 from pert_lib.files import locks
+from pert_lib.jobs import dispatch
 from pert_lib.messages import UserError, log
 
-# Runs a script with its flags, and logs to a file.
-Launcher = Callable[[str, Mapping[str, object], str], None]
+
+class RunFailed(UserError):
+    """A job refused its settings or its data, or the machine failed it."""
 
 
-def execute(plan: Plan, keep_checkpoints: bool) -> None:
-    """Runs what is not yet done. It stops at a failure; the same command goes on from there."""
-    waiting = [command for command in plan.commands if not command.is_done]
-    log.info(
-        "%d of %d runs are already done.", len(plan.commands) - len(waiting), len(plan.commands)
-    )
-    for number, command in enumerate(waiting, 1):
-        log.info(
-            "[%d/%d] %s, logging to %s", number, len(waiting), command.script, command.log_file
-        )
-        complete(command, launch.run, keep_checkpoints)
+def complete(
+    runs: Sequence[Run],
+    tidy: Callable[[Run], None],
+    in_own_processes: bool = False,
+    shows_warnings: bool = True,
+) -> None:
+    """Stops at the first failure. `tidy` is called after each run, to remove what is not kept."""
+    waiting = [run for run in runs if not run.is_done]
+    if done := len(runs) - len(waiting):
+        log.info("%d of %d runs are already done.", done, len(runs))
+    began, warned = time.monotonic(), set[str]()
+    for count, run in enumerate(waiting):
+        place = f"{done + count + 1}/{len(runs)}"
+        if count and _are_alike(waiting):
+            seconds = (time.monotonic() - began) / count * (len(waiting) - count)
+            place += f", {datetime.timedelta(seconds=round(seconds))} left"
+        log.info("[%s] %s: %s", place, run.title, run.log_file)
+
+        refusal = f"Another job is running {run.folder}. Wait for it, then run this again."
+        with locks.hold(files.join(run.folder, ".experiment"), refusal):
+            if not run.is_done:  # Runs are shared, so another job may have done it meanwhile.
+                _do(run, in_own_processes, warned if shows_warnings else None)
+                tidy(run)
 
 
-def complete(command: Command, start: Launcher, keep_checkpoints: bool) -> None:
-    refusal = f"Another job is running {command.folder}. Wait for it, then run this again."
-    with locks.hold(files.join(command.folder, ".experiment"), refusal):
-        if command.is_done:  # Runs are shared, so another job may have done it.
-            return
-        start(command.script, command.flags, command.log_file)
-        if not command.is_done:
-            raise UserError(
-                f"{command.script} did not write {command.product}. See {command.log_file}."
-            )
-        if not keep_checkpoints and command.script != "run_pretraining":
-            remove_checkpoints(command.folder)
+def print_commands(runs: Sequence[Run]) -> None:
+    for run in runs:
+        print("# Done: " * run.is_done + run.command)
 
 
 def remove_checkpoints(output_dir: str) -> None:
@@ -48,15 +55,31 @@ def remove_checkpoints(output_dir: str) -> None:
             bundle.remove(bundle.prefix_for(folder, step))
 
 
-def scores(plan: Plan, system: str, column: Column) -> list[float] | str:
-    """A cell's score under each seed, in percent, or else why there is none."""
-    if column.benchmark not in plan.found:
-        return "not run"
-    if column.split in plan.found[column.benchmark].missing:
-        return "no data"
-    runs = plan.runs[system, column.benchmark]
-    if not all(command.is_done for command in runs):
-        return "not run"
-    return [
-        100 * launch.read_results(run.product)[f"{column.split}_{column.metric}"] for run in runs
-    ]
+def _are_alike(runs: Sequence[Run]) -> bool:
+    """Whether they have one job and the same data, so that one's time tells another's."""
+    return len({(type(run.settings), *run.fingerprints) for run in runs}) == 1
+
+
+def _do(run: Run, in_own_process: bool, warned: set[str] | None) -> None:
+    for path, fingerprint in run.fingerprints.items():
+        if files.fingerprint(path, whole=True) != fingerprint:  # The run is named after the old.
+            raise UserError(f"{path} changed during the experiment. Run the same command again.")
+
+    script = run.settings.SCRIPT
+    with run_log.to_file(run.log_file, run.row, warned):
+        print(f"$ {run.command}")
+        try:
+            if in_own_process:
+                own_process.call(dispatch.run, run.settings)
+            else:
+                dispatch.run(run.settings)
+        except Exception as error:
+            if (reason := faults.explain(error)) is None:
+                raise
+            log.error("%s", reason)
+            raise RunFailed(
+                f"Row {run.row}: {script} failed: {reason} See {run.log_file}."
+            ) from None
+    gc.collect()  # A traced model is full of cycles, and a command seldom collects them.
+    if not run.is_done:
+        raise RunFailed(f"Row {run.row}: {script} wrote no results. See {run.log_file}.")

@@ -2,18 +2,56 @@
 
 import itertools
 import json
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from pert_lib import files
+import modeling
+from pert_lib import fields, files
+from pert_lib.checkpoints import loading, model_files, resolution, sources
 from pert_lib.files.temporary import DiskList, blocks_of
 from pert_lib.messages import UserError, log
+from pert_lib.prediction import on_devices
+from pert_lib.prediction.predictor import Predictor, progress_bar
+from pert_lib.settings.extraction import ExtractionSettings
 from pert_lib.tasks.features import Features, Setup
-from pert_lib.training.prediction import Predictor, progress_bar
+from pert_lib.training import backends
 
 _LINES_AT_ONCE = 4096
+
+
+def run(settings: ExtractionSettings) -> None:
+    files.refuse_overwriting([settings.output_file], [settings.input_file])
+    models = settings.init_checkpoint, settings.bert_config_file, settings.vocab_file
+    model_files.refuse_overwriting([settings.output_file], *models)
+    devices = backends.connect(settings)
+    source = sources.open_source(settings.init_checkpoint)
+    config, vocabulary = resolution.resolve_with_vocabulary(settings, source)
+    setup = Setup(vocabulary, resolution.usable_length(settings.max_seq_length, 128, config))
+    layers = _layers(settings.layers, config.num_hidden_layers)
+    with devices.scope():
+        encoder = modeling.BertModel(config, dtype=devices.dtype_policy)
+    loading.assign(source, encoder)
+    log.info("Parameters: %s.", f"{encoder.count_params():,}")
+
+    predictor = on_devices.for_states(encoder, layers, devices)
+    lines = json_lines(settings.input_file, setup, predictor, layers, settings.batch_size)
+    with files.data_in(settings.encoding):
+        if devices.is_chief:
+            files.write(settings.output_file, lines)
+            log.info("Wrote %s.", settings.output_file)
+        else:
+            for _ in lines:  # The chief needs this worker's share of each batch.
+                pass
+
+
+def _layers(text: str | None, depth: int) -> list[int]:
+    names = fields.comma_list(text) or ["-1", "-2", "-3", "-4"][:depth]
+    if not all(re.fullmatch(r"-?\d+", name) and -depth <= int(name) < depth for name in names):
+        raise UserError(f"`layers={text}`: this model's layers go from {-depth} to {depth - 1}.")
+    return [int(name) for name in names]
 
 
 def _pairs(path: str) -> Iterator[tuple[str, str | None]]:

@@ -10,8 +10,8 @@ from pert_lib import files
 from pert_lib.checkpoints import manifest, model_config, model_files, sources
 from pert_lib.checkpoints.description import CONFIG_FILE
 from pert_lib.messages import UserError
-from pert_lib.models.objectives import INPUTS
-from pert_lib.training import direct
+from pert_lib.objective_kinds import INPUTS
+from pert_lib.prediction import by_length
 
 MODEL_FILE = "model.onnx"
 
@@ -21,20 +21,20 @@ def require_extra(module: str) -> None:
         raise UserError(f"ONNX needs {module}. In this project's folder: pip install '.[onnx]'")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Export(sources.Source):
-    """A source whose weights are in a session, and not in `arrays`."""
-
+@dataclasses.dataclass(frozen=True)
+class Export:
+    source: sources.Source  # It has no arrays: the weights are in the session.
     session: Any
 
     @property
     def head(self) -> str | None:
         return self.session.get_modelmeta().custom_metadata_map.get("head")
 
-    def classes_in(self, head: str) -> int:
+    @property
+    def head_size(self) -> int:
         return int(self.session.get_modelmeta().custom_metadata_map["classes"])
 
-    def function(self, output: str) -> direct.Function:
+    def function(self, output: str) -> by_length.Function:
         return lambda x: self.session.run([output], dict(zip(INPUTS, x, strict=True)))[0]
 
 
@@ -51,7 +51,7 @@ def open_export(path: str) -> Export | None:
     config = model_config.read(files.join(folder, CONFIG_FILE))
     vocabulary = model_files.vocabulary_beside(locate, run)
     session = _session(files.join(folder, MODEL_FILE))
-    return Export(path, {}, "", config, vocabulary, run, session=session)
+    return Export(sources.Source(path, {}, "", config, vocabulary, run), session)
 
 
 def _session(path: str) -> Any:

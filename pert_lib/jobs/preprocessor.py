@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import tokenization
 from pert_lib.jobs.export.graph_tokenizer import GraphTokenizer, Tokens
-from pert_lib.models.objectives import INPUTS
+from pert_lib.objective_kinds import INPUTS
 from pert_lib.text.vocabulary import Vocabulary
 
 

@@ -1,6 +1,5 @@
 """From a corpus to a `vocab.txt`. Nothing here needs TensorFlow."""
 
-import dataclasses
 from collections.abc import Sequence
 
 import tqdm
@@ -9,6 +8,7 @@ from pert_lib import fields, files
 from pert_lib.checkpoints import model_files
 from pert_lib.data.corpus import loader
 from pert_lib.messages import UserError, listing, log
+from pert_lib.settings.vocabulary import VocabularySettings
 from pert_lib.text import word_pieces
 from pert_lib.text.vocabulary import Vocabulary, has_marks
 from tokenization import Rules
@@ -16,38 +16,26 @@ from tokenization import Rules
 _USUAL_SIZE = 30522  # BERT's.
 
 
-@dataclasses.dataclass(frozen=True)
-class Request:
-    input_file: str
-    output_file: str
-    vocab_size: int | None = None
-    do_lower_case: bool | None = None
-    input_format: str = "auto"
-    text_column: str = "text"
-    extend: str | None = None
-    keep_tokens: str | None = None
-
-
-def create(request: Request) -> Vocabulary:
-    inputs = files.expand(request.input_file, "input_file")
-    files.refuse_overwriting([request.output_file], inputs)
-    model_files.refuse_overwriting([request.output_file], request.extend)
-    model_files.refuse_changing_a_model(request.output_file)
-    files.refuse_replacing(request.output_file, lambda head: b"[UNK]" in head, "a vocabulary")
-    rules_file = model_files.rules_path(request.output_file)
+def create(settings: VocabularySettings) -> Vocabulary:
+    inputs = files.expand(settings.input_file, "input_file")
+    files.refuse_overwriting([settings.output_file], inputs)
+    model_files.refuse_overwriting([settings.output_file], settings.extend)
+    model_files.refuse_changing_a_model(settings.output_file)
+    files.refuse_replacing(settings.output_file, lambda head: b"[UNK]" in head, "a vocabulary")
+    rules_file = model_files.rules_path(settings.output_file)
     files.refuse_replacing(rules_file, lambda head: b'"tokenizer"' in head, "a vocabulary's rules")
-    base = _starting_point(request)
-    size = request.vocab_size or (len(base.tokens) if request.extend else _USUAL_SIZE)
-    kept = list(dict.fromkeys(fields.comma_list(request.keep_tokens)))
+    base = _starting_point(settings)
+    size = settings.vocab_size or (len(base.tokens) if settings.extend else _USUAL_SIZE)
+    kept = list(dict.fromkeys(fields.comma_list(settings.keep_tokens)))
     if odd := [token for token in kept if token.startswith("##") or len(token.split()) > 1]:
         raise UserError(f"`keep_tokens`: {odd[0]!r} is a piece of a word or has white space.")
     required = [token for token in kept if token not in base.tokenizer.vocab]
     slots = [index for index in base.unused_ids if base.tokens[index].strip() not in kept]
-    room = _room(request, size, len(base.tokens), len(slots), len(required))
+    room = _room(settings, size, len(base.tokens), len(slots), len(required))
 
-    with files.writer(request.output_file) as write:
-        counts = _count_words(request, inputs, base)
-        if request.extend:
+    with files.data_in(settings.encoding), files.writer(settings.output_file) as write:
+        counts = _count_words(settings, inputs, base)
+        if settings.extend:
             found = word_pieces.worth_adding(counts, base, room, required)
         else:
             found = word_pieces.learn(counts, room, required)
@@ -60,8 +48,8 @@ def create(request: Request) -> Vocabulary:
 
     if len(found) < room:
         log.warning("The text has only %s of the %s tokens to add.", f"{len(found):,}", f"{room:,}")
-    log.info("Wrote %s tokens to %s.", f"{len(vocabulary.tokens):,}", request.output_file)
-    if request.extend:
+    log.info("Wrote %s tokens to %s.", f"{len(vocabulary.tokens):,}", settings.output_file)
+    if settings.extend:
         added = len(required) + len(found)
         log.info(
             "%s are new, %s of them in [unused] slots: %s.",
@@ -74,18 +62,18 @@ def create(request: Request) -> Vocabulary:
     return vocabulary
 
 
-def _starting_point(request: Request) -> Vocabulary:
-    if not request.extend:
-        is_lowered = request.do_lower_case is not False
+def _starting_point(settings: VocabularySettings) -> Vocabulary:
+    if not settings.extend:
+        is_lowered = settings.do_lower_case is not False
         return Vocabulary(word_pieces.CONTROL_TOKENS, is_lowered, Rules(strip_accents=False))
-    return model_files.load_vocabulary(request.extend, request.do_lower_case, "extend")
+    return model_files.load_vocabulary(settings.extend, settings.do_lower_case, "extend")
 
 
-def _room(request: Request, size: int, existing: int, slots: int, required: int) -> int:
+def _room(settings: VocabularySettings, size: int, existing: int, slots: int, required: int) -> int:
     """How many tokens the text may add."""
     if size < existing:
         raise UserError(
-            f"`vocab_size` is {size}, but {request.extend} already has {existing} tokens. It is "
+            f"`vocab_size` is {size}, but {settings.extend} already has {existing} tokens. It is "
             "the size of the result: raise it, or leave it out to fill only the [unused] slots."
         )
     room = size - existing + slots - required
@@ -97,13 +85,15 @@ def _room(request: Request, size: int, existing: int, slots: int, required: int)
     return room
 
 
-def _count_words(request: Request, inputs: Sequence[str], base: Vocabulary) -> word_pieces.Counts:
+def _count_words(
+    settings: VocabularySettings, inputs: Sequence[str], base: Vocabulary
+) -> word_pieces.Counts:
     size = sum(found.length for found in map(files.stat, inputs) if found)  # A pipe has none.
     with tqdm.tqdm(
         desc="Reading", total=size or None, unit="B", unit_scale=True, delay=10, mininterval=2
     ) as bar:
         documents = loader.read_documents(
-            inputs, request.input_format, request.text_column, bar.update
+            inputs, settings.input_format, settings.text_column, bar.update
         )
         counts = word_pieces.count_words((" ".join(x.lines) for x in documents), base)
     if not counts:

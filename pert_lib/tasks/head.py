@@ -14,7 +14,8 @@ from keras import ops
 
 import modeling
 from modeling import BertConfig, BertModel, Tensor
-from pert_lib.models.objective import Batch
+from objectives import Batch
+from pert_lib.checkpoints.weights import linear_names
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -74,13 +75,11 @@ class Head(abc.ABC):
 class Linear(Head):
     """One linear layer, as the original BERT and transformers store it."""
 
-    huggingface_scope = "classifier"
-
     def __init__(self) -> None:
-        self.sizing_weight = weight_names(self.scope)[0]
+        self.sizing_weight = linear_names(self.scope)[0]
 
     def owns(self, weight: str) -> bool:
-        return weight in weight_names(self.scope)
+        return weight in linear_names(self.scope)
 
     def layer(self, config: BertConfig, size: int, seed: int, dtype: Any) -> keras.Layer:
         return modeling.LinearHead(config, self.scope, size, seed, dtype=dtype)
@@ -89,17 +88,12 @@ class Linear(Head):
         """A bias moves by about the rate at each step, so a run is too short to find the prior."""
         if self.sizing_weight in trained or self.fixed_size:
             return {}
-        return {weight_names(self.scope)[1]: self.prior(size, targets, weights)}
+        return {linear_names(self.scope)[1]: self.prior(size, targets, weights)}
 
     def prior(self, size: int, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """[C]: the logits of a model that reads no text."""
         counts = np.bincount(targets[targets >= 0], weights[targets >= 0], size) + 0.5
         return np.log(counts / counts.max())
-
-
-def weight_names(scope: str) -> tuple[str, str]:
-    """Those of a linear head's kernel and bias."""
-    return f"{scope}/output_weights".lstrip("/"), f"{scope}/output_bias".lstrip("/")
 
 
 def pooled(encoder: BertModel, batch: Batch, seed: Tensor) -> Tensor:

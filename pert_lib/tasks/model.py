@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 
-import keras
-
 import modeling
 from modeling import Tensor
-from pert_lib.models.objective import Batch, Objective
+from objectives import Batch, Objective
 from pert_lib.tasks.heads import HEADS
 
 
@@ -31,19 +29,8 @@ class TaskModel(Objective):
         self.head, self._unit = HEADS[head], unit
         self.layer = self.head.layer(config, self.head.fixed_size or size, seed, dtype)
         if not self.layer.built:
-            self._build_as_in_bert(config, seed)
-
-    def _build_as_in_bert(self, config: modeling.BertConfig, seed: int) -> None:
-        """Names and seeds the weights of Keras's own layers, so that one seed gives one run."""
-        self.layer.name = self.head.scope.replace("/", ".")
-        self.layer.build((None,) * (1 if self.head.reads_pooler else 2) + (config.hidden_size,))
-        for name, weight in modeling.named_variables(self.layer).items():
-            if weight.ndim == 2:
-                key = modeling.weight_seed(seed, name)
-                drawn = keras.random.truncated_normal(
-                    weight.shape, 0, config.initializer_range, seed=key
-                )
-                weight.assign(drawn)
+            rank = 2 if self.head.reads_pooler else 3
+            self.build_head(self.layer, self.head.scope, rank)
 
     def logits(self, batch: Batch, seed: Tensor = None) -> Tensor:
         logits = self.head.logits(self.encoder, self.layer, batch, seed)
@@ -58,11 +45,11 @@ class TaskModel(Objective):
     def losses_at(self, step: int) -> tuple[str, ...]:
         return ("loss",)
 
-    def weights_of(self, batch: Batch) -> dict[str, Tensor]:
+    def metric_weights(self, batch: Batch) -> dict[str, Tensor]:
         weights = self.head.weights(batch)
         return {"loss": weights * batch["target_weights"] if "target_weights" in batch else weights}
 
-    def values_of(self, batch: Batch, seed: Tensor, losses: Sequence[str]) -> dict[str, Tensor]:
+    def metric_values(self, batch: Batch, seed: Tensor, losses: Sequence[str]) -> dict[str, Tensor]:
         return {"loss": self.head.losses(self.logits(batch, seed), batch)}
 
     def serve(self, inputs: Batch) -> dict[str, Tensor]:

@@ -7,9 +7,9 @@ import keras
 from keras import ops
 
 import modeling
+from objectives import Objective
 from pert_lib.messages import UserError
-from pert_lib.models.objective import Objective
-from pert_lib.settings import DeviceSettings
+from pert_lib.settings.common import DeviceSettings
 from pert_lib.training.interface import Devices, MakeBatches
 from pert_lib.training.update import Schedule, Trainer
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from pert_lib.data.hosts import ONLY_HOST, Host
+from pert_lib.arrays.hosts import ONLY_HOST, Host
 from pert_lib.tasks.features import NO_TARGET, Features
 
 _EMPTY = -1

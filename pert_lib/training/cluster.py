@@ -5,7 +5,7 @@ import json
 import os
 
 from pert_lib.messages import UserError, log
-from pert_lib.settings import DeviceSettings
+from pert_lib.settings.common import DeviceSettings
 
 _TRAINING_JOBS = ("chief", "worker")
 

@@ -7,10 +7,10 @@ import signal
 import time
 from collections.abc import Callable, Iterator, Mapping
 
+from objectives import Objective
 from pert_lib import hardware, signals
 from pert_lib.messages import UserError, log
-from pert_lib.models.objective import Objective
-from pert_lib.settings import TrainingSettings
+from pert_lib.settings.common import TrainingSettings
 from pert_lib.training import best
 from pert_lib.training.run_folder.folder import RunFolder
 from pert_lib.training.update import Totals, Trainer
@@ -225,7 +225,7 @@ class _Progress:
                 extras["utilisation"] = flops / (peak * trainer.devices.replicas)
                 line += f", {extras['utilisation']:.1%} utilisation"
             line += f", {left} left"
-        log.info("%s", line)
+        log.info("%s", line, extra={"is_progress": True})
         loop.folder.journal.summarize("train", step, metrics | extras)
         if loop.on_report:
             loop.on_report(step, metrics)

@@ -15,9 +15,9 @@ from keras import ops
 import modeling
 import optimization
 from modeling import Tensor
+from objectives import Objective
 from pert_lib import hardware
 from pert_lib.messages import UserError, log
-from pert_lib.models.objective import Objective
 from pert_lib.training.interface import Batch, Devices, MakeBatches
 
 _FIRST_LOSS_SCALE = 2.0**15
@@ -158,7 +158,7 @@ class Trainer(abc.ABC):
 
     def _counts(self, losses: Sequence[str], batch: Batch) -> Tensor:
         """What each loss is to be divided by, once summed over the replicas."""
-        weights = self.objective.weights_of(batch)
+        weights = self.objective.metric_weights(batch)
         return ops.stack([ops.sum(weights[name]) for name in losses])
 
     def _loss(

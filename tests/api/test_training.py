@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+from unittest import mock
 
 import nbclient
 import nbformat
@@ -13,7 +14,8 @@ import pytest
 import run_classifier
 from pert_lib import api
 from pert_lib.api import data
-from pert_lib.checkpoints import sources
+from pert_lib.checkpoints import bundle, sources
+from pert_lib.tasks import saved_head
 from pert_lib.tasks.classification.task import Classification
 from pert_lib.tasks.split import Split
 from pert_lib.training import loop
@@ -66,7 +68,6 @@ def test_every_kind_of_table_gives_the_same_examples(convert, tmp_path):
         ({"train_batch_size": 0}, "`train_batch_size=0`"),
         ({"train_batch_size": 2.5}, "`train_batch_size=2.5`"),
         ({"precision": "half"}, "`precision=half`.*bfloat16"),
-        ({"labels": ["a,b"]}, "`labels`: an item cannot hold a comma"),
         ({"vocab_file": object()}, "`vocab_file` cannot be"),
         ({"output_dir": None}, "`output_dir` is required"),
         ({"train_file": "a.csv"}, "`train` gives it"),
@@ -163,7 +164,7 @@ def test_export_and_evaluate_take_the_encoder_as_it_is_now(classifier, tmp_path)
 def test_a_perlm_checkpoint_is_exported_with_its_own_heads(plain, tmp_path):
     api.load(plain).export(tmp_path)
     source = sources.open_source(str(tmp_path))
-    assert source.head is None and "cls/perlm/output_bias" in source.arrays
+    assert saved_head.name_in(source) is None and "cls/perlm/output_bias" in source.arrays
 
 
 @pytest.mark.parametrize(
@@ -190,3 +191,28 @@ def test_the_notebook_runs_and_shows_its_progress(from_hub, tmp_path):
     shown = "".join(x.get("text", "") for cell in notebook.cells for x in cell.get("outputs", ()))
     assert "Step " in shown and "after" in shown
     assert api.load(tmp_path / "out/export").classify("Open a socket.")["label"]
+
+
+@pytest.mark.slow
+def test_a_label_may_hold_a_comma_and_a_path_an_equals_sign(tmp_path):
+    rows = [row | {"label": f"{row['label']}, mostly"} for row in ROWS] * 10
+    labels, folder = ["home, mostly", "farm, mostly"], tmp_path / "lr=1e-4,a"
+    given = {"labels": labels, "problem_type": "single_label", "eval_file": rows}
+    model = api.finetune("classification", rows, **BRIEF, **given, output_dir=folder)
+    assert model.labels == labels
+    given |= {"num_train_steps": 1, "num_seeds": 1, "output_dir": tmp_path / "compared"}
+    compared = api.compare(rows, {"a=b,c": model}, **given)
+    assert (compared.best_row, compared.rows[0].checkpoint) == ("a=b,c", str(folder))
+
+
+@pytest.mark.parametrize("keyword", ["do_train", "learning_rate", "eval_every_steps", "train_file"])
+def test_evaluate_refuses_a_keyword_of_training(keyword, classifier):
+    with pytest.raises(api.UserError, match=f"`{keyword}` is for training"):
+        api.load(classifier).evaluate(ROWS, **{keyword: 1})
+
+
+def test_evaluate_writes_no_checkpoint(classifier, monkeypatch, tmp_path):
+    monkeypatch.setattr(bundle, "write", write := mock.Mock())
+    scores = api.load(classifier).evaluate(ROWS, output_dir=tmp_path)
+    assert scores | {"global_step": mock.ANY} == support.results(tmp_path)
+    assert not write.called and not list(tmp_path.rglob("*ckpt*"))

@@ -7,10 +7,9 @@ import pytest
 
 import modeling
 import run_pretraining
+from objectives import MaskedLM, PerLM
 from pert_lib.checkpoints import bundle, loading, model_config, sources
 from pert_lib.messages import UserError
-from pert_lib.models.masked_lm import MaskedLM
-from pert_lib.models.perlm import PerLM
 from tests import support
 
 H5 = support.ROOT / "tests/fixtures/transformers4"

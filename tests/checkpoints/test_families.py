@@ -12,6 +12,7 @@ import modeling
 from pert_lib import api
 from pert_lib.checkpoints import sources
 from pert_lib.jobs import trained
+from pert_lib.tasks import saved_head
 from tests import support
 from tests.jobs.test_export import INPUTS
 
@@ -70,7 +71,7 @@ def made(tmp_path_factory):
 def ours(folder):
     source, inputs = sources.open_source(str(folder)), {k: np.int32(x) for k, x in INPUTS.items()}
     network = trained.restore(source, source.config)
-    if source.head:
+    if saved_head.name_in(source):
         return network.logits(inputs).numpy()
     states = network(inputs)["sequence_output"]
     if "MaskedLM" not in folder.name:
@@ -93,7 +94,7 @@ def test_every_head_gives_the_outputs_of_transformers_here_and_after_an_export(m
     assert len(theirs) == 17
     for name, (_, outputs) in theirs.items():
         assert_near(ours(root / name), outputs, name)
-        assert not sources.open_source(str(root / name)).foreign_weights
+        assert not saved_head.foreign_weights(sources.open_source(str(root / name)))
         api.load(root / name).export(tmp_path / name)
         assert_near(ours(tmp_path / name), outputs, name)
     for name, (model_type, outputs) in in_transformers(tmp_path).items():

@@ -12,6 +12,7 @@ import safetensors.numpy
 
 import export_model
 import run_classifier
+from objectives import MaskedLM
 from pert_lib import api
 from pert_lib.checkpoints import (
     bundle,
@@ -24,8 +25,8 @@ from pert_lib.checkpoints import (
 )
 from pert_lib.files import hub
 from pert_lib.messages import UserError
-from pert_lib.models.masked_lm import MaskedLM
-from pert_lib.settings import ModelSettings
+from pert_lib.settings.common import ModelSettings
+from pert_lib.tasks import saved_head
 from tests import support
 
 TOKENS = [*support.VOCAB.read_text().split()[:-4], "schön", "schon", "Schon", "研究"]
@@ -187,7 +188,7 @@ def test_what_would_change_the_outputs_is_refused_by_name(name, tmp_path_factory
 def test_the_problem_type_says_which_head_a_classifier_is(problem, head, tmp_path):
     outputs = 1 if head == "regression" else 3
     folder = model_folder(tmp_path / "in", outputs=outputs, problem_type=problem)
-    assert sources.open_source(folder).head == head
+    assert saved_head.name_in(sources.open_source(folder)) == head
 
 
 def test_a_decoder_of_its_own_is_refused_for_the_mlm_head(tmp_path):

@@ -12,13 +12,14 @@ import create_pretraining_data
 import export_model
 import run_classifier
 import run_pretraining
+from objectives import MaskedLM, PerLM
 from pert_lib import api
 from pert_lib.checkpoints import huggingface, loading, resolution, sources
 from pert_lib.checkpoints.growth import WORDS
-from pert_lib.jobs.pretraining.run import Pretraining
+from pert_lib.jobs.pretraining import driver, preparation
 from pert_lib.messages import UserError
-from pert_lib.models.masked_lm import MaskedLM
-from pert_lib.settings import PretrainingSettings, TrainingSettings
+from pert_lib.settings.common import TrainingSettings
+from pert_lib.settings.pretraining import PretrainingSettings
 from tests import support
 
 BIAS = "cls/predictions/output_bias"
@@ -50,8 +51,9 @@ def extended(tmp_path):
     return write_tokens(tmp_path / "extended.txt", NEW)
 
 
-def resolve(*found, **settings):
-    return resolution.resolve(TrainingSettings(**{"do_train": True} | settings), *found)
+def resolve(*found, is_resumed=False, **settings):
+    settings = TrainingSettings(**{"do_train": True} | settings)
+    return resolution.resolve(settings, *found, is_resumed=is_resumed)
 
 
 def assert_grown(after, before, names=(WORDS, BIAS)):
@@ -90,7 +92,7 @@ def test_only_a_new_run_with_the_same_ids_grows(base, extended, tmp_path):
     for found, settings in [
         (source, {"vocab_file": extended, "do_train": False}),
         (source, {"vocab_file": shifted}),
-        (dataclasses.replace(source, is_resumed=True), {"vocab_file": extended}),
+        (source, {"vocab_file": extended, "is_resumed": True}),
         (dataclasses.replace(source, vocabulary=None), {"vocab_file": extended}),
     ]:
         with pytest.raises(UserError, match="vocab_size is 96"):
@@ -112,14 +114,14 @@ def test_a_preset_takes_its_size_from_the_checkpoint_or_else_the_vocabulary(base
     assert resolve(vocab_file=extended, **preset)[0].vocab_size == 100
     # Release 0.1 gave such a run all of the preset's rows.
     arrays = {WORDS: np.zeros((30522, 1))}
-    released = dataclasses.replace(sources.open_source(base), arrays=arrays, is_resumed=True)
-    assert resolve(released, **preset)[0].vocab_size == 30522
+    released = dataclasses.replace(sources.open_source(base), arrays=arrays)
+    assert resolve(released, is_resumed=True, **preset)[0].vocab_size == 30522
 
 
 def test_a_run_from_scratch_takes_its_size_from_the_records(records, tmp_path):
     flags = {"input_file": records, "output_dir": str(tmp_path), "do_train": True}
-    job = Pretraining(PretrainingSettings(**flags, bert_config_file="pert_tiny_en"))
-    assert job.objective.encoder.get_embedding_table().shape == (96, 128)
+    job = preparation.prepare(PretrainingSettings(**flags, bert_config_file="pert_tiny_en"))
+    assert driver.build_model(job, PerLM).objective.encoder.get_embedding_table().shape == (96, 128)
 
 
 @pytest.mark.slow

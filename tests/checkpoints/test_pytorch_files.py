@@ -12,9 +12,9 @@ import zipfile
 import numpy as np
 import pytest
 
+from objectives import MaskedLM
 from pert_lib.checkpoints import huggingface, loading, model_files, pytorch_files, sources
 from pert_lib.messages import UserError
-from pert_lib.models.masked_lm import MaskedLM
 from tests import support
 
 SAVED = support.ROOT / "tests/fixtures/pytorch"

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import keras
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -10,10 +11,16 @@ import safetensors.numpy
 import create_pretraining_data
 import create_vocabulary
 import modeling
-from pert_lib.checkpoints import huggingface, model_files, resolution, sentence_embedding, sources
-from pert_lib.jobs.export import graph_pooling
+from pert_lib.checkpoints import (
+    huggingface,
+    model_files,
+    resolution,
+    sources,
+    weights,
+)
 from pert_lib.messages import UserError
-from pert_lib.settings import FinetuningSettings
+from pert_lib.pooling import Pooling
+from pert_lib.settings.finetuning import FinetuningSettings
 from pert_lib.text.vocabulary import Vocabulary
 from tests import support
 
@@ -22,7 +29,7 @@ def published(folder, change=lambda arrays: arrays, **tokenizer):
     """The reference model, as transformers saves one."""
     folder.mkdir()
     source = sources.open_source(str(support.CHECKPOINT))
-    arrays = huggingface.to_pytorch({x: source.arrays[x] for x in source.weight_names})
+    arrays = huggingface.to_pytorch({x: source.arrays[x] for x in weights.names_in(source.arrays)})
     safetensors.numpy.save_file(change(arrays), folder / "model.safetensors")
     shutil.copy(support.REFERENCE / "bert_config.json", folder / "config.json")
     (folder / "vocab.txt").write_text(support.VOCAB.read_text())
@@ -117,11 +124,19 @@ def test_text_that_is_mostly_unknown_is_refused_unless_that_is_allowed(tmp_path,
 
 def test_an_exports_pooling_is_that_of_the_api():
     ways = ("cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken")
-    recipe = sentence_embedding.Recipe(ways, normalize=True, truncate_dim=23)
+    recipe = Pooling(ways, normalize=True, truncate_dim=23)
     states, sizes = np.random.default_rng(0).normal(size=(2, 5, 4)).astype(np.float32), [3, 5]
-    found = graph_pooling.pooled(recipe, states, np.arange(5) < np.c_[sizes])
-    wanted = [recipe.pool(row[:size]) for row, size in zip(states, sizes, strict=True)]
-    np.testing.assert_allclose(found, wanted, atol=1e-6)
+    mask = np.float32(np.arange(5) < np.c_[sizes])
+
+    def plainly(row):
+        numbers, root = np.arange(1, len(row) + 1), len(row) ** 0.5
+        parts = row[0], row.max(0), row.mean(0), row.sum(0) / root, np.average(row, 0, numbers)
+        vector = np.concatenate([*parts, row[-1]])
+        return (vector / np.linalg.norm(vector))[:23]
+
+    wanted = [plainly(row[:size]) for row, size in zip(states, sizes, strict=True)]
+    for ops in (np, keras.ops):
+        np.testing.assert_allclose(recipe.pool(states, mask, ops), wanted, atol=1e-6)
 
 
 def test_berts_own_calls_get_its_results_or_a_pointer():

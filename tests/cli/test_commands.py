@@ -16,8 +16,10 @@ import demo_wor
 import run_classifier
 import run_pretraining
 import run_squad
-from pert_lib import cli, configs, showcase
-from pert_lib.settings import PretrainingSettings
+from pert_lib import cli, configs
+from pert_lib.demo import repairs
+from pert_lib.demo.text import python_prose
+from pert_lib.settings.pretraining import PretrainingSettings
 from tests import support
 
 PROJECT = tomllib.loads((support.ROOT / "pyproject.toml").read_text())
@@ -78,7 +80,9 @@ def test_the_originals_mrpc_commands_train_and_then_predict(data, tmp_path):
 
 def test_a_flag_file_is_overridden_by_what_follows_and_a_stray_word_is_refused(tmp_path, capsys):
     (path := tmp_path / "my.flags").write_text("--doc_stride=7\n--max_seq_length=99\n")
-    flags = cli.parse(run_squad.Flags, [f"--flagfile={path}", "--doc_stride=9", "--preset=squad2"])
+    flags = support.task_settings(
+        run_squad, f"--flagfile={path}", "--doc_stride=9", "--preset=squad2"
+    )
     assert (flags.doc_stride, flags.max_seq_length, flags.train_batch_size) == (9, 99, 64)
     assert "Unexpected argument 'False'" in support.refusal(
         capsys, run_squad, "--do_train", "False"
@@ -93,7 +97,7 @@ def test_another_scripts_preset_is_refused_by_name(capsys):
 
 
 def test_the_demos_text_repeats_no_paragraph():
-    paragraphs = list(filter(None, showcase.python_prose().splitlines()))
+    paragraphs = list(filter(None, python_prose().splitlines()))
     assert len(set(paragraphs)) == len(paragraphs) > 500
 
 
@@ -101,10 +105,10 @@ def test_the_demo_picks_its_sentences_by_their_text_and_never_by_the_outcome():
     def repair(text, is_right):
         original = text.split()
         shuffled = [original[2], *original[:2], *original[3:]]
-        return showcase.Repair(original, shuffled, original if is_right else shuffled, [0, 1, 2])
+        return repairs.Repair(original, shuffled, original if is_right else shuffled, [0, 1, 2])
 
     found = [repair("a b c ( d )", True), repair("e e g h .", False), repair("i j k l .", True)]
-    assert list(showcase.lines_for(found, 1)) == [
+    assert list(repairs.lines_for(found, 1)) == [
         "Shuffled: «g» «e» «e» h.",
         "Restored: «g» «e» «e» h.  (wrong)",
         "Original: «e» «e» «g» h.",
@@ -165,4 +169,4 @@ def test_help_opens_with_a_first_runs_flags_and_lists_every_other_once(capsys):
     assert set(groups["First run"]) == {"input_file", "init_checkpoint", "output_dir", "do_train"}
     assert "learning_rate" in groups["Training"] and "use_tpu" in groups["Devices"]
     listed = [name for title in groups.keys() - {"Other"} for name in groups[title]]
-    assert sorted(listed) == sorted(vars(PretrainingSettings()).keys() - {"given"})
+    assert sorted(listed) == sorted(vars(PretrainingSettings()).keys() - {"given", "chosen"})

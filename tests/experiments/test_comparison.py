@@ -8,8 +8,8 @@ import pytest
 import run_classifier
 import run_experiments
 from pert_lib.checkpoints import bundle
-from pert_lib.cli import launch
-from pert_lib.experiments.comparison import results, script_choice
+from pert_lib.experiments.comparison import results, task_choice
+from pert_lib.jobs import dispatch
 from pert_lib.messages import UserError
 from tests import support
 
@@ -54,14 +54,14 @@ def test_a_difference_counts_only_beyond_the_noise(scores, baseline, options, ve
 )
 def test_the_file_shows_its_script(text, script, tmp_path):
     (path := tmp_path / "data").write_text(text)
-    assert script_choice.choose(str(path), []) == script
+    assert script == task_choice.choose(str(path), []).SCRIPT
 
 
 def test_plain_text_needs_a_flag_to_show_its_script(tmp_path):
     (path := tmp_path / "data").write_text("The cat sings.\nThe ox does not.\n")
-    assert script_choice.choose(str(path), ["error_rate"]) == "run_wor"
-    with pytest.raises(UserError, match="Pass --script"):
-        script_choice.choose(str(path), ["learning_rate"])
+    assert task_choice.choose(str(path), ["error_rate"]).SCRIPT == "run_wor"
+    with pytest.raises(UserError, match="Pass `script`"):
+        task_choice.choose(str(path), ["learning_rate"])
 
 
 @pytest.fixture
@@ -72,12 +72,12 @@ def flags(tmp_path):
 
 @pytest.fixture
 def launched(monkeypatch):
-    def run(script, flags, log_file):
-        seeds.append(flags.get("random_seed"))
-        return real(script, flags, log_file)
+    def run(settings):
+        seeds.append(settings.random_seed if settings.is_given("random_seed") else None)
+        return real(settings)
 
-    seeds, real = [], launch.run_here_quietly
-    monkeypatch.setattr(launch, "run_here_quietly", run)
+    seeds, real = [], dispatch.run
+    monkeypatch.setattr(dispatch, "run", run)
     return seeds
 
 

@@ -9,10 +9,13 @@ import shutil
 import pytest
 
 import run_experiments
+import run_ner
 from pert_lib import cli, configs, files
-from pert_lib.cli import launch
-from pert_lib.experiments import plan, report
-from pert_lib.experiments.tables import BENCHMARKS, PUBLISHED, TABLES
+from pert_lib.experiments import own_process
+from pert_lib.experiments.paper import plan, report
+from pert_lib.experiments.paper.tables import BENCHMARKS, PUBLISHED, TABLES
+from pert_lib.experiments.settings import ExperimentSettings
+from pert_lib.tasks.catalog import TASKS
 from tests import support
 
 
@@ -20,12 +23,12 @@ from tests import support
 def launched(monkeypatch):
     """Runs each script in this process, which saves importing TensorFlow again."""
 
-    def run(script, flags, log_file):
-        scripts.append(script)
-        support.run(importlib.import_module(script), **flags)
+    def call(job, settings):
+        scripts.append(settings.SCRIPT)
+        job(settings)
 
     scripts = []
-    monkeypatch.setattr(launch, "run", run)
+    monkeypatch.setattr(own_process, "call", call)
     return scripts
 
 
@@ -59,6 +62,24 @@ def test_a_table_is_measured_marked_where_data_is_missing_and_resumed(
     assert "People's Daily: 40 train, 20 dev." in page
     assert f"Models. PERT-base: {support.CHECKPOINT}." in page.replace("\\", "")
     assert r"Fine-tuning had flags that the paper's settings do not: --max\_seq" in page
+
+
+@pytest.mark.slow
+def test_a_tables_run_has_a_process_of_its_own_and_gives_what_its_command_does(
+    data_dir, tmp_path, capsys
+):
+    flags = {"table": 6, "data_dir": data_dir, "output_dir": tmp_path / "out", "num_seeds": 1}
+    flags["checkpoints"] = f"Mine={support.CHECKPOINT} --num_train_steps=3 --max_seq_length=32"
+    support.run(run_experiments, **flags, keep_checkpoints=True)
+    assert "[1/1] Mine, peoples_daily, seed 1" in capsys.readouterr().err
+    assert "Row Mine had flags" in (tmp_path / "out/table6.md").read_text()
+
+    (folder,) = (tmp_path / "out/finetuning").iterdir()
+    command, *lines = (folder / "log.txt").read_text().splitlines()
+    assert "Training for 3 steps." in lines and "global_step = 3" in lines
+    arguments = [word for word in shlex.split(command) if word.startswith("--")]
+    support.run(run_ner, *arguments, output_dir=tmp_path / "by_hand")
+    support.assert_same_state(folder, tmp_path / "by_hand")
 
 
 def write_pairs(folder, **splits):
@@ -110,10 +131,8 @@ def test_a_label_corrected_late_in_a_file_makes_a_new_run(tmp_path, capsys):
 
 
 def planned(tmp_path, key, **changes):
-    request = {"checkpoints": None, "corpus": None, "num_seeds": 1, "data_dir": str(tmp_path)}
-    request |= dict.fromkeys(("data_flags", "pretraining_flags", "finetuning_flags"), "")
-    request = plan.Request(**request | changes, output_dir=f"{tmp_path}/out")
-    return plan.make_plan(TABLES[key], request).commands
+    given = {"table": key, "num_seeds": 1, "data_dir": tmp_path, "output_dir": tmp_path / "out"}
+    return plan.make_plan(TABLES[key], ExperimentSettings.of(given | changes)).grid.runs
 
 
 @pytest.mark.parametrize(
@@ -142,7 +161,7 @@ def test_a_change_to_any_input_makes_new_runs_from_its_stage_on(
     }
     before = planned(tmp_path, "12", **flags)
     (tmp_path / name).write_text((tmp_path / name).read_text().replace(old, new))
-    kept = {command.script for command in planned(tmp_path, "12", **flags) if command in before}
+    kept = {run.settings.SCRIPT for run in planned(tmp_path, "12", **flags) if run in before}
     assert kept == set(
         ["create_pretraining_data", "run_pretraining", "run_classifier"][:stages_kept]
     )
@@ -154,7 +173,7 @@ def test_a_models_casing_counts_and_the_first_releases_runs_are_found(data_dir, 
     (model.parent / "pert_run.json").write_text('{"do_lower_case": false}')
     assert planned(data_dir, "6", checkpoints=str(model)) != [first]
 
-    flags = {name: value for name, value in first.flags.items() if name != "output_dir"}
+    flags = {name: value for name, value in first.values.items() if name != "output_dir"}
     data = [files.fingerprint(f"{data_dir}/peoples_daily/{x}.txt") for x in ("train", "dev")]
     inputs = json.dumps([flags, [files.fingerprint(f"{model}.index"), data]], sort_keys=True)
     files.make_folder(old := first.folder[:-10] + hashlib.sha256(inputs.encode()).hexdigest()[:10])
@@ -166,7 +185,7 @@ def test_a_models_casing_counts_and_the_first_releases_runs_are_found(data_dir, 
     ("dev", "extra", "message"),
     [
         ("a\tb", "", "dev.tsv, line 1: 2 field(s) where 3 are expected"),
-        ("a\tb\t1", "--learning_rat=1", "Unknown command line flag 'learning_rat'"),
+        ("a\tb\t1", "--learning_rat=1", "no setting 'learning_rat'. Did you mean --learning_rate"),
         ("a\tb\t1", "--random_seed=1", "may not hold --random_seed"),
         ("a\tb\t1", "--learning_rate 1", "--finetuning_flags must read --name=value"),
     ],
@@ -240,7 +259,8 @@ def test_a_dry_run_prints_commands_that_the_scripts_accept(
     for line in printed.splitlines():
         program, *arguments = shlex.split(line.removeprefix("python "))
         name = program.removeprefix("pert-").removesuffix(".py").replace("-", "_")
-        cli.parse(importlib.import_module(name).Flags, arguments)
+        with pytest.raises(SystemExit, match=r"^0$"):
+            importlib.import_module(name).main([*arguments, "--only_check_args"])
     assert not launched
     assert not (tmp_path / "out").exists()
 
@@ -267,7 +287,7 @@ def test_each_tasks_preset_is_accepted_by_its_script():
     with_presets = [x for x in BENCHMARKS.values() if x.preset in configs.names(".flags")]
     assert len(with_presets) == 16
     for task in with_presets:
-        kind = importlib.import_module(task.script).Flags
+        kind = TASKS[task.task]
         assert cli.parse(kind, [f"--preset={task.preset}", "--output_dir=x"]) != kind(
             output_dir="x"
         )
@@ -293,7 +313,7 @@ def test_a_dry_run_counts_the_steps_and_flops_of_the_chosen_tasks(tmp_path, caps
 @pytest.mark.parametrize("key", ["4", "5", "6", "7", "9"])
 def test_a_tables_preset_names_published_models_for_the_papers_rows(key):
     arguments = [f"--preset=table{key}", "--data_dir=x", "--output_dir=y"]
-    flags = cli.parse(run_experiments.Flags, arguments)
+    flags = cli.parse(ExperimentSettings, arguments)
     models = dict(item.split("=") for item in flags.checkpoints.split(","))
     assert set(models) == {row for row in TABLES[flags.table].paper_rows() if row[:4] == "PERT"}
     assert flags.table == key

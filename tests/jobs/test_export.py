@@ -12,6 +12,7 @@ import export_model
 import modeling
 from pert_lib import api
 from pert_lib.checkpoints import bundle, loading, sources
+from pert_lib.tasks import saved_head
 from pert_lib.tasks.model import TaskModel
 from tests import support
 
@@ -72,10 +73,10 @@ def exports(models, tmp_path_factory):
 
 def our_outputs(folder):
     source, inputs = sources.open_source(folder), {k: tf.constant(v) for k, v in INPUTS.items()}
-    if not source.head:
+    if not saved_head.name_in(source):
         return api.load(folder).encoder(inputs)["sequence_output"].numpy()
-    classes = source.classes_in(source.head)
-    loading.assign(source, model := TaskModel(source.config, source.head, classes))
+    classes = saved_head.size_in(source, saved_head.name_in(source))
+    loading.assign(source, model := TaskModel(source.config, saved_head.name_in(source), classes))
     places = {"starts": tf.constant([0, 6]), "lengths": tf.constant([6, 4])}
     return model.logits(inputs | places).numpy()
 
@@ -107,10 +108,10 @@ def test_an_export_gives_our_outputs_in_its_consumer(kind, program, models, expo
 @pytest.mark.parametrize("name", MODELS)
 def test_an_export_reads_back_identical(name, kind, models, exports):
     before, after = map(sources.open_source, (models[name], f"{exports}/{kind}/{name}"))
-    assert (after.config, after.vocabulary, after.head) == (
+    assert (after.config, after.vocabulary, saved_head.name_in(after)) == (
         before.config,
         before.vocabulary,
-        before.head,
+        saved_head.name_in(before),
     )
     assert after.run.get("labels") == before.run.get("labels")
     weights = before.arrays.keys() - {"global_step", bundle.VERSION_KEY}

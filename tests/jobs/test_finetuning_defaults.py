@@ -13,10 +13,10 @@ import run_classifier
 import run_squad
 import run_wor
 from pert_config import BertConfig
-from pert_lib import api, cli, configs
+from pert_lib import api, configs
 from pert_lib.checkpoints import bundle, sources
 from pert_lib.jobs.finetuning import baseline_check, recipe
-from pert_lib.jobs.finetuning.splits import Splits
+from pert_lib.jobs.finetuning.splits import read_splits
 from pert_lib.messages import UserError
 from pert_lib.tasks.classification import thresholds
 from pert_lib.tasks.classification.task import Classification
@@ -33,7 +33,7 @@ BASE = BertConfig(100)
 
 
 def parsed(*arguments, script=run_classifier, run=None):
-    flags = cli.parse(script.Flags, ["--output_dir=out", "--do_train", *arguments])
+    flags = support.task_settings(script, "--output_dir=out", "--do_train", *arguments)
     return recipe.settled(flags, run or {}, is_resumed=run is not None)
 
 
@@ -142,7 +142,7 @@ def rare_label(word, rng):
 
 def test_the_rows_that_choose_thresholds_neither_train_nor_score(tmp_path):
     path = write_rows(tmp_path / "all.csv", 1000, rare_label)
-    splits = Splits(Classification(), parsed(f"--train_file={path}"))
+    splits = read_splits(Classification(), parsed(f"--train_file={path}"))
     parts = splits.training, splits.tuning, splits.scored["dev"]
     assert list(map(len, parts)) == pytest.approx([810, 90, 100], abs=3)
     assert sum(len({x.text_a for x in part}) for part in parts) == len({*path.open()}) - 1
@@ -151,7 +151,7 @@ def test_the_rows_that_choose_thresholds_neither_train_nor_score(tmp_path):
 def test_one_mistyped_label_is_no_rare_class(tmp_path):
     support.write_table(path := tmp_path / "all.csv", 400)
     path.write_text(path.read_text() + "a cat,hoem\n")
-    assert not Splits(task := Classification(), parsed(f"--train_file={path}")).tuning
+    assert not read_splits(task := Classification(), parsed(f"--train_file={path}")).tuning
     assert task.headline_metric == "accuracy"
 
 
@@ -162,7 +162,7 @@ def test_the_questions_about_one_context_stay_on_one_side(tmp_path):
     )
     (path := tmp_path / "all.jsonl").write_text("\n".join(map(json.dumps, records)))
     flags = parsed(f"--train_file={path}", script=run_squad)
-    splits = Splits(ReadingComprehension(SpanOptions(), ()), flags)
+    splits = read_splits(ReadingComprehension(SpanOptions(), ()), flags)
     assert (len(splits.training), len(dev := splits.scored["dev"])) == (108, 12)
     assert not {x.context for x in splits.training} & {x.context for x in dev}
 
@@ -170,15 +170,15 @@ def test_the_questions_about_one_context_stay_on_one_side(tmp_path):
 def test_a_small_file_or_do_eval_false_trains_on_every_row(tmp_path):
     for count, extra in ((60, []), (400, ["--nodo_eval"])):
         support.write_table(path := tmp_path / "all.csv", count)
-        splits = Splits(Classification(), parsed(f"--train_file={path}", *extra))
+        splits = read_splits(Classification(), parsed(f"--train_file={path}", *extra))
         assert len(splits.training) == count and not splits.scored
 
 
 def test_a_corrector_copies_a_small_text(tmp_path):
     (path := tmp_path / "text.txt").write_text("".join(f"A {'o' * n}x.\n" for n in range(200)))
     flags = parsed(f"--train_file={path}", "--eval_fraction=0.2", script=run_wor)
-    (task := run_wor.task_for(flags)).choose_defaults()
-    splits = Splits(task, flags)
+    (task := flags.make_task()).choose_defaults()
+    splits = read_splits(task, flags)
     assert len(splits.scored["dev"]) == 40
     assert len(splits.training) == 10 * (160 - len(splits.tuning))
 

@@ -14,12 +14,12 @@ import run_pretraining
 import run_squad
 import run_wor
 import tokenization
-from pert_lib import cli
 from pert_lib.checkpoints import sources
 from pert_lib.checkpoints.description import Description
 from pert_lib.data import holdout
 from pert_lib.data.corpus import loader, sides
-from pert_lib.jobs.finetuning.splits import Splits
+from pert_lib.jobs.finetuning.splits import read_splits
+from pert_lib.jobs.finetuning.splits.history import History
 from pert_lib.messages import UserError
 from pert_lib.tasks.classification.task import Classification
 from tests import support
@@ -48,11 +48,11 @@ def respelt(text, rng):
 
 
 def splits(script, *arguments, source=None, is_continued=False):
-    flags = cli.parse(script.Flags, ["--output_dir=unused", "--recipe=chosen", *arguments])
-    task = run_wor.task_for(flags) if script is run_wor else Classification()
+    flags = support.task_settings(script, "--output_dir=unused", "--recipe=chosen", *arguments)
+    task = flags.make_task() if script is run_wor else Classification()
     if is_continued:
         task.continue_from(task.head, source.run)
-    return Splits(task, flags, source, is_continued)
+    return read_splits(task, flags, History.of(task, source, is_continued))
 
 
 def saved(made, folder, job):

@@ -14,6 +14,7 @@ import run_pretraining
 from pert_lib import files
 from pert_lib.checkpoints import sentence_embedding, sources
 from pert_lib.checkpoints.description import Description
+from pert_lib.pooling import Pooling
 from tests import support
 
 FAILURES = (
@@ -73,8 +74,8 @@ def test_an_export_that_fails_can_be_tried_again(tmp_path, capsys):
 @pytest.mark.slow
 def test_a_sentence_models_pooling_stays_with_it_through_pretraining(records, tmp_path):
     start = shutil.copytree(support.REFERENCE, tmp_path / "start") / support.CHECKPOINT.name
-    source, pooling = sources.open_source(str(start)), sentence_embedding.Recipe(("cls",), True)
+    source, pooling = sources.open_source(str(start)), Pooling(("cls",), True)
     Description(source.config, source.vocabulary, pooling.entry).write(str(start.parent))
     flags = support.pretraining_flags(records, tmp_path / "out", init_checkpoint=start)
     support.run(run_pretraining, **flags)
-    assert sentence_embedding.recipe_of(sources.open_source(str(tmp_path / "out"))) == pooling
+    assert sentence_embedding.pooling_of(sources.open_source(str(tmp_path / "out"))) == pooling

@@ -10,6 +10,7 @@ import scipy.special
 
 import run_classifier
 from pert_lib.checkpoints import sources
+from pert_lib.tasks import saved_head
 from pert_lib.tasks.features import Features, Setup
 from pert_lib.tasks.model import TaskModel
 from pert_lib.training import batching
@@ -79,7 +80,7 @@ def test_one_file_is_learned_scored_and_joined(head, label_of, metric, tmp_path,
     stated = {"problem_type": head} if head == "regression" else {"class_weights": "balanced"}
     support.run(run_classifier, **training(tmp_path, **stated))
     results, model = support.results(tmp_path / "model"), tmp_path / "model"
-    assert results[metric] > 0.95 and sources.open_source(str(model)).head == head
+    assert results[metric] > 0.95 and saved_head.name_in(sources.open_source(str(model))) == head
 
     # The model knows its problem, its columns, and the rows that it has not seen.
     flags = {"init_checkpoint": model, "output_dir": tmp_path / "out", "train_file": path}

@@ -12,7 +12,7 @@ from pert_lib import cli, fields, hardware
 from pert_lib.jobs.planning import isolation, plan
 from pert_lib.jobs.planning.step import Figures
 from pert_lib.messages import UserError
-from pert_lib.settings import PretrainingSettings
+from pert_lib.settings.pretraining import PretrainingSettings
 from tests import support
 
 TINY = {"bert_config_file": support.REFERENCE / "bert_config.json", "train_batch_size": 64}

@@ -7,17 +7,19 @@ import tensorflow as tf
 
 import create_pretraining_data
 import modeling
+import objectives
 import run_pretraining
+from objectives import PerLM
 from pert_lib import cli
+from pert_lib.arrays.hosts import Host
 from pert_lib.checkpoints import bundle, model_config
 from pert_lib.data.examples.masking import AddedMasks
-from pert_lib.data.hosts import Host
+from pert_lib.data.examples.permuter import Permuter
 from pert_lib.data.records import inspection as record_sets
 from pert_lib.data.records import stream
+from pert_lib.jobs.pretraining import network
 from pert_lib.jobs.pretraining.stall_watch import StallWatch
-from pert_lib.models import objectives
-from pert_lib.models.perlm import PerLM
-from pert_lib.settings import PretrainingSettings
+from pert_lib.settings.pretraining import PretrainingSettings
 from pert_lib.training import update
 from tests import support
 from tests.support import pretraining_flags, refusal, run
@@ -166,16 +168,16 @@ def test_each_epoch_holds_every_record_once_in_a_new_order(records):
 def test_a_batch_depends_on_the_step_and_not_on_where_reading_began(step, records, monkeypatch):
     monkeypatch.setattr(stream, "_BLOCK", 20)
     monkeypatch.setattr(stream, "_READERS", 2)
-    options = {"batch_size": 7, "seed": 3, "repermutation": stream.Repermutation(0.15, "none")}
+    options = {"batch_size": 7, "seed": 3, "permuter": Permuter()}
     lead = min(step, 90)
     earlier = take(records, lead + 70, first_step=step - lead, **options)
     np.testing.assert_equal(take(records, 70, first_step=step, **options), earlier[lead:])
 
 
 def test_dynamic_permutation_shuffles_the_same_text_afresh(records):
-    fresh = stream.Repermutation(0.15, "none")
+    fresh = Permuter()
     (stored,), (again,) = (
-        take(records, 1, batch_size=64, seed=1, repermutation=r) for r in (None, fresh)
+        take(records, 1, batch_size=64, seed=1, permuter=r) for r in (None, fresh)
     )
     np.testing.assert_array_equal(support.unpermuted(again), support.unpermuted(stored))
     assert (again["perlm_positions"] != stored["perlm_positions"]).any(1).mean() > 0.7
@@ -301,7 +303,9 @@ def test_each_preset_builds_a_model_of_berts_size(name, millions):
     )
     with tf.Graph().as_default():  # Here the weights take no memory.
         config = model_config.read(flags.bert_config_file)
-        model = objectives.OBJECTIVES[flags.objective].build(flags, config, flags.dtype_policy)
+        model = network.build(
+            objectives.BY_NAME[flags.objective], flags, config, flags.dtype_policy
+        )
     assert round(model.encoder.count_params() / 1e6) == millions
     assert model.position_head.bias.shape == (flags.max_seq_length,)
     assert (flags.num_train_steps, flags.learning_rate) == (2_000_000, 1e-4)

@@ -10,8 +10,8 @@ import run_pretraining
 from pert_lib import cli, fields
 from pert_lib.checkpoints import bundle, sources
 from pert_lib.data.corpus import loader
-from pert_lib.jobs.pretraining.run import Pretraining
-from pert_lib.settings import PretrainingSettings
+from pert_lib.jobs.pretraining import preparation
+from pert_lib.settings.pretraining import PretrainingSettings
 from tests import support
 from tests.support import refusal, run
 
@@ -25,7 +25,7 @@ def flags_for(text, folder, **changes):
 
 def opened(text, folder, **changes):
     arguments = fields.as_arguments(flags_for(text, folder, **changes))
-    return Pretraining(cli.parse(PretrainingSettings, arguments))
+    return preparation.prepare(cli.parse(PretrainingSettings, arguments))
 
 
 def tokens_in(records):

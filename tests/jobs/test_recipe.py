@@ -9,7 +9,7 @@ from pert_lib import cli, fields
 from pert_lib.checkpoints import model_config
 from pert_lib.jobs.pretraining import recipe
 from pert_lib.jobs.pretraining.recipe import DataSummary, Start
-from pert_lib.settings import PretrainingSettings
+from pert_lib.settings.pretraining import PretrainingSettings
 
 TINY, BASE = (model_config.read(name) for name in ("pert_tiny_zh", "pert_base_zh"))
 RECORDS = DataSummary(rows=60_000, can_permute=True)
@@ -100,5 +100,5 @@ def test_help_marks_exactly_the_settings_that_can_be_chosen():
             settings = recipe.for_training(
                 settings, TINY, start, DataSummary(9, can_mask=can_mask), 1
             )
-            names |= recipe.for_watching(settings, True, True).given
+            names |= recipe.for_watching(settings, True, True).chosen
     assert names - {"objective"} == set(PretrainingSettings.CHOSEN)

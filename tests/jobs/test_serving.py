@@ -16,6 +16,7 @@ from pert_lib import api
 from pert_lib.checkpoints import bundle, sources
 from pert_lib.checkpoints.description import Description
 from pert_lib.jobs import onnx_runner
+from pert_lib.tasks import saved_head
 from pert_lib.tasks.heads import HEADS
 from pert_lib.tasks.model import TaskModel
 from tests import support
@@ -117,7 +118,7 @@ def test_a_hugging_face_export_states_its_problem_type(head, tmp_path):
     saved(tmp_path, head)
     config = json.loads((export(tmp_path, tmp_path / "hub") / "config.json").read_text())
     assert config["problem_type"] == HEADS[head].problem_type
-    assert sources.open_source(str(tmp_path / "hub")).head == head
+    assert saved_head.name_in(sources.open_source(str(tmp_path / "hub"))) == head
 
 
 def test_a_card_has_the_scores_of_the_exported_step_alone_and_no_path(classifier, tmp_path):

@@ -9,6 +9,7 @@ import tarfile
 import pytest
 
 from pert_lib.checkpoints import bundle
+from pert_lib.training.run_folder import results
 from tests import support
 from tests.releases import record
 
@@ -79,3 +80,8 @@ def test_a_runs_own_command_takes_it_up_and_gives_the_same_results(folder, comma
             rows = [list(map(json.loads, x.splitlines())) for x in (found, text)]
             found, text = json.dumps(as_given(*rows)), json.dumps(rows[1])
         assert_same_text(found, text)
+
+
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda archive: archive.name)
+def test_a_runs_scores_are_found(unpacked):
+    assert results.saved_scores("tagger") == support.results("tagger")

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pert_lib.jobs.finetuning.splits import Splits
+from pert_lib.jobs.finetuning.splits import read_splits
 from pert_lib.messages import UserError
-from pert_lib.settings import FinetuningSettings
+from pert_lib.settings.finetuning import FinetuningSettings
 from pert_lib.tasks.entities.decode import describe
 from pert_lib.tasks.entities.task import Entities
 from pert_lib.tasks.features import NO_TARGET, Setup
@@ -229,7 +229,7 @@ def test_one_file_gives_a_dev_set_with_each_type(tmp_path):
     (path := tmp_path / "all.jsonl").write_text("\n".join(map(json.dumps, rows)))
     task = Entities()
     given = {"output_dir": "out", "train_file": str(path), "do_eval": True}
-    first = Splits(task, FinetuningSettings(do_train=True, **given))
+    first = read_splits(task, FinetuningSettings(do_train=True, **given))
     dev = first.scored["dev"]
     assert sorted(x.spans[0].type for x in dev) == ["LOC", *["PER"] * 4]
     assert len({x.text for x in [*first.training, *dev]}) == len(first.training) + 5 == 42

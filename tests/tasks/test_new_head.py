@@ -9,10 +9,11 @@ from pert_lib import api
 from pert_lib.checkpoints import sources
 from pert_lib.jobs import trained
 from pert_lib.jobs.finetuning import driver
-from pert_lib.settings import FinetuningSettings
+from pert_lib.tasks import saved_head
 from pert_lib.tasks.classification.task import Classification
 from pert_lib.tasks.head import Head, pooled
 from pert_lib.tasks.heads import HEADS
+from pert_lib.tasks.settings import TaskSettings
 from tests import support
 from tests.jobs.test_serving import INPUTS, export, under_onnx_runtime
 
@@ -33,11 +34,16 @@ class DeepClassification(Classification):
     job = head = TwoLayers.name
 
 
+class DeepSettings(TaskSettings):
+    def make_task(self):
+        return DeepClassification()
+
+
 @pytest.fixture
 def deep_model(tmp_path, monkeypatch):
     monkeypatch.setitem(HEADS, TwoLayers.name, TwoLayers())
     support.write_table(tmp_path / "train.csv", 400)
-    settings = FinetuningSettings(
+    settings = DeepSettings(
         init_checkpoint=str(support.CHECKPOINT),
         train_file=str(tmp_path / "train.csv"),
         output_dir=str(tmp_path / "model"),
@@ -47,7 +53,7 @@ def deep_model(tmp_path, monkeypatch):
         adam_bias_correction=True,
         num_train_steps=150,
     )
-    driver.run(DeepClassification(), settings)
+    driver.run(settings)
     return tmp_path / "model"
 
 
@@ -60,7 +66,7 @@ def test_it_learns_and_is_exported_in_every_format(deep_model, tmp_path):
 
     for name in ("huggingface", "tf1", *["saved_model"] * (not support.ON_JAX)):
         read = sources.open_source(str(export(deep_model, tmp_path / name, format=name)))
-        assert read.head == TwoLayers.name
+        assert saved_head.name_in(read) == TwoLayers.name
         np.testing.assert_array_equal(trained.restore(read, read.config).logits(INPUTS), wanted)
     if not support.ON_JAX:
         loaded = tf.saved_model.load(str(tmp_path / "saved_model"))

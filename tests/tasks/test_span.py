@@ -6,6 +6,7 @@ import pytest
 import run_squad
 from pert_lib.checkpoints import sources
 from pert_lib.messages import UserError
+from pert_lib.tasks import saved_head
 from pert_lib.tasks.features import Setup
 from pert_lib.tasks.questions import read as questions
 from pert_lib.tasks.questions import score as answer_scores
@@ -123,7 +124,7 @@ def test_a_model_learns_to_answer_and_to_abstain(reader):
         assert (answer == "") == (odds[key] > 0)
         assert nbest[key][0]["text"] == answer
         assert sum(entry["probability"] for entry in nbest[key]) == pytest.approx(1)
-    assert sources.open_source(str(reader)).head == "span"
+    assert saved_head.name_in(sources.open_source(str(reader))) == "span"
 
 
 def test_scores_never_overwrite_the_predictions_that_are_scored(tmp_path, capsys):

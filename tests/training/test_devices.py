@@ -17,13 +17,14 @@ import modeling
 import run_classifier
 import run_ner
 import run_pretraining
+from objectives import PerLM
 from pert_lib import configs, files, hardware
-from pert_lib.data.hosts import Host
+from pert_lib.arrays.hosts import Host
+from pert_lib.data.examples.permuter import Permuter
 from pert_lib.data.records import inspection as record_sets
 from pert_lib.data.records import stream
 from pert_lib.messages import UserError
-from pert_lib.models.perlm import PerLM
-from pert_lib.settings import DeviceSettings
+from pert_lib.settings.common import DeviceSettings
 from pert_lib.training import update
 from pert_lib.training.on_tensorflow import devices, trainer
 from tests import steps, support
@@ -94,7 +95,7 @@ def test_the_log_shows_utilisation_where_the_peak_is_known(records, tmp_path, ca
     assert re.search(r"tokens/s, [\d.]+% utilisation", capsys.readouterr().err)
 
 
-@pytest.mark.parametrize("fresh", [None, stream.Repermutation(0.15, "none")])
+@pytest.mark.parametrize("fresh", [None, Permuter()])
 def test_a_host_parses_only_its_rows_and_they_are_those_of_the_whole_batch(fresh, records):
     data = record_sets.inspect(records, "", {})
     makers = (
@@ -125,8 +126,8 @@ def test_jax_and_its_kernels_are_refused_where_they_cannot_run(
 
 def test_replicas_draw_different_dropout_masks(records):
     class Recorder(PerLM):
-        def values_of(self, batch, seed, losses):
-            values = super().values_of(batch, seed, losses)
+        def metric_values(self, batch, seed, losses):
+            values = super().metric_values(batch, seed, losses)
             mask = modeling.dropout(tf.ones([8, 8]), 0.5, seed, "site")
             tf.numpy_function(masks.append, [mask], [])
             return values

@@ -8,7 +8,6 @@ import json
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 
@@ -25,10 +24,9 @@ import run_pretraining
 from pert_lib import files
 from pert_lib.checkpoints import bundle, sources
 from pert_lib.checkpoints.description import Description
-from pert_lib.cli import launch
 from pert_lib.files import locks
 from pert_lib.messages import UserError
-from pert_lib.settings import FinetuningSettings
+from pert_lib.settings.finetuning import FinetuningSettings
 from pert_lib.training.loop import Loop, _Progress
 from pert_lib.training.run_folder import summaries
 from pert_lib.training.run_folder.folder import RunFolder
@@ -331,7 +329,6 @@ def clock(monkeypatch):
     ticks = itertools.count(step=10)
     fake = type("Time", (), {"monotonic": lambda: next(ticks)})
     monkeypatch.setattr(summaries, "time", fake)
-    monkeypatch.setattr(launch, "time", fake)
 
 
 def test_a_bucket_gets_every_summary_in_a_few_bounded_uploads(clock):
@@ -346,17 +343,6 @@ def test_a_bucket_gets_every_summary_in_a_few_bounded_uploads(clock):
     assert len(paths) > 1
     found = (event for path in paths for event in tf.compat.v1.train.summary_iterator(path))
     assert sorted(event.step for event in found if event.summary.value) == list(range(720))
-
-
-def test_a_bucket_gets_every_line_of_a_log_in_a_few_uploads(clock, monkeypatch):
-    flushes = []
-    monkeypatch.setattr(tf.io.gfile.GFile, "flush", lambda file: flushes.append(file.name))
-    program = [sys.executable, "-c", "for n in range(720): print(n)"]
-    monkeypatch.setattr(launch, "_command", lambda *_: program)
-    for _ in range(2):
-        launch.run("counting", {}, "ram://logs/log.txt")
-    assert 0 < len(flushes) < 2 * 30
-    assert list(files.read_lines("ram://logs/log.txt")) == list(map(str, range(720))) * 2
 
 
 def test_a_slow_run_saves_by_the_clock_unless_its_steps_are_given(records, tmp_path, monkeypatch):
@@ -378,34 +364,3 @@ def test_the_time_left_follows_all_the_steps_but_the_compiling_one(
     run(run_pretraining, **pretraining_flags(records, tmp_path, iterations_per_loop=1))
     left = re.findall(r"0:(\d\d:\d\d) left", capsys.readouterr().err)
     assert left[:5] == ["01:20", "02:20", "02:00", "01:40", "02:00"]
-
-
-SAVES_WHEN_STOPPED = """
-import os, signal, sys, time
-signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-time.sleep(0.5)
-os.kill(os.getppid(), int(sys.argv[1]))
-print("saved" if signal.sigtimedwait([signal.SIGTERM], 20) else "left running")
-raise SystemExit(143)
-"""
-
-
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
-@pytest.mark.parametrize("is_logged", [True, False])
-def test_a_stopped_launcher_waits_for_the_save(is_logged, stop, tmp_path, capfd, monkeypatch):
-    command = [sys.executable, "-c", SAVES_WHEN_STOPPED, str(stop.value)]
-    monkeypatch.setattr(launch, "_command", lambda *_: command)
-    log_file, usual = tmp_path / "log.txt", signal.getsignal(stop)
-    with pytest.raises(SystemExit, match=str(128 + stop)):
-        launch.run("training", {}, str(log_file) if is_logged else None)
-    assert (log_file.read_text() if is_logged else capfd.readouterr().out) == "saved\n"
-    assert signal.getsignal(stop) == usual
-
-
-def test_a_launcher_repeats_the_warnings_of_a_logged_script(tmp_path, caplog, monkeypatch):
-    command = [sys.executable, "-c", "print('Step 1'); print('Warning: 62% are [UNK].')"]
-    monkeypatch.setattr(launch, "_command", lambda *_: command)
-    monkeypatch.setattr(launch.log, "handlers", [caplog.handler])
-    monkeypatch.setattr(launch.log, "propagate", False)
-    launch.run("training", {}, str(tmp_path / "log.txt"))
-    assert caplog.messages == ["62% are [UNK]."]

@@ -4,13 +4,16 @@ import collections
 import dataclasses
 import random
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+import permutation
+from pert_lib import objective_kinds, user_code
 from pert_lib.data.corpus.loader import Document
-from pert_lib.data.examples import masking, permutation, sequences, serialization
+from pert_lib.data.examples import masking, sequences, serialization
+from pert_lib.data.examples.permuter import Permuter
 from pert_lib.data.examples.segmentation import Segmenter
-from pert_lib.models import objectives
 from pert_lib.text.vocabulary import Vocabulary
 
 
@@ -30,10 +33,34 @@ class RecordRecipe:
     random_seed: int
     splits_sentences: bool = True  # A record of one sentence has two segments all the same.
     division: Mapping[str, object] | None = None  # See `shards.division`.
+    ngram_shares: tuple[float, ...] = permutation.NGRAM_SHARES
+    stay_put_prob: float = permutation.STAY_PUT_PROB
+    permutation_rule: str | None = None
 
     @property
-    def kind(self) -> objectives.PretrainingObjective:
-        return objectives.OBJECTIVES[self.objective]
+    def kind(self) -> objective_kinds.ObjectiveKind:
+        return objective_kinds.OBJECTIVES[self.objective]
+
+    @property
+    def permuter(self) -> Permuter:
+        options = permutation.Options(
+            self.masked_lm_prob, self.permutation_granularity, self.ngram_shares, self.stay_put_prob
+        )
+        return Permuter(options, self.permutation_rule)
+
+    def saved(self) -> dict[str, Any]:
+        """As a sidecar holds it. A run also finds its records again by a digest of this.
+
+        So the settings that depart from the paper's permutation appear only where they are used,
+        and records without them keep the digest that every release has given them.
+        """
+        values = dataclasses.asdict(self)
+        for name in ("ngram_shares", "stay_put_prob", "permutation_rule"):
+            if values[name] == getattr(RecordRecipe, name):
+                del values[name]
+        if self.permutation_rule:  # The rule is known by its content, wherever its file lies.
+            values["permutation_rule"] = user_code.digest(self.permutation_rule)
+        return values
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,7 +155,8 @@ class ExampleMaker:
             selected=int(selection.used.sum()),
             kept=int(kept.sum()),
         )
-        counts.update({f"{n}-grams": int((selection.ngram_words == n).sum()) for n in range(1, 5)})
+        for size in range(1, len(recipe.ngram_shares) + 1):
+            counts[f"{size}-grams"] += int((selection.ngram_words == size).sum())
         limits = dict.fromkeys(("input_ids", "masked_lm_ids"), len(self.vocabulary.tokens))
         for name in ("document_ids", "perlm_positions", "perlm_labels", "masked_lm_positions"):
             limits[name] = length - 1
@@ -138,8 +166,9 @@ class ExampleMaker:
         self, rows: permutation.Rows, seed: np.ndarray
     ) -> tuple[dict[str, np.ndarray], permutation.Selection, np.ndarray]:
         recipe = self.recipe
-        sizes = recipe.max_predictions_per_seq, recipe.masked_lm_prob
+        slots = recipe.max_predictions_per_seq
         if recipe.kind.permutes:
-            return permutation.permute(rows, *sizes, recipe.permutation_granularity, seed)
-        vocabulary = self.vocabulary.id_of("[MASK]"), len(self.vocabulary.tokens)
-        return masking.mask(rows, *sizes, recipe.kind.selects_ngrams, *vocabulary, seed)
+            return recipe.permuter(rows, slots, seed)
+        shares = recipe.ngram_shares if recipe.kind.selects_ngrams else None
+        mask_id, vocab_size = self.vocabulary.id_of("[MASK]"), len(self.vocabulary.tokens)
+        return masking.mask(rows, slots, recipe.masked_lm_prob, shares, mask_id, vocab_size, seed)

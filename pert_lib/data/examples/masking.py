@@ -1,11 +1,13 @@
 """Masked input: BERT's own, the baseline that selects as PerLM does, and masks beside PerLM."""
 
 import dataclasses
+from collections.abc import Sequence
 
-from pert_lib.data.examples import arrays, permutation
-from pert_lib.data.examples.arrays import Array
-from pert_lib.data.examples.permutation import Rows, Selection
-from pert_lib.data.hosts import ONLY_HOST, Host
+import permutation
+from permutation import Rows, Selection
+from pert_lib import arrays
+from pert_lib.arrays import Array
+from pert_lib.arrays.hosts import ONLY_HOST, Host
 
 # BERT's shares, as cuts in one draw from 0 to 1: 80% of the selected tokens become [MASK], 10% a
 # random token, and 10% stay. Other text has no [MASK], so the model must attend to every token.
@@ -16,17 +18,20 @@ def mask(
     rows: Rows,
     slots: int,
     rate: float,
-    use_ngrams: bool,
+    ngram_shares: Sequence[float] | None,
     mask_id: int,
     vocab_size: int,
     seed: Array,
 ) -> tuple[dict[str, Array], Selection, Array]:
-    """Returns the masked rows, the selection, and the slots left unchanged on purpose."""
+    """Returns the masked rows, the selection, and the slots left unchanged on purpose.
+
+    With `ngram_shares` it selects as PerLM does, and without them as BERT does.
+    """
     ops = arrays.of(rows["input_mask"], seed)
     seeds = ops.split(seed, 4)
-    if use_ngrams:
+    if ngram_shares:
         budget = permutation.token_budget(rows, rate, seeds[0])
-        selection = permutation.select(rows, budget, slots, seeds[1])
+        selection = permutation.select(rows, budget, slots, seeds[1], ngram_shares)
     else:
         # BERT counts the special tokens too, rounds in float64, and always predicts something.
         lengths = ops.cast(ops.count(rows["input_mask"] > 0), "float64")

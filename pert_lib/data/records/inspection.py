@@ -11,10 +11,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from pert_lib import files, releases
+from pert_lib import files, objective_kinds, releases
 from pert_lib.data.records import shards
 from pert_lib.messages import UserError, log
-from pert_lib.models import objectives
 from pert_lib.text.vocabulary import Vocabulary
 
 _FRAME_BYTES = 16  # Around each record: its length, and two checksums.
@@ -36,11 +35,11 @@ class RecordLayout:
             sidecar["max_predictions_per_seq"],
             sidecar["pack_sequences"],
         )
-        return cls(objectives.OBJECTIVES[sidecar["objective"]].record_lengths(*sizes))
+        return cls(objective_kinds.OBJECTIVES[sidecar["objective"]].record_lengths(*sizes))
 
     @property
-    def kind(self) -> objectives.PretrainingObjective:
-        return objectives.of_features(self.lengths) or objectives.DEFAULT
+    def kind(self) -> objective_kinds.ObjectiveKind:
+        return objective_kinds.of_features(self.lengths) or objective_kinds.DEFAULT
 
     @property
     def objective(self) -> str:
@@ -246,10 +245,10 @@ def _read_through(path: str) -> None:
 def _layout_of(serialized: bytes, path: str) -> RecordLayout:
     features = tf.train.Example.FromString(serialized).features.feature
     names = set(features)
-    if not objectives.of_features(names):
+    if not objective_kinds.of_features(names):
         raise UserError(f"{path} holds no pre-training records: its features are {sorted(names)}.")
-    targets = (name for x in objectives.OBJECTIVES.values() for name in x.targets)
-    wanted = sorted(names & {*objectives.INPUTS, *targets, *objectives.OPTIONAL_FEATURES})
+    targets = (name for x in objective_kinds.OBJECTIVES.values() for name in x.targets)
+    wanted = sorted(names & {*objective_kinds.INPUTS, *targets, *objective_kinds.OPTIONAL_FEATURES})
     return RecordLayout(
         {n: len(features[n].int64_list.value or features[n].float_list.value) for n in wanted}
     )

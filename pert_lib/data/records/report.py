@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from pert_lib import objective_kinds
 from pert_lib.data.examples import serialization
 from pert_lib.data.examples.making import RecordRecipe
 from pert_lib.messages import log
-from pert_lib.models import objectives
 from pert_lib.text.vocabulary import Vocabulary
 
 _TOKENS_SHOWN = 64
@@ -54,7 +54,7 @@ def log_examples(records: Iterable[np.ndarray], vocabulary: Vocabulary) -> None:
     for record in records:
         values = serialization.parse(record.tobytes())
         shown = values["input_ids"][: sum(values["input_mask"])]
-        objective = objectives.of_features(values) or objectives.DEFAULT
+        objective = objective_kinds.of_features(values) or objective_kinds.DEFAULT
         positions, answers, weights = (values[name] for name in objective.targets)
         if objective.permutes:
             answers = [shown[label] for label in answers]
@@ -68,7 +68,8 @@ def log_examples(records: Iterable[np.ndarray], vocabulary: Vocabulary) -> None:
 
 
 def log_shares(counts: collections.Counter[str], recipe: RecordRecipe) -> None:
-    ngrams = [counts[f"{size}-grams"] for size in range(1, 5)]
+    sizes = range(1, len(recipe.ngram_shares) + 1)
+    ngrams = [counts[f"{size}-grams"] for size in sizes]
     padding = counts["padding"] / counts["positions"]
     log.info(
         "Selected %.2f%% of the tokens, and kept %.2f%% of those as they were on purpose.",
@@ -76,7 +77,7 @@ def log_shares(counts: collections.Counter[str], recipe: RecordRecipe) -> None:
         100 * counts["kept"] / max(counts["selected"], 1),
     )
     shares = " / ".join(f"{count / max(sum(ngrams), 1):.1%}" for count in ngrams)
-    log.info("N-grams of 1 / 2 / 3 / 4 words: %s.", shares)
+    log.info("N-grams of %s words: %s.", " / ".join(map(str, sizes)), shares)
     can_pack = padding > 0.2 and not recipe.kind.next_sentence and not recipe.pack_sequences
     log.info("Padding: %.1f%%.%s", 100 * padding, " `pack_sequences` would fill it." * can_pack)
     if counts["pairs"]:

@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import contextlib
-import dataclasses
 import functools
 import hashlib
 import itertools
@@ -223,7 +222,7 @@ class Writer(contextlib.ExitStack):
                 "vocab_size": len(vocabulary.tokens),
                 "vocab_digest": vocabulary.digest,
                 **vocabulary.settings,
-                **dataclasses.asdict(self.recipe),
+                **self.recipe.saved(),
             }
             self._stage(sidecar_path(path), json.dumps(sidecar, indent=2) + "\n")
             beside = vocabulary_path(path, vocabulary.digest)

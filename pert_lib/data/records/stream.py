@@ -6,27 +6,18 @@ that it was reading, and re-reads only those. In training, each host parses and 
 its own rows.
 """
 
-import dataclasses
-
 import tensorflow as tf
 
-from pert_lib.data.examples import permutation
+import permutation
+from pert_lib import objective_kinds
+from pert_lib.arrays.hosts import ONLY_HOST, Host
 from pert_lib.data.examples.masking import AddedMasks
-from pert_lib.data.hosts import ONLY_HOST, Host
+from pert_lib.data.examples.permuter import Permuter
 from pert_lib.data.records.inspection import RecordSet
-from pert_lib.models import objectives
 
 _READERS = 4
 _BLOCK = 8192
 _MASKED_TOGETHER = 64  # In evaluation, whose masks must not depend on its batch size.
-
-
-@dataclasses.dataclass(frozen=True)
-class Repermutation:
-    """How to permute a record afresh each time it is read."""
-
-    rate: float
-    granularity: str
 
 
 def training_batches(
@@ -34,23 +25,21 @@ def training_batches(
     batch_size: int,
     seed: int,
     first_step: int = 0,
-    repermutation: Repermutation | None = None,
+    permuter: Permuter | None = None,
     host: Host = ONLY_HOST,
     masks: AddedMasks | None = None,
 ) -> tf.data.Dataset:
-    """A host's rows of endless batches, beginning with that of `first_step`."""
+    """A host's rows of endless batches, beginning with that of `first_step`.
+
+    With a `permuter`, each record is restored and permuted afresh whenever it is read.
+    """
 
     def prepare(step: tf.Tensor, serialized: tf.Tensor) -> dict[str, tf.Tensor]:
         rows = records.layout.parse(host.rows_of(serialized))
-        if repermutation:
-            rows, _, _ = permutation.permute(
-                {**rows, "input_ids": permutation.restore(rows)},
-                records.layout.max_predictions_per_seq,
-                repermutation.rate,
-                repermutation.granularity,
-                _seed(seed, 0, step),
-                host,
-            )
+        if permuter:
+            original = {**rows, "input_ids": permutation.restore(rows)}
+            slots = records.layout.max_predictions_per_seq
+            rows, _, _ = permuter(original, slots, _seed(seed, 0, step), host)
         return _for_model(
             rows, records, batch_size // host.hosts, masks, _seed(seed, 3, step), host
         )
@@ -96,7 +85,7 @@ def _for_model(
     rows = {name: tf.ensure_shape(rows[name], [size, length]) for name, length in lengths.items()}
     if masks:
         rows = masks.apply(rows, seed, host)
-        lengths |= dict.fromkeys(objectives.MASKED_TARGETS, masks.slots)
+        lengths |= dict.fromkeys(objective_kinds.MASKED_TARGETS, masks.slots)
     return {
         name: tf.ensure_shape(rows[name], [size, length])
         for name, length in lengths.items()

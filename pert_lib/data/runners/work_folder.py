@@ -70,7 +70,7 @@ def keyed(chunks: Iterable[Chunk], maker: ExampleMaker) -> Iterator[tuple[str, C
     Names and dates of files play no part. So a pipe resumes too, and no edit goes unseen.
     """
     vocabulary, segmenter = maker.vocabulary, maker.segmenter
-    settings = [vars(maker.recipe), vocabulary.tokens, vocabulary.settings, segmenter.name]
+    settings = [maker.recipe.saved(), vocabulary.tokens, vocabulary.settings, segmenter.name]
     common = hashlib.sha256(json.dumps([pert_lib.__version__, *settings]).encode())
     common.update(segmenter.ltp_weights)
     for chunk in chunks:

@@ -26,8 +26,9 @@ def available_cores() -> int:
 
 def warm_up() -> None:
     """Starts importing what workers need, once for all, while the caller does its own."""
-    multiprocessing.set_forkserver_preload(["pert_lib.data.examples.making"])
-    multiprocessing.forkserver.ensure_running()
+    if available_cores() > 1:
+        multiprocessing.set_forkserver_preload(["pert_lib.data.examples.making"])
+        multiprocessing.forkserver.ensure_running()
 
 
 def ordered_map(
@@ -42,7 +43,7 @@ def ordered_map(
     pending: collections.deque[concurrent.futures.Future[_Result]] = collections.deque()
     try:
         for item in items:
-            with _without_main():
+            with without_main():
                 pending.append(pool.submit(_call, item))
             if len(pending) > workers + 1:
                 yield pending.popleft().result()
@@ -55,7 +56,7 @@ def ordered_map(
 
 
 @contextlib.contextmanager
-def _without_main() -> Iterator[None]:
+def without_main() -> Iterator[None]:
     """A new worker would run the caller's script again, which few users guard against."""
     main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
     try:

@@ -1,90 +1,137 @@
 """Checks each row, fine-tunes it under every seed, and reports."""
 
 import dataclasses
-import datetime
+import posixpath
 import statistics
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
+import pert_lib
 from pert_lib import files
 from pert_lib.checkpoints import bundle, manifest, sources
 from pert_lib.checkpoints.description import Description
-from pert_lib.cli import launch
 from pert_lib.experiments import runner
 from pert_lib.experiments.comparison import plot, report, results
-from pert_lib.experiments.comparison.request import ORIGIN_FILE, REPORTS, Request, Row
-from pert_lib.experiments.comparison.results import Comparison, Metric, RowResult, Run
-from pert_lib.experiments.comparison.runs import Runs, scores_of
-from pert_lib.experiments.plan import Command
+from pert_lib.experiments.comparison.request import (
+    ORIGIN_FILE,
+    REPORTS,
+    ComparisonRequest,
+    best_model_in,
+)
+from pert_lib.experiments.comparison.results import Comparison, Metric, RowResult, SeedResult
+from pert_lib.experiments.grid import Grid, Model, Workload
+from pert_lib.experiments.rows import Row
+from pert_lib.experiments.run import Run
 from pert_lib.messages import log
+from pert_lib.settings import base
+
+_USUAL_SEEDS, _DEV_SHARE = 5, 0.1
+# By its first step, a run has read all the data and loaded the model.
+_TRIAL = {"learning_rate": 0, "num_train_steps": 1}
 
 
-def run(request: Request) -> Comparison | None:
-    options, runs = request.options, Runs(request)
-    trials = [runs.check(row) for row in request.rows]
-    rows, trial = request.rows, manifest.read(files.join(trials[0].folder, manifest.RUN_FILE))
-    metric = results.choose_metric(options.metric, scores_of(trials[0]), trial.get("best_metric"))
-    commands = {row.name: {seed: runs.command(row, seed) for seed in request.seeds} for row in rows}
-    # Seed by seed, so that an interrupted comparison has the same seeds for every row.
-    order = [(row, seed, commands[row.name][seed]) for seed in request.seeds for row in rows]
-    if options.dry_run:
-        for _, _, command in order:
-            print("# Done: " * command.is_done + launch.as_text(command.script, command.flags))
+def run(request: ComparisonRequest) -> Comparison | None:
+    """A dry run has no result."""
+    settings, best_model = request.settings, best_model_in(request.settings.output_dir)
+    grid = _grid(request)
+    first_trial = _try_each_row(grid)
+    trial = manifest.read(files.join(first_trial.folder, manifest.RUN_FILE))
+    metric = results.choose_metric(settings.metric, _scores(first_trial), trial.get("best_metric"))
+    if settings.dry_run:
+        runner.print_commands(grid.runs)
         return None
 
-    outputs = [files.join(options.output_dir, name) for name in REPORTS]
+    outputs = [files.join(settings.output_dir, name) for name in REPORTS]
     for path in outputs:  # If a run fails, earlier results must not pass for this one's.
         files.remove(path)
-    runner.remove_checkpoints(options.best_model)
-    waiting, began = [x for x in order if not x[2].is_done], time.monotonic()
-    if done := len(order) - len(waiting):
-        log.info("%d of %d runs are already done.", done, len(order))
-    for count, (row, seed, command) in enumerate(waiting):
-        seconds = (time.monotonic() - began) / max(count, 1) * (len(waiting) - count)
-        left = f", {datetime.timedelta(seconds=round(seconds))} left" * bool(count)
-        place = f"[{done + count + 1}/{len(order)}{left}]"
-        log.info("%s %s, seed %d: %s", place, row.name, seed, command.log_file)
-        runs.fine_tune(row, command)
-        if not options.keep_checkpoints:
-            _keep_first_and_best(_finished(commands[row.name]), metric)
+    runner.remove_checkpoints(best_model)
+
+    def tidy(run: Run) -> None:
+        if not settings.keep_checkpoints:
+            _keep_first_and_best(_finished(grid, run.row), metric)
+
+    runner.complete(grid.runs, tidy)
 
     found: list[RowResult] = []
-    for row in rows:
-        finished = _finished(commands[row.name])
-        found.append(_result(row, finished, metric, found[:1], len(rows) - 1))
+    for row in request.rows:
+        finished = _finished(grid, row.name)
+        found.append(_result(row, finished, metric, found[:1], len(request.rows) - 1))
     best = max(found, key=lambda row: metric.sign * row.mean)
-    _copy_model(best, options.best_model)
+    _copy_model(best, best_model)
     comparison = Comparison(
-        script=request.script,
-        train_file=options.train_file,
-        eval_file=options.eval_file,
+        script=request.kind.SCRIPT,
+        train_file=settings.train_file or "",
+        eval_file=settings.eval_file,
         dev_examples=trial.get("dev_examples", 0),
         keeps_best=trial.get("keeps_best", False),
         metric=metric.name,
         lower_is_better=metric.sign < 0,
-        seeds=list(request.seeds),
+        seeds=list(grid.seeds),
         best_row=best.name,
-        best_model=best.model and options.best_model,
+        best_model=best.model and best_model,
         rows=found,
     )
     files.write_json(outputs[0], dataclasses.asdict(comparison))
     files.write(outputs[1], report.markdown(comparison))
     files.write(outputs[2], plot.svg(comparison))
     log.info("Wrote %s.", ", ".join(outputs))
-    print(report.for_terminal(comparison))
     return comparison
 
 
-def _finished(commands: Mapping[int, Command]) -> list[Run]:
-    return [Run(seed, x.folder, scores_of(x)) for seed, x in commands.items() if x.is_done]
+def _grid(request: ComparisonRequest) -> Grid:
+    settings = request.settings
+    models = list(map(Model.open, request.rows))
+    inputs = [
+        x for model in models for x in (model.row.checkpoint, posixpath.dirname(model.weights))
+    ]
+    files.refuse_overwriting([best_model_in(settings.output_dir)], inputs)
+    files.check_writable(settings.output_dir)
+    # Each run gets the checkpoint itself, since a folder may get a newer one meanwhile.
+    models = [dataclasses.replace(x, row=x.row._replace(checkpoint=x.weights)) for x in models]
+
+    values = {"train_file": settings.train_file, "do_train": True, "do_eval": True}
+    if settings.eval_file:
+        values["eval_file"] = settings.eval_file
+    else:  # What a run sets aside depends on neither its seed nor its model.
+        given = base.with_presets(request.rows[0].values)
+        values["eval_fraction"] = given.get("eval_fraction", _DEV_SHARE)
+    paths = filter(None, (settings.train_file, settings.eval_file))
+    fingerprints = {path: files.fingerprint(path, whole=True) for path in paths}
+    # Another release may choose another recipe, so its runs are not mixed with these.
+    identity = [request.kind.SCRIPT, list(fingerprints.values()), pert_lib.__version__]
+    workload = Workload("", request.kind, values, fingerprints, identity)
+    seeds = range(1, (settings.num_seeds or _USUAL_SEEDS) + 1)
+    return Grid(models, [workload], seeds, files.join(settings.output_dir, "runs"))
 
 
-def _best_kept(runs: Sequence[Run], metric: Metric) -> Run | None:
+def _try_each_row(grid: Grid) -> Run:
+    """One step each, so that a fault of the last row does not wait for the runs of the others."""
+    (workload,) = grid.workloads
+    trials = [grid.run_for(x, workload, _TRIAL, "check", "a trial step") for x in grid.models]
+    waiting = {run.folder: run for run in trials if not run.is_done}
+    runner.complete(
+        list(waiting.values()),
+        lambda run: runner.remove_checkpoints(run.folder),
+        shows_warnings=False,
+    )
+    return trials[0]
+
+
+def _scores(run: Run) -> dict[str, float]:
+    found = run.scores.items()
+    return {name.removeprefix("eval_"): x for name, x in found if name.startswith("eval_")}
+
+
+def _finished(grid: Grid, row: str) -> list[SeedResult]:
+    runs = zip(grid.seeds, grid.cells[row, ""], strict=True)
+    return [SeedResult(seed, run.folder, _scores(run)) for seed, run in runs if run.is_done]
+
+
+def _best_kept(runs: Sequence[SeedResult], metric: Metric) -> SeedResult | None:
     kept = (run for run in runs if bundle.steps_in(run.folder))
     return max(kept, key=lambda run: metric.sign * run.results[metric.name], default=None)
 
 
-def _keep_first_and_best(runs: Sequence[Run], metric: Metric) -> None:
+def _keep_first_and_best(runs: Sequence[SeedResult], metric: Metric) -> None:
     """The first stays too, so that a later command with fewer seeds still has a model."""
     best = _best_kept(runs, metric)
     for run in runs[1:]:
@@ -93,13 +140,17 @@ def _keep_first_and_best(runs: Sequence[Run], metric: Metric) -> None:
 
 
 def _result(
-    row: Row, runs: Sequence[Run], metric: Metric, baseline: Sequence[RowResult], comparisons: int
+    row: Row,
+    runs: Sequence[SeedResult],
+    metric: Metric,
+    baseline: Sequence[RowResult],
+    comparisons: int,
 ) -> RowResult:
     scores, best = [run.results[metric.name] for run in runs], _best_kept(runs, metric)
     return RowResult(
         name=row.name,
         checkpoint=row.checkpoint,
-        flags=row.flags,
+        flags=row.values,
         scores=scores,
         mean=statistics.fmean(scores),
         deviation=statistics.stdev(scores) if len(scores) > 1 else None,

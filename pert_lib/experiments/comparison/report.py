@@ -3,10 +3,9 @@
 import os
 from collections.abc import Callable
 
-from pert_lib import fields
-from pert_lib.cli import launch
+from pert_lib import fields, flag_text
 from pert_lib.experiments.comparison.results import CONFIDENCE, Comparison, Difference, RowResult
-from pert_lib.experiments.report import escape
+from pert_lib.experiments.markdown import escape
 
 _FEW_EXAMPLES = 200  # An accuracy on so many has a standard error of about 3 points.
 
@@ -101,7 +100,7 @@ def _prediction(comparison: Comparison) -> list[str]:
     if not comparison.best_model:
         return []
     flags = {"init_checkpoint": comparison.best_model, "predict_file": "FILE"}
-    command = launch.as_text(comparison.script, flags | {"output_dir": "predictions"})
+    command = flag_text.as_command(comparison.script, flags | {"output_dir": "predictions"})
     return [
         f"The best mean is that of {comparison.best_row}. To predict with its best run:",
         f"    {command} --do_predict",

@@ -31,7 +31,7 @@ class Difference:
 
 
 @dataclasses.dataclass(frozen=True)
-class Run:
+class SeedResult:
     seed: int
     folder: str
     results: Mapping[str, float]  # Every score, by metric.
@@ -47,7 +47,7 @@ class RowResult:
     deviation: float | None
     difference: Difference | None  # None for the first row.
     model: str | None  # The folder of its best run, unless the user has removed the weights.
-    runs: Sequence[Run]
+    runs: Sequence[SeedResult]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,7 +78,7 @@ def choose_metric(asked: str | None, known: Collection[str], watched: str | None
     name = asked or (watched if watched and usual == "accuracy" else usual)
     if (name := name.removeprefix("eval_")) not in known:
         raise UserError(
-            f"--metric={name} is not a score of this task. Use one of {listing(known, 40)}."
+            f"`metric={name}` is not a score of this task. Use one of {listing(known, 40)}."
         )
     return Metric(name, -1 if best.is_lower_better(name) else 1)
 

@@ -6,29 +6,37 @@ from collections.abc import Callable, Mapping
 import keras
 
 from pert_lib import files
+from pert_lib.checkpoints import resolution, sources
 from pert_lib.files import locks
 from pert_lib.jobs import onnx_runner
 from pert_lib.jobs.export import huggingface, saved_model, tf1
 from pert_lib.jobs.export.contents import Contents
 from pert_lib.messages import UserError, log
+from pert_lib.settings.export import ExportSettings
 
 
-class Exporter(Contents):
-    def write(self, folder: str, export_format: str, int8: bool = False) -> None:
-        """The file that marks the format is written last, so a folder that has it is whole."""
-        write = _writer(export_format, int8)
-        advice = "Choose an empty or new folder."
-        with locks.hold(files.join(folder, ".export"), f"Another job writes to {folder}. {advice}"):
-            if names := [name for name in files.names_in(folder) if not name.startswith(".")]:
-                raise UserError(f"{folder} already holds {names[0]}. {advice}")
-            try:
-                write(self, folder)
-            except BaseException:  # Half an export would be in the way of the next attempt.
-                with contextlib.suppress(files.StorageError):
-                    files.clear(folder)
-                raise
-        head = f"its {self.kind}" if self.kind else "no task"
-        log.info("Wrote %s from %s, with %s head.", folder, self.origin, head)
+def run(settings: ExportSettings) -> None:
+    source = sources.open_source(settings.init_checkpoint)
+    config, vocabulary = resolution.resolve_with_vocabulary(settings, source)
+    contents = Contents(source, config, vocabulary, settings.max_seq_length)
+    write(contents, settings.export_dir, settings.format, settings.int8)
+
+
+def write(contents: Contents, folder: str, export_format: str, int8: bool = False) -> None:
+    """The file that marks the format is written last, so a folder that has it is whole."""
+    write_format = _writer(export_format, int8)
+    advice = "Choose an empty or new folder."
+    with locks.hold(files.join(folder, ".export"), f"Another job writes to {folder}. {advice}"):
+        if names := [name for name in files.names_in(folder) if not name.startswith(".")]:
+            raise UserError(f"{folder} already holds {names[0]}. {advice}")
+        try:
+            write_format(contents, folder)
+        except BaseException:  # Half an export would be in the way of the next attempt.
+            with contextlib.suppress(files.StorageError):
+                files.clear(folder)
+            raise
+    head = f"its {contents.kind}" if contents.kind else "no task"
+    log.info("Wrote %s from %s, with %s head.", folder, contents.origin, head)
 
 
 def _writer(export_format: str, int8: bool) -> Callable[[Contents, str], None]:

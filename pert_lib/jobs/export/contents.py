@@ -2,14 +2,17 @@
 
 import dataclasses
 
+from keras import ops
+
 import modeling
-from pert_lib.checkpoints import manifest, sentence_embedding, sources
+from objectives import Batch
+from pert_lib import objective_kinds
+from pert_lib.checkpoints import manifest, sentence_embedding, sources, weights
 from pert_lib.checkpoints.description import Description
 from pert_lib.jobs import trained
-from pert_lib.jobs.export import graph_pooling
 from pert_lib.messages import UserError, log
-from pert_lib.models import objectives
-from pert_lib.models.objective import Batch
+from pert_lib.pooling import Pooling
+from pert_lib.tasks import saved_head
 from pert_lib.tasks.head import Head
 from pert_lib.tasks.heads import HEADS
 from pert_lib.text.vocabulary import Vocabulary
@@ -23,33 +26,34 @@ class Contents:
         vocabulary: Vocabulary,
         max_seq_length: int | None = None,
     ) -> None:
-        self.source, self.kind = source, source.head
+        self.source, self.kind = source, saved_head.name_in(source)
         self.head = HEADS[self.kind] if self.kind else None
         self.architecture = (self.head or Head).architecture
         self.origin = source.name + f" (step {source.step})" * bool(source.step)
-        if reason := trained.head_mismatch(source, self.kind):
+        if reason := saved_head.why_unusable(source, self.kind):
             raise UserError(reason)
         if not self.kind:
-            source.require_tied_decoder()
+            weights.require_tied_decoder(source.arrays, source.name)
         self.run = manifest.of_model_alone(source.run)
         self.max_seq_length = trained.text_length(max_seq_length, source.run, self.kind, config)
         if max_seq_length:
             self.run["max_seq_length"] = max_seq_length
         self.config, self.vocabulary = config, vocabulary
         self.run["vocabulary"] = vocabulary.stamp
-        self.pooling: sentence_embedding.Recipe | None = sentence_embedding.Recipe(("mean",))
-        self._keep_embedding_recipe(max_seq_length)
-        self.labels = list(trained.saved_labels(source, self.kind) or ()) if self.kind else []
+        self.pooling: Pooling | None = Pooling(("mean",))
+        self._keep_pooling(max_seq_length)
+        self.head_size = saved_head.size_in(source, self.kind) if self.kind else 0
+        self.labels = list(saved_head.labels_in(source, self.head_size) or ()) if self.kind else []
         self.model = trained.restore(source, config)
-        weights = set(source.weight_names)
+        weight_names = set(weights.names_in(source.arrays))
         # Pre-training heads come along, so that pre-training can go on from an export.
         self.arrays = {
             name: array
             for name, array in source.arrays.items()
-            if name.startswith(tuple(f"{scope}/" for scope in objectives.SCOPES))
+            if name.startswith(tuple(f"{scope}/" for scope in objective_kinds.SCOPES))
             and not self.kind
             and "/decoder/" not in name
-            and name in weights
+            and name in weight_names
         }
         self.arrays |= {name: x.numpy() for name, x in modeling.named_variables(self.model).items()}
 
@@ -59,22 +63,22 @@ class Contents:
             return self.model.serve(inputs)
         outputs = self.model(inputs)
         if self.pooling:
-            states, mask = outputs["sequence_output"], inputs["input_mask"]
-            outputs["sentence_embedding"] = graph_pooling.pooled(self.pooling, states, mask)
+            states, mask = outputs["sequence_output"], ops.cast(inputs["input_mask"], "float32")
+            outputs["sentence_embedding"] = self.pooling.pool(states, mask, ops)
         return outputs
 
     def describe_in(self, folder: str) -> None:
         Description(self.config, self.vocabulary, self.run).write(folder)
 
-    def _keep_embedding_recipe(self, max_seq_length: int | None) -> None:
+    def _keep_pooling(self, max_seq_length: int | None) -> None:
         try:
-            recipe = sentence_embedding.recipe_of(self.source)
+            pooling = sentence_embedding.pooling_of(self.source)
         except UserError as error:
             log.warning("%s The export holds the encoder alone.", error)
             self.pooling = None
             return
-        if recipe:
-            self.max_seq_length = trained.embedding_length(max_seq_length, recipe, self.config)
-            recipe = dataclasses.replace(recipe, max_seq_length=self.max_seq_length)
-            self.run |= recipe.entry
-            self.pooling = recipe
+        if pooling:
+            self.max_seq_length = trained.embedding_length(max_seq_length, pooling, self.config)
+            pooling = dataclasses.replace(pooling, max_seq_length=self.max_seq_length)
+            self.run |= sentence_embedding.as_entry(pooling)
+            self.pooling = pooling

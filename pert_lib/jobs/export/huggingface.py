@@ -8,12 +8,12 @@ import safetensors.numpy
 from modeling import LinearHead
 from pert_lib import files
 from pert_lib.checkpoints import families, huggingface, sentence_embedding, tokenizer_files
+from pert_lib.checkpoints.weights import linear_names
 from pert_lib.jobs.export import model_card
 from pert_lib.jobs.export.contents import Contents
 from pert_lib.tasks import heads
-from pert_lib.tasks.head import weight_names
 
-_NEXT_SENTENCE = weight_names(LinearHead.NEXT_SENTENCE)[1]
+_NEXT_SENTENCE = linear_names(LinearHead.NEXT_SENTENCE)[1]
 
 
 def write(contents: Contents, folder: str) -> None:
@@ -26,9 +26,9 @@ def write(contents: Contents, folder: str) -> None:
     length = contents.max_seq_length if contents.head else contents.config.max_position_embeddings
     tokenizer_files.write(contents.vocabulary, contents.config, length, folder, fills_masks)
     if contents.pooling and not contents.head:
-        recipe = dataclasses.replace(contents.pooling, max_seq_length=contents.max_seq_length)
+        pooling = dataclasses.replace(contents.pooling, max_seq_length=contents.max_seq_length)
         splits = tokenizer_files.splits_special_tokens(contents.vocabulary)
-        sentence_embedding.write(recipe, contents.config.hidden_size, folder, splits)
+        sentence_embedding.write(pooling, contents.config.hidden_size, folder, splits)
     is_pooled = contents.head.reads_pooler if contents.head else _NEXT_SENTENCE in arrays
     if family is not families.BERT and not is_pooled:  # Theirs is part of a classifier.
         arrays = {name: x for name, x in arrays.items() if not name.startswith("bert/pooler/")}

@@ -15,7 +15,7 @@ from pert_lib.jobs import onnx_runner
 from pert_lib.jobs.export.contents import Contents
 from pert_lib.jobs.export.onnx_operators import OPSET, Translator, Value, integers
 from pert_lib.messages import UserError
-from pert_lib.models.objectives import INPUTS
+from pert_lib.objective_kinds import INPUTS
 
 # Without VNNI, x86 adds two products of a byte and a weight in 16 bits. With this, they fit.
 _LARGEST_WEIGHT = 64
@@ -30,8 +30,7 @@ def write(contents: Contents, folder: str, int8: bool) -> None:
         producer_version=__version__,
     )
     if head := contents.kind:
-        classes = str(contents.source.classes_in(head))
-        helper.set_model_props(model, {"head": head, "classes": classes})
+        helper.set_model_props(model, {"head": head, "classes": str(contents.head_size)})
     if model.ByteSize() > onnx.checker.MAXIMUM_PROTOBUF:
         raise UserError("An ONNX file holds at most 2 GB. Pass `int8`, or choose another `format`.")
     contents.describe_in(folder)

@@ -88,6 +88,9 @@ class Translator:
             case "Mean" | "Sum" | "Max", (x, np.ndarray() as axes):
                 keeps = int(op.get_attr("keep_dims"))
                 return node(f"Reduce{op.type}", x, integers(*axes.flat), keepdims=keeps)
+            case "Cumsum", (x, np.ndarray() as axis):
+                directions = {name: int(op.get_attr(name)) for name in ("exclusive", "reverse")}
+                return node("CumSum", x, axis, **directions)
             case "Reshape", (x, shape):
                 return node("Reshape", x, self._cast(shape, tf.int64))
             case "Transpose", (x, np.ndarray() as order):

@@ -9,7 +9,7 @@ from pert_lib import files
 from pert_lib.jobs.export import graph_rows
 from pert_lib.jobs.export.contents import Contents
 from pert_lib.jobs.export.graph_tokenizer import GraphTokenizer
-from pert_lib.models.objectives import INPUTS
+from pert_lib.objective_kinds import INPUTS
 from pert_lib.tasks.classification.task import ClassificationState
 
 _IDS = tf.TensorSpec([None, None], tf.int32)

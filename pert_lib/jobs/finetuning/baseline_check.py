@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from pert_lib.jobs.finetuning import recipe
-from pert_lib.settings import FinetuningSettings
+from pert_lib.settings.finetuning import FinetuningSettings
 from pert_lib.tasks.features import Features
 from pert_lib.training import best
 

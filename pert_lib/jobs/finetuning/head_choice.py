@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from pert_lib.checkpoints.sources import Source
-from pert_lib.jobs.trained import head_mismatch, saved_labels
+from pert_lib.checkpoints.weights import linear_names
 from pert_lib.messages import UserError, listing, log
-from pert_lib.tasks.head import Head, weight_names
+from pert_lib.tasks import saved_head
+from pert_lib.tasks.head import Head
 from pert_lib.tasks.heads import HEADS
 from pert_lib.tasks.task import Task
 
@@ -20,24 +21,25 @@ def choose(
         raise UserError("`labels` names a label twice.")
     head = HEADS[task.head]
     wanted = named or (task.labels_in(examples) if examples else task.fixed_labels)
-    source = source and source.with_inherited(task.head)
+    source = source and saved_head.with_inherited(source, task.head)
     if source and named:
         source = _with_borrowed_weights(source, head, len(named))
     if not source or head.sizing_weight not in source.arrays:
         if training or not source:
             return source, wanted
-        others = listing(source.foreign_weights, 3)
+        others = listing(saved_head.foreign_weights(source), 3)
         raise UserError(
             f"{source.name} has no trained {task.head} head, so its predictions would be random. "
             + f"PERT has no such layers as its {others}. " * bool(others)
             + "Pass `do_train`, or a fine-tuned model as `init_checkpoint`."
         )
-    if not training and (reason := head_mismatch(source, task.head)):
+    if not training and (reason := saved_head.why_unusable(source, task.head)):
         raise UserError(reason)
     if head.fixed_size:
         return source, ()
 
-    size, labels = source.classes_in(task.head), saved_labels(source, task.head)
+    size = saved_head.size_in(source, task.head)
+    labels = saved_head.labels_in(source, size)
     is_ordered = named or head.sorts_labels
     if labels and (not named or sorted(named) == sorted(labels)):
         if not training or task.can_keep(labels, wanted):
@@ -48,7 +50,7 @@ def choose(
         return source, wanted
     if training:
         log.info("The checkpoint's head has other labels than the data, so a new one is trained.")
-        return source.without(task.head), wanted
+        return saved_head.without(source, task.head), wanted
     if head.sorts_labels and not wanted:
         return source, [str(index) for index in range(size)]
     raise UserError(
@@ -59,10 +61,10 @@ def choose(
 def _with_borrowed_weights(source: Source, head: Head, size: int) -> Source:
     if head.borrowed_scope is None or source.run.get("labels") or "job" in source.run:
         return source
-    theirs = weight_names(head.borrowed_scope)
+    theirs = linear_names(head.borrowed_scope)
     if len(source.arrays.get(theirs[0], ())) != size:
         return source
-    names = dict(zip(theirs, weight_names(head.scope), strict=True))
+    names = dict(zip(theirs, linear_names(head.scope), strict=True))
     return dataclasses.replace(
         source, arrays={names.get(n, n): x for n, x in source.arrays.items()}
     )

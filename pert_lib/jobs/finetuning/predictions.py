@@ -4,17 +4,15 @@ import array
 import contextlib
 import dataclasses
 import functools
-import itertools
-import operator
 from collections.abc import Callable, Container, Generator, Sequence
 from typing import Any
 
 from pert_lib.files.temporary import DiskList, blocks_of
 from pert_lib.messages import log
+from pert_lib.prediction.predictor import Predictor
 from pert_lib.tasks.features import Features, Setup
 from pert_lib.tasks.split import Split
 from pert_lib.tasks.task import Task
-from pert_lib.training import prediction
 from pert_lib.training.run_folder.journal import Journal
 
 
@@ -52,19 +50,11 @@ def encode(
 
 
 def predict(
-    task: Task, encoded: Encoded, predictor: prediction.Predictor, batch_size: int
+    task: Task, encoded: Encoded, predictor: Predictor, batch_size: int
 ) -> Generator[tuple[Sequence[Any], list[Any]], None, None]:
     """Yields each block's examples and their predictions."""
     blocks = (Features(encoded.setup, **kept) for kept in encoded.blocks)
-    results = predictor.stream(blocks, encoded.sizes, batch_size)
-    with prediction.progress_bar(encoded.count) as bar:
-        for features, its_results in itertools.groupby(results, operator.itemgetter(0)):
-            logits, done = [], bar.n
-            for _, (row, *_) in its_results:
-                logits.append(row)
-                # A long example has several features.
-                bar.update(done + len(features.examples) * len(logits) // len(features.ids) - bar.n)
-            yield features.examples, task.decode(features, logits)
+    return predictor.predict_blocks(task, blocks, encoded.sizes, encoded.count, batch_size)
 
 
 def write(

@@ -15,14 +15,18 @@ from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.checkpoints.sources import Source
 from pert_lib.jobs import trained
 from pert_lib.jobs.finetuning import head_choice, recipe, task_data
-from pert_lib.jobs.finetuning.splits import Splits
+from pert_lib.jobs.finetuning.splits import Splits, read_splits
+from pert_lib.jobs.finetuning.splits.history import History
 from pert_lib.messages import UserError, listing, log
-from pert_lib.settings import FinetuningSettings
+from pert_lib.prediction import on_devices
+from pert_lib.settings.finetuning import FinetuningSettings
+from pert_lib.tasks import saved_head
 from pert_lib.tasks.features import Features, Setup
 from pert_lib.tasks.heads import HEADS
 from pert_lib.tasks.model import TaskModel
+from pert_lib.tasks.settings import TaskSettings
 from pert_lib.tasks.task import Task
-from pert_lib.training import backends, prediction
+from pert_lib.training import backends
 from pert_lib.training.interface import Devices
 from pert_lib.training.run_folder.folder import RunFolder
 from pert_lib.training.update import Schedule
@@ -33,71 +37,87 @@ class Job:
     """Data that has been checked, and a model with its weights."""
 
     task: Task
-    settings: FinetuningSettings
+    settings: TaskSettings
     folder: RunFolder
     data: task_data.EncodedData
     model: TaskModel
-    predictor: prediction.Predictor
+    predictor: on_devices.OnDevices
     first_step: int
     description: Description | None  # Of the run, if there is training to do.
 
 
-def prepare(task: Task, settings: FinetuningSettings, labels: Sequence[str] = ()) -> Job:
-    devices = backends.connect(settings)
-    folder = RunFolder(settings, devices.is_chief)
-    source, continued = _open_start(task, settings, folder)
-    is_resumed, given = bool(source and source.is_resumed), settings
-    settings = recipe.settled(settings, continued, is_resumed)
+def prepare(task: Task, given: TaskSettings, model: Source | None = None) -> Job:
+    """A `model` in memory takes the place of `init_checkpoint`."""
+    devices = backends.connect(given)
+    folder = RunFolder(given, devices.is_chief, model)
+    source, continued = _open_start(task, given, folder)
+    is_resumed = folder.is_resumed
+    settings = recipe.settled(given, continued, is_resumed)
     if chooses := settings.do_train and settings.recipe == "chosen":
         task.choose_defaults()
-    # That a resumed run has other data is to be said before that it lacks its dev set.
-    asked = settings if given.asks_for_dev else dataclasses.replace(given, recipe=settings.recipe)
-    splits = Splits(task, asked, source, is_continued=bool(continued))
+
+    # A resumed recipe may need a dev set, but that is not required yet. Check for changed data
+    # first: it would also explain a missing dev set.
+    asked = settings if given.asks_for_dev else given.filling({"recipe": settings.recipe})
+    splits = read_splits(task, asked, History.of(task, source, is_continued=bool(continued)))
     if not source and not settings.do_train:
         raise UserError(
             f"{settings.output_dir} has no checkpoint. Pass `do_train`, or a fine-tuned model as "
             "`init_checkpoint`."
         )
-    config, vocabulary = resolution.resolve_with_vocabulary(settings, source, folder.initial)
-    usual_job = None if settings.do_train or settings.is_berts_command else task.job
-    own = source.run if source and source.run.get("job", usual_job) == task.job else Manifest()
+
+    config, vocabulary = resolution.resolve_with_vocabulary(
+        settings, source, folder.initial, is_resumed=is_resumed
+    )
     if chooses and not is_resumed and (sizes := task.sizes(splits.training, vocabulary)):
         settings = settings.choosing({"max_seq_length": recipe.length_for(sizes, config)})
-    length = trained.text_length(settings.max_seq_length, own, task.head, config)
+    length = _text_length(task, settings, source, config)
+    labels: Sequence[str] = settings.named_labels
     if is_resumed and settings.max_train_examples:  # Its head may have only the sample's labels.
         labels = labels or continued.get("labels", ())
     source, labels = head_choice.choose(task, source, labels, splits.with_labels, settings.do_train)
     if labels:
         log.info("The labels: %s.", listing((label[:40] for label in labels), 40))
+
     data = task_data.encode(task, settings, splits, Setup(vocabulary, length, labels), config)
     if chooses:
         settings = _with_recipe(settings, task, data, config, devices.replicas)
-        shown = (x for x in sorted(settings.given - given.given) if getattr(settings, x))
+        shown = (x for x in sorted(settings.chosen - given.chosen) if getattr(settings, x))
         log.info(
             "%s: %s.",
             "As the run began" if is_resumed else f"Chosen for {data.training.epoch_size:,} rows",
             " ".join(f"`{name}={getattr(settings, name)}`" for name in shown),
         )
+
     description = None
     if settings.do_train:
-        run = _record(task, settings, data, splits, continued)
+        run = _manifest(task, settings, data, splits, continued)
         description = Description(config, vocabulary, run, splits.trained_texts)
         folder.check_same_run(description)
         if settings.asks_for_dev and not data.watched:
             raise UserError(f"{folder.path} began with a dev set. Give it again, as `eval_file`.")
-    model = _build_model(task, settings, devices, config, source, data.training)
-    predictor = prediction.for_task(model, devices, settings.pack_sequences)
+    network = _build_model(task, settings, devices, config, source, data.training, is_resumed)
+    predictor = on_devices.for_task(network, devices, settings.pack_sequences)
     step = source.step if source else 0
-    return Job(task, settings, folder, data, model, predictor, step, description)
+    return Job(task, settings, folder, data, network, predictor, step, description)
+
+
+def _text_length(
+    task: Task, settings: FinetuningSettings, source: Source | None, config: BertConfig
+) -> int:
+    """A model of this task keeps its own length. So does one from elsewhere that is only used."""
+    usual_job = None if settings.do_train or settings.is_berts_command else task.job
+    own = source.run if source and source.run.get("job", usual_job) == task.job else Manifest()
+    return trained.text_length(settings.max_seq_length, own, task.head, config)
 
 
 def _with_recipe(
-    settings: FinetuningSettings,
+    settings: TaskSettings,
     task: Task,
     data: task_data.EncodedData,
     config: BertConfig,
     replicas: int,
-) -> FinetuningSettings:
+) -> TaskSettings:
     rows, length = data.training.epoch_size, max(data.training.sizes())
     settings = recipe.for_training(settings, config, task.training_defaults, rows, length, replicas)
     return recipe.for_watching(settings, settings.steps_for(rows)) if data.watched else settings
@@ -110,15 +130,16 @@ def _open_start(
     source = folder.source_to_use()
     if settings.asks_for_best and not settings.do_train:
         source = sources.open_latest(folder.paths.file("best")) or source
-    if source and source.head and (source.is_resumed or not settings.do_train):
-        task.continue_from(source.head, source.run)
+    head = source and saved_head.name_in(source)
+    if source and head and (folder.is_resumed or not settings.do_train):
+        task.continue_from(head, source.run)
         return source, source.run
     return source, Manifest()
 
 
-def _record(
+def _manifest(
     task: Task,
-    settings: FinetuningSettings,
+    settings: TaskSettings,
     data: task_data.EncodedData,
     splits: Splits,
     continued: Manifest,
@@ -161,6 +182,7 @@ def _build_model(
     config: BertConfig,
     source: Source | None,
     training: Features,
+    is_resumed: bool,
 ) -> TaskModel:
     head, size, seed = HEADS[task.head], len(training.setup.labels), settings.random_seed
     chooses = settings.do_train and settings.recipe == "chosen"
@@ -174,8 +196,8 @@ def _build_model(
     else:
         if not settings.do_train:
             log.info("Using %s.", source.name)
-        loading.assign(source, model)
-    if chooses and not (source and source.is_resumed):
+        loading.assign(source, model, is_resumed)
+    if chooses and not is_resumed:
         targets, is_weighted = training.joined("targets"), "target_weights" in training.arrays
         weights = training.joined("target_weights") if is_weighted else np.ones(targets.shape)
         for name, x in head.start(source.arrays if source else {}, size, targets, weights).items():

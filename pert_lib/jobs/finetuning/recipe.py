@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pert_config import BertConfig
-from pert_lib.settings import FinetuningSettings as Settings
+from pert_lib.tasks.settings import TaskSettings as Settings
 from pert_lib.tasks.task import TrainingDefaults
 
 _TINY_WIDTH, _TINY_DEPTH, _TINY_RATE = 128, 2, 4e-4
@@ -36,7 +36,7 @@ def to_save(settings: Settings) -> dict[str, Any]:
     """The whole recipe, given or chosen, so that a resumed run needs none of its flags."""
     names = (
         "learning_rate", "adam_bias_correction", "train_batch_size", "gradient_accumulation_steps",
-        "eval_every_steps", "keep_best_checkpoint", *filter(settings.is_given, LENGTHS),
+        "eval_every_steps", "keep_best_checkpoint", *filter(settings.is_decided, LENGTHS),
     )  # fmt: skip
     return {name: getattr(settings, name) for name in names}
 
@@ -57,7 +57,7 @@ def for_training(
 ) -> Settings:
     """An epoch has `rows` examples, of at most `length` tokens."""
     narrowness = min(_TINY_WIDTH / config.hidden_size, 1)
-    if not settings.is_given("learning_rate"):  # One that is given means what it does in BERT.
+    if not settings.is_decided("learning_rate"):  # One that is given means what it does in BERT.
         depth = max(config.num_hidden_layers / _TINY_DEPTH, 1)
         factor = defaults.wide_rate + (defaults.rate - defaults.wide_rate) * narrowness
         rate = _TINY_RATE * narrowness / depth**0.25 * factor
@@ -65,19 +65,19 @@ def for_training(
             {"learning_rate": float(f"{rate:.1g}"), "adam_bias_correction": True}
         )
     parts = replicas * settings.gradient_accumulation_steps
-    if not settings.is_given("train_batch_size") and narrowness < 0.5 and length > _USUAL_LENGTH:
+    if not settings.is_decided("train_batch_size") and narrowness < 0.5 and length > _USUAL_LENGTH:
         # Long texts take no more memory than BERT's default does.
         settings = settings.choosing({"gradient_accumulation_steps": 2 if length <= 256 else 4})
         parts = replicas * settings.gradient_accumulation_steps
     fewest = min(defaults.fewest_steps * narrowness**0.5 * _USUAL_BATCH, _MOST_EPOCHS * rows)
     total, size = max(defaults.epochs * rows, fewest), _USUAL_BATCH  # Rows in the whole run.
-    is_free = narrowness < 1 and not any(map(settings.is_given, LENGTHS))
+    is_free = narrowness < 1 and not any(map(settings.is_decided, LENGTHS))
     # A wide model's low rate needs many updates, and smaller batches give them for little more.
     while is_free and size > _SMALLEST_BATCH and total / size < _FEWEST_UPDATES:
         size //= 2
-    is_chosen = not settings.is_given("train_batch_size")
+    is_chosen = not settings.is_decided("train_batch_size")
     settings = settings.choosing({"train_batch_size": math.ceil(size / parts) * parts})
-    if settings.is_given("num_train_epochs"):
+    if settings.is_decided("num_train_epochs"):
         return settings
     steps = total / settings.train_batch_size
     if not is_chosen:

@@ -11,7 +11,7 @@ from pert_config import BertConfig
 from pert_lib.jobs.finetuning import predictions
 from pert_lib.jobs.finetuning.splits import Splits
 from pert_lib.messages import UserError
-from pert_lib.settings import FinetuningSettings
+from pert_lib.settings.finetuning import FinetuningSettings
 from pert_lib.tasks.features import Features, Setup
 from pert_lib.tasks.split import Split
 from pert_lib.tasks.task import Task

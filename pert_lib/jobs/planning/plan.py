@@ -7,14 +7,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from pert_lib import hardware
+from pert_lib import hardware, objective_kinds
 from pert_lib.checkpoints import resolution, sources
 from pert_lib.jobs.planning import isolation
 from pert_lib.jobs.planning.step import Figures, Step
 from pert_lib.jobs.pretraining import recipe
 from pert_lib.messages import UserError, log
-from pert_lib.models import objectives
-from pert_lib.settings import PretrainingSettings
+from pert_lib.settings.pretraining import PretrainingSettings
 from pert_lib.training import cluster
 from pert_lib.training.on_tensorflow import devices
 
@@ -39,7 +38,7 @@ def describe(settings: PretrainingSettings) -> Step:
         log.info("`input_file` is not read: `objective` and `max_seq_length` describe the records.")
     if settings.num_tpu_cores != PretrainingSettings.num_tpu_cores:
         log.warning("`num_tpu_cores` is ignored: the plan is for one %s.", settings.plan_for)
-    objective = objectives.OBJECTIVES[settings.objective or objectives.DEFAULT.name]
+    objective = objective_kinds.OBJECTIVES[settings.objective or objective_kinds.DEFAULT.name]
     decay = settings.weight_decay_rate
     settings = dataclasses.replace(
         settings,

@@ -7,9 +7,10 @@ import keras
 import numpy as np
 
 import modeling
-from pert_lib import fields, hardware
-from pert_lib.models import objectives
-from pert_lib.settings import PretrainingSettings
+import objectives
+from pert_lib import fields, hardware, objective_kinds
+from pert_lib.jobs.pretraining import network
+from pert_lib.settings.pretraining import PretrainingSettings
 from pert_lib.training import backends, update
 from pert_lib.training.interface import Devices
 
@@ -24,8 +25,8 @@ class Step:
         return dataclasses.replace(self, settings=dataclasses.replace(self.settings, **settings))
 
     @property
-    def objective(self) -> objectives.PretrainingObjective:
-        return objectives.OBJECTIVES[self.settings.objective or ""]
+    def objective(self) -> objective_kinds.ObjectiveKind:
+        return objective_kinds.OBJECTIVES[self.settings.objective or ""]
 
     @property
     def schedule(self) -> update.Schedule:
@@ -37,27 +38,21 @@ class Step:
         return self.settings.train_batch_size // self.machine.devices
 
     def batch(self, rows: int) -> dict[str, np.ndarray]:
-        settings = self.settings
-        sizes = settings.max_seq_length or 0, settings.max_predictions_per_seq or 0
-        lengths = self.objective.record_lengths(*sizes, packed=False)
-        if rate := settings.mask_rate:
-            slots = self.objective.predictions_for(sizes[0], rate)
-            lengths |= dict.fromkeys(objectives.MASKED_TARGETS, slots)
-        return {
-            name: np.zeros((rows, length), "float32" if "weights" in name else "int32")
-            for name, length in lengths.items()
-            if not name.endswith("_starts")
-        }
+        return network.empty_batch(self.settings, rows)
+
+    def build(self, dtype: str) -> objectives.PretrainingObjective:
+        usual = objectives.BY_NAME[self.objective.name]
+        return network.build(usual, self.settings, self.config, dtype)
 
     def trainer(self, devices: Devices) -> Any:
-        objective = self.objective.build(self.settings, self.config, devices.dtype_policy)
+        objective = self.build(devices.dtype_policy)
         return backends.trainer(objective, self.schedule, devices, list)
 
     def memory_estimate(self) -> hardware.MemoryEstimate:
         settings, rows = self.settings, self.schedule.part_size_among(self.machine.devices)
         # Counted from a model whose weights are never made, however large they would be.
         with keras.StatelessScope(initialize_variables=False):
-            objective = self.objective.build(settings, self.config, settings.dtype_policy)
+            objective = self.build(settings.dtype_policy)
         keras.backend.clear_session(free_memory=False)  # Or the next scope would make them.
         return update.memory_estimate(
             objective, rows, settings.max_seq_length or 0, bool(settings.fused_attention)

@@ -4,18 +4,25 @@ import dataclasses
 from typing import Any
 
 import modeling
+import permutation
+from pert_lib import objective_kinds, user_code
 from pert_lib.checkpoints import resolution, sources
 from pert_lib.checkpoints.loading import START_OVER
+from pert_lib.data.examples.permuter import Permuter
 from pert_lib.data.records import inspection, shards
 from pert_lib.jobs.pretraining import own_text, recipe
 from pert_lib.messages import UserError, log
-from pert_lib.models import objectives
-from pert_lib.settings import PretrainingSettings
+from pert_lib.settings.permuting import PAPERS
+from pert_lib.settings.pretraining import PretrainingSettings
 from pert_lib.text.vocabulary import Vocabulary
 from pert_lib.training.interface import Devices
 from pert_lib.training.run_folder.folder import RunFolder
 
 _SHORTEST_RECORD = 8
+_RULE_IS_NEEDED = (
+    "The records were made with a `permutation_rule`. To {}, pass it again, or pass an empty "
+    "`permutation_rule=` for the paper's shuffle."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,11 +37,13 @@ class Inputs:
     @property
     def summary(self) -> recipe.DataSummary:
         copies = self.training.recorded("dupe_factor", 1)
+        knows_rule = _knows_rule(self.settings, self.training)
         return recipe.DataSummary(
             rows=max(sum(self.training.counts) // copies, 1),
             copies=copies,
             is_text=self.is_text,
-            can_permute="word_starts" in self.training.layout.lengths,
+            can_permute="word_starts" in self.training.layout.lengths and knows_rule,
+            must_permute=bool(_differences(self.settings, self.training)),
             can_mask=bool(self.vocabulary and "[MASK]" in self.vocabulary.tokenizer.vocab),
         )
 
@@ -61,10 +70,12 @@ def open_inputs(
     if held_out_file and settings.eval_fraction:
         raise UserError("`eval_file` and `eval_fraction` both name held-out text. Give only one.")
     if is_text := own_text.is_text(settings.input_file, "input_file"):
-        config, vocabulary = resolution.resolve_with_vocabulary(settings, source, folder.initial)
-        settings = _for_text(settings, config, source)
+        config, vocabulary = resolution.resolve_with_vocabulary(
+            settings, source, folder.initial, is_resumed=folder.is_resumed
+        )
+        settings = _for_text(settings, config, source, folder.is_resumed)
         text = own_text.TextRecords.of(settings, "input_file", vocabulary)
-        _check_same_text(text, source, folder)
+        _check_same_text(text, folder)
         training = inspect(make(text), "input_file")
         held_out_file = held_out_file or text.held_out
     else:
@@ -72,7 +83,11 @@ def open_inputs(
             raise UserError("`eval_fraction` is for text. Name held-out records with `eval_file`.")
         training = inspect(settings.input_file, "input_file")
         config, vocabulary = resolution.resolve(
-            settings, source, folder.initial, of_records=training.vocabulary()
+            settings,
+            source,
+            folder.initial,
+            of_records=training.vocabulary(),
+            is_resumed=folder.is_resumed,
         )
         vocabulary = training.vocabulary_to_use(vocabulary, settings.do_lower_case)
     settings = _as_the_records(settings, training)
@@ -81,7 +96,9 @@ def open_inputs(
             raise UserError(
                 "`eval_file` is text, and the model has no vocabulary. Give `vocab_file`."
             )
-        scored = own_text.TextRecords.of(settings, "eval_file", vocabulary)
+        if not _knows_rule(settings, training):
+            raise UserError(_RULE_IS_NEEDED.format("permute the text of `eval_file` alike"))
+        scored = own_text.TextRecords.of(_permuted_as(settings, training), "eval_file", vocabulary)
         if is_text and devices.is_chief and not scored.is_made:
             own_text.log_overlap(scored, text)
         held_out_file = make(scored)
@@ -94,24 +111,26 @@ def open_inputs(
 
 
 def _for_text(
-    settings: PretrainingSettings, config: modeling.BertConfig, source: sources.Source | None
+    settings: PretrainingSettings,
+    config: modeling.BertConfig,
+    source: sources.Source | None,
+    is_resumed: bool,
 ) -> PretrainingSettings:
-    if source and (source.is_resumed or not settings.do_train):
+    if source and (is_resumed or not settings.do_train):
         settings = recipe.as_trained(settings, source.run.get("schedule", {}), recipe.OF_TEXT)
     size = own_text.size_of(settings.input_file, "input_file")
     settings = recipe.for_text(
         settings, config, recipe.Start.of(source.arrays if source else None), size
     )
+    settings.check_permutation_suits(objective_kinds.OBJECTIVES[settings.objective or ""])
     if resolution.usable_length(settings.max_seq_length, 0, config) < _SHORTEST_RECORD:
         raise UserError(f"`max_seq_length` must be at least {_SHORTEST_RECORD}.")
     return settings
 
 
-def _check_same_text(
-    text: own_text.TextRecords, source: sources.Source | None, folder: RunFolder
-) -> None:
+def _check_same_text(text: own_text.TextRecords, folder: RunFolder) -> None:
     """Refuses before any records are made. Those that were only deleted are made again."""
-    if source and source.is_resumed and text.has_others and not text.is_made:
+    if folder.is_resumed and text.has_others and not text.is_made:
         raise UserError(
             f"{folder.path} holds a run on another text, or on one that was read with other "
             f"settings. {START_OVER}"
@@ -141,25 +160,72 @@ def _check_as_made(settings: PretrainingSettings, name: str, value: object) -> N
 def fitted(settings: PretrainingSettings, inputs: Inputs) -> PretrainingSettings:
     """Refuses a recipe that the records cannot serve, and fills in what they decide."""
     objective = inputs.training.layout.kind
-    for name, off in objectives.VARIANTS.items():
+    for name, off in objective_kinds.VARIANTS.items():
         is_its_own = name in objective.model_variants or name in objective.data_variants
         if not is_its_own and getattr(settings, name) != off:
             raise UserError(f"`{name}` is for PerLM, but the records are {objective.name}.")
     if settings.mask_rate and not inputs.summary.can_mask:
         raise UserError("`mask_rate` needs a `vocab_file` that has [MASK].")
-    if settings.dynamic_permutation and not inputs.summary.can_permute:
+    settings.check_permutation_suits(objective)
+    records = inputs.training
+    if settings.dynamic_permutation and "word_starts" not in records.layout.lengths:
         raise UserError("`dynamic_permutation` needs records with word_starts.")
-    defaults: dict[str, Any] = {
+    if settings.dynamic_permutation and not inputs.summary.can_permute:
+        raise UserError(_RULE_IS_NEEDED.format("permute them afresh"))
+    if not settings.dynamic_permutation and (differences := _differences(settings, records)):
+        name, made_with = next(iter(differences.items()))
+        raise UserError(
+            f"`{name}` is {getattr(settings, name)}, but the records were made with {made_with}. "
+            "Leave it out, or make the records again."
+        )
+    defaults = {
         "weight_decay_rate": objective.weight_decay_rate,
         "adam_bias_correction": objective.adam_bias_correction,
     }
-    if objective.permutes and (granularity := inputs.training.recorded("permutation_granularity")):
-        defaults["permutation_granularity"] = granularity
-        if not settings.dynamic_permutation:
-            _check_as_made(settings, "permutation_granularity", granularity)
-    return dataclasses.replace(
-        settings, **{name: x for name, x in defaults.items() if getattr(settings, name) is None}
+    return _permuted_as(settings, records).filling(defaults)
+
+
+def _knows_rule(settings: PretrainingSettings, records: inspection.RecordSet) -> bool:
+    """Records say that they were made with a user's rule, but only the user can supply it."""
+    return settings.is_given("permutation_rule") or not records.recorded("permutation_rule")
+
+
+def _permuted_as(
+    settings: PretrainingSettings, records: inspection.RecordSet
+) -> PretrainingSettings:
+    """Fills in what the user left out of the permutation, from how the records were made."""
+    shares = records.recorded("ngram_shares")
+    made_with = {"ngram_shares": shares and ",".join(map(str, shares))}
+    if records.layout.kind.permutes:
+        made_with |= {x: records.recorded(x) for x in ("permutation_granularity", "stay_put_prob")}
+    return settings.filling({name: x for name, x in made_with.items() if x is not None})
+
+
+def _differences(settings: PretrainingSettings, records: inspection.RecordSet) -> dict[str, Any]:
+    """What the records were made with, for each setting of the permutation that asks otherwise."""
+    asked = settings.permutation_values()
+    if settings.permutation_rule:
+        asked["permutation_rule"] = user_code.digest(settings.permutation_rule)
+    made_with = {name: records.recorded(name, papers) for name, papers in PAPERS.items()}
+    made_with["ngram_shares"] = tuple(made_with["ngram_shares"])
+    differences = {name: made_with[name] for name in asked if asked[name] != made_with[name]}
+    if "permutation_rule" in differences:
+        differences["permutation_rule"] = (
+            "another rule" if made_with["permutation_rule"] else "none"
+        )
+    return differences
+
+
+def permuter_for(settings: PretrainingSettings, records: inspection.RecordSet) -> Permuter:
+    """What permutes the records afresh, under `dynamic_permutation`."""
+    values = PAPERS | settings.permutation_values()
+    options = permutation.Options(
+        rate=records.recorded("masked_lm_prob", permutation.SELECTION_RATE),
+        granularity=values["permutation_granularity"],
+        ngram_shares=values["ngram_shares"],
+        stay_put_prob=values["stay_put_prob"],
     )
+    return Permuter(options, values["permutation_rule"])
 
 
 def _check_records(

@@ -7,15 +7,16 @@ import json
 import posixpath
 from collections.abc import Iterator
 
-from pert_lib import fields, files
+from permutation import SELECTION_RATE
+from pert_lib import fields, files, objective_kinds
 from pert_lib.data import creation, holdout
 from pert_lib.data.corpus import loader
 from pert_lib.data.examples import making
 from pert_lib.data.records import shards
 from pert_lib.data.runners import workers
 from pert_lib.messages import log
-from pert_lib.models import objectives
-from pert_lib.settings import PretrainingSettings
+from pert_lib.settings.permuting import PAPERS
+from pert_lib.settings.pretraining import PretrainingSettings
 from pert_lib.text.vocabulary import Vocabulary
 
 _USUAL_PIPE_BYTES = 10_000_000
@@ -72,7 +73,13 @@ class TextRecords:
         paths = files.expand(patterns, setting)
         contents = [None if files.is_stream(x) else files.fingerprint(x, whole=True) for x in paths]
         read_as = dataclasses.replace(reading, input_file="", num_workers=1, max_unknown=1)
-        made_from = [contents, vars(read_as), vars(recipe), vocabulary.digest, vocabulary.settings]
+        made_from = [
+            contents,
+            vars(read_as),
+            recipe.saved(),
+            vocabulary.digest,
+            vocabulary.settings,
+        ]
         name = hashlib.sha256(json.dumps([*made_from, settings.encoding]).encode()).hexdigest()[:12]
         folder = files.join(settings.output_dir, "records", name)
         return cls(reading, recipe, vocabulary, folder, None in contents)
@@ -119,12 +126,12 @@ def log_overlap(scored: TextRecords, training: TextRecords) -> None:
 
 
 def _is_dynamic(settings: PretrainingSettings) -> bool:
-    return settings.dynamic_permutation or not settings.is_given("dynamic_permutation")
+    return settings.dynamic_permutation or not settings.is_decided("dynamic_permutation")
 
 
 def _recipe(settings: PretrainingSettings, size: int, is_training: bool) -> making.RecordRecipe:
     objective, length = (
-        objectives.OBJECTIVES[settings.objective or ""],
+        objective_kinds.OBJECTIVES[settings.objective or ""],
         settings.max_seq_length or 0,
     )
     is_fixed = not (objective.permutes and _is_dynamic(settings))
@@ -134,12 +141,12 @@ def _recipe(settings: PretrainingSettings, size: int, is_training: bool) -> maki
         max_seq_length=length,
         max_predictions_per_seq=settings.max_predictions_per_seq
         or objective.predictions_for(length),
-        masked_lm_prob=objectives.SELECTION_RATE,
+        masked_lm_prob=SELECTION_RATE,
         short_seq_prob=0.1,
         do_whole_word_mask=objective.selects_ngrams,
-        permutation_granularity=settings.permutation_granularity or "none",
         pack_sequences=not objective.next_sentence,
         dupe_factor=copies if is_fixed and is_training else 1,
         random_seed=settings.random_seed,
         splits_sentences=False,  # A task's sentence comes whole.
+        **PAPERS | settings.permutation_values(),
     )

@@ -9,16 +9,25 @@ from typing import Any
 import numpy as np
 
 from pert_config import BertConfig
-from pert_lib.models import objectives
-from pert_lib.settings import PretrainingSettings as Settings
+from pert_lib import objective_kinds
+from pert_lib.settings.pretraining import PretrainingSettings as Settings
 
 _LOSSES = ("prediction_space", "full_prediction", "vocab_warmup_steps", "mask_rate")
+_OF_PERMUTING = ("permutation_granularity", "ngram_shares", "stay_put_prob")
 _OF_TRAINING = (
-    *objectives.VARIANTS, "train_batch_size", "learning_rate", "num_train_steps",
-    "num_warmup_steps", "weight_decay_rate", "adam_bias_correction", "random_seed",
-    "sinusoidal_init", "query_key_init_gain",
+    *objective_kinds.DEFAULT.model_variants, "dynamic_permutation", *_OF_PERMUTING,
+    "train_batch_size", "learning_rate", "num_train_steps", "num_warmup_steps",
+    "weight_decay_rate", "adam_bias_correction", "random_seed", "sinusoidal_init",
+    "query_key_init_gain",
 )  # fmt: skip
-OF_TEXT = ("objective", "max_seq_length", "max_predictions_per_seq", "eval_fraction")
+# These decide which records a text is made into.
+OF_TEXT = (
+    "objective",
+    "max_seq_length",
+    "max_predictions_per_seq",
+    "eval_fraction",
+    *_OF_PERMUTING,
+)
 
 _TINY_WIDTH, _TINY_DEPTH = 128, 2  # The model on which the rates were measured.
 _TOKENS_PER_STEP = 2048
@@ -47,7 +56,8 @@ class DataSummary:
     rows: int  # Of one copy of the text.
     copies: int = 1
     is_text: bool = False
-    can_permute: bool = False  # The records say where words begin.
+    can_permute: bool = False  # The records say where words begin, and their rule is known.
+    must_permute: bool = False  # The user asks for another permutation than the records have.
     can_mask: bool = True  # The vocabulary is known, and has [MASK].
 
 
@@ -63,7 +73,8 @@ def as_trained(settings: Settings, saved: Mapping[str, Any], names: tuple[str, .
 
 
 def to_save(settings: Settings, is_text: bool) -> dict[str, Any]:
-    return {name: getattr(settings, name) for name in (*_OF_TRAINING, *OF_TEXT * is_text)}
+    values = {name: getattr(settings, name) for name in (*_OF_TRAINING, *OF_TEXT * is_text)}
+    return {name: x for name, x in values.items() if x is not None}
 
 
 def for_text(settings: Settings, config: BertConfig, start: Start, size: int) -> Settings:
@@ -72,7 +83,7 @@ def for_text(settings: Settings, config: BertConfig, start: Start, size: int) ->
     share = min(max(_HELD_OUT_BYTES / max(size, 1), 0.001), 0.05)
     sets_aside = size >= _FEWEST_BYTES_TO_DIVIDE and not settings.eval_file
     chosen = {
-        "objective": objectives.DEFAULT.name,
+        "objective": objective_kinds.DEFAULT.name,
         "max_seq_length": min(64 if is_small_and_new else 128, config.max_position_embeddings),
         "eval_fraction": _rounded(share) if sets_aside else 0.0,
     }
@@ -83,7 +94,7 @@ def for_training(
     settings: Settings, config: BertConfig, start: Start, data: DataSummary, replicas: int
 ) -> Settings:
     """`settings` already name the objective and the length."""
-    permutes = objectives.OBJECTIVES[settings.objective or ""].permutes
+    permutes = objective_kinds.OBJECTIVES[settings.objective or ""].permutes
     if not (permutes or data.is_text):  # BERT's own workflow.
         outlasts = settings.num_warmup_steps >= settings.num_train_steps
         return settings.choosing(
@@ -111,7 +122,7 @@ def for_training(
         chosen |= {"sinusoidal_init": True, "query_key_init_gain": _rounded(4 * narrowness**0.5)}
     if permutes:
         repeats = data.is_text or steps > steps_per_pass * data.copies
-        chosen["dynamic_permutation"] = data.can_permute and repeats
+        chosen["dynamic_permutation"] = data.can_permute and (repeats or data.must_permute)
         settings = _with_losses(settings, start, data.can_mask)
     return settings.choosing(chosen)
 
@@ -135,7 +146,7 @@ def _steps(start: Start, steps_per_pass: float) -> int:
 
 def _with_losses(settings: Settings, start: Start, can_mask: bool) -> Settings:
     """Positions alone teach a new model nothing, and make a trained one forget."""
-    if not any(map(settings.is_given, _LOSSES)):
+    if not any(map(settings.is_decided, _LOSSES)):
         if start is Start.RANDOM:
             return settings.choosing({"vocab_warmup_steps": settings.num_train_steps // 4})
         settings = settings.choosing(

@@ -1,7 +1,7 @@
 """Notices a PerLM run whose loss falls while it learns nothing."""
 
 from pert_lib.messages import log
-from pert_lib.settings import PretrainingSettings
+from pert_lib.settings.pretraining import PretrainingSettings
 from pert_lib.training.loop import Metrics
 
 

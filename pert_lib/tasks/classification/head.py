@@ -5,8 +5,9 @@ import numpy as np
 from keras import ops
 
 from modeling import BertModel, LinearHead, Tensor
-from pert_lib.models.objective import Batch
-from pert_lib.tasks.head import Arrays, Linear, pooled, weight_names
+from objectives import Batch
+from pert_lib.checkpoints.weights import linear_names
+from pert_lib.tasks.head import Arrays, Linear, pooled
 
 
 class Classifier(Linear):
@@ -57,7 +58,7 @@ class Regressor(Classifier):
 
     def start(self, trained: Arrays, size: int, targets: np.ndarray, weights: np.ndarray) -> Arrays:
         """A head that was trained in other units would never find these, so it starts again."""
-        (kernel, bias), mean = weight_names(self.scope), self.prior(size, targets, weights)
+        (kernel, bias), mean = linear_names(self.scope), self.prior(size, targets, weights)
         if kernel not in trained:
             return {bias: mean}
         distance = np.linalg.norm(trained[kernel]) + np.abs(trained[bias] - mean).max()

@@ -2,14 +2,9 @@
 
 import csv
 import dataclasses
-import importlib
-import os
-import runpy
-import sys
 from typing import Any
 
 from pert_lib import files
-from pert_lib.messages import UserError
 from pert_lib.tables import delimited
 
 
@@ -47,13 +42,5 @@ class DataProcessor:
             return [row for row in csv.reader(lines, delimiter="\t", quotechar=quotechar) if row]
 
 
-def load(reference: str) -> type[DataProcessor]:
-    """Finds the class that `file.py:Class` or `module:Class` names."""
-    place, _, name = reference.rpartition(":")
-    try:
-        if place.endswith(".py"):
-            sys.path.append(os.path.dirname(os.path.abspath(place)))
-            return runpy.run_path(place)[name]
-        return vars(importlib.import_module(place))[name]
-    except (ImportError, OSError, KeyError, ValueError) as error:
-        raise UserError(f"`processor={reference}` must name a file.py:Class ({error!r}).") from None
+# The user's own processors, by `task_name`. A program adds to it as run_classifier.PROCESSORS.
+PROCESSORS: dict[str, type[DataProcessor]] = {}

@@ -17,7 +17,8 @@ def parse(given: str | float | Mapping[str, float] | None) -> dict[str, float] |
     """One number, or label=number with commas between."""
     if given is None:
         return None
-    items = (item.rpartition("=") for item in fields.comma_list(str(given)))
+    text = given if isinstance(given, str) else str(given)
+    items = (item.rpartition("=") for item in fields.comma_list(text))
     pairs = given.items() if isinstance(given, Mapping) else ((x[0], x[2]) for x in items)
     try:
         found = {label.strip() or ALL_LABELS: float(value) for label, value in pairs}

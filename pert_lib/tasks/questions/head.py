@@ -4,7 +4,7 @@ import keras
 from keras import ops
 
 from modeling import BertModel, LinearHead, Tensor
-from pert_lib.models.objective import Batch
+from objectives import Batch
 from pert_lib.tasks.head import Linear, by_example
 
 
@@ -12,7 +12,6 @@ class SpanFinder(Linear):
     name, task = "span", "questions"
     scope = LinearHead.SPAN
     architecture = "BertForQuestionAnswering"
-    huggingface_scope = "qa_outputs"
     default_length = 384
     fixed_size = 2  # The first token of the answer, and the last.
 

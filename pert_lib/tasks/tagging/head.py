@@ -3,7 +3,7 @@
 import keras
 
 from modeling import BertModel, LinearHead, Tensor
-from pert_lib.models.objective import Batch
+from objectives import Batch
 from pert_lib.tasks.head import Linear, by_example
 
 

@@ -7,7 +7,7 @@ from keras import ops
 
 import modeling
 from modeling import BertConfig, BertModel, Tensor
-from pert_lib.models.objective import Batch
+from objectives import Batch
 from pert_lib.tasks.head import Arrays, Head, by_example
 
 

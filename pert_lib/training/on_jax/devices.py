@@ -16,9 +16,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import modeling
 from pert_lib import hardware
-from pert_lib.data import hosts
+from pert_lib.arrays import hosts
 from pert_lib.messages import UserError, log
-from pert_lib.settings import DeviceSettings
+from pert_lib.settings.common import DeviceSettings
 from pert_lib.training import cluster
 from pert_lib.training.interface import Batch, MakeBatches
 from pert_lib.training.on_jax import fusing, recomputation

@@ -8,7 +8,7 @@ import jax
 import modeling
 from pert_lib import hardware
 from pert_lib.messages import UserError, log
-from pert_lib.settings import DeviceSettings
+from pert_lib.settings.common import DeviceSettings
 from pert_lib.training import lean
 
 _FIRST_GPU_WITH_KERNELS = 8.0  # Ampere's compute capability.

@@ -13,9 +13,9 @@ from tensorflow.compiler.tf2xla.python import xla
 
 import modeling
 from pert_lib import hardware
-from pert_lib.data import hosts
+from pert_lib.arrays import hosts
 from pert_lib.messages import UserError, log
-from pert_lib.settings import DeviceSettings
+from pert_lib.settings.common import DeviceSettings
 from pert_lib.training import cluster, lean
 from pert_lib.training.interface import MakeBatches
 from pert_lib.training.on_tensorflow import on_cpu

@@ -8,7 +8,7 @@ import orbit
 import tensorflow as tf
 
 import optimization
-from pert_lib.models.objective import Objective
+from objectives import Objective
 from pert_lib.training import update
 from pert_lib.training.interface import Batch, MakeBatches
 from pert_lib.training.on_tensorflow import on_cpu

@@ -11,7 +11,7 @@ from pert_lib.checkpoints.description import Description
 from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.data.records import inspection
 from pert_lib.messages import UserError
-from pert_lib.settings import TrainingSettings
+from pert_lib.settings.common import TrainingSettings
 from pert_lib.training.run_folder import identity, retention
 from pert_lib.training.run_folder.journal import Journal
 from pert_lib.training.run_folder.paths import COUNTS_FILE, SETTINGS_FILE, RunPaths
@@ -24,7 +24,10 @@ _RECIPE = ("schedule", "chosen")
 class RunFolder:
     """Every worker reads the folder. Only the chief writes to it, and only one job trains in it."""
 
-    def __init__(self, settings: TrainingSettings, is_chief: bool) -> None:
+    def __init__(
+        self, settings: TrainingSettings, is_chief: bool, model: sources.Source | None = None
+    ) -> None:
+        """A `model` in memory takes the place of `init_checkpoint` and of the folder's own."""
         self.path, self._settings, self._is_chief = settings.output_dir, settings, is_chief
         if is_chief:
             files.check_writable(self.path)
@@ -35,10 +38,10 @@ class RunFolder:
             with saver.locked():  # A second job is refused now, and not after reading its data.
                 pass
         self._steps = bundle.steps_in(self.path)
-        latest = sources.open_latest(self.path, with_slots=settings.do_train)
-        self.latest = latest and dataclasses.replace(latest, is_resumed=settings.do_train)
+        self.latest = None if model else sources.open_latest(self.path, settings.do_train)
+        self.is_resumed = bool(self.latest and settings.do_train)
         named = settings.init_checkpoint
-        self.initial = sources.open_source(named) if named else None
+        self.initial = model or (sources.open_source(named) if named else None)
 
     def open_records(self, patterns: str, setting: str) -> inspection.RecordSet:
         """Records in the order in which the run began. Those without a sidecar are counted once."""
@@ -63,7 +66,9 @@ class RunFolder:
             return latest or initial
         if initial:
             is_other = not identity.began_from(latest, initial)
-            if self.paths.holds(initial.name) or (is_other and (initial.head or not latest.head)):
+            # A pre-trained model cannot stand in for the fine-tuned one that the folder holds.
+            can_serve = initial.is_fine_tuned or not latest.is_fine_tuned
+            if self.paths.holds(initial.name) or (is_other and can_serve):
                 return initial
         return sources.prefer_best(self.path, latest)
 
@@ -74,7 +79,9 @@ class RunFolder:
 
     def release_weights(self) -> None:
         """Once the trainer has them, a second copy would only fill memory."""
-        self.latest, self.initial = (x and x.left_on_disk() for x in (self.latest, self.initial))
+        self.latest, self.initial = (
+            x and sources.left_on_disk(x) for x in (self.latest, self.initial)
+        )
 
     @property
     def _origin(self) -> sources.Source | None:

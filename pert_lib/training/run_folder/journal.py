@@ -58,22 +58,23 @@ class Journal:
         self.summarize("eval", step, metrics)
         self.write(results.HISTORY_FILE, "".join(json.dumps(x) + "\n" for x in self.history))
 
-    def report(self, metrics: Mapping[str, float], name: str = "eval_results.txt") -> None:
+    def report(self, metrics: Mapping[str, float], name: str = results.RESULTS_FILE) -> None:
         self._paths.check_outputs(name)
         results.report(metrics, self._paths.path if self._is_chief else None, name)
 
     def report_apart(self, metrics: Mapping[str, float], name: str) -> None:
         """For other splits than dev. eval_results.txt gains their scores, and keeps any of dev."""
         self.report(metrics, name)
-        path = self._paths.file("eval_results.txt")
-        lines = files.read_lines(path) if files.is_file(path) else ()
-        earlier = dict(line.rpartition(" = ")[::2] for line in lines if " = " in line)
+        if not self._is_chief:
+            return
+        earlier = results.saved_scores(self._paths.path)
+        # The plain `loss` is that of the first split that was scored, which need not be dev.
         others = (x for x in earlier if x.endswith("_loss") and x not in ("eval_loss", "dev_loss"))
         is_of_dev = earlier.get("loss") not in map(earlier.get, others)
-        merged: dict[str, object] = dict(metrics)
-        if is_of_dev and earlier.get("global_step") == str(metrics["global_step"]):
-            merged = earlier | {x: y for x, y in merged.items() if not re.match("eval_|loss", x)}
-        self.write("eval_results.txt", results.as_text(merged))
+        if is_of_dev and earlier.get("global_step") == metrics["global_step"]:
+            named = {x: y for x, y in metrics.items() if not re.match("eval_|loss", x)}
+            metrics = earlier | named
+        results.save(metrics, self._paths.path)
 
     def close(self) -> None:
         self._summaries.close()

@@ -1,15 +1,12 @@
 """What the `output_dir` of a model's training says of that model."""
 
 import posixpath
-import re
 
 from pert_lib import files
 from pert_lib.checkpoints import manifest
 from pert_lib.checkpoints.description import BEST_FOLDER
 from pert_lib.checkpoints.sources import Source
 from pert_lib.training.run_folder import results
-
-_SCORE = re.compile(r"(.+) = \s*(-?\d+(?:\.\d*)?(?:e[-+]?\d+)?)\s*")
 
 
 def output_dir_of(source: Source) -> str | None:
@@ -33,8 +30,7 @@ def lines_in(folder: str | None, name: str) -> list[str]:
 def scores_of(source: Source) -> dict[str, float]:
     """The final report if it is of the source's step, or else an evaluation during training."""
     folder = output_dir_of(source)
-    found = map(_SCORE.fullmatch, lines_in(folder, "eval_results.txt"))
-    reports = [{match[1]: match[2] for match in found if match}]
+    reports = [results.saved_scores(folder)] if folder else []
     if folder and lines_in(folder, results.HISTORY_FILE):
         reports += results.read_history(folder)
     own = next((x for x in reports if float(x.get("global_step", -1)) == source.step), {})

@@ -6,14 +6,14 @@ from pert_lib import fields, files
 from pert_lib.checkpoints import model_config, sources
 from pert_lib.checkpoints.description import CONFIG_FILE, VOCAB_FILE, Description
 from pert_lib.checkpoints.manifest import RUN_FILE
-from pert_lib.settings import TrainingSettings
+from pert_lib.settings.common import TrainingSettings
 from pert_lib.tasks.split import find_split, optional_split
 from pert_lib.text.vocabulary import Vocabulary
-from pert_lib.training.run_folder.results import HISTORY_FILE
+from pert_lib.training.run_folder.results import HISTORY_FILE, RESULTS_FILE, SCORES_FILE
 
 SETTINGS_FILE = "flags.txt"
 COUNTS_FILE = "record_counts.json"
-_RUN_OUTPUTS = (RUN_FILE, SETTINGS_FILE, HISTORY_FILE, "checkpoint", "eval_results.txt")
+_RUN_OUTPUTS = (RUN_FILE, SETTINGS_FILE, HISTORY_FILE, "checkpoint", RESULTS_FILE, SCORES_FILE)
 # The tasks' usual files, so that a clash is found before training. Any other is found on writing.
 _PREDICTIONS = (
     "predict_results.txt", "test_results.tsv", "test_labels.txt", "labels.txt", "predictions.json",

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from pert_lib import files
+from pert_lib import files, releases
 from pert_lib.messages import UserError, log
 
 HISTORY_FILE = "eval_history.jsonl"
+RESULTS_FILE = "eval_results.txt"  # For people, in BERT's layout.
+SCORES_FILE = "eval_results.json"  # The same scores, for programs.
 
 
 def require_finite(outputs: Iterable[Any]) -> None:
@@ -32,15 +34,26 @@ def as_text(metrics: Mapping[str, object]) -> str:
     return "".join(f"{key} = {metrics[key]}\n" for key in sorted(metrics))
 
 
-def report(
-    metrics: Mapping[str, float], folder: str | None, name: str = "eval_results.txt"
-) -> None:
+def saved_scores(folder: str) -> dict[str, float]:
+    """Those that a run reported last. There are none if it has not been evaluated."""
+    if files.is_file(path := files.join(folder, SCORES_FILE)):
+        return files.read_json_object(path)
+    return releases.scores_in(files.join(folder, RESULTS_FILE))
+
+
+def save(metrics: Mapping[str, float], folder: str, name: str = RESULTS_FILE) -> None:
+    if name == RESULTS_FILE:
+        files.write_json(files.join(folder, SCORES_FILE), dict(metrics))
+    files.write(files.join(folder, name), as_text(metrics))
+
+
+def report(metrics: Mapping[str, float], folder: str | None, name: str = RESULTS_FILE) -> None:
     """Prints results and, given a folder, writes them there."""
     require_finite([metrics.get("loss", 0)])
-    text = as_text(metrics)
     if folder:
-        deliver(files.join(folder, name), text)
-    print(text, end="", flush=True)
+        save(metrics, folder, name)
+        log.info("Wrote %s.", files.join(folder, name))
+    print(as_text(metrics), end="", flush=True)
 
 
 def deliver(path: str, content: str | bytes | Iterator[str]) -> None:

@@ -8,7 +8,7 @@ from pert_lib import files, releases
 from pert_lib.checkpoints import bundle, model_files
 from pert_lib.checkpoints.manifest import Manifest, SavedRetention
 from pert_lib.messages import log
-from pert_lib.settings import TrainingSettings
+from pert_lib.settings.common import TrainingSettings
 
 _PIECE = re.compile(r"model\.ckpt-(\d+)\.(data-|index)")
 

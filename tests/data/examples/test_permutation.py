@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from pert_lib.data.examples import masking, permutation, sequences
+import permutation
+from pert_lib.data.examples import masking, sequences
 from tests import support
 
 CLS, SEP, LENGTH, SLOTS = 1, 2, 128, 19
@@ -25,7 +26,9 @@ def make_rows(pack=False):
 
 
 def permute(rows, granularity="none", seed=0):
-    return permutation.permute(rows, SLOTS, 0.15, granularity, np.array([seed, 0]))
+    return permutation.permute(
+        rows, SLOTS, permutation.Options(0.15, granularity), np.array([seed, 0])
+    )
 
 
 def selected(selection, shape):
@@ -80,7 +83,8 @@ def test_a_label_is_where_the_token_went_and_every_order_is_equally_likely():
     }
     slots = tf.tile([[1, 2, 3]], [count, 1])
     selection = permutation.Selection(slots, slots > 0, slots, slots)
-    permuted, kept = permutation.shuffle(rows, selection, "none", tf.constant([0, 0]))
+    labels, kept = permutation.shuffle(rows, selection, permutation.Options(), tf.constant([0, 0]))
+    permuted = permutation.move(rows, slots, labels, selection.used)
     free = ~kept.numpy().any(1)
     ids, labels = permuted["input_ids"].numpy()[free], permuted["perlm_labels"].numpy()[free]
     cycle = (ids == [1, 11, 12, 10, 2]).all(1)  # A swap would hide the direction.
@@ -133,7 +137,9 @@ def test_the_accepted_ngrams_have_the_papers_shares():
 def test_the_matched_baseline_masks_whole_word_ngrams_80_10_10():
     _, rows = make_rows()
     tensors = {name: tf.constant(x) for name, x in rows.items()}
-    result = masking.mask(tensors, SLOTS, 0.15, True, 3, 10**7, tf.constant([0, 0]))
+    result = masking.mask(
+        tensors, SLOTS, 0.15, permutation.NGRAM_SHARES, 3, 10**7, tf.constant([0, 0])
+    )
     masked, selection, _ = tf.nest.map_structure(np.asarray, result)
     sizes = np.bincount(selection.ngram_words.ravel())[1:]
     assert sizes / sizes.sum() == pytest.approx([0.4, 0.3, 0.2, 0.1], abs=0.02)

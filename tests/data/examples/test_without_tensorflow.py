@@ -4,8 +4,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from pert_lib.data.examples import arrays, masking, permutation, philox, serialization
-from pert_lib.data.hosts import Host
+import permutation
+from permutation import NGRAM_SHARES, Options
+from pert_lib import arrays
+from pert_lib.arrays import philox
+from pert_lib.arrays.hosts import Host
+from pert_lib.data.examples import masking, serialization
 from pert_lib.data.records import shards
 from tests.data.examples.test_permutation import SLOTS, make_rows
 
@@ -57,9 +61,11 @@ def test_the_odds_of_ngram_sizes_round_alike_in_a_graph():
 def test_arrays_and_tensors_in_a_dataset_give_the_same_rows(pack):
     def corrupt(rows, seed):
         units = ("none", "word", "ngram", "sentence")
-        results = [permutation.permute(rows, SLOTS, 0.15, unit, seed) for unit in units]
-        results += [permutation.permute(rows, 200, 0.5, "none", seed, Host(1, 2))]
-        results += [masking.mask(rows, SLOTS, 0.15, x, 3, 30522, seed) for x in (False, True)]
+        results = [permutation.permute(rows, SLOTS, Options(0.15, unit), seed) for unit in units]
+        results += [permutation.permute(rows, 200, Options(0.5), seed, Host(1, 2))]
+        results += [
+            masking.mask(rows, SLOTS, 0.15, x, 3, 30522, seed) for x in (None, NGRAM_SHARES)
+        ]
         return *results, permutation.restore(results[0][0])
 
     inputs = make_rows(pack)[1], np.array([2**62 + 5, 0])

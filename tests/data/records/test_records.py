@@ -15,7 +15,7 @@ from pert_lib.data.examples.making import RecordRecipe
 from pert_lib.data.records import inspection as record_sets
 from pert_lib.data.records import shards
 from pert_lib.messages import UserError
-from pert_lib.settings import PretrainingSettings
+from pert_lib.settings.pretraining import PretrainingSettings
 from pert_lib.text.vocabulary import Vocabulary
 from pert_lib.training.loop import Loop
 from pert_lib.training.run_folder.folder import RunFolder

@@ -6,7 +6,7 @@ import jax
 import pytest
 
 from pert_lib.messages import UserError
-from pert_lib.settings import DeviceSettings
+from pert_lib.settings.common import DeviceSettings
 from pert_lib.training.on_jax import devices, fusing
 
 

@@ -8,7 +8,7 @@ import pytest
 from jax._src import distributed
 
 from pert_lib.messages import UserError
-from pert_lib.settings import DeviceSettings
+from pert_lib.settings.common import DeviceSettings
 from pert_lib.training.on_jax import devices
 
 SLURM = {"SLURM_JOB_ID": "1", "SLURM_STEP_NODELIST": "localhost", "SLURM_STEP_NUM_NODES": "2"}

@@ -11,7 +11,7 @@ from jax.sharding import AbstractMesh
 import modeling
 from pert_lib import hardware
 from pert_lib.jobs.planning import compiler, isolation
-from pert_lib.settings import DeviceSettings
+from pert_lib.settings.common import DeviceSettings
 from pert_lib.training import update
 from pert_lib.training.on_jax import devices, trainer
 from tests import steps

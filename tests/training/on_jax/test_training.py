@@ -14,9 +14,9 @@ import extract_features
 import modeling
 import run_pretraining
 from benchmarks import workload
+from objectives import PerLM
 from pert_lib import api
-from pert_lib.models.perlm import PerLM
-from pert_lib.settings import DeviceSettings
+from pert_lib.settings.common import DeviceSettings
 from pert_lib.training import backends, update
 from tests import support
 from tests.support import pretraining_flags, run
@@ -133,7 +133,7 @@ def test_deterministic_ops_gives_xla_a_flag_that_it_accepts():
     """XLA reads its flags once in a process, and aborts on one that it does not know."""
     program = """
 import os
-from pert_lib.settings import DeviceSettings
+from pert_lib.settings.common import DeviceSettings
 from pert_lib.training.on_jax import devices
 devices.connect(DeviceSettings(deterministic_ops=True))
 assert "--xla_gpu_deterministic_ops=true" in os.environ["XLA_FLAGS"].split()

@@ -1,0 +1,99 @@
+"""Turns a call's arguments into a job's settings, and words the job's messages for that call."""
+
+import contextlib
+import hashlib
+import logging
+import signal
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import keras
+
+from pert_lib import faults, fields, files, messages
+from pert_lib.api import data
+from pert_lib.messages import UserError
+from pert_lib.settings import base
+from pert_lib.settings.base import Settings
+
+_Settings = TypeVar("_Settings", bound=Settings)
+_OF_DATA = ("input_file", "train_file", "eval_file", "predict_file", "clean_file")
+# What other libraries call a keyword.
+_ELSEWHERE = {
+    "lr": "learning_rate", "epochs": "num_train_epochs", "batch_size": "train_batch_size",
+    "model": "init_checkpoint", "seed": "random_seed", "max_length": "max_seq_length",
+    "max_steps": "num_train_steps", "dev": "eval_file", "eval_dataset": "eval_file",
+}  # fmt: skip
+_GIVE_NO_MODEL = ("plan_for", "predictions_file", "dry_run", "table")
+
+
+class Argument(NamedTuple):
+    """An argument of the function itself, which stands for one of the job's settings."""
+
+    name: str
+    value: Any
+
+
+def names_of(kind: type[Settings]) -> set[str]:
+    return {field.name for field in fields.flags_of(kind)}.difference(_GIVE_NO_MODEL) | {"preset"}
+
+
+def check_known(keywords: Iterable[str], known: Collection[str]) -> None:
+    for name in keywords:
+        if name not in known:
+            usual = _ELSEWHERE.get(name, "")
+            hint = f" Did you mean `{usual}`?" if usual in known else base.nearest(name, known)
+            raise UserError(f"`{name}` is not a keyword here.{hint}")
+
+
+@contextlib.contextmanager
+def as_settings(
+    kind: type[_Settings],
+    arguments: Mapping[str, Argument],
+    keywords: Mapping[str, Any],
+    level: int = logging.INFO,
+) -> Iterator[_Settings]:
+    """The block runs the job. `arguments` are by the setting that each stands for."""
+    check_known(keywords, known := names_of(kind))
+    if twice := sorted(arguments.keys() & keywords.keys()):
+        raise UserError(
+            f"`{twice[0]}` is not a keyword here. `{arguments[twice[0]].name}` gives it."
+        )
+    if not keywords.get("output_dir"):
+        raise UserError("`output_dir` is required. The model goes there, and resumes from there.")
+    output_dir = base.as_text(keywords["output_dir"], "output_dir")
+    names = {setting: argument.name for setting, argument in arguments.items()}
+    values = {"backend": keras.backend.backend()} if "backend" in known else {}
+    values |= {name: x for name, x in keywords.items() if x is not None}
+    values |= {setting: argument.value for setting, argument in arguments.items()}
+
+    in_memory: dict[str, tuple[str, bytes]] = {}  # By its file, the keyword and the contents.
+    for setting in (x for x in _OF_DATA if x in values and not data.is_path(values[x])):
+        content, suffix = data.as_file(values[setting], keyword := names.get(setting, setting))
+        # The file is named by its contents, so that a repeated call has the same settings.
+        name = f".{keyword}-{hashlib.sha256(content).hexdigest()[:12]}.{suffix}"
+        values[setting] = files.join(output_dir, name)
+        in_memory[values[setting]] = keyword, content
+
+    def spell(message: str) -> str:
+        message = messages.spelled(message, names, "`{}`")
+        for path, (keyword, _) in in_memory.items():
+            message = message.replace(f"{path}, line", f"{path}, row").replace(path, f"`{keyword}`")
+        return message
+
+    try:
+        with contextlib.ExitStack() as stack:
+            settings = kind.of(values)
+            files.check_writable(output_dir)
+            for path, (_, content) in in_memory.items():
+                files.write(path, content)
+                stack.callback(files.remove, path)
+            stack.enter_context(messages.logging_to_terminal(spell, level))
+            yield settings
+    except SystemExit as stop:
+        if stop.code == 128 + signal.SIGINT:  # The job has saved. A notebook's kernel must live on.
+            raise KeyboardInterrupt from None
+        raise
+    except Exception as error:
+        if (message := faults.explain(error)) is None:
+            raise
+        raise UserError(spell(message)) from None

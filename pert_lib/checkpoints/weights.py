@@ -1,0 +1,72 @@
+"""What the names of a checkpoint's arrays say about them."""
+
+import collections
+from collections.abc import Mapping
+from typing import cast
+
+import keras
+import numpy as np
+
+import modeling
+from modeling import LinearHead
+from pert_lib import objective_kinds
+from pert_lib.checkpoints.bundle import Arrays
+from pert_lib.messages import UserError
+
+_PRETRAINED_SCOPES = (
+    "bert/embeddings", "bert/encoder", "bert/pooler/dense", *objective_kinds.SCOPES,
+    objective_kinds.EXTRA_SCOPE,
+)  # fmt: skip
+
+
+def linear_names(scope: str) -> tuple[str, str]:
+    """The names of a linear head's kernel and bias."""
+    return f"{scope}/output_weights".lstrip("/"), f"{scope}/output_bias".lstrip("/")
+
+
+# The fine-tuning heads that other programs write too.
+_LINEAR_HEADS = [
+    linear_names(scope)
+    for scope in (LinearHead.CLASSIFICATION, LinearHead.TAGGING, LinearHead.SPAN)
+]
+
+
+def has_linear_head(arrays: Mapping[str, np.ndarray]) -> bool:
+    return any(kernel in arrays for kernel, _ in _LINEAR_HEADS)
+
+
+def names_in(arrays: Mapping[str, np.ndarray]) -> list[str]:
+    """Leaves out counters, tables of indices, and the slots that optimizers add to a name."""
+    return [
+        name
+        for name, array in arrays.items()
+        if array.ndim and not name.endswith("_ids") and name.rpartition("/")[0] not in arrays
+    ]
+
+
+def beyond_bert(arrays: Mapping[str, np.ndarray]) -> list[str]:
+    """The weights that are neither of the encoder, nor of pre-training, nor of a linear head."""
+    pretrained = tuple(f"{scope}/" for scope in _PRETRAINED_SCOPES)
+    linear = {name for names in _LINEAR_HEADS for name in names}
+    return sorted(x for x in names_in(arrays) if not x.startswith(pretrained) and x not in linear)
+
+
+def require_tied_decoder(arrays: Mapping[str, np.ndarray], origin: str) -> None:
+    decoder = arrays.get("cls/predictions/decoder/kernel")
+    words = arrays.get("bert/embeddings/word_embeddings")
+    if decoder is not None and not np.array_equal(decoder.T, words):  # type: ignore[arg-type]
+        raise UserError(
+            f"{origin} has a cls/predictions/decoder of its own (tie_word_embeddings is false), "
+            "but PERT's MLM head uses the word embeddings. It can only be fine-tuned."
+        )
+
+
+def held_by(layer: keras.Layer, arrays: Arrays) -> Arrays:
+    """A view of `arrays` that reads from `layer` those that it has, so that none is held twice."""
+    variables = modeling.named_variables(layer)
+    return cast(Arrays, _AsArrays({name: variables.get(name, x) for name, x in arrays.items()}))
+
+
+class _AsArrays(collections.UserDict):
+    def __getitem__(self, name: str) -> np.ndarray:
+        return np.asarray(self.data[name])

@@ -1,0 +1,36 @@
+"""What the two demo scripts show, and what both need."""
+
+import os
+from collections.abc import Mapping
+from typing import TypeVar
+
+import tensorflow as tf
+
+from pert_lib import files, flag_text
+from pert_lib.messages import log
+from pert_lib.settings.base import Settings
+
+_Settings = TypeVar("_Settings", bound=Settings)
+
+
+def announced(kind: type[_Settings], values: Mapping[str, object]) -> _Settings:
+    """The settings of a step, after showing the command that would do the same."""
+    log.info("\n$ %s", flag_text.as_command(kind.SCRIPT, values))
+    return kind.of(values)
+
+
+def new_folder(parent: str) -> str:
+    taken = [int(name) for name in files.names_in(parent) if name.isdecimal()]
+    return os.path.join(parent, str(max(taken, default=0) + 1))
+
+
+def hide_xlas_first_message() -> None:
+    """XLA announces its first compilation, whatever the log level. This makes it do so unseen."""
+    terminal = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+            tf.function(tf.square, jit_compile=True)(tf.constant(1.0))
+    finally:
+        os.dup2(terminal, 2)
+        os.close(terminal)

@@ -1,0 +1,62 @@
+"""Tells which task a training file is for."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Collection, Sequence
+
+from pert_lib import fields
+from pert_lib.messages import UserError, listing
+from pert_lib.tasks.catalog import BY_SCRIPT, TASKS
+from pert_lib.tasks.settings import TaskSettings
+
+_QUESTION_KEYS = r'"(context|context_text)"\s*:', r'"(question|query_text)"\s*:', r'"answers"\s*:'
+_SPAN_KEYS = re.compile(
+    r'"(ner_tags|entities|spans)"\s*:\s*\[|"labels?"\s*:\s*(\[\s*[\[{]|\{)|"[BI]-[^"]+"\s*[,\]]'
+    r'|"start(_offset)?"\s*:\s*\d+,\s*"end(_offset)?"'
+)
+_ENDS_IN_A_TAG = re.compile(r"[ \t\x02](O|[BIESMLU][-_](?P<type>\S.*))\s*$")
+
+
+def choose(path: str, given: Collection[str]) -> type[TaskSettings]:
+    """A `given` setting that only one task has decides. Otherwise the file's first lines do."""
+    for kind in TASKS.values():
+        others = (_names_of(other) for other in TASKS.values() if other is not kind)
+        if _names_of(kind).difference(*others).intersection(given):
+            return kind
+    if found := _by_layout(path):
+        return TASKS[found]
+    raise UserError(
+        f"{path} is no table, tagged text or set of questions, so its task is not clear. Pass "
+        f"`script`, with one of {listing(BY_SCRIPT)}. Word order is learnt from plain text."
+    )
+
+
+def _names_of(kind: type[TaskSettings]) -> set[str]:
+    return {field.name for field in fields.flags_of(kind)}
+
+
+def _by_layout(path: str) -> str | None:
+    from pert_lib.tables import formats, lines
+
+    texts = (text for _, text in lines.numbered_pieces(path) if text.strip())
+    with contextlib.closing(texts):
+        head = list(itertools.islice(texts, 200))
+    if not head:
+        raise UserError(f"{path} is empty.")
+    if formats.is_json(head):
+        text = "".join(head)
+        if all(re.search(key, text) for key in _QUESTION_KEYS):
+            return "questions"
+        return "entities" if _SPAN_KEYS.search(text) else "classification"
+    tags = [tag for tag in map(_ENDS_IN_A_TAG.search, head) if tag]
+    if len(tags) > 0.8 * len(head) and any(tag["type"] for tag in tags):
+        return "entities"
+    if len(tags) > 0.5 * len(head) or _are_reorderings(head):
+        return None  # Tags without types and pairs look like tables, and may be for word order.
+    return "classification" if formats.table_separator(path, head) else None
+
+
+def _are_reorderings(head: Sequence[str]) -> bool:
+    pairs = (line.split("\t")[-2:] for line in head if "\t" in line)
+    return sum(sorted(a) == sorted(b) for a, b in pairs) > 0.5 * len(head)

@@ -1,0 +1,117 @@
+"""Runs a job in a process of its own, which gets the settings as data and sends back its log.
+
+A process chooses its back end and joins a cluster only once, and keeps each step that XLA has
+compiled until it ends. So runs that may differ in these, or last for days, cannot share one.
+"""
+
+import contextlib
+import io
+import itertools
+import logging
+import logging.handlers
+import multiprocessing
+import signal
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import NamedTuple
+
+from pert_lib import faults, messages, process, signals
+from pert_lib.data.runners import workers
+from pert_lib.messages import UserError, log
+from pert_lib.settings.base import Settings
+
+Job = Callable[[Settings], object]
+
+
+class _Failure(NamedTuple):
+    reason: str
+    is_lost_worker: bool = False
+
+
+def call(job: Job, settings: Settings) -> None:
+    """The job's log and output appear in this process, and its failure is a `UserError` here."""
+    for restarts in itertools.count():
+        if not (failure := _call_once(job, settings)):
+            return
+        limit = getattr(settings, "max_restarts", 0)
+        if not (failure.is_lost_worker and process.may_restart(restarts, limit)):
+            raise UserError(failure.reason)
+
+
+def _call_once(job: Job, settings: Settings) -> _Failure | None:
+    """On SIGTERM or Ctrl-C, stops the job and waits while it saves."""
+    context = multiprocessing.get_context("spawn")
+    receiver, sender = context.Pipe(duplex=False)
+    child = context.Process(target=_in_child, args=(job, settings, sender))
+    received: list[int] = []
+    failure = None
+
+    def pass_on(number: int) -> None:
+        received.append(number)
+        child.terminate()
+
+    with workers.without_main():
+        child.start()
+    sender.close()
+    try:
+        with signals.handled_by(pass_on, signal.SIGTERM, signal.SIGINT):
+            with contextlib.suppress(EOFError):
+                while True:
+                    match receiver.recv():
+                        case str(printed):
+                            print(printed, end="")
+                        case logging.LogRecord() as record:
+                            log.handle(record)
+                        case _Failure() as reported:
+                            failure = reported
+            child.join()
+    finally:  # If this process fails, the job must not go on without its lock.
+        child.terminate()
+        receiver.close()
+        child.join()
+
+    if received:
+        raise SystemExit(128 + received[0])
+    if child.exitcode == -signal.SIGKILL:
+        return _Failure(
+            "It was killed, as happens when memory runs out. Lower its batch size or length."
+        )
+    if child.exitcode and not failure:
+        return _Failure(f"It ended with the status {child.exitcode}.")
+    return failure
+
+
+def _in_child(job: Job, settings: Settings, parent: Connection) -> None:
+    process.collect_seldom()
+    if settings.keras_backend == "tensorflow":
+        process.reuse_freed_memory()
+    with messages.logging_to(_LogSender(parent)), contextlib.redirect_stdout(_TextSender(parent)):
+        try:
+            with process.backend(settings.keras_backend):
+                job(settings)
+        except KeyboardInterrupt:
+            raise SystemExit(130) from None
+        except Exception as error:
+            if (reason := faults.explain(error)) is None:
+                print(traceback.format_exc(), end="")
+                reason = repr(error)
+            parent.send(_Failure(reason, faults.is_lost_worker(error)))
+
+
+class _LogSender(logging.handlers.QueueHandler):
+    def __init__(self, parent: Connection) -> None:
+        super().__init__(parent)  # type: ignore[arg-type]
+        self._parent = parent
+
+    def enqueue(self, record: logging.LogRecord) -> None:
+        self._parent.send(record)
+
+
+class _TextSender(io.TextIOBase):
+    def __init__(self, parent: Connection) -> None:
+        self._parent = parent
+
+    def write(self, text: str) -> int:
+        self._parent.send(text)
+        return len(text)

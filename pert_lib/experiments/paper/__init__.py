@@ -1,0 +1,1 @@
+"""The tables of the paper. `job` is the way in."""

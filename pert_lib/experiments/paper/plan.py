@@ -1,0 +1,168 @@
+"""Works out the grid that a table needs, with any pre-training that comes before it."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pert_lib import files
+from pert_lib.checkpoints import bundle, model_config, model_files
+from pert_lib.experiments import provenance, rows
+from pert_lib.experiments.grid import Grid, Model, Workload
+from pert_lib.experiments.paper import data
+from pert_lib.experiments.paper.tables import BENCHMARKS, FIGURE_2_STEPS, PUBLISHED, Table
+from pert_lib.experiments.rows import Row
+from pert_lib.experiments.run import Run
+from pert_lib.experiments.settings import ExperimentSettings
+from pert_lib.messages import UserError, listing, log
+from pert_lib.settings.pretraining import PretrainingSettings
+from pert_lib.settings.records import RecordSettings
+from pert_lib.tasks.catalog import TASKS
+
+_SET_FOR_EACH_RUN = {
+    "data_flags": ("input_file", "output_file"),
+    "pretraining_flags": ("input_file", "output_dir"),
+    "finetuning_flags": (
+        "init_checkpoint", "random_seed", "train_file", "eval_splits", "output_dir",
+    ),
+}  # fmt: skip
+
+
+@dataclasses.dataclass(frozen=True)
+class TablePlan:
+    grid: Grid
+    found: Mapping[str, data.Files]  # By benchmark. One that has no data has no workload.
+
+    def only(self, benchmarks: Sequence[str]) -> "TablePlan":
+        workloads = [x for x in self.grid.workloads if x.key in benchmarks]
+        found = {key: self.found[key] for key in benchmarks}
+        return TablePlan(dataclasses.replace(self.grid, workloads=workloads), found)
+
+
+def make_plan(table: Table, settings: ExperimentSettings, tasks: Sequence[str] = ()) -> TablePlan:
+    """With `tasks`, the others are planned only if they have runs, whose scores the table shows."""
+    if not files.is_folder(settings.data_dir):
+        raise UserError(f"`data_dir`: {settings.data_dir} is not a folder.")
+    models = _models(table, settings)
+    folder = files.join(settings.output_dir, "finetuning")
+    wanted = {*tasks, *(name.partition("-seed")[0] for name in files.names_in(folder))}
+    workloads, found = [], {}
+    for key in dict.fromkeys(column.benchmark for column in table.columns):
+        if tasks and key not in wanted:
+            continue
+        splits = list(dict.fromkeys(c.split for c in table.columns if c.benchmark == key))
+        with files.data_in(settings.encoding):
+            found[key] = data.find(key, splits, settings.data_dir)
+        if any(split in found[key].paths for split in splits):
+            workloads.append(_workload(key, found[key].paths))
+    seeds = range(1, (settings.num_seeds or table.seeds) + 1)
+    return TablePlan(Grid(models, workloads, seeds, folder), found)
+
+
+def _workload(key: str, paths: Mapping[str, str]) -> Workload:
+    benchmark = BENCHMARKS[key]
+    values = {
+        "preset": benchmark.preset,
+        "recipe": None if benchmark.preset else "bert",
+        "do_train": True,
+        "train_file": paths["train"],
+        "eval_splits": ",".join(f"{name}={x}" for name, x in paths.items() if name != "train"),
+        "eval_fraction": 0 if key.startswith("wor") else None,
+    }
+    fingerprints = {path: files.fingerprint(path, whole=True) for path in paths.values()}
+    return Workload(key, TASKS[benchmark.task], values, fingerprints, list(fingerprints.values()))
+
+
+def _passed_on(settings: ExperimentSettings, name: str) -> dict[str, Any]:
+    values = settings.passed_on(name)
+    rows.refuse_reserved(values, _SET_FOR_EACH_RUN[name], f"`{name}`")
+    return values
+
+
+def _models(table: Table, settings: ExperimentSettings) -> list[Model]:
+    shared = _passed_on(settings, "finetuning_flags")
+    given = rows.parse(settings.checkpoints, unnamed=next(iter(table.variants or ["PERT-base"])))
+    if table.key == "figure2":
+        given = _by_step(given)
+    if table.variants and (unknown := {row.name for row in given} - table.variants.keys()):
+        raise UserError(
+            f"`checkpoints`: Table {table.key} has no row {listing(unknown)}. "
+            f"It has {listing(table.variants)}."
+        )
+    models = {}
+    for row in given:
+        rows.refuse_reserved(row.values, _SET_FOR_EACH_RUN["finetuning_flags"], f"Row {row.name}")
+        models[row.name] = _opened(row._replace(values={**shared, **row.values}), settings.dry_run)
+
+    if settings.corpus and not table.variants:
+        raise UserError("`corpus` is for Tables 10 to 12. The others take `checkpoints`.")
+    if settings.corpus and table.variants:
+        paths = files.expand(settings.corpus, "corpus")
+        corpus = [[files.fingerprint(path, whole) for path in paths] for whole in (True, False)]
+        models = {
+            name: models.get(name) or _pretrained(name, *variant, settings, corpus)
+            for name, variant in table.variants.items()
+        }
+    if not models:
+        alternative = ", or a `corpus` to pre-train on" if table.variants else ""
+        raise UserError(f"Give `checkpoints`{alternative}.")
+    return list(models.values())
+
+
+def _opened(row: Row, dry_run: bool) -> Model:
+    try:
+        return Model.open(row)
+    except UserError as error:
+        if not (dry_run and row.checkpoint in PUBLISHED):
+            raise
+        log.warning("%s The costs are those of its published shape.", error)
+        shape, same_vocabulary = PUBLISHED[row.checkpoint]
+        vocabulary = model_files.load_vocabulary(same_vocabulary, None)
+        return Model(row, row.checkpoint, config=model_config.read(shape), vocabulary=vocabulary)
+
+
+def _by_step(given: Sequence[Row]) -> list[Row]:
+    """Figure 2's checkpoints: those named by their steps, or those of one pre-training folder."""
+    if len(given) == 1:
+        _, folder, values = given[0]
+        saved = bundle.steps_in(folder)
+        steps = FIGURE_2_STEPS if set(FIGURE_2_STEPS) <= set(saved) else saved
+        given = [Row(str(step), bundle.prefix_for(folder, step), values) for step in steps]
+    if len(given) < 2 or not all(row.name.isdecimal() for row in given):
+        raise UserError("Figure 2 needs a folder with several checkpoints, or STEP=path,STEP=path.")
+    return sorted(given, key=lambda row: int(row.name))
+
+
+def _pretrained(
+    name: str,
+    for_data: Mapping[str, object],
+    for_training: Mapping[str, object],
+    settings: ExperimentSettings,
+    corpus: Sequence[object],
+) -> Model:
+    """Section 6 trains Chinese PERT-base for 300,000 steps."""
+    values = {
+        "preset": "pert_data_zh",
+        "input_file": settings.corpus,
+        **for_data,
+        **_passed_on(settings, "data_flags"),
+    }
+    granularity = str(for_data.get("permutation_granularity", "none"))
+    stem = files.join(settings.output_dir, "records", granularity)
+    folder = provenance.folder_for(stem, values, *corpus)
+    records = Run.of(name, f"{name}, records", RecordSettings, values, folder)
+
+    values = {
+        "preset": "pert_base_zh",
+        "input_file": f"{records.values['output_file']}*",
+        "do_train": True,
+        "do_eval": True,
+        "num_train_steps": 300_000,
+        **for_training,
+        **_passed_on(settings, "pretraining_flags"),
+    }
+    variant = name if for_data or for_training else "default"  # All three tables share this one.
+    stem = files.join(settings.output_dir, "pretraining", variant)
+    folder = provenance.folder_for(stem, values, None, None)
+    training = Run.of(name, f"{name}, pre-training", PretrainingSettings, values, folder)
+    row = Row(name, folder, _passed_on(settings, "finetuning_flags"))
+    return Model(row, identity=folder, preparation=(records, training))

@@ -1,0 +1,38 @@
+"""The models that an experiment is asked to compare, each a row of its report."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+from pert_lib import flag_text
+from pert_lib.messages import UserError
+
+
+class Row(NamedTuple):
+    name: str
+    checkpoint: str
+    values: Mapping[str, Any]  # Settings of fine-tuning, for this row alone.
+
+
+def parse(checkpoints: str | None, unnamed: str | None = None) -> list[Row]:
+    """Reads NAME=model --flag=value,NAME=model. A bare model is named `unnamed`, or as itself."""
+    rows: dict[str, Row] = {}
+    # A flag's value may hold commas, in single quotes.
+    for item in re.findall(r"(?:='[^']*'|[^,])+", checkpoints or ""):
+        if not (item := item.strip()):
+            continue
+        model, *flags = re.split(r"\s+(?=--)", item, maxsplit=1)
+        name, _, path = model.partition("=") if "=" in model else (unnamed or item, "", model)
+        name, path = name.strip(), path.strip()
+        if not name or not path or not name.isprintable() or model.startswith("--"):
+            raise UserError(f"`checkpoints`: {item!r} must read NAME=model, and then any flags.")
+        if name in rows:
+            raise UserError(f"`checkpoints` has two rows named {name}. Give each its own name.")
+        rows[name] = Row(name, path, flag_text.read("".join(flags), f"Row {name}"))
+    return list(rows.values())
+
+
+def refuse_reserved(values: Mapping[str, Any], reserved: Collection[str], origin: str) -> None:
+    """Overriding what the experiment sets would give a row or a seed the score of another."""
+    if taken := [name for name in reserved if name in values]:
+        raise UserError(f"{origin} may not hold `{taken[0]}`, which is set for each run.")

@@ -1,0 +1,86 @@
+"""The settings of `run_experiments.py`."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+from pert_lib import flag_text
+from pert_lib.experiments.paper.tables import TABLES
+from pert_lib.fields import setting
+from pert_lib.messages import UserError
+from pert_lib.settings import base
+from pert_lib.settings.common import EncodingSettings
+from pert_lib.tasks.catalog import BY_SCRIPT
+
+_FOR_TABLES = ("table", "data_dir", "corpus", "data_flags", "pretraining_flags", "tasks")
+_FOR_COMPARISONS = ("eval_file", "script", "metric")
+
+
+@dataclasses.dataclass(frozen=True)
+class ExperimentSettings(EncodingSettings):
+    SCRIPT: ClassVar = "run_experiments"
+
+    table: str = setting(
+        None,
+        "One of the paper's tables, or Figure 2. For your own data, give `train_file` instead.",
+        choices=tuple(TABLES),
+        required=True,
+        unless="train_file",
+        group="other",
+    )
+    data_dir: str = setting(
+        None,
+        "A table's data sets, as docs/reproducing.md lays them out.",
+        group="other",
+        required=True,
+        unless="train_file",
+    )
+    output_dir: str = setting(None, "Where runs and tables go.", required=True)
+    checkpoints: str | None = setting(
+        None,
+        "Models as ROW=path, with commas. Flags for one row may follow its path. With "
+        "`train_file`, the first is the baseline. With `table`, a row of the paper's gets its "
+        "figures alongside, and a bare path is PERT-base, or the first row of Tables 10 to 12.",
+    )
+    corpus: str | None = setting(None, "Tables 10 to 12: text to pre-train the missing rows on.")
+    num_seeds: int | None = setting(None, "Runs per cell. Default: 5, or as in the paper.", low=1)
+    data_flags: str = setting("", "More flags for create_pretraining_data.py, in one string.")
+    pretraining_flags: str = setting("", "More flags for run_pretraining.py, in one string.")
+    finetuning_flags: str = setting("", "More flags for every fine-tuning run, in one string.")
+    keep_checkpoints: bool = setting(False, "Keep the fine-tuned model of every run.")
+    dry_run: bool = setting(False, "Print the commands, with a table's steps and FLOPs, and stop.")
+    tasks: str | None = setting(
+        None, "Run only these of the table's tasks, with commas: mrpc,cola."
+    )
+    train_file: str | None = setting(None, "Your own data, to compare the checkpoints on.")
+    eval_file: str | None = setting(
+        None, "The dev set of a comparison. Default: a tenth of `train_file`."
+    )
+    script: str | None = setting(
+        None, "What fine-tunes. Default: as the file shows.", choices=tuple(BY_SCRIPT)
+    )
+    metric: str | None = setting(
+        None, "The score to compare: macro_f1, loss... Default: the task's."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        mode, others = (
+            ("train_file", _FOR_TABLES) if self.train_file else ("table", _FOR_COMPARISONS)
+        )
+        if stray := next((name for name in others if getattr(self, name)), None):
+            raise UserError(f"`{stray}` does not go with `{mode}`.")
+
+    @property
+    def keras_backend(self) -> str | None:
+        """A comparison trains in this process. A table's runs have processes of their own."""
+        if not self.train_file:
+            return None
+        values = base.with_presets(self.passed_on("finetuning_flags"))
+        return str(values.get("backend", "tensorflow")).lower()
+
+    def passed_on(self, name: str) -> dict[str, Any]:
+        """What `data_flags`, `pretraining_flags` or `finetuning_flags` has for each such run."""
+        values = flag_text.read(getattr(self, name), f"`{name}`")
+        if self.encoding != EncodingSettings.encoding:
+            return {"encoding": self.encoding, **values}
+        return values

@@ -1,0 +1,80 @@
+"""Scores a fine-tuned model on the job's labelled splits, and reports beside a baseline."""
+
+import posixpath
+import re
+from typing import NamedTuple
+
+from pert_lib.jobs.finetuning import baseline_check
+from pert_lib.jobs.finetuning.preparation import Job
+from pert_lib.messages import log
+from pert_lib.tasks.features import Features
+from pert_lib.training.loop import Metrics
+from pert_lib.training.run_folder.results import RESULTS_FILE
+
+SUMMARY_FILE = "eval_summary.txt"
+
+
+class Evaluation(NamedTuple):
+    scores: dict[str, float]  # As eval_results.txt has them.
+    verdict: str | None  # A warning, if a rule that reads no text does as well.
+
+
+def evaluate(job: Job, step: int) -> Evaluation:
+    scores = {name: score(job, split, name) for name, split in job.data.scored.items()}
+    first = next(iter(scores))
+    results = {"global_step": step, **as_eval(scores[first])}
+    if job.settings.eval_splits or len(scores) > 1:
+        results |= {f"{split}_{name}": x for split in scores for name, x in scores[split].items()}
+    if "dev" in scores:
+        job.folder.journal.report(results)
+    else:
+        job.folder.journal.report_apart(results, _named_for(first, RESULTS_FILE))
+    return Evaluation(results, _compare_with_baseline(job, first, scores[first], step))
+
+
+def score(job: Job, features: Features, split: str | None = None) -> Metrics:
+    """Naming the `split` asks for its reports too."""
+    task, examples, setup = job.task, features.examples, features.setup
+    predictions, loss = job.predictor.predict(task, features, job.settings.eval_batch_size)
+    scores = task.score(examples, predictions, setup)
+    if split:
+        for name, content in task.reports(examples, predictions, setup).items():
+            job.folder.journal.deliver(_named_for(split, name), content)
+    if split and any(repeats := job.data.repeats[split]):
+        scores["overlap"] = sum(repeats) / len(repeats)
+        if rest := [index for index, is_seen in enumerate(repeats) if not is_seen]:
+            unseen = task.score([examples[i] for i in rest], [predictions[i] for i in rest], setup)
+            scores |= {f"unseen_{x}": unseen[x] for x in unseen.keys() & {task.headline_metric}}
+    return {name: float(x) for name, x in (scores | {"loss": loss}).items() if x is not None}
+
+
+def as_eval(scores: Metrics) -> dict[str, float]:
+    """Under BERT's names: eval_accuracy, and both eval_loss and loss."""
+    loss = {"loss": scores["loss"]} if "loss" in scores else {}
+    return {f"eval_{name}": value for name, value in scores.items()} | loss
+
+
+def _compare_with_baseline(job: Job, split: str, scores: Metrics, step: int) -> str | None:
+    task, settings, features = job.task, job.settings, job.data.scored[split]
+    baseline = task.score(features.examples, task.baseline(features), features.setup)
+    summary = baseline_check.table(scores, baseline, task.baseline_rule)
+    if settings.do_train and settings.keep_best_checkpoint:
+        summary += f"\nStep {step} was chosen on this {split} set, which flatters it a little."
+    if overlap := scores.get("overlap"):
+        summary += f"\n{overlap:.1%} of this {split} set was trained on, which flatters it."
+    job.folder.journal.write(_named_for(split, SUMMARY_FILE), summary + "\n")
+    log.info("%s", summary)
+
+    metric = task.headline_metric
+    if not baseline_check.is_useless(scores, baseline, metric, len(features.examples)):
+        return None
+    return (
+        f"This model is hardly better than a rule that {task.baseline_rule}: its {metric} is "
+        f"{scores[metric]:.4g}, and the rule's {baseline[metric]:.4g}."
+    )
+
+
+def _named_for(split: str, name: str) -> str:
+    """eval_errors.csv is for dev, and eval_errors.test.csv for test."""
+    mark = "" if split == "dev" else "." + re.sub(r"\W", "_", split)
+    return mark.join(posixpath.splitext(name))

@@ -1,0 +1,107 @@
+"""The labelled examples of a fine-tuning job: those to train on, and those to score."""
+
+import dataclasses
+import itertools
+from typing import Any
+
+from pert_lib.checkpoints.manifest import HeldOut
+from pert_lib.jobs.finetuning.splits import leaks, reading, setting_aside
+from pert_lib.jobs.finetuning.splits.history import History
+from pert_lib.jobs.finetuning.splits.setting_aside import Division
+from pert_lib.messages import log
+from pert_lib.settings.finetuning import FinetuningSettings
+from pert_lib.tasks.split import MissingSplit
+from pert_lib.tasks.task import Task
+
+
+@dataclasses.dataclass(frozen=True)
+class Splits:
+    training: list[Any]
+    tuning: list[Any]  # Thresholds are chosen on these.
+    scored: dict[str, list[Any]]  # By split. The first is watched during training.
+    repeats: dict[str, list[bool]]  # For each scored example, whether its text is trained on.
+    # The whole training file. A label that is set aside, or missed by a sample, is still its own.
+    with_labels: list[Any]
+    # A run saves these three, so that a later command finds the same splits.
+    held_out: HeldOut | None
+    tuning_share: float
+    trained_texts: set[int]
+
+
+def read_splits(task: Task, settings: FinetuningSettings, history: History | None = None) -> Splits:
+    history = history or History()
+    whole = reading.read(task, settings, "train", settings.train_file) if settings.do_train else []
+    division, scored = _read_scored(task, settings, history, whole)
+    training, tuning = list(division.training) if whole else [], list[Any]()
+    tuning_share = setting_aside.tuning_share(task, settings, len(training), history)
+
+    trained = set(history.trained_texts)
+    if settings.do_train:
+        if tuning_share:
+            training, tuning, _ = setting_aside.tuning_set(task, training, tuning_share)
+        trained.update(map(task.key_of, training))
+        tuned = set(map(task.key_of, tuning))
+        aside = itertools.chain(division.aside, tuning, *scored.values())
+        more = leaks.without_scored(task, task.more_to_train_on(), aside, trained - tuned, history)
+        trained.update(tuned, map(task.key_of, more))
+        training += more
+
+    if history.run.get("job") and not trained and not division.held_out:
+        for name in scored:
+            log.info("This model does not list its texts, so none of %s is known to be new.", name)
+    return Splits(
+        repeats={name: leaks.repeats(task, name, x, trained) for name, x in scored.items()},
+        scored={name: task.made_from(x, False) for name, x in scored.items()},
+        tuning=task.made_from(tuning, False),
+        training=reading.sample(task.made_from(training, True), settings.max_train_examples),
+        with_labels=whole,
+        held_out=division.held_out,
+        tuning_share=tuning_share,
+        # If such a run began to list its texts, its next command would set other rows aside.
+        trained_texts=set() if history.lists_no_texts else trained,
+    )
+
+
+def _read_scored(
+    task: Task, settings: FinetuningSettings, history: History, whole: list[Any]
+) -> tuple[Division, dict[str, list[Any]]]:
+    """The training file with any dev set taken out of it, and the examples to score, by split."""
+    is_optional = settings.do_train and not settings.asks_for_dev
+    if is_optional and settings.offers_dev:
+        paths = {"dev": settings.eval_file}
+    else:
+        paths = reading.scored_paths(task, settings)
+    wants_dev = "dev" in paths or (is_optional and task.always_sets_aside)
+    dev_file = paths.get("dev", settings.eval_file)
+    lacks_dev = wants_dev and reading.is_missing(task, settings, "dev", dev_file)
+    share = _dev_share(task, settings, history, len(whole), lacks_dev)
+
+    division, scored = Division(whole, []), {}
+    try:
+        if share:
+            examples = whole or reading.read(task, settings, "train", settings.train_file)
+            division = setting_aside.dev_set(task, examples, share, history)
+        for name, path in paths.items():
+            is_set_aside = name == "dev" and lacks_dev and division.aside
+            found = division.aside if is_set_aside else reading.read(task, settings, name, path)
+            scored[name] = reading.sample(found, settings.max_eval_examples)
+    except MissingSplit as cause:
+        if "held_out" in history.run and not share:
+            raise MissingSplit(f"{cause} `train_file` finds the model's own again.") from None
+        if not is_optional:
+            raise
+        log.info("The model is not scored. %s", cause if share else "There is no dev set.")
+    return division, scored
+
+
+def _dev_share(
+    task: Task, settings: FinetuningSettings, history: History, count: int, lacks_dev: bool
+) -> float:
+    """The share of the training file to set aside. `count` of its examples have been read."""
+    if history.run:
+        has_file = count or (
+            lacks_dev and not reading.is_missing(task, settings, "train", settings.train_file)
+        )
+        return setting_aside.earlier_share(settings, history) if has_file else 0
+    is_too_small = count < setting_aside.FEWEST_TO_DIVIDE and not settings.asks_for_dev
+    return settings.eval_fraction if settings.do_train and lacks_dev and not is_too_small else 0

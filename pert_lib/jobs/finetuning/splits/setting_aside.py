@@ -1,0 +1,107 @@
+"""Sets examples of the training file aside: as a dev set, or to choose thresholds on."""
+
+import hashlib
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from pert_lib.checkpoints.manifest import TEXTS_FILE, HeldOut
+from pert_lib.data import holdout
+from pert_lib.jobs.finetuning.splits import released
+from pert_lib.jobs.finetuning.splits.history import History
+from pert_lib.messages import UserError, log
+from pert_lib.settings.finetuning import FinetuningSettings
+from pert_lib.tasks.split import MissingSplit
+from pert_lib.tasks.task import Task
+
+FEWEST_TO_DIVIDE = 100
+_MOST_FOR_TUNING = 2000
+
+
+class Division(NamedTuple):
+    training: list[Any]
+    aside: list[Any]
+    held_out: HeldOut | None = None  # What a run saves, to find the same dev set again.
+
+
+def dev_set(task: Task, examples: list[Any], share: float, history: History) -> Division:
+    texts = (x if len(x) > 1 else x[0] for x in map(task.texts_of, examples))
+    rows = list(zip(task.strata(examples), texts, strict=True))
+    held_out = HeldOut(share=share, rows=hashlib.sha256(repr(rows).encode()).hexdigest()[:16])
+    if history.run.get("held_out", held_out) != held_out:
+        raise UserError(
+            "The training file is not the one that this model was trained on. A new run needs "
+            "a new `output_dir`. To score this one, pass that file, in which its dev set is "
+            "found again or, without `do_train`, an `eval_file`."
+        )
+    if history.lists_no_texts:
+        marks = released.marks(task.job, examples, rows, share)
+    elif history.run and not history.trained_texts:
+        raise UserError(f"The model has lost its {TEXTS_FILE}. Copy it, or give `eval_file`.")
+    else:
+        marks = _unseen_marks(task, examples, share, history)
+    if not any(marks):
+        raise MissingSplit(
+            "The model was trained on every text, so none can be set aside. Pass `eval_file`."
+            if history.trained_texts
+            else "No label has two texts that differ, so none can be set aside. Check that "
+            "the labels are in the right column, or pass `eval_file`."
+        )
+    log.info(
+        "Set aside %s of the %s training examples as a dev set.",
+        f"{sum(marks):,}", f"{len(marks):,}",
+    )  # fmt: skip
+    return _divided(examples, marks)._replace(held_out=held_out)
+
+
+def earlier_share(settings: FinetuningSettings, history: History) -> float:
+    """The share that the run set aside as its dev set when it began."""
+    share = history.run["held_out"]["share"] if "held_out" in history.run else 0
+    if history.lists_no_texts and not share:
+        share = released.unrecorded_share(history.checkpoint, history.run)
+    if share and settings.is_given("eval_fraction") and settings.eval_fraction != share:
+        raise UserError(
+            f"This model was trained with `eval_fraction={share}`, so another share would hold "
+            "texts that it has seen. Leave it out, or give `eval_file`."
+        )
+    return share
+
+
+def tuning_share(task: Task, settings: FinetuningSettings, count: int, history: History) -> float:
+    """The share of `count` training examples on which thresholds are chosen, if any are."""
+    if history.run:
+        return history.run.get("tuning_share", 0.0)
+    is_tuned = settings.recipe == "chosen" and task.is_tunable and count >= FEWEST_TO_DIVIDE
+    return min(0.1, _MOST_FOR_TUNING / count) if is_tuned else 0.0
+
+
+def tuning_set(task: Task, examples: list[Any], share: float) -> Division:
+    division = _divided(examples, _marks(task, examples, share))
+    log.info("Set aside %s more, to choose thresholds on.", f"{len(division.aside):,}")
+    return division
+
+
+def _marks(task: Task, examples: Sequence[Any], share: float) -> list[bool]:
+    """Whether each example is set aside."""
+    return holdout.marks(list(map(task.key_of, examples)), task.strata(examples), share)
+
+
+def _unseen_marks(task: Task, examples: list[Any], share: float, history: History) -> list[bool]:
+    """As `_marks`, but never an example that the model was trained on, in this run or before."""
+    is_unseen = [task.key_of(x) not in history.trained_texts for x in examples]
+    if history.run or not any(is_unseen):
+        return is_unseen
+    marks = _marks(task, examples, share)
+    if all(itertools.compress(is_unseen, marks)):
+        return marks
+    unseen = list(itertools.compress(examples, is_unseen))
+    among_unseen = iter(_marks(task, unseen, min(share * len(examples) / len(unseen), 1)))
+    return [x and next(among_unseen) for x in is_unseen]
+
+
+def _divided(examples: Sequence[Any], marks: Sequence[bool]) -> Division:
+    pairs = list(zip(examples, marks, strict=True))
+    return Division(
+        training=[x for x, is_aside in pairs if not is_aside],
+        aside=[x for x, is_aside in pairs if is_aside],
+    )

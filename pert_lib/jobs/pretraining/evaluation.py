@@ -1,0 +1,49 @@
+"""Scores a pre-training model on the job's held-out records."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+from modeling import Tensor
+from objectives import Objective
+from pert_lib.data.examples.masking import AddedMasks
+from pert_lib.data.records import stream
+from pert_lib.jobs.pretraining.preparation import Job
+
+_MASKED_LOSS = "masked_lm_loss"
+
+
+class Evaluator:
+    """It keeps its compiled steps, since training calls it again and again."""
+
+    def __init__(self, job: Job, model: Objective) -> None:
+        self._job, self._model = job, model
+        self._mappers: dict[Sequence[str], Callable] = {}
+
+    def __call__(self) -> dict[str, float]:
+        model = self._model
+        losses = model.losses_at(model.switch_step)
+        if masks := self._job.masks:
+            # Positions are scored with no masks in the way, as they are for any other recipe.
+            plain = tuple(name for name in losses if name != _MASKED_LOSS)
+            sums = self._sums(plain, None) + self._sums((_MASKED_LOSS,), masks)
+        else:
+            sums = self._sums(losses, None)
+        means = model.means(sums, losses)
+        return {name: x for name, x in means.items() if name not in model.progress_only}
+
+    def _sums(self, losses: Sequence[str], masks: AddedMasks | None) -> Tensor:
+        job, model = self._job, self._model
+        data = job.inputs.held_out or job.inputs.training
+        size = job.devices.round_up(job.settings.eval_batch_size)
+        count = math.ceil(sum(data.counts) / size)
+        if losses not in self._mappers:
+            self._mappers[losses] = job.devices.mapper(
+                lambda batch: model.measure(batch, None, losses)[None], model.weights
+            )
+        batches = self._mappers[losses](
+            functools.partial(stream.evaluation_batches, data, size, masks=masks),
+            min(count, job.settings.max_eval_steps or count),
+        )
+        with data.naming_damage():
+            return sum(by_replica.sum(0, dtype="float64") for by_replica in batches)

@@ -1,0 +1,141 @@
+"""All that comes before the model is built: the records and the recipe, each checked."""
+
+import dataclasses
+
+from pert_lib import fields, files, objective_kinds
+from pert_lib.checkpoints import sentence_embedding
+from pert_lib.checkpoints.description import Description
+from pert_lib.checkpoints.manifest import Manifest
+from pert_lib.checkpoints.sources import Source
+from pert_lib.data.examples.masking import AddedMasks
+from pert_lib.jobs.pretraining import inputs, own_code, recipe
+from pert_lib.messages import UserError, log
+from pert_lib.settings.pretraining import PretrainingSettings
+from pert_lib.training import backends
+from pert_lib.training.interface import Devices
+from pert_lib.training.run_folder.folder import RunFolder
+from pert_lib.training.update import Schedule
+
+
+@dataclasses.dataclass
+class Job:
+    settings: PretrainingSettings  # With no gaps left.
+    devices: Devices
+    folder: RunFolder
+    inputs: inputs.Inputs
+    source: Source | None  # The weights to start from.
+    first_step: int
+    description: Description  # What a run saves beside its checkpoints.
+
+    @property
+    def kind(self) -> objective_kinds.ObjectiveKind:
+        return self.inputs.training.layout.kind
+
+    @property
+    def is_evaluated(self) -> bool:
+        """A run that has held-out text is, unless the user says otherwise."""
+        if self.settings.is_given("do_eval"):
+            return self.settings.do_eval
+        return bool(self.inputs.is_text and self.inputs.held_out)
+
+    @property
+    def masks(self) -> AddedMasks | None:
+        """Those that `mask_rate` adds to PerLM's batches."""
+        rate, vocabulary = self.settings.mask_rate, self.inputs.vocabulary
+        if not (rate and vocabulary):
+            return None
+        slots = self.kind.predictions_for(self.settings.max_seq_length or 0, rate)
+        return AddedMasks(rate, slots, vocabulary.id_of("[MASK]"), len(vocabulary.tokens))
+
+
+def prepare(settings: PretrainingSettings, model: Source | None = None) -> Job:
+    """A `model` in memory takes the place of `init_checkpoint`."""
+    if not (settings.do_train or settings.do_eval):
+        raise UserError("Nothing to do. Pass `do_train`, `do_eval` or both.")
+    devices = backends.connect(settings)
+    folder = RunFolder(settings, devices.is_chief, model)
+    source = folder.source_to_use()
+    if not source and not settings.do_train:
+        raise UserError(f"Nothing to evaluate: {settings.output_dir} has no checkpoint.")
+
+    # The settings of the run that is resumed or evaluated, if there is one.
+    is_continued = folder.is_resumed or not settings.do_train
+    saved = source.run.get("schedule", {}) if source and is_continued else {}
+    own_code.check(settings, saved, folder.is_resumed)
+    if folder.is_resumed:
+        settings = recipe.resumed(settings, saved)
+
+    with files.data_in(settings.encoding):
+        found = inputs.open_inputs(settings, source, folder, devices)
+    if settings.do_train:
+        settings = _with_recipe(found, source, folder.is_resumed, devices.replicas)
+    else:
+        is_alike = source and source.run.get("job") == found.settings.objective
+        variants = tuple(objective_kinds.DEFAULT.model_variants)
+        settings = recipe.as_trained(found.settings, saved if is_alike else {}, variants)
+    settings = inputs.fitted(settings, found)
+
+    description = Description(found.config, found.vocabulary, Manifest())
+    if settings.do_train:
+        description = dataclasses.replace(
+            description, run=_manifest(settings, found, source, folder)
+        )
+        folder.check_same_run(description)
+    return Job(settings, devices, folder, found, source, source.step if source else 0, description)
+
+
+def _with_recipe(
+    found: inputs.Inputs, source: Source | None, is_resumed: bool, replicas: int
+) -> PretrainingSettings:
+    data, start = found.summary, recipe.Start.of(source.arrays if source else None)
+    settings = recipe.for_training(found.settings, found.config, start, data, replicas)
+    if is_resumed:
+        log.info("The run keeps the recipe that it began with, but for the flags that are given.")
+    elif settings.chosen:
+        log.info(
+            "Chosen for %s and %.1f passes over %s records: %s.",
+            start.value,
+            settings.num_train_steps * settings.train_batch_size / data.rows,
+            f"{data.rows:,}",
+            " ".join(f"`{name}={getattr(settings, name)}`" for name in sorted(settings.chosen)),
+        )
+    return recipe.for_watching(settings, data.is_text, bool(found.held_out))
+
+
+def _manifest(
+    settings: PretrainingSettings, found: inputs.Inputs, source: Source | None, folder: RunFolder
+) -> Manifest:
+    """What `pert_run.json` says of the training."""
+    best_metric = _best_metric(settings, bool(found.held_out), folder)
+    schedule = dataclasses.asdict(fields.subset(settings, Schedule))
+    run = Manifest(
+        job=found.training.layout.objective,
+        data=found.training.identity["data"],
+        shards=found.training.identity["shards"],
+        schedule=schedule | recipe.to_save(settings, found.is_text) | own_code.to_save(settings),
+        keeps_best=bool(best_metric),
+    )
+    try:
+        if source and (pooling := sentence_embedding.pooling_of(source)):
+            run |= sentence_embedding.as_entry(pooling)
+    except sentence_embedding.Unsupported as error:
+        log.warning("%s This run holds the encoder alone.", error)
+    if best_metric and found.held_out:
+        run |= Manifest(dev=found.held_out.fingerprint, best_metric=best_metric)
+    return run
+
+
+def _best_metric(
+    settings: PretrainingSettings, has_held_out: bool, folder: RunFolder
+) -> str | None:
+    if not settings.keep_best_checkpoint:
+        if settings.early_stopping_patience or settings.best_metric:
+            raise UserError("Early stopping and `best_metric` need `keep_best_checkpoint`.")
+        return None
+    if not has_held_out:
+        raise UserError(
+            "Finding the best checkpoint needs held-out data. Name some with `eval_file`, or set a "
+            "share of a text aside with `eval_fraction`."
+        )
+    earlier = folder.latest.run.get("best_metric") if folder.latest else None
+    return settings.best_metric or earlier or "loss"

@@ -1,1 +1,0 @@
-"""Each fine-tuning head and each pre-training objective, described once."""

@@ -1,0 +1,125 @@
+"""Predicts on one device, straight from NumPy, in batches of texts of similar length.
+
+Shapes: B rows, N positions.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+import modeling
+from modeling import Tensor
+from pert_lib.objective_kinds import INPUTS
+from pert_lib.prediction.predictor import Predictor, Row
+from pert_lib.tasks.features import Features
+from pert_lib.tasks.model import TaskModel
+from pert_lib.training import backends
+from pert_lib.training.interface import Batch
+from pert_lib.training.run_folder.results import require_finite
+
+# From the `INPUTS`, stacked as [3, B, N], to a row for each example. More arguments are slower.
+Function = Callable[[np.ndarray], np.ndarray]
+# Sorted by length, a batch ends before more than this share of it would be padding.
+_MOST_PADDING, _FEW_TOKENS = 0.1, 256
+# Only the results of so many features wait for their turn, and a progress bar moves that often.
+_SORTED_TOGETHER = 4096
+
+
+@dataclasses.dataclass
+class ByLength(Predictor):
+    function: Function
+
+    def stream(
+        self, blocks: Iterable[Features], sizes: Sequence[int], batch_size: int
+    ) -> Iterator[tuple[Features, Row]]:
+        for features in blocks:
+            lengths = np.array(features.sizes())
+            for first in range(0, len(lengths), _SORTED_TOGETHER):
+                results: dict[int, np.ndarray] = {}
+                for batch in _batches(lengths[first : first + _SORTED_TOGETHER], batch_size):
+                    results |= self._run(features, [first + index for index in batch], lengths)
+                yield from ((features, (results[index],)) for index in sorted(results))
+
+    def _run(
+        self, features: Features, members: list[int], lengths: np.ndarray
+    ) -> dict[int, np.ndarray]:
+        """The result of each member, without its padding. The first member is the longest."""
+        index = np.arange(lengths[members[0]])
+        mask = index < lengths[members, None]  # [B, N]
+        ids = np.zeros(mask.shape, np.int32)
+        ids[mask] = np.concatenate([features.ids[member] for member in members])
+        is_second = mask & (index >= [[features.first_lengths[member]] for member in members])
+        require_finite([results := self.function(np.stack([ids, mask, is_second]))])
+        return {
+            member: result[: lengths[member]] if result.ndim > 1 else result
+            for member, result in zip(members, results, strict=True)
+        }
+
+
+def _batches(sizes: np.ndarray, batch_size: int) -> Iterator[list[int]]:
+    members: list[int] = []
+    tokens = 0
+    for member in np.argsort(-sizes, kind="stable").tolist():
+        if members:
+            area = (len(members) + 1) * sizes[members[0]]
+            is_wasteful = area > _FEW_TOKENS and tokens + sizes[member] < area * (1 - _MOST_PADDING)
+            if is_wasteful or len(members) >= batch_size:
+                yield members
+                members, tokens = [], 0
+        members.append(member)
+        tokens += sizes[member]
+    if members:
+        yield members
+
+
+def for_logits(model: TaskModel) -> Function:
+    return _compiled(model.logits, model.encoder, model.weights)
+
+
+def for_states(encoder: modeling.BertModel) -> Function:
+    return _compiled(lambda batch: encoder.encode(batch)[-1], encoder, encoder.weights)
+
+
+def _compiled(
+    function: Callable[[Batch], Tensor], encoder: modeling.BertModel, weights: Sequence[Any]
+) -> Function:
+    def of_stack(inputs: Tensor) -> Tensor:
+        return function(dict(zip(INPUTS, keras.ops.unstack(inputs, len(INPUTS)), strict=True)))
+
+    encoder.kernels = backends.single().kernels(recompute=False)
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        spec = tf.TensorSpec([len(INPUTS), None, None], tf.int32)
+        graph = tf.function(of_stack, autograph=False).get_concrete_function(spec)
+        # Each step waits for the last, so handing them to other threads only costs time. An
+        # operation still uses all cores. That executor cannot span a CPU and a GPU.
+        executor = "" if tf.config.get_visible_devices("GPU") else "SINGLE_THREADED_EXECUTOR"
+
+        def call(inputs: np.ndarray) -> np.ndarray:
+            with tf.experimental.function_executor_type(executor):
+                return graph(tf.constant(inputs)).numpy()
+
+        return call
+    import jax
+
+    @jax.jit
+    def step(values: Sequence[Tensor], inputs: Tensor) -> Tensor:
+        with keras.StatelessScope(list(zip(weights, values, strict=True))):
+            return of_stack(inputs)
+
+    def padded(inputs: np.ndarray) -> np.ndarray:
+        """XLA compiles once for each shape, so both sides are rounded up to a power of two."""
+        _, rows, length = inputs.shape
+        longer = min(max(_power_of_two(length), 16), encoder.config.max_position_embeddings)
+        inputs = np.pad(inputs, [(0, 0), (0, _power_of_two(rows) - rows), (0, longer - length)])
+        return np.asarray(step([weight.value for weight in weights], inputs))[:rows]
+
+    return padded
+
+
+def _power_of_two(size: int) -> int:
+    return 1 << (size - 1).bit_length()

@@ -1,0 +1,76 @@
+"""From features to logits and predictions: for a dev set, a file, and a call of the API alike."""
+
+import abc
+import itertools
+import operator
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tqdm
+
+from pert_lib.tasks.features import Features
+from pert_lib.tasks.task import Task
+
+Row = tuple[np.ndarray, ...]  # The model's outputs for one feature.
+
+
+class Logits(NamedTuple):
+    rows: list[np.ndarray]  # One for each feature.
+    loss: float | None  # The mean, if the features have targets.
+
+
+class Predictor(abc.ABC):
+    @abc.abstractmethod
+    def stream(
+        self, blocks: Iterable[Features], sizes: Sequence[int], batch_size: int
+    ) -> Iterator[tuple[Features, Row]]:
+        """Yields each feature's block and outputs, in order. `sizes` are those of all features."""
+
+    def logits(self, features: Features, batch_size: int) -> Logits:
+        blocks = self._by_block([features], features.sizes(), len(features.examples), batch_size)
+        found = [logits for _, logits in blocks]
+        return found[0] if found else Logits([], None)
+
+    def predict(
+        self, task: Task, features: Features, batch_size: int
+    ) -> tuple[list[Any], float | None]:
+        """One prediction for each example, and the loss."""
+        logits = self.logits(features, batch_size)
+        return task.decode(features, logits.rows), logits.loss
+
+    def predict_blocks(
+        self,
+        task: Task,
+        blocks: Iterable[Features],
+        sizes: Sequence[int],
+        count: int,
+        batch_size: int,
+    ) -> Generator[tuple[Sequence[Any], list[Any]], None, None]:
+        """For `count` examples that do not fit in memory: each block's, with their predictions."""
+        for features, logits in self._by_block(blocks, sizes, count, batch_size):
+            yield features.examples, task.decode(features, logits.rows)
+
+    def _by_block(
+        self, blocks: Iterable[Features], sizes: Sequence[int], count: int, batch_size: int
+    ) -> Iterator[tuple[Features, Logits]]:
+        results = self.stream(blocks, sizes, batch_size)
+        with progress_bar(count) as bar:
+            for features, its_results in itertools.groupby(results, operator.itemgetter(0)):
+                rows, total, weight, done = [], 0.0, 0.0, bar.n
+                for _, (row, *loss) in its_results:
+                    rows.append(row)
+                    if loss:
+                        total, weight = total + float(loss[0]), weight + float(loss[1])
+                    # The bar counts examples, and a long example has several features.
+                    examples = len(features.examples) * len(rows) // len(features.ids)
+                    bar.update(done + examples - bar.n)
+                yield features, Logits(rows, total / weight if weight else None)
+
+
+def progress_bar(total: int) -> tqdm.tqdm:
+    """Shows only on a terminal, and only for a wait that a person would notice."""
+    layout = "{l_bar}{bar}| {n:,.0f}/{total:,} [{elapsed}<{remaining}]"
+    return tqdm.tqdm(
+        desc="Predicting", total=total, bar_format=layout, delay=2, leave=False, disable=None
+    )

@@ -1,0 +1,82 @@
+"""How a command tunes its own process. A job never does, since its process may be a caller's."""
+
+import contextlib
+import ctypes
+import gc
+import importlib.util
+import os
+import platform
+import sys
+from collections.abc import Iterator
+
+from pert_lib.messages import UserError, log
+
+_RESTARTS = "PERT_RESTARTS"
+
+
+def prepare() -> None:
+    """All the tuning for TensorFlow, for good. Call it before that is imported."""
+    if "tensorflow" not in sys.modules:
+        os.environ |= environment_for("tensorflow")
+    collect_seldom()
+    reuse_freed_memory()
+
+
+def collect_seldom() -> None:
+    """Importing and tracing make millions of lasting objects, which each collection would visit."""
+    gc.set_threshold(100_000)
+
+
+def reuse_freed_memory() -> None:
+    """Stops glibc from returning each large tensor to the kernel, only to fault it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8  # From malloc.h.
+        for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+def environment_for(name: str) -> dict[str, str]:
+    """What TensorFlow and Keras read once, when they are imported. The user's own values win."""
+    usual = {"TF_CPP_MIN_LOG_LEVEL": "3"}
+    if platform.machine() == "x86_64":  # TensorFlow leaves it off with AVX2, where it also helps.
+        usual["TF_ENABLE_ONEDNN_OPTS"] = "1"
+    return {key: os.environ.get(key, x) for key, x in usual.items()} | {"KERAS_BACKEND": name}
+
+
+@contextlib.contextmanager
+def backend(name: str | None, sets_keras: bool = True) -> Iterator[None]:
+    """Sets the environment for the block, so that Keras is imported on the back end `name`."""
+    if name == "jax" and not importlib.util.find_spec("jax"):
+        raise UserError("`backend=jax` needs JAX. In this project's folder: pip install '.[jax]'")
+    wanted = environment_for(name or "tensorflow")
+    if "tensorflow" in sys.modules:
+        wanted = {"KERAS_BACKEND": name} if name else {}
+    if not sets_keras:
+        wanted.pop("KERAS_BACKEND", None)
+    before = {key: os.environ[key] for key in wanted if key in os.environ}
+    os.environ |= wanted
+    try:
+        yield
+    finally:
+        for key in wanted:
+            os.environ.pop(key, None)
+        os.environ |= before
+
+
+def may_restart(count: int, limit: int) -> bool:
+    """Says whether a run that has lost a worker, and restarted `count` times, starts again."""
+    if count >= limit:
+        log.warning("Lost a worker, and `max_restarts=%d` allows no more restarts.", limit)
+        return False
+    log.warning(
+        "Lost a worker. Starting again from the last checkpoint (%d of %d).", count + 1, limit
+    )
+    return True
+
+
+def restart(limit: int) -> None:
+    """A process can join a cluster only once, so it begins again. Returns if it has too often."""
+    if may_restart(count := int(os.environ.get(_RESTARTS, 0)), limit):
+        sys.stdout.flush()
+        command = [sys.executable, *sys.orig_argv[1:]]
+        os.execve(sys.executable, command, {**os.environ, _RESTARTS: str(count + 1)})

@@ -1,0 +1,74 @@
+"""The settings of fine-tuning that every task has."""
+
+import dataclasses
+from typing import ClassVar
+
+from pert_lib.fields import for_devices, for_evaluation, for_training, setting
+from pert_lib.settings.common import TextSettings, TrainingSettings
+
+
+@dataclasses.dataclass(frozen=True)
+class FinetuningSettings(TextSettings, TrainingSettings):
+    CHOSEN: ClassVar = (
+        "max_seq_length", "learning_rate", "adam_bias_correction", "num_train_epochs",
+        "eval_every_steps", "keep_best_checkpoint", "keep_checkpoint_max",
+    )  # fmt: skip
+
+    recipe: str | None = for_training(
+        None,
+        "Whether flags that are left out are chosen, or have BERT's defaults. Default: chosen, "
+        "except for a preset or a command of the original BERT.",
+        choices=("chosen", "bert"),
+    )
+    data_dir: str | None = setting(None, "A folder with train, dev and test files.")
+    train_file: str | None = setting(
+        None, "The training file, in place of `data_dir`'s.", training_only=True
+    )
+    eval_file: str | None = setting(None, "The evaluation file, in place of `data_dir`'s.")
+    predict_file: str | None = setting(None, "The file to predict, in place of `data_dir`'s.")
+    eval_splits: str | None = for_evaluation(
+        None, "Splits of `data_dir` to score, with commas: dev,test. name=path names any file."
+    )
+    do_predict: bool = for_evaluation(False, "Write predictions. `predict_file` implies it.")
+    eval_fraction: float = for_evaluation(
+        0.1, "With no dev file, the share of the training file to set aside.", low=0, high=0.5
+    )
+    max_seq_length: int | None = setting(None, "Tokens per example. A model remembers it.", low=8)
+    predict_batch_size: int = for_evaluation(8, "Packed rows per prediction step.", low=1)
+    num_train_epochs: float = for_training(3.0, "Passes over the training data.", low=0)
+    num_train_steps: int | None = for_training(
+        None, "Updates, in place of `num_train_epochs`.", low=1
+    )
+    warmup_proportion: float = for_training(
+        0.1, "The share of steps with a rising rate.", low=0, high=1
+    )
+    max_train_examples: int | None = setting(
+        None, "Train on a fixed random sample of this size.", low=1, training_only=True
+    )
+    max_eval_examples: int | None = for_evaluation(
+        None, "Score a fixed random sample of this size.", low=1
+    )
+    pack_sequences: bool = for_devices(True, "Let short examples share a row, for the same loss.")
+
+    @property
+    def asks_for_best(self) -> bool:
+        return bool(self.keep_best_checkpoint or self.best_metric or self.early_stopping_patience)
+
+    @property
+    def asks_for_dev(self) -> bool:
+        watches = self.do_train and (self.eval_every_steps or self.asks_for_best)
+        return bool(self.do_eval or self.eval_splits or watches)
+
+    @property
+    def offers_dev(self) -> bool:
+        """Whether a dev set is used if there can be one, without being asked for."""
+        return self.do_train and self.recipe == "chosen" and not self.is_given("do_eval")
+
+    @property
+    def is_berts_command(self) -> bool:
+        """Whether it names what only a user of the original BERT's scripts would."""
+        return False
+
+    def steps_for(self, epoch_size: int) -> int:
+        steps = int(epoch_size / self.train_batch_size * self.num_train_epochs)
+        return self.num_train_steps or max(steps, 1)

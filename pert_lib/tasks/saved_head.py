@@ -1,0 +1,76 @@
+"""The fine-tuning head that a checkpoint holds: which it is, its labels, and if it can be used."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+
+from pert_lib.checkpoints import weights
+from pert_lib.checkpoints.sources import Source
+from pert_lib.messages import listing, log
+from pert_lib.tasks import heads
+from pert_lib.tasks.heads import HEADS
+
+
+def name_in(source: Source) -> str | None:
+    found = heads.among(source.arrays, source.run.get("problem_type"))
+    return found.name if found else None
+
+
+def task_of(source: Source) -> str | None:
+    """As `catalog.TASKS` names it. Entities and word order share a head."""
+    if not (head := name_in(source)):
+        return None
+    return "word_order" if source.run.get("job") == "word_order" else HEADS[head].task
+
+
+def size_in(source: Source, head: str) -> int:
+    """How many outputs that head has."""
+    return len(source.arrays[HEADS[head].sizing_weight])
+
+
+def labels_in(source: Source, size: int) -> Sequence[str] | None:
+    """The names of a head's `size` outputs, unless they are Hugging Face's placeholders."""
+    labels = source.run.get("labels") or ()
+    is_named = not all(re.fullmatch(r"LABEL_\d+", label) for label in labels)
+    if is_named and not len(set(labels)) == len(labels) == size:
+        log.warning(
+            "The labels %s do not name the head's %d outputs, so they are not used.",
+            list(labels),
+            size,
+        )
+        return None
+    return labels if is_named else None
+
+
+def without(source: Source, head: str) -> Source:
+    arrays = {name: x for name, x in source.arrays.items() if not HEADS[head].owns(name)}
+    return dataclasses.replace(source, arrays=arrays)
+
+
+def with_inherited(source: Source, head: str) -> Source:
+    """Adds that head's weights, where the checkpoint has them from pre-training."""
+    inherited = HEADS[head].inherited(source.arrays)
+    return dataclasses.replace(source, arrays={**inherited, **source.arrays})
+
+
+def foreign_weights(source: Source) -> list[str]:
+    """Those of layers that PERT does not have, such as a CRF."""
+    others = weights.beyond_bert(source.arrays)
+    return [name for name in others if not any(head.owns(name) for head in HEADS.values())]
+
+
+def why_unusable(source: Source, head: str | None) -> str | None:
+    """Why a head's answers here would not be those that it gave where it was trained, if so."""
+    if not head:
+        return None
+    described, size = HEADS[head], size_in(source, head)
+    problem = source.run.get("problem_type", described.problem_type)
+    if foreign := foreign_weights(source):
+        reason = f"has layers that PERT does not: {listing(foreign, 3)}"
+    elif described.reads_pooler and "bert/pooler/dense/kernel" not in source.arrays:
+        reason = "has no pooler, which its classifier needs"
+    elif described.problem_type not in (None, problem) and size > 1:
+        reason = f"has the problem_type {problem}, but this head is for {described.problem_type}"
+    else:
+        return None
+    return f"{source.name} {reason}. Its answers would be wrong: fine-tune it here with `do_train`."
