@@ -1,4 +1,4 @@
-"""A model's shape, apart from `modeling.py` so that reading one imports no framework."""
+"""The model config, kept out of `modeling.py` so that reading one imports no ML framework."""
 
 import dataclasses
 import json
@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 _ACTIVATIONS = ("gelu", "relu", "tanh", "linear")
-POOLER_ACTIVATIONS = {"bert": "tanh", "distilbert": "relu", "electra": "gelu"}  # By family.
+# The keys are the values of `BertConfig.family`.
+POOLER_ACTIVATIONS = {"bert": "tanh", "distilbert": "relu", "electra": "gelu"}
 
 
 def activation_name(name: str) -> str:
@@ -17,7 +18,7 @@ def activation_name(name: str) -> str:
 
 @dataclasses.dataclass
 class BertConfig:
-    """The contents of a `bert_config.json`, with the original's defaults."""
+    """The contents of a `bert_config.json`, with the defaults of Google's BERT code."""
 
     vocab_size: int
     hidden_size: int = 768
@@ -31,10 +32,10 @@ class BertConfig:
     type_vocab_size: int = 16
     initializer_range: float = 0.02
     layer_norm_eps: float = 1e-12
-    # "gelu" is the tanh form to Google and the erf form to Hugging Face.
+    # "gelu" means the tanh approximation in Google's configs, and the erf form in Hugging Face's.
     gelu_approximate: bool = True
     family: str = "bert"
-    embedding_size: int | None = None  # ELECTRA's may be narrower than its layers.
+    embedding_size: int | None = None  # ELECTRA's embeddings may be narrower than `hidden_size`.
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -55,23 +56,28 @@ class BertConfig:
 
     @property
     def has_segments(self) -> bool:
-        """DistilBERT tells the texts of a pair apart by [SEP] alone."""
+        """Whether the model has segment embeddings. DistilBERT separates a pair by [SEP] alone."""
         return self.family != "distilbert"
 
     def check_heads(self) -> None:
-        """As in BERT, only a model needs this. A config may be made first and changed after."""
+        """Checks that the attention heads divide `hidden_size` evenly.
+
+        As in Google's BERT, this is checked when a model is built and not when the config is
+        created, because a caller may create a config first and change its fields afterwards.
+        """
         if self.hidden_size % self.num_attention_heads:
             raise ValueError("hidden_size must be a multiple of num_attention_heads")
 
     @classmethod
     def from_dict(cls, json_object: Mapping[str, Any]) -> "BertConfig":
-        """Reads Google's form or Hugging Face's, ignoring keys that do not shape the model."""
+        """Reads a Google or Hugging Face config, ignoring keys that are not fields here."""
         names = {field.name for field in dataclasses.fields(cls)}
         values = {name: value for name, value in json_object.items() if name in names}
         if "vocab_size" not in values:
             raise ValueError("vocab_size is missing")
         if "model_type" in json_object or "architectures" in json_object:
-            if values.get("family") != "electra":  # transformers reads it for no other.
+            # transformers reads `embedding_size` for ELECTRA, but not for the other families.
+            if values.get("family") != "electra":
                 values.pop("embedding_size", None)
             activation = values.get("hidden_act", "gelu")
             values["gelu_approximate"] = activation != "gelu"
@@ -91,7 +97,8 @@ class BertConfig:
 
     def to_dict(self) -> dict[str, Any]:
         values = dataclasses.asdict(self)
-        for name in ("family", "embedding_size"):  # A BERT's file stays as the original's.
+        # Omit these keys at their defaults, because Google's BERT configs do not have them.
+        for name in ("family", "embedding_size"):
             if values[name] == getattr(BertConfig, name):
                 del values[name]
         return values

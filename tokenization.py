@@ -37,14 +37,14 @@ _Value = TypeVar("_Value")
 
 UNKNOWN = "[UNK]"
 MAX_WORD_CHARACTERS = 200
-# The ideographs that BERT sets apart as words. Kana and Hangul are not among them.
+# The CJK ideographs, each of which BERT treats as a word. Kana and Hangul are not among them.
 HAN = (
     "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff"
     "\U00020000-\U0002a6df\U0002a700-\U0002ceaf\U0002f800-\U0002fa1f"
 )
 _HAN_PATTERN = re.compile(f"[{HAN}]")
 _SPACE = ord(" ")
-_FEW_WORDS = 100  # Up to here, a loop over the words is quicker than a walk of the trie.
+_FEW_WORDS = 100  # Up to this many words, a Python loop is faster than the vectorised trie.
 
 
 def convert_to_unicode(text: str | bytes) -> str:
@@ -60,7 +60,7 @@ printable_text = convert_to_unicode
 
 
 def parse_vocab(lines: Iterable[str]) -> dict[str, int]:
-    """Numbers the tokens by line. Of two equal tokens the later one counts, as in BERT."""
+    """Maps each token to its line's index. A repeated token gets its last index, as in BERT."""
     return {line.strip(): index for index, line in enumerate(lines)}
 
 
@@ -138,12 +138,12 @@ def _set_punctuation_apart(char: str) -> str:
 class Rules:
     """Departures from BERT's rules, as Hugging Face's tokenizers allow them."""
 
-    strip_accents: bool | None = None  # None: only along with lower-casing.
+    strip_accents: bool | None = None  # None strips accents only when lower-casing.
     tokenize_chinese_chars: bool = True
-    # These are kept whole, and the first two kinds even inside a word.
-    special_tokens: tuple[str, ...] = ()  # Found exactly as they are written.
-    added_tokens: tuple[str, ...] = ()  # Found after lower-casing and stripping accents.
-    whole_words: tuple[str, ...] = ()  # Found like those, but only as words of their own.
+    # The tokens below are never split. Special and added tokens match even inside a word.
+    special_tokens: tuple[str, ...] = ()  # Matched exactly as written.
+    added_tokens: tuple[str, ...] = ()  # Matched after lower-casing and stripping accents.
+    whole_words: tuple[str, ...] = ()  # Matched like `added_tokens`, but only as whole words.
 
     @property
     def kept(self) -> set[str]:
@@ -206,7 +206,7 @@ class WordpieceTokenizer:
 
 @dataclasses.dataclass(frozen=True)
 class Encoding:
-    """The tokens of several texts, end to end. Text `i` owns `row_splits[i]:row_splits[i + 1]`."""
+    """The tokens of several texts, concatenated. Text `i` is `row_splits[i]:row_splits[i + 1]`."""
 
     ids: np.ndarray
     row_splits: np.ndarray
@@ -228,18 +228,22 @@ def _text_of(points: np.ndarray) -> str:
     return points.tobytes().decode("utf-32-le", "replace")
 
 
-def _settle_sigma(text: str) -> str:
-    """Lowers each capital sigma: the one letter whose lower case depends on its neighbours."""
+def _lower_sigma(text: str) -> str:
+    """Lower-cases each capital sigma, the only letter whose lower case depends on its context.
+
+    Σ becomes ς at the end of a word and σ elsewhere, which a per-character table cannot express.
+    """
     if "Σ" not in text:
         return text
-    # One stand-in per character keeps the positions. Casing skips an accent, as if deleted.
+    # Each character gets exactly one stand-in, so that positions do not change. A character that
+    # `_clean` deletes becomes a combining accent, which `str.lower` ignores as context.
     stand_ins = "".join((_clean(char) or "\u0301")[0] for char in text.replace("İ", "I"))
     lowered = stand_ins.lower()
     return re.sub("Σ", lambda match: lowered[match.start()], text)
 
 
 class _CharacterTable:
-    """What `_normalize` makes of each code point, filled in as code points are first met."""
+    """Caches the result of `_normalize` for each code point, computed when it is first seen."""
 
     def __init__(self, do_lower_case: bool, rules: Rules) -> None:
         self._do_lower_case, self._rules = do_lower_case, rules
@@ -265,21 +269,26 @@ class _CharacterTable:
         sizes = np.array([len(form) for form in forms], np.int64)
         self._offsets[points] = len(self._pool) + np.cumsum(sizes) - sizes
         self._pool = np.concatenate([self._pool, _code_points("".join(forms))])
-        self._sizes[points] = sizes  # Last: other threads read without the lock.
+        # Set the sizes last: they mark the entries as ready for threads that read without the lock.
+        self._sizes[points] = sizes
 
 
 def _find_words(text: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each word begins and ends, in code points or bytes that have a space at each end."""
+    """Returns the words' start and end indices in an array of code points or bytes.
+
+    The array must begin and end with a space.
+    """
     is_space = text == _SPACE
     edges = np.flatnonzero(is_space[1:] != is_space[:-1]) + 1
     return edges[::2], edges[1::2]
 
 
 class _Trie:
-    """A vocabulary as a tree of UTF-8 bytes, in arrays, so that all words walk it at once.
+    """A double-array trie over the tokens' UTF-8 bytes, so that NumPy matches all words at once.
 
-    Node 0 is the root of the pieces that open a word, and node 1 of those that continue one. A
-    byte leads from a node to `_bases[node] + byte`, if `_parents` there names that node.
+    Node 0 is the root for pieces that start a word, and node 1 is the root for ## pieces. The child
+    of `node` for `byte` is at `_bases[node] + byte`. That child exists only if the entry of
+    `_parents` at the same index is `node`.
     """
 
     def __init__(self, vocab: Mapping[str, int]) -> None:
@@ -289,11 +298,12 @@ class _Trie:
         nodes = np.array([token.startswith("##") for token in tokens], np.intp)
         at, ends = _find_words(text)
         at = at + 2 * nodes
-        # By piece. The last, -1, stands for none.
+        # Both arrays are indexed by piece. Their last entry, at index -1, stands for "no match".
         self._ids = np.array([*map(vocab.get, tokens), self._unknown], np.int32)
         self._sizes = np.append(ends - at, 0)
 
-        # A level at a time. A node's children get the slots from their least byte to the greatest.
+        # Build the trie one level at a time. Each node reserves a run of slots for its children,
+        # one for each value from their smallest byte to their largest.
         pieces, first = np.arange(len(tokens)), 0
         bases, parents, longest = [], [np.full(2, -1)], [np.full(2, -1)]
         while count := len(parents[-1]):
@@ -312,15 +322,21 @@ class _Trie:
             nodes, at, pieces = children[goes_on], at[goes_on] + 1, pieces[goes_on]
             first += count
         self._bases = np.concatenate(bases)
-        self._parents = np.concatenate([*parents, [-1]])  # A step past either end finds -1.
-        self._longest = np.concatenate(longest)  # The last piece on the way to each node.
+        # The final -1 makes a clipped, out-of-range lookup fail, as the root's -1 does at index 0.
+        self._parents = np.concatenate([*parents, [-1]])
+        # For each node, the longest piece that ends on the path from the root to that node.
+        self._longest = np.concatenate(longest)
 
     def split(self, words: str, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The piece ids of the words, and how many each has. One not `allowed` is [UNK]."""
+        """Returns the piece ids of the space-separated `words`, and each word's number of pieces.
+
+        A word whose entry in `allowed` is False becomes [UNK].
+        """
         text = np.frombuffer(words.encode(), np.uint8)
         waiting, is_known = np.flatnonzero(allowed), allowed.copy()
         at, counts = _find_words(text)[0].take(waiting), np.ones(len(allowed), np.intp)
-        rounds: list[tuple[np.ndarray, np.ndarray]] = []  # Each takes a piece from each word left.
+        # Each round matches the next piece of every unfinished word.
+        rounds: list[tuple[np.ndarray, np.ndarray]] = []
         while len(waiting):
             pieces = self._match(text, at, root=1 if rounds else 0)
             rounds.append((waiting, pieces))
@@ -338,7 +354,7 @@ class _Trie:
         return ids, counts
 
     def _match(self, text: np.ndarray, at: np.ndarray, root: int) -> np.ndarray:
-        """The longest piece that begins at each place, or -1."""
+        """Returns the longest piece that starts at each position in `at`, or -1 if none does."""
         reached = np.full(len(at), root)
         nodes, walkers = reached, np.arange(len(at))
         while len(at):
@@ -355,9 +371,9 @@ def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
 
 
 class FullTokenizer:
-    """Text to word pieces. `vocab_file` is a path, or a mapping from token to id.
+    """Splits text into word pieces. `vocab_file` is a path, or a mapping from token to id.
 
-    Threads may share one.
+    A tokenizer is safe to share between threads.
     """
 
     def __init__(
@@ -391,12 +407,16 @@ class FullTokenizer:
         return tokens
 
     def _stretches(self, text: str) -> Iterator[tuple[int, int, str, int]]:
-        """Yields (start, end, token, after): plain text, then a token to keep whole, or ""."""
+        """Splits `text` at the tokens that are kept whole, yielding (start, end, token, after).
+
+        `text[start:end]` is ordinary text, and `text[end:after]` is the match for `token`. In the
+        last tuple, `token` is "".
+        """
         start = 0
         specials = [(m.start(), m[0], m.end()) for m in self._special_pattern.finditer(text)]
         for end, special, after in [*specials, (len(text), "", len(text))]:
             if self._added and start < end:
-                plain = _settle_sigma(text[start:end]) if self.do_lower_case else text[start:end]
+                plain = _lower_sigma(text[start:end]) if self.do_lower_case else text[start:end]
                 points, sources = self._characters.normalize(plain)
                 places = (sources + start).tolist()
                 for match in self._added_pattern.finditer(normal := _text_of(points)):
@@ -456,7 +476,7 @@ class FullTokenizer:
         return Encoding(spliced(plain.ids, token_id), splits, word_starts, starts, ends)
 
     def _encode_plain(self, texts: Sequence[str], offsets: bool) -> Encoding:
-        # Blocks keep the working arrays in the processor's cache, and memory flat.
+        # Encoding in blocks keeps the working arrays in the CPU's cache, and bounds their memory.
         blocks = np.cumsum([len(text) + 1 for text in texts], dtype=np.int64) >> 17
         cuts = [0, *(np.flatnonzero(np.diff(blocks)) + 1), len(texts)]
         parts = [self._encode_block(texts[a:b], offsets) for a, b in itertools.pairwise(cuts)]
@@ -465,7 +485,7 @@ class FullTokenizer:
 
     def _encode_block(self, texts: Sequence[str], offsets: bool) -> tuple[np.ndarray, ...]:
         text_starts = np.cumsum([1, *(len(text) + 1 for text in texts)])
-        joined = " ".join(["", *(map(_settle_sigma, texts) if self.do_lower_case else texts), " "])
+        joined = " ".join(["", *(map(_lower_sigma, texts) if self.do_lower_case else texts), " "])
         points, sources = self._characters.normalize(joined)
         word_begins, word_ends = _find_words(points)
 
@@ -481,13 +501,14 @@ class FullTokenizer:
         before = np.cumsum(sizes) - sizes
         begins = word_begins[words] + before - before[splits[:-1]][words]
         ends = np.where(ids == self.vocab[UNKNOWN], word_ends[words], begins + sizes)
-        # A token ends where the next kept character begins, so it keeps its stripped accents.
+        # A token's span extends to the next character that survived normalisation, so that it
+        # includes any accents that were stripped from its end.
         source_ends = np.maximum(sources[ends - 1] + 1, sources[ends])
         origin = np.repeat(text_starts[:-1], counts)
         return ids, counts, word_starts, sources[begins] - origin, source_ends - origin
 
     def _split_words(self, text: str, word_sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the piece ids of the space-separated words, and where each word's begin."""
+        """Returns the piece ids of the space-separated words, and their row splits by word."""
         if len(word_sizes) > _FEW_WORDS:
             ids, counts = self._trie.split(text, word_sizes <= MAX_WORD_CHARACTERS)
         else:
@@ -502,7 +523,10 @@ class FullTokenizer:
 
     @functools.cached_property
     def _pieces(self) -> list[str]:
-        """Tokens by id. Libraries refuse empty ones, so those become text that matches no word."""
+        """Lists the tokens by id.
+
+        Libraries reject empty tokens, so each is replaced by a placeholder that matches no word.
+        """
         tokens = (self.inv_vocab.get(index, "") for index in range(max(self.inv_vocab) + 1))
         return [token if token not in ("", "##") else f"no {i}" for i, token in enumerate(tokens)]
 

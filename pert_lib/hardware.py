@@ -1,4 +1,4 @@
-"""What devices can do at best, as their makers publish it, and what a step asks of them."""
+"""Vendors' peak figures for accelerators, and the FLOPs and memory that a training step needs."""
 
 import dataclasses
 import pathlib
@@ -17,7 +17,9 @@ class Chip:
     pattern: str  # Matches the name that JAX or TensorFlow reports.
     flops: float  # Per second, in dense bfloat16.
     bandwidth: float  # Bytes per second.
-    memory: float = 0  # What a TPU's runtime leaves to a program. A GPU reports its own.
+    # Bytes that the TPU runtime leaves for a program. This is 0 for GPUs, which report their own
+    # memory.
+    memory: float = 0
 
 
 CHIPS = {
@@ -27,10 +29,10 @@ CHIPS = {
     "v5p": Chip("TPU v5p?$", 459e12, 2765e9, 95 * GIB),
     "v6e": Chip("TPU v6( lite|e)", 918e12, 1640e9, 31.25 * GIB),
     "A100": Chip(r"\bA100\b", 312e12, 1555e9),
-    "H100": Chip("H100.*HBM3", 989e12, 3350e9),  # The SXM form. The others are slower.
+    "H100": Chip("H100.*HBM3", 989e12, 3350e9),  # The SXM model. Other H100s are slower.
     "H200": Chip("H200$", 989e12, 4800e9),
 }
-# TensorFlow tells neither a TPU's generation nor its memory.
+# TensorFlow reports neither a TPU's generation nor its memory, so a v3 is assumed.
 ASSUMED_BY_TENSORFLOW = CHIPS["v3"]
 
 
@@ -38,17 +40,17 @@ ASSUMED_BY_TENSORFLOW = CHIPS["v3"]
 class Machine:
     chip: Chip
     devices: int
-    topology: str  # As libtpu names it.
+    topology: str  # The topology's name in libtpu.
     accelerator_type: str
     joins_cores: bool = False
 
     @property
     def layout(self) -> dict[str, str]:
-        """What libtpu must be told beside the `topology`."""
+        """The options that libtpu needs in addition to `topology`."""
         return {"chip_config_name": "megacore"} if self.joins_cores else {}
 
 
-# The 8 of v4-8 and v5p-8 counts cores, which a program sees joined in pairs.
+# The 8 in v4-8 and v5p-8 counts cores. A program sees each pair of cores as one device.
 MACHINES = {
     "v3-8": Machine(CHIPS["v3"], 8, "v3:2x2", "v3-8"),
     "v4-8": Machine(CHIPS["v4"], 4, "v4:2x2x1", "v4-8", joins_cores=True),
@@ -64,13 +66,16 @@ def peak_flops(device_name: str) -> float | None:
 
 
 def cpu_has_bfloat16() -> bool:
-    """On x86 and Linux, where TensorFlow is known to gain from it."""
+    """Whether the CPU has bfloat16 instructions.
+
+    Only x86 on Linux is detected, because that is where they are known to speed TensorFlow up.
+    """
     described = _CPU_INFO.read_text() if _CPU_INFO.exists() else ""
     return bool(re.search(r"\b(avx512|amx)_bf16\b", described))
 
 
 def flops_per_token(config: BertConfig, length: int) -> int:
-    """Of the encoder's matrix products, forwards and backwards, with nothing recomputed."""
+    """Counts the encoder's matmul FLOPs per token, forward and backward, without recomputation."""
     width = config.hidden_size
     return 12 * config.num_hidden_layers * width * (2 * width + config.intermediate_size + length)
 
@@ -88,26 +93,33 @@ class MemoryEstimate:
 
     @property
     def state(self) -> int:
-        """Weights and two moments, in float32."""
+        """The bytes taken by the weights and the optimizer's two moments, all in float32."""
         return 12 * self.parameters
 
     @property
     def least(self) -> int:
-        """What even recomputation keeps: the state, and each layer's input."""
+        """The bytes that are kept even with recomputation: `state`, and each layer's input."""
         config = self.config
         return self.state + config.num_hidden_layers * self._bytes(config.hidden_size)
 
     def estimate(self, recompute: bool) -> int:
-        """Fitted to the TPU compiler's figures for a v3, which docs/tpu.md lists."""
+        """Estimates the peak memory in bytes.
+
+        The formula is fitted to the TPU compiler's figures for a v3, which docs/tpu.md lists.
+        """
         config = self.config
         scores = 0 if self.fused_attention else config.num_attention_heads * self.length
         layer = self._bytes(7 * config.hidden_size + config.intermediate_size + scores)
         kept = self.least + layer if recompute else self.state + config.num_hidden_layers * layer
-        # The gradients, and the layer that is being differentiated.
+        # Add the gradients, and working memory for the layer whose backward pass is running.
         return kept + 4 * self.parameters + 2 * layer
 
     def calls_for_recompute(self, memory: float) -> bool:
-        """Errs towards yes: a needless recomputation costs a third more work, a missed one all."""
+        """Whether to recompute activations so that a step fits in `memory` bytes.
+
+        This errs towards yes: needless recomputation costs a third more work, but running out of
+        memory ends the run.
+        """
         return self.estimate(recompute=False) > 0.9 * memory
 
     def _bytes(self, per_token: int) -> int:

@@ -1,4 +1,4 @@
-"""Handles signals for a while, and leaves the process's own handlers as they were found."""
+"""Installs signal handlers temporarily, and restores the previous handlers afterwards."""
 
 import contextlib
 import signal
@@ -8,10 +8,13 @@ from collections.abc import Callable, Iterator
 
 @contextlib.contextmanager
 def handled_by(handler: Callable[[int], object], *numbers: int) -> Iterator[None]:
-    """Does nothing outside the main thread, where Python allows no handler to be set."""
+    """Calls `handler` with the signal's number if one of these signals arrives during the block.
+
+    Outside the main thread this does nothing, because Python cannot set handlers there.
+    """
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             for number in numbers:
-                usual = signal.signal(number, lambda received, _: handler(received))
-                stack.callback(signal.signal, number, usual or signal.SIG_DFL)
+                previous = signal.signal(number, lambda received, _: handler(received))
+                stack.callback(signal.signal, number, previous or signal.SIG_DFL)
         yield

@@ -27,7 +27,8 @@ MAX_LINE_CHARACTERS = 10_000_000
 HEAD_BYTES = 1 << 16
 PARQUET_SIGNATURE = b"PAR1\x15"
 _UNPACK = "Unpack it, and name the text files inside."
-# By first bytes, since a pipe has no suffix.
+# Formats that are not text, with the message for each. They are recognised by their first bytes,
+# because a pipe has no file extension.
 _NOT_TEXT = {
     PARQUET_SIGNATURE: "Parquet, which is read only as data, and not piped or compressed again.",
     rb"ARROW1|\xff{4}": "an Arrow file. Save its rows as Parquet.",
@@ -37,7 +38,7 @@ _NOT_TEXT = {
     rb"version https://git-lfs": "a Git LFS pointer, not the file itself. Run git lfs pull.",
     rb"\xd0\xcf\x11\xe0": "an old Office file (xls or doc). Save it as CSV or text.",
 }
-_SIGNS_OF_ENCODINGS = {
+_ENCODING_SIGNATURES = {
     rb"\xff\xfe\0\0|\0\0\xfe\xff": "utf-32",
     rb"\xff\xfe|\xfe\xff|\0?([^\0]\0){4}": "utf-16",
     rb"\xef\xbb\xbf": "utf-8",
@@ -45,7 +46,7 @@ _SIGNS_OF_ENCODINGS = {
 
 
 class StorageError(UserError):
-    """The storage did not answer, which says nothing about what it holds."""
+    """A storage operation failed. This does not mean that the file is absent."""
 
 
 def detail(error: Exception) -> str:
@@ -53,14 +54,15 @@ def detail(error: Exception) -> str:
 
 
 @contextlib.contextmanager
-def _explained(problem: str, advice: str) -> Iterator[None]:
+def _as_storage_error(problem: str, advice: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        tf = sys.modules.get("tensorflow")  # Checkpoints and records go through its own readers.
+        # TensorFlow does the I/O for checkpoints and TFRecords, and raises its own error types.
+        tf = sys.modules.get("tensorflow")
         if not isinstance(error, OSError) and not (tf and isinstance(error, tf.errors.OpError)):
             raise
-        # TensorFlow has one error for a full disk and for full memory.
+        # TensorFlow raises the same error type for a full disk and for running out of memory.
         if re.search(r"\bOOM when|[Oo]ut of memory|allocate memory", str(error)):
             raise MemoryError(detail(error)) from None
         if isinstance(error, storage.UnknownScheme):
@@ -69,13 +71,15 @@ def _explained(problem: str, advice: str) -> Iterator[None]:
 
 
 def reading(path: str) -> contextlib.AbstractContextManager[None]:
-    """Turns a failure to read or list `path` into a message."""
-    return _explained(f"Cannot read {path}", "Check its permissions, and try again.")
+    """Turns a failure to read or list `path` into a `StorageError`."""
+    return _as_storage_error(f"Cannot read {path}", "Check its permissions, and try again.")
 
 
 def writing(path: str) -> contextlib.AbstractContextManager[None]:
-    """Turns a failure to write `path`, such as a full disk, into a message."""
-    return _explained(f"Cannot write {path}", "Check the path, its permissions and the free space.")
+    """Turns a failure to write `path`, such as a full disk, into a `StorageError`."""
+    return _as_storage_error(
+        f"Cannot write {path}", "Check the path, its permissions and the free space."
+    )
 
 
 def open_binary(path: str, mode: str = "rb") -> Any:
@@ -83,7 +87,7 @@ def open_binary(path: str, mode: str = "rb") -> Any:
 
 
 def stat(path: str) -> storage.Stat | None:
-    """None only where there is certainly nothing, and not where the storage failed to say."""
+    """Returns None only if `path` certainly does not exist. Other failures raise `StorageError`."""
     with reading(path):
         try:
             return storage.of(path).stat(path)
@@ -107,7 +111,7 @@ def is_stream(path: str) -> bool:
 
 
 def begins_with(path: str, signature: bytes) -> bool:
-    """Never for a pipe, whose first bytes could not be put back."""
+    """Whether the file starts with `signature`. Always False for a pipe: reading consumes it."""
     if is_stream(path) or not is_file(path):
         return False
     with RawFile(path) as file:
@@ -119,13 +123,16 @@ def is_remote(path: str) -> bool:
 
 
 def canonical(path: str) -> str:
-    """One spelling for all the paths to a file."""
+    """Normalises `path`, so that different paths to the same file compare equal."""
     path = "/dev/stdin" if path == storage.STANDARD_INPUT else path
     return path.rstrip("/") if is_remote(path) else os.path.realpath(path.removeprefix("file://"))
 
 
 def seconds_between_flushes(path: str) -> float:
-    """A bucket cannot append, so each flush of a growing file uploads all of it again."""
+    """How long to wait between flushes of a file that keeps growing.
+
+    A bucket cannot append, so each flush uploads the whole file again.
+    """
     return 300 if is_remote(path) else 0
 
 
@@ -146,7 +153,10 @@ def refuse_overwriting(outputs: Iterable[str], inputs: Iterable[str | None]) -> 
 
 
 def refuse_replacing(path: str, is_of_kind: Callable[[bytes], bool], kind: str) -> None:
-    """Guards a corpus that is named as the output by a slip. `is_of_kind` gets the first bytes."""
+    """Raises if `path` holds another kind of data, such as a corpus given as output by mistake.
+
+    `is_of_kind` gets the file's first bytes, and returns whether it is safe to replace.
+    """
     found = stat(path)
     if not found or found.is_directory or not found.length:
         return
@@ -160,7 +170,7 @@ def refuse_replacing(path: str, is_of_kind: Callable[[bytes], bool], kind: str) 
 
 
 def names_in(folder: str) -> list[str]:
-    """Empty for a folder that is empty or absent, and never for one that cannot be listed."""
+    """Lists a folder's entries, sorted. A missing folder gives [], and an unreadable one raises."""
     if not is_folder(folder := folder or "."):
         return []
     with reading(folder):
@@ -168,13 +178,16 @@ def names_in(folder: str) -> list[str]:
 
 
 def hidden(path: str, suffix: str) -> str:
-    """A name beside `path` that no pattern for `path` and its like will match."""
+    """Returns a hidden path next to `path`, which a pattern such as `train*` will not match.
+
+    For example, `hidden("out/train", ".partial")` is "out/.train.partial".
+    """
     folder, name = posixpath.split(path)
     return join(folder, f".{name}{suffix}")
 
 
 def expand(patterns: str, setting: str) -> list[str]:
-    """The files that comma-separated paths and patterns name. Each pattern must match one."""
+    """Expands comma-separated paths and glob patterns. Each must match at least one file."""
     paths: list[str] = []
     for pattern in comma_list(patterns):
         matches = [pattern] if is_file(pattern) else _matching_files(pattern)
@@ -199,9 +212,9 @@ def _matching_files(pattern: str) -> list[str]:
 
 
 def fingerprint(path: str, whole: bool = False) -> str:
-    """Tells one file from another, wherever it is: by its size and first bytes, or `whole`.
+    """Identifies a file by its size and a hash of its first bytes, regardless of its path.
 
-    Only the whole shows every change.
+    With `whole`, the entire file is hashed, which is the only way to detect every change.
     """
     if is_stream(path):
         raise UserError(f"{path} is a pipe, but is needed more than once. Save it to a file.")
@@ -213,7 +226,7 @@ def fingerprint(path: str, whole: bool = False) -> str:
 
 
 class RawFile(io.RawIOBase):
-    """A file of any storage, as the standard library's readers and pyarrow's need it."""
+    """Wraps a local or remote file in the interface that the standard library and pyarrow read."""
 
     def __init__(self, path: str, on_read: Callable[[int], object] | None = None) -> None:
         self._path, self._on_read = path, on_read
@@ -251,8 +264,9 @@ def read_lines(
 ) -> Iterator[str]:
     """Streams the lines of a text file or pipe, without their endings.
 
-    gzip, bzip2, xz and Zstandard are unpacked. `newline` is that of `open`. Only a file of data
-    has an `encoding`, which the user may set. Any other is UTF-8.
+    gzip, bzip2, xz and Zstandard are decompressed. `newline` has the same meaning as in `open`.
+    Callers pass `encoding` only for data files, whose encoding the user may set. All other files
+    are UTF-8.
     """
     for number, piece in enumerate(read_pieces(path, limit + 1, on_read, newline, encoding), 1):
         if len(line := piece.removesuffix("\n")) > limit:
@@ -267,12 +281,14 @@ def read_pieces(
     newline: str | None = None,
     encoding: str | None = None,
 ) -> Iterator[str]:
-    """As `read_lines`, but a line keeps its ending, and comes in pieces of at most `size`."""
+    """Like `read_lines`, but keeps line endings and yields at most `size` characters at a time."""
     require_file(path)
     raw = io.BufferedReader(RawFile(path, on_read), 1 << 18)
-    is_pzstd = raw.peek(4).startswith(b"P*M\x18")  # Its opening frame is unknown to xopen.
+    # pzstd starts its output with a skippable frame, which xopen does not recognise as Zstandard.
+    is_pzstd = raw.peek(4).startswith(b"P*M\x18")
     stream: Any = xopen.xopen(raw, "rb", threads=0, format="zst" if is_pzstd else None)
-    # Escaping bad bytes, then encoding each line, finds the line that they are on.
+    # Invalid bytes are decoded as surrogates, which make `piece.encode()` fail below. That way the
+    # error can name the line that they are on.
     name = codecs.lookup(encoding or "utf-8").name.removesuffix("-sig")
     text = io.TextIOWrapper(stream, name + "-sig" * (name == "utf-8"), "surrogateescape", newline)
     number = 0
@@ -281,7 +297,7 @@ def read_pieces(
         for signature, what in _NOT_TEXT.items():
             if re.match(signature, head, re.DOTALL):
                 raise UserError(f"{path}, line 1: this is {what}")
-        shown = next((x for sign, x in _SIGNS_OF_ENCODINGS.items() if re.match(sign, head)), name)
+        shown = next((x for sign, x in _ENCODING_SIGNATURES.items() if re.match(sign, head)), name)
         if not name.startswith(shown):
             raise _misencoded(path, 1, f"{name.upper()} but {shown.upper()}", encoding and shown)
         while piece := text.readline(size):
@@ -336,7 +352,7 @@ def parse_json(text: str, path: str, first_line: int = 1) -> Any:
 
 
 def read_json(path: str) -> Any:
-    return parse_json(read_text(path, limit=2**31), path)  # A data set may be one line.
+    return parse_json(read_text(path, limit=2**31), path)  # A dataset may be a single line.
 
 
 def read_json_object(path: str) -> dict[str, Any]:
@@ -359,7 +375,7 @@ def remove(path: str) -> None:
 
 
 def clear(folder: str) -> None:
-    """Removes all that the folder holds, but for hidden files."""
+    """Removes everything in the folder except hidden entries."""
     for path in (join(folder, name) for name in names_in(folder) if not name.startswith(".")):
         with writing(path):
             (storage.of(path).remove_tree if is_folder(path) else remove)(path)
@@ -367,10 +383,11 @@ def clear(folder: str) -> None:
 
 @contextlib.contextmanager
 def staged(path: str, is_locked: bool = False) -> Iterator[str]:
-    """Yields a hidden name to write to, which becomes `path` only if the block succeeds.
+    """Yields a hidden temporary path, which is renamed to `path` only if the block succeeds.
 
-    On a bucket a rename is a copy and a delete, but the new object still appears whole. The name
-    is this job's alone, unless `path` is locked: then what a killed job left is written over.
+    On a bucket a rename is a copy and a delete, but the new object still appears atomically. The
+    temporary name is unique to this job. If the caller holds a lock on `path` (`is_locked`), the
+    name is fixed instead, so that the partial file of a killed job is overwritten.
     """
     if is_folder(path):
         raise UserError(f"{path} is a folder, where a file is to be written.")
@@ -380,7 +397,7 @@ def staged(path: str, is_locked: bool = False) -> Iterator[str]:
     partial = hidden(path, ".partial" if is_locked else f".{uuid.uuid4().hex[:12]}.partial")
     try:
         with writing(path), open_binary(partial, "wb") as file:
-            file.write(b"")  # An unwritable place fails before the work.
+            file.write(b"")  # Fail before the work is done if the path is not writable.
         yield partial
         with writing(path):
             storage.of(path).rename(partial, path)
@@ -392,7 +409,7 @@ def staged(path: str, is_locked: bool = False) -> Iterator[str]:
 
 @contextlib.contextmanager
 def writer(path: str) -> Iterator[Callable[[str | bytes], None]]:
-    """Yields a function that adds a piece to the file, which appears only if the block succeeds."""
+    """Yields a function that appends to the file. The file appears only if the block succeeds."""
     with staged(path) as partial:
         with writing(path):
             file = open_binary(partial, "wb")
@@ -402,7 +419,8 @@ def writer(path: str) -> Iterator[Callable[[str | bytes], None]]:
                 file.write(piece.encode(errors="replace") if isinstance(piece, str) else piece)
 
         try:
-            yield add  # Outside `writing`: a failure to make a piece is not the disk's.
+            # This is outside `writing`, so that the caller's errors are not blamed on the disk.
+            yield add
         except BaseException:
             with contextlib.suppress(OSError):
                 file.close()
@@ -418,7 +436,7 @@ def write(path: str, content: str | bytes | Iterator[str]) -> None:
 
 
 def check_writable(folder: str) -> None:
-    """Makes the folder if need be, and fails now rather than at the first result."""
+    """Creates the folder if needed and tests writing to it, so that a job fails before its work."""
     make_folder(folder)
     probe = join(folder, f".probe-{uuid.uuid4().hex[:12]}")
     with writing(folder), open_binary(probe, "wb") as file:

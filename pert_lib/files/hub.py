@@ -7,14 +7,21 @@ from pert_lib.messages import UserError
 
 
 def is_name(source: str) -> bool:
-    """Whether `source`, which is no path that exists, could be meant as a model's name."""
+    """Whether `source` looks like a model name on the hub, such as `owner/model@revision`.
+
+    This does not check whether `source` is an existing local path, which the caller must do.
+    """
     owner = os.path.dirname(source.partition("@")[0])
     shaped = re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*(@\w[\w./-]*)?", source)
     return bool(shaped) and not os.path.isdir(owner) and not re.search(r"\.(ckpt|txt|bin)", source)
 
 
 def cached(name: str, filename: str) -> object:
-    """The path of a file that was downloaded, or another true value if it was found absent."""
+    """Looks a file up in the local cache of hub downloads.
+
+    Returns the file's path if it was downloaded, another truthy value if the cache records that the
+    model has no such file, and None if the cache knows nothing about it.
+    """
     import huggingface_hub
 
     repository, _, revision = name.partition("@")
@@ -22,13 +29,13 @@ def cached(name: str, filename: str) -> object:
 
 
 def _status(error: BaseException | None) -> int:
-    """Of the hub's answer, or 0 where there was none."""
+    """Returns the HTTP status behind `error` or its causes, or 0 if the hub did not respond."""
     own = getattr(getattr(error, "response", None), "status_code", 0)
     return own or (_status(error.__cause__) if error else 0)
 
 
 def download(name: str, filename: str) -> str | None:
-    """The local path of one of a model's files. None only if the hub has said that it has none."""
+    """Downloads a model's file and returns its path, or None if the hub says it does not exist."""
     import huggingface_hub
     from huggingface_hub import errors
 
@@ -43,11 +50,12 @@ def download(name: str, filename: str) -> str | None:
         problem = f"{name} is gated. Accept its terms on the hub, and log in with: hf auth login."
     except errors.HFValidationError:
         problem = f"{name} is not a local path, and no name on the Hugging Face hub."
-    except Exception as error:  # Its HTTP client's errors have no other class in common.
-        if cached(name, filename):  # Its earlier answer.
+    except Exception as error:  # The HTTP client's errors have no narrower base class.
+        if cached(name, filename):  # The cache records that the model has no such file.
             return None
         status = _status(error)
-        # A mirror answers alike for a file that the model lacks, and for a model that it lacks.
+        # A mirror returns the same 404 for a missing file and for a missing model. If config.json
+        # can be downloaded, the model exists and only this file is missing.
         if status == 404 and filename != "config.json" and download(name, "config.json"):
             return None
         if status in (401, 403, 404):

@@ -1,4 +1,4 @@
-"""Lets one job at a time write to a place. A killed job's lock blocks nobody for long."""
+"""Lets one job at a time write to a location. The lock of a killed job soon expires."""
 
 import contextlib
 import posixpath
@@ -19,9 +19,10 @@ _RENEWALS_TO_MISS = 3
 
 @contextlib.contextmanager
 def hold(path: str, refusal: str) -> Iterator[Callable[[], None]]:
-    """Locks the file `path` for the block, or raises `refusal` if a living job has it.
+    """Holds the lock file `path` for the block.
 
-    Yields a function to call before each write, which raises if the lock has been lost.
+    Raises a `UserError` with the message `refusal` if a running job holds the lock. Yields a
+    function to call before each write, which raises if the lock has been lost.
     """
     files.make_folder(posixpath.dirname(path))
     with (_Lease if files.is_remote(path) else _locked)(path, refusal) as confirm:
@@ -30,7 +31,7 @@ def hold(path: str, refusal: str) -> Iterator[Callable[[], None]]:
 
 @contextlib.contextmanager
 def _locked(path: str, refusal: str) -> Iterator[Callable[[], None]]:
-    """On a disk, the system ends a lock when its process dies or executes another program."""
+    """Holds a local file lock, which the OS releases when the process dies or calls `exec`."""
     lock = filelock.FileLock(files.canonical(path), timeout=0.5)
     with files.writing(path):
         try:
@@ -46,7 +47,11 @@ def _locked(path: str, refusal: str) -> Iterator[Callable[[], None]]:
 
 
 class _Lease:
-    """A bucket has no locks. So the holder keeps changing a file, and a newcomer watches it."""
+    """A lock for buckets, which have no file locks of their own.
+
+    The holder rewrites the lock file regularly, as a heartbeat. Another job that finds the file
+    watches it, and takes the lock only if the file disappears or stops changing.
+    """
 
     def __init__(self, path: str, refusal: str) -> None:
         self._path, self._refusal = path, refusal
@@ -70,7 +75,7 @@ class _Lease:
     def __exit__(self, *_: object) -> None:
         self._ended.set()
         self._renewer.join()
-        with contextlib.suppress(UserError):  # A lock that stays will lapse.
+        with contextlib.suppress(UserError):  # A lock file that is left behind expires by itself.
             self._confirm()
             files.remove(self._path)
 
@@ -83,7 +88,11 @@ class _Lease:
                 return ""
 
     def _confirm(self) -> None:
-        """Of two jobs that found the place free at one moment, the one that wrote first yields."""
+        """Raises if the lock file names another job.
+
+        If two jobs take a free lock at the same moment, the later write wins, and the job that
+        wrote first stops here.
+        """
         if not (self._read() or self._owner).startswith(self._owner):
             raise UserError(self._refusal)
 
@@ -92,6 +101,7 @@ class _Lease:
 
     def _keep_renewing(self) -> None:
         while not self._ended.wait(RENEWAL_SECONDS):
-            with contextlib.suppress(UserError):  # The job learns of a loss before it next writes.
+            # If the lock is lost, the job finds out when it calls `_confirm` before its next write.
+            with contextlib.suppress(UserError):
                 self._confirm()
                 self._renew()

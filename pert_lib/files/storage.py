@@ -1,6 +1,6 @@
-"""The kinds of place that a path can name. All fail with `OSError`.
+"""Storage backends: the local disk, standard input and buckets. All raise `OSError` on failure.
 
-TensorFlow takes seconds to import, so only a path with a scheme, such as `gs://`, goes through it.
+TensorFlow takes seconds to import, so it is used only for paths with a scheme, such as `gs://`.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ STANDARD_INPUT = "-"
 
 
 class UnknownScheme(OSError):
-    """TensorFlow has no code for such a path."""
+    """TensorFlow has no file system for the path's scheme."""
 
 
 class Stat(NamedTuple):
@@ -53,7 +53,7 @@ class Disk:
 
 
 class StandardInput(Disk):
-    """By its descriptor, since /dev/stdin cannot be opened where it is a socket."""
+    """Reads file descriptor 0, because /dev/stdin cannot be opened when it is a socket."""
 
     def stat(self, path: str) -> Stat:
         found = os.fstat(0)
@@ -64,7 +64,7 @@ class StandardInput(Disk):
 
 
 class Bucket(Disk):
-    """Whatever `tf.io.gfile` reaches, so that Python and TensorFlow's own readers agree."""
+    """Any path that `tf.io.gfile` supports, so that we see the same files as TensorFlow does."""
 
     def stat(self, path: str) -> Stat:
         with _gfile() as gfile:
@@ -102,7 +102,10 @@ class Bucket(Disk):
 
 
 class _BucketFile(contextlib.AbstractContextManager):
-    """A GFile opens at its first use, so any call may fail."""
+    """Wraps a GFile so that every method raises `OSError` on failure.
+
+    A GFile is opened lazily, on first use, so any call may be the one that fails.
+    """
 
     def __init__(self, file: Any) -> None:
         self._file = file
@@ -123,14 +126,16 @@ class _BucketFile(contextlib.AbstractContextManager):
 
 @contextlib.contextmanager
 def _gfile() -> Iterator[Any]:
-    tf = importlib.import_module("tensorflow")  # It takes seconds, and only a bucket needs it.
+    # The import takes seconds, and only buckets need it.
+    tf = importlib.import_module("tensorflow")
     try:
         yield tf.io.gfile
     except tf.errors.NotFoundError as error:
         raise FileNotFoundError(error.message) from None
     except tf.errors.UnimplementedError as error:
         raise UnknownScheme(error.message) from None
-    except tf.errors.OpError as error:  # A host that does not resolve is a "failed precondition".
+    # This includes a failed DNS lookup, which TensorFlow reports as a "failed precondition".
+    except tf.errors.OpError as error:
         raise OSError(error.message) from None
 
 

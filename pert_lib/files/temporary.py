@@ -1,4 +1,4 @@
-"""Keeps what was read in a temporary file, so that even a pipe can be gone through again."""
+"""Spools data to a temporary file, so that even input from a pipe can be read more than once."""
 
 import contextlib
 import itertools
@@ -15,16 +15,17 @@ _Item = TypeVar("_Item")
 
 
 class DiskList:
-    """A list on the local disk, for blocks of items. Its file has no name, so none is left."""
+    """An append-only list of pickled blocks, in an unnamed file that is never left behind."""
 
     def __init__(self) -> None:
         self._starts: list[int] = []
-        with _explained():
+        with _as_storage_error():
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._file.raw.close)  # A flush would fail again on a full disk.
+        # Close the raw file: closing the buffered one would flush, and fail again on a full disk.
+        weakref.finalize(self, self._file.raw.close)
 
     def append(self, block: Any) -> None:
-        with _explained():
+        with _as_storage_error():
             self._starts.append(self._file.seek(0, os.SEEK_END))
             pickle.dump(block, self._file)
             self._file.flush()
@@ -38,12 +39,12 @@ class DiskList:
             yield pickle.load(self._file)
 
 
-def _explained() -> contextlib.AbstractContextManager[None]:
+def _as_storage_error() -> contextlib.AbstractContextManager[None]:
     return files.writing("a temporary file (TMPDIR names their folder)")
 
 
 def blocks_of(items: Iterable[_Item], size: int | None) -> Iterator[list[_Item]]:
-    """With no `size`, one block holds all the items."""
+    """Yields lists of up to `size` items, or a single list of all items if `size` is None."""
     items = iter(items)
     while block := list(itertools.islice(items, size)):
         yield block

@@ -1,5 +1,6 @@
-"""Reads and writes rows, for corpora and tasks alike.
+"""Reads and writes tabular data, for both pre-training corpora and fine-tuning tasks.
 
-A caller says which `columns.Columns` it needs. `reader.Table` gives the rows, and a `report.Report`
-of how the file was understood. `writer` gives the rows back in their format, with results added.
+A caller describes the columns that it needs with `columns.Columns`. Each has a role, such as "text"
+or "label". `reader.Table` yields the rows, and a `report.Report` of how the file was parsed.
+`writer` writes the rows back in their original format, with predictions added.
 """

@@ -6,7 +6,10 @@ from typing import Any
 
 
 def structured(cell: Any) -> Any:
-    """The list or the object that a cell of CSV spells, in JSON or as pandas writes it."""
+    """Parses a CSV cell that holds a list or dict, as JSON or as the Python literal pandas writes.
+
+    Any other cell is returned unchanged.
+    """
     for parse in (
         (json.loads, ast.literal_eval) if isinstance(cell, str) and cell[:1] in ("[", "{") else ()
     ):
@@ -18,12 +21,15 @@ def structured(cell: Any) -> Any:
 
 
 def is_refused(record: dict[str, Any]) -> bool:
-    """Prodigy keeps what its user rejected or passed over."""
+    """Whether the annotator rejected or skipped this record. Prodigy exports such records too."""
     return str(record.get("answer")).strip().lower() in ("reject", "ignore")
 
 
 def result_of(annotations: Any) -> list[dict[str, Any]] | None:
-    """The values of a Label Studio task's one annotation that counts. None if it has none."""
+    """Returns the result values of one annotation of a Label Studio task, or None if it has none.
+
+    Cancelled annotations are ignored. The one marked as ground truth is used, or else the last.
+    """
     if not (done := [x for x in annotations or () if not x.get("was_cancelled")]):
         return None
     best = next((x for x in done if x.get("ground_truth")), done[-1])
@@ -31,7 +37,10 @@ def result_of(annotations: Any) -> list[dict[str, Any]] | None:
 
 
 def as_row(record: dict[str, Any]) -> dict[str, Any] | None:
-    """None for one that nobody has labelled, or that was refused."""
+    """Flattens a Label Studio or Prodigy record into a row. Other records are left unchanged.
+
+    Returns None for a record that nobody has annotated, or that was rejected or skipped.
+    """
     if isinstance(record.get("data"), dict) and isinstance(record.get("annotations"), list):
         try:
             if (values := result_of(record["annotations"])) is None:

@@ -1,4 +1,4 @@
-"""Finds the records of CSV and TSV that are no rows, or that were cut in the wrong places."""
+"""Detects CSV and TSV records that are not data rows, or that were split in the wrong places."""
 
 import collections
 
@@ -15,7 +15,8 @@ class RowChecks:
         self._separator, self._width = layout.dialect.separator, layout.dialect.width
         self._header = [key(name) for name in layout.header]
         self._index = layout.positions[columns.required[0]]
-        # A header has one of these at that index, which spares most rows a closer look.
+        # A repeated header has one of these names in column `_index`. Testing that one cell first
+        # spares most rows the full comparison.
         self._names = {*self._header, *map(key, columns.names[columns.required[0]])}
         self._longest_name = max(map(len, [*layout.header, *self._names])) + 5
         self._advice = (
@@ -23,13 +24,18 @@ class RowChecks:
         )
         has_one_label = columns.is_labelled and "label 2" not in layout.positions
         self._doubts_labels = has_one_label and self._separator != "\t"
-        # A row that could be read in two ways, under the label that the other way gives it.
+        # Rows that could be parsed in two ways. The key is the label that the other parse gives,
+        # and the value is (the label as parsed, the error message).
         self._doubts: dict[str, tuple[str | None, str]] = {}
-        self._rows_past_label: list[dict[str, tuple[str, str]]] = []  # The first two, as doubts.
+        # The first two rows with a non-empty cell after the label, in the same form as `_doubts`.
+        self._rows_past_label: list[dict[str, tuple[str, str]]] = []
 
     def is_row(self, record: Record) -> bool:
-        """False for the header again. Refuses a record whose cells are not where they belong."""
-        if record.lines[0] == "```" and self._layout.start > 1:  # It closes a block of Markdown.
+        """Returns False for a repeated header or for the fence that ends a Markdown block.
+
+        Raises if the record's cells are not in the columns where they belong.
+        """
+        if record.lines[0] == "```" and self._layout.start > 1:  # A Markdown code block ends here.
             return False
         cell = record.cells[self._index] if self._index < len(record.cells) else ""
         is_name = len(cell) <= self._longest_name and key(cell) in self._names
@@ -45,7 +51,12 @@ class RowChecks:
         return True
 
     def settle_doubts(self, labels: collections.Counter[str]) -> None:
-        """Refuses a row whose label is unique, where reading it otherwise gives a known one."""
+        """Raises for an ambiguous row that was probably misparsed, given the file's label counts.
+
+        A row counts as misparsed if no other row has its label, while the other parse gives a label
+        that does occur. For example, an unquoted comma in `good, cheap,pos` makes "cheap" the
+        label, although the known label "pos" follows it.
+        """
         if len(self._rows_past_label) == 1:  # No other row has anything in that column.
             self._doubts |= self._rows_past_label[0]
         for other_label, (label, doubt) in self._doubts.items():
@@ -56,9 +67,9 @@ class RowChecks:
         return f"{self._path}, line {record.number}"
 
     def _repeats_header(self, record: Record) -> bool:
-        """Exports that were joined each bring a header."""
+        """Whether the record repeats the header, as happens when exports are concatenated."""
         header, positions = self._header, self._layout.positions
-        if len(header) < 2:  # Only its exact spelling sets it apart from a text.
+        if len(header) < 2:  # With one column, only an exact match tells the header from a text.
             return bool(header) and record.cells == self._layout.header
         cells = [key(cell) for cell in record.cells]
         if set(filter(None, cells)) != set(filter(None, header)):
@@ -74,7 +85,8 @@ class RowChecks:
         layout, cells, width = self._layout, record.cells, self._width
         is_right = len(cells) >= layout.dialect.needed and not any(map(str.strip, cells[width:]))
         if is_right and len(cells) > width:
-            # Either a spare separator ends the row, or one in the text has pushed the cells on.
+            # The extra cells are empty. Either the row has a trailing separator, which is harmless,
+            # or an unquoted separator in the text has shifted the cells to the right.
             is_last_read = width - 1 in layout.positions.values()
             is_right = is_last_read or layout.rows_end_in_separator or self._columns.is_corpus
             is_right = is_right and not delimited.is_spaced(record.lines, self._separator)
@@ -85,7 +97,11 @@ class RowChecks:
             )
 
     def _check_several_lines(self, record: Record) -> None:
-        """With no labels to go by, only its shape tells a long text from rows behind a quote."""
+        """Raises if a multi-line record looks like several rows swallowed by a stray quote.
+
+        There are no labels to check against, so only the record's shape can tell that from one long
+        text.
+        """
         separator, gaps = self._separator, self._width - 1
         counts = {(x.count(separator), x.count(f"{separator} ")) for x in record.lines}
         are_rows = counts in ({(gaps, 0)}, {(gaps, gaps)})

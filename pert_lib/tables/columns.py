@@ -23,13 +23,16 @@ _LABEL_HEADER = re.compile(
 
 @dataclasses.dataclass(frozen=True)
 class Columns:
-    names: Mapping[str, Sequence[str]]  # For each role, its headers or else its number from 1.
+    # For each role, such as "text" or "label": its accepted headers, or its 1-based column number.
+    names: Mapping[str, Sequence[str]]
     required: Sequence[str]
-    positions: Mapping[str, int] | None = None  # Where the roles are in a file with no header.
-    guesses_text: bool = False  # Failing its names, the text is the one column with a usual name.
-    needs_every_row: bool = False  # Each row gets a result, so an empty one counts too.
+    positions: Mapping[str, int] | None = None  # Each role's index in a file with no header.
+    # If no header matches the text's names, use the only column with a typical name for text.
+    guesses_text: bool = False
+    needs_every_row: bool = False  # Every row gets a prediction, so empty rows are kept too.
     literal_quotes: bool = False
-    is_corpus: bool = False  # Only the text counts: it is no number, and other cells go unchecked.
+    # A corpus needs only the text, which must be a string. Other cells are not checked.
+    is_corpus: bool = False
     refusal: str = (
         NO_COLUMN + " Add a header, or give the column's name or number with `{role}_column`."
     )
@@ -51,7 +54,10 @@ class Columns:
         return set(self.required) <= set(positions)
 
     def named(self, headers: Sequence[str]) -> dict[str, int]:
-        """The positions of the roles that `headers` name, in their own spelling if they can."""
+        """Returns the column index of each role that `headers` name.
+
+        Matching ignores case, spaces, hyphens and underscores, but prefers an exact match.
+        """
         keys, found = [key(header) for header in headers], {}
         for role, names in self.names.items():
             if (name := next((x for x in names if key(x) in keys), None)) is not None:
@@ -77,7 +83,8 @@ class Columns:
     def missing(self, place: str, headers: Sequence[str], found: Mapping[str, int]) -> UserError:
         role = next((role for role in self.required if role not in found), self.required[0])
         problem = self.refusal.format(
-            role=role.split()[0],  # Where each label has a column, they are "label 2" and so on.
+            # With one column per label, the roles are "label", "label 2" and so on.
+            role=role.split()[0],
             name=self.names[role][0],
             names=" or ".join(list(dict.fromkeys(self.names[role]))[:3]),
             headers=listing(repr(header[:30]) for header in headers) or "none",
@@ -98,7 +105,7 @@ def numbers_rows(header: str) -> bool:
 
 
 def is_name(cell: str) -> bool:
-    """Whether a cell could head a column: a few words, and no number or sentence."""
+    """Whether a cell could be a column name: up to three words, and not a number or a sentence."""
     return len(cell) <= 30 and bool(re.fullmatch(r"\s*#?[^\W\d][\w.-]*( [\w.-]+){0,2}\s*", cell))
 
 

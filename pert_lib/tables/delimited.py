@@ -17,7 +17,7 @@ _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 
 
 class long_cells(contextlib.AbstractContextManager):
-    """The limit on a cell's length is the whole process's, so it is raised only for the block."""
+    """Increases the `csv` module's field size limit, which is process-wide, for the block only."""
 
     def __enter__(self) -> None:
         self._before = csv.field_size_limit(files.MAX_LINE_CHARACTERS)
@@ -29,7 +29,7 @@ class long_cells(contextlib.AbstractContextManager):
 class Record(NamedTuple):
     number: int
     cells: list[str]
-    lines: list[str]  # As they stand in the file.
+    lines: list[str]  # The record's raw lines, as in the file.
 
     @property
     def is_empty(self) -> bool:
@@ -38,20 +38,21 @@ class Record(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Dialect:
-    """Published TSV files hold stray quotes, which CSV's rules would let swallow whole rows.
+    """The rules for splitting one file's lines into cells.
 
-    So between tabs, a quote is plain text unless a row can only be read by those rules.
+    Published TSV files contain stray quotes, which under CSV's quoting rules would swallow whole
+    rows. So in TSV, a quote is an ordinary character unless the row makes sense only with quoting.
     """
 
     separator: str
     width: int
-    needed: int  # A row may leave out the cells after so many.
-    literal_quotes: bool = False  # No cell between tabs holds a tab or a line break.
-    quotes_freely: bool = False  # Cells between tabs are quoted even where they need not be.
+    needed: int  # The fewest cells that a row may have. Later cells are optional.
+    literal_quotes: bool = False  # In TSV, quotes never protect a tab or a line break.
+    quotes_freely: bool = False  # In TSV, cells are quoted even when they need no quotes.
 
     def split(self, lines: Iterable[Line], path: str) -> Iterator[Record]:
         if self.separator == "\t":
-            yield from self._between_tabs(iter(lines))
+            yield from self._split_tsv(iter(lines))
             return
         taken: list[Line] = []
         try:
@@ -63,20 +64,26 @@ class Dialect:
             ) from None
 
     def sample(self, head: Iterable[Line]) -> list[Record]:
-        """The records that are not empty among a file's first lines, which may end in a quote."""
+        """Returns the non-empty records in a file's first lines.
+
+        Parse errors are ignored, because `head` may end in the middle of a quoted cell.
+        """
         records: list[Record] = []
         with contextlib.suppress(UserError):
             records.extend(record for record in self.split(head, "") if not record.is_empty)
         return records
 
     def fitted(self, first_line: str, sample: Sequence[Record]) -> "Dialect":
-        """With `quotes_freely` if the file shows it."""
+        """Returns a copy with `quotes_freely` set if the file appears to quote its cells.
+
+        The signs are a fully quoted first line, or a cell that contains a tab or a line break.
+        """
         is_quoted = all(map(_QUOTED.fullmatch, first_line.split("\t")))
         needs_quotes = any(re.search("[\t\n]", cell) for row in sample for cell in row.cells)
         return dataclasses.replace(self, quotes_freely=is_quoted or needs_quotes)
 
     def _by_csv_rules(self, lines: Iterable[Line], taken: list[Line]) -> Iterator[Record]:
-        """`taken` holds the lines of the record that is being read."""
+        """Parses with CSV quoting, and keeps the current record's lines in the caller's `taken`."""
 
         def texts() -> Iterator[str]:
             for line in lines:
@@ -92,7 +99,7 @@ class Dialect:
             yield Record(taken[0][0], cells, [text for _, text in taken])
             taken.clear()
 
-    def _between_tabs(self, lines: Iterator[Line]) -> Iterator[Record]:
+    def _split_tsv(self, lines: Iterator[Line]) -> Iterator[Record]:
         line = next(lines, None)
         while line:
             taken: list[Line] = []
@@ -103,12 +110,13 @@ class Dialect:
             if record and self._needs_its_quotes(record):
                 yield record
             elif len(taken) > 1:
-                # The last line has the next quote, which may open a cell in its turn.
-                yield from itertools.starmap(self._literally, taken[:-1])
+                # The quote was a stray one, so these lines are separate rows. Parse the last one
+                # again, because it holds the next quote, which may really open a cell.
+                yield from itertools.starmap(self._split_literally, taken[:-1])
                 line = taken[-1]
                 continue
             else:
-                yield self._literally(*line)
+                yield self._split_literally(*line)
             line = next(lines, None)
 
     def _needs_its_quotes(self, record: Record) -> bool:
@@ -120,7 +128,7 @@ class Dialect:
         holds_rows = any("\t" in cell and "\n" in cell for cell in record.cells)
         return not (holds_rows and all(self.needed <= n <= self.width for n in (first, last)))
 
-    def _literally(self, number: int, text: str) -> Record:
+    def _split_literally(self, number: int, text: str) -> Record:
         cells = text.split("\t")
         if self.quotes_freely or (not self.literal_quotes and '""' in text):
             cells = [self._unquote(cell) for cell in cells]
@@ -134,27 +142,27 @@ class Dialect:
 
 
 def is_deliberate(record: Record) -> bool:
-    """Whether the quotes around several lines were surely put there by a writer of CSV."""
+    """Whether a multi-line record was surely quoted on purpose: it has "" or a blank line."""
     return any('""' in line or not line.strip() for line in record.lines)
 
 
 def is_spaced(texts: Sequence[str], separator: str) -> bool:
-    """A comma with a space after it, outside quotes, is likelier punctuation."""
+    """Whether a separator is followed by a space outside quotes, which suggests punctuation."""
     return separator != "\t" and f"{separator} " in _QUOTED.sub("_", "\n".join(texts)).rstrip()
 
 
 def widths(texts: Sequence[str], separator: str) -> list[int]:
-    """How many cells each row has, judged leniently."""
+    """Returns the number of cells in each non-empty row, parsing leniently."""
     rows = csv.reader(texts, delimiter=separator, quotechar=None if separator == "\t" else '"')
     found: list[int] = []
-    # Reading the rows for real will name the line of an error.
+    # Errors are ignored here, because the real parse reports them with a line number.
     with long_cells(), contextlib.suppress(csv.Error):
         found.extend(len(row) for row in rows if any(map(str.strip, row)))
     return found
 
 
 def evenness(texts: Sequence[str], separator: str) -> float:
-    """The share of rows that have the usual number of cells, or 0 if that is one."""
+    """The share of rows that have the most common number of cells, or 0 if that number is 1."""
     found = widths(texts, separator) or [1]
     usual = statistics.mode(found)
     return found.count(usual) / len(found) if usual > 1 else 0

@@ -1,4 +1,4 @@
-"""Tells JSON, tables and markup from running text, by a file's first lines."""
+"""Distinguishes JSON and delimited tables from plain text, by a file's first lines."""
 
 import csv
 import json
@@ -12,7 +12,7 @@ _TABLE_FORMATS = {"\t": "TSV", ",": "CSV"}
 
 
 def has_suffix(path: str, suffix: str) -> bool:
-    """Also under compression, as in train.csv.gz."""
+    """Whether `path` has this extension, ignoring a compression suffix as in train.csv.gz."""
     return re.sub(r"\.(gz|bz2|xz|zstd?)$", "", path.lower()).endswith(f".{suffix}")
 
 
@@ -25,7 +25,11 @@ def table_format(separator: str) -> str:
 
 
 def is_json(texts: Sequence[str]) -> bool:
-    """Also for JSON that is broken or has a title, which is then refused and not read as text."""
+    """Whether these first lines look like JSON.
+
+    Malformed JSON and JSON below a title line count too, so that they cause an error instead of
+    being read as plain text.
+    """
     starts = [text.strip()[:100] for text in texts if text.strip()]
     if starts and re.match(r'\["[^"\\]*"\]?\s+\w', starts[0]):  # A sentence: ["Hello" is a song.]
         return False
@@ -35,7 +39,7 @@ def is_json(texts: Sequence[str]) -> bool:
 
 
 def _is_json_row(text: str) -> bool:
-    """Such as [7, "a text"], but not a reference such as [7]."""
+    """Whether the line is a JSON array such as [7, "a text"], and not a citation such as [7]."""
     try:
         return text.lstrip().startswith("[") and len(json.loads(text)) > 1
     except (ValueError, RecursionError):
@@ -43,7 +47,7 @@ def _is_json_row(text: str) -> bool:
 
 
 def table_separator(path: str, head: Sequence[str]) -> str | None:
-    """The separator of a file that is a table, by its header, its tabs or its name."""
+    """Infers the separator from the header, tabs or file name. Returns None for a non-table."""
     texts = [text.strip()[:100_000] for text in head if text.strip()]
     for separator in SEPARATORS:
         header, *below = (next(csv.reader([text], delimiter=separator)) for text in texts[:2])

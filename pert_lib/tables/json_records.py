@@ -1,4 +1,4 @@
-"""Streams the records of JSON Lines, of an array, or of values that each take several lines."""
+"""Streams records from JSON Lines, a JSON array, or a sequence of multi-line JSON values."""
 
 import itertools
 import json
@@ -15,10 +15,11 @@ _NOT_SPACE = re.compile(r"\S")
 
 
 def read(lines: Iterable[Line], path: str, nested: Sequence[str] = ()) -> Iterator[tuple[int, Any]]:
-    """Yields each record with the line on which it begins.
+    """Yields each record with the number of the line on which it begins.
 
-    `nested` are keys, outermost first, whose arrays may be too long to hold. A record with such a
-    key comes in parts: once with each item as its only one, and at last with none.
+    `nested` lists keys, outermost first, whose arrays may be too large for memory. A record with
+    such a key is yielded once per item, and finally with an empty array. With `nested=["data"]`,
+    {"data": [1, 2]} yields {"data": [1]}, {"data": [2]} and {"data": []}.
     """
     cursor = _Cursor(iter(lines), path)
     arrays = 0
@@ -53,30 +54,33 @@ def _parts(cursor: "_Cursor", nested: Sequence[str]) -> Iterator[tuple[int, Any]
 
 
 def without_surrogates(text: str) -> str:
-    """A lone surrogate, which JSON can spell, is no character."""
+    """Drops lone surrogates, which JSON can escape but which are not valid characters."""
     return text if text.isascii() else text.encode(errors="ignore").decode()
 
 
 def with_whole_characters(text: str) -> str:
-    """Replaces a lone surrogate, where dropping it would move the offsets."""
+    """Replaces lone surrogates with U+FFFD, for texts where dropping them would shift offsets."""
     return re.sub("[\ud800-\udfff]", "\ufffd", text)
 
 
 class _Cursor:
-    """A place in `lines`, among which a number repeats where a line was cut after a comma."""
+    """A read position in JSON text that arrives as numbered lines.
+
+    A long line may arrive in several pieces, cut after commas, which share one line number.
+    """
 
     def __init__(self, lines: Iterator[Line], path: str) -> None:
         self._lines, self._path = lines, path
         self.number, self._text, self._position = 1, "", 0
-        self._last_number = 1  # Of the line on which the text ends.
-        self._indent = 0  # The characters that its first line has before the text.
+        self._last_number = 1  # The number of the line on which `_text` ends.
+        self._indent = 0  # The column at which `_text` starts in its first line.
 
     def _move_to(self, position: int) -> None:
         self.number += self._text.count("\n", self._position, position)
         self._position = position
 
-    def _read_on(self, count: int) -> bool:
-        """Forgets the text that was passed, and adds up to `count` lines. False if it adds none."""
+    def _read_more(self, count: int) -> bool:
+        """Drops the consumed text and appends up to `count` lines. Returns whether it added any."""
         line_start = self._text.rfind("\n", 0, self._position) + 1
         self._indent = self._position - line_start + (0 if line_start else self._indent)
         pieces = [self._text[self._position :]]
@@ -87,10 +91,10 @@ class _Cursor:
         return len(pieces) > 1
 
     def next_character(self) -> str:
-        """Passes over white space. Gives "" at the end of the file."""
+        """Skips whitespace and peeks at the next character, which is "" at the end of the file."""
         while not (found := _NOT_SPACE.search(self._text, self._position)):
             self._move_to(len(self._text))
-            if not self._read_on(1):
+            if not self._read_more(1):
                 return ""
         self._move_to(found.start())
         return found[0]
@@ -101,7 +105,7 @@ class _Cursor:
         return is_next
 
     def items(self, closing: str) -> Iterator[None]:
-        """Stops before each item of an array or object, for the caller to read it."""
+        """Yields once before each item of an array or object. The caller must read the item."""
         while not self.take(closing):
             yield
             if not self.take(",") and self.next_character() != closing:
@@ -122,9 +126,9 @@ class _Cursor:
             except (ValueError, RecursionError) as error:
                 is_cut_text = str(error).startswith("Unterminated") and self._text.endswith(",")
                 ran_out = is_cut_text or getattr(error, "pos", None) == len(self._text)
-                # Twice as many lines at each attempt keeps the time linear.
-                if not self._read_on(ran_out * 2**attempt):
-                    # Words the refusal.
+                # Doubling the number of lines at each attempt keeps the total time linear.
+                if not self._read_more(ran_out * 2**attempt):
+                    # Parse again only to raise an error that gives the line and column.
                     files.parse_json(" " * self._indent + self._text, self._path, self.number)
                     raise self.unfinished() from None
         number = self.number

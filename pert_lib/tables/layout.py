@@ -30,9 +30,10 @@ class TableLayout:
     dialect: Dialect
     positions: Mapping[str, int]
     header: Sequence[str] = ()
-    start: int = 0  # Rows begin below this line.
+    start: int = 0  # Data rows begin after this line number.
     rows_end_in_separator: bool = False
-    has_long_cells: bool = False  # Those of several lines are usual here, and no stray quotes.
+    # Multi-line cells are normal in this file, so they do not suggest a stray quote.
+    has_long_cells: bool = False
 
     def records(self, head: Sequence[Line]) -> list[Record]:
         return self.dialect.sample([line for line in head if line[0] > self.start])
@@ -54,7 +55,11 @@ class _TopLine(NamedTuple):
 def find(
     path: str, head: Sequence[Line], columns: Columns, separator: str | None = None
 ) -> TableLayout:
-    """`separator`, or else the one that the file's name implies, holds unless `head` differs."""
+    """Infers the table's layout from its first lines, `head`.
+
+    The default separator is `separator`, or else the one that the file name implies. It is used
+    unless `head` clearly has another.
+    """
     natural = separator or formats.natural_separator(path)
     top = _top(head, natural)
     if columns.are_among(columns.numbered):
@@ -64,7 +69,8 @@ def find(
     elif columns.positions:
         layout = _by_position(path, head, natural, columns, columns.positions)
     else:
-        line = next((line for line in top if line.filled > 1), top[0])  # A title is one cell.
+        # A line with only one filled cell may be a title, so prefer a wider line for the message.
+        line = next((line for line in top if line.filled > 1), top[0])
         raise columns.missing(f"{path}, line {line.number}", line.cells, columns.find(line.cells))
     if layout.start > top[0].number:
         log.warning(
@@ -85,7 +91,7 @@ def find(
 
 
 def by_name(head: Sequence[Line], columns: Columns, natural: str) -> TableLayout | None:
-    """None if no header names the required columns."""
+    """Finds the layout from a header that names the required columns, or returns None."""
     if not head or columns.are_among(columns.numbered):
         return None
     top, guessed = _top(head, natural), None
@@ -99,12 +105,14 @@ def by_name(head: Sequence[Line], columns: Columns, natural: str) -> TableLayout
         layout = TableLayout(dialect, found, line.cells, line.number)
         if columns.guesses_text and "text" not in named:
             is_below_titles = all(upper.filled < line.filled for upper in top[:index])
-            is_better = not guessed or (line.filled > 1 and not any(guessed.header[1:]))  # A title.
-            could_head = (named or is_below_titles) and _could_head(line, found["text"], columns)
-            guessed = layout if is_better and could_head else guessed
+            # An earlier guess is replaced only if it had a single cell, as a title does.
+            is_better = not guessed or (line.filled > 1 and not any(guessed.header[1:]))
+            is_header = (named or is_below_titles) and _may_be_header(line, found["text"], columns)
+            guessed = layout if is_better and is_header else guessed
             continue
-        # Below a full row of names, a lone cell that says "text" is a value.
-        is_value = len(named) == 1 and any(_heads(upper, line) for upper in top[:index])
+        # A cell that says "text" is data if it is the only match in its line, and a full row of
+        # column names stands above it.
+        is_value = len(named) == 1 and any(_is_header_of(upper, line) for upper in top[:index])
         if named and not (is_value and (guessed or (columns.is_corpus and columns.guesses_text))):
             return layout
     return guessed
@@ -119,13 +127,17 @@ def _top(head: Sequence[Line], natural: str) -> list[_TopLine]:
     return top
 
 
-def _heads(upper: _TopLine, line: _TopLine) -> bool:
+def _is_header_of(upper: _TopLine, line: _TopLine) -> bool:
     is_as_wide = len(upper.cells) == len(line.cells) > 1
     return is_as_wide and are_names(upper.cells) and all(upper.cells[1:])
 
 
-def _could_head(line: _TopLine, index: int, columns: Columns) -> bool:
-    """In a task's table, several words, such as "Great article", need a plain row of names."""
+def _may_be_header(line: _TopLine, index: int, columns: Columns) -> bool:
+    """Whether `line` could be a header whose cell `index` names the text column.
+
+    A cell of several words, such as "Great article", may be data. Except in a corpus, it counts as
+    a name only in a row of several names with no space after the separators.
+    """
     name = line.cells[index].strip()
     is_plain = len(line.cells) > 1 and not delimited.is_spaced([line.text], line.separator)
     is_sure = is_plain or " " not in name or columns.is_corpus
@@ -156,14 +168,16 @@ def _by_position(
         if not columns.is_corpus:
             dialect = dataclasses.replace(dialect, width=max(len(header.cells), needed))
         return TableLayout(dialect, positions, header.cells, header.number + len(header.lines) - 1)
-    if needed == 1 and not columns.is_corpus:  # Only its width shows that a row was not cut.
+    # With one needed column, only a row's width can show that its text was split at a separator, so
+    # every row must have the full width.
+    if needed == 1 and not columns.is_corpus:
         is_lines = width == 1 and separator == "\t" and not formats.has_suffix(path, "tsv")
         dialect = Dialect(separator, width, width, columns.literal_quotes or is_lines)
     return TableLayout(dialect, positions)
 
 
 def _separator(texts: Sequence[str], natural: str, needed: int, has_columns: bool) -> str:
-    """The one that cuts most rows into equally many cells."""
+    """Returns the separator that splits the most rows into the same number of cells."""
     evenness = functools.partial(delimited.evenness, texts)
     is_spaced = functools.partial(delimited.is_spaced, texts)
     if natural == "\t" and evenness("\t"):
@@ -177,7 +191,11 @@ def _separator(texts: Sequence[str], natural: str, needed: int, has_columns: boo
 
 
 def _header_of_corpus(records: Sequence[Record], index: int) -> Record | None:
-    """A short first text may look like one, which matters little where rows get no results."""
+    """Returns the header of a corpus whose text is in column `index`, if it has one.
+
+    A short first text may be mistaken for a header. That matters little in a corpus, whose rows get
+    no predictions.
+    """
     rows = [record for record in records if any(record.cells[index : index + 1])]
     if not rows or not are_names(rows[0].cells):
         return None
@@ -193,24 +211,25 @@ def _header_among(
     wanted = max(positions.values() if is_labelled else texts)
     if not (rows := [record for record in records if len(record.cells) > wanted]):
         return None
-    # Only with the usual names of both a text and a label can it be told from a title above it.
+    # The header may be below a title, but is recognised there only if it has typical names for both
+    # a text and a label. Otherwise only the first row is considered.
     row = next((row for row in rows[:_TITLE_ROWS] if _has_usual_names(row.cells)), rows[0])
     cells, others = row.cells, [other.cells for other in rows if other.cells != row.cells]
     if len(cells) > 1 and cells == [str(index) for index in range(len(cells))]:
-        return row  # A data frame's columns without names.
+        return row  # pandas writes 0, 1, 2, ... as the header of unnamed columns.
     if not all(is_name(cells[index]) for index in texts):
         return None
-    # Several words, such as "Great article", are likelier a text than a name.
+    # A cell of several words, such as "Great article", is more likely data than a column name.
     words = [cells[index] for index in texts if " " not in cells[index].strip()]
     is_header = _has_usual_names(cells) or any(map(names_text, words))
     if not is_labelled:
-        return row if is_header or _heads_numbers(cells, others) else None
+        return row if is_header or _has_name_above_numbers(cells, others) else None
 
     label, labels = cells[positions["label"]], [other[positions["label"]] for other in others]
     if not is_name(label) or key(label) in map(key, labels):
         return None
     stands_out = bool(words) and 2 <= len(set(labels)) <= len(labels) / 2
-    stands_out = stands_out or _heads_numbers([label], [[other] for other in labels])
+    stands_out = stands_out or _has_name_above_numbers([label], [[other] for other in labels])
     return row if is_header or stands_out or names_label(label) else None
 
 
@@ -218,7 +237,7 @@ def _has_usual_names(cells: Sequence[str]) -> bool:
     return any(map(names_text, cells)) and any(map(names_label, cells))
 
 
-def _heads_numbers(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+def _has_name_above_numbers(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     return any(
         is_name(name) and all(NUMBER.fullmatch(cell.strip()) for cell in column)
         for name, column in zip(cells, zip(*below, strict=False), strict=False)

@@ -1,6 +1,6 @@
-"""Numbered lines, read once, with a look at the first of them.
+"""Reads a file as numbered lines in a single pass, with a way to peek at the first lines.
 
-A Parquet file has a line for each row, which holds it as a JSON object, and a workbook one of CSV.
+Each row of a Parquet file becomes a line of JSON, and each row of a workbook a line of CSV.
 """
 
 import itertools
@@ -19,7 +19,7 @@ _LIMIT = files.MAX_LINE_CHARACTERS
 def numbered(
     path: str, on_read: Callable[[int], object] | None = None, may_be_json: bool = True
 ) -> Iterator[Line]:
-    """Whole lines, but for those of a JSON array, which come as from `numbered_pieces`."""
+    """Yields (line number, text). Long lines of a JSON array are cut as in `numbered_pieces`."""
     if parquet.is_parquet(path):
         rows = parquet.records(path, None, on_read)
         return enumerate((json.dumps(row, ensure_ascii=False) for row in rows), 1)
@@ -32,7 +32,10 @@ def numbered(
 
 
 def numbered_pieces(path: str, size: int = 4 * _PIECE_CHARACTERS) -> Iterator[Line]:
-    """For JSON, whose one line may be a whole data set. A long line is cut after commas."""
+    """Like `numbered`, but cuts long lines after commas, into pieces that share a line number.
+
+    This is for JSON, where one line may hold a whole dataset.
+    """
     if parquet.is_parquet(path) or workbook.is_workbook(path):
         return numbered(path)
     return _joined(_pieces(path, size), path, size)
@@ -43,10 +46,15 @@ def _pieces(path: str, size: int, on_read: Callable[[int], object] | None = None
 
 
 def _joined(pieces: Iterable[str], path: str, cut_size: int | None = None) -> Iterator[Line]:
-    """The lines that pieces make up. A piece of `cut_size` ends one at its last comma."""
+    """Joins pieces into numbered lines.
+
+    If a piece has `cut_size` characters and does not end its line, the text up to its last comma is
+    yielded early, under the same line number.
+    """
     number, held, is_begun = 1, "", False
     for piece in pieces:
-        held += piece if is_begun else piece.removeprefix("\ufeff")  # Joined files bring BOMs.
+        # Concatenated files may have a BOM at the start of any line.
+        held += piece if is_begun else piece.removeprefix("\ufeff")
         is_begun = piece[-1] != "\n"
         if len(held) > _LIMIT and held[_LIMIT] != "\n" and not cut_size:
             raise UserError(f"{path}, line {number}: over {_LIMIT:,} characters. Split it.")
@@ -61,7 +69,7 @@ def _joined(pieces: Iterable[str], path: str, cut_size: int | None = None) -> It
 
 
 def peek(lines: Iterable[Line], count: int = 1000) -> tuple[list[Line], Iterator[Line]]:
-    """Returns `count` lines from the first that has text, and all the lines, none used up."""
+    """Returns `count` lines from the first non-blank one on, and an iterator over all the lines."""
     lines, ahead = itertools.tee(lines)
     from_text = itertools.dropwhile(lambda line: not line[1].strip(), ahead)
     return list(itertools.islice(from_text, count)), lines

@@ -1,4 +1,4 @@
-"""Streams the rows of a Parquet file. pyarrow is imported only on meeting one."""
+"""Streams the rows of a Parquet file. pyarrow is imported only when such a file is read."""
 
 import base64
 import contextlib
@@ -21,12 +21,12 @@ def is_parquet(path: str) -> bool:
 
 @contextlib.contextmanager
 def opened(path: str) -> Iterator[Any]:
-    """Yields a `pyarrow.parquet.ParquetFile`, and turns its failures into a message."""
+    """Yields a `pyarrow.parquet.ParquetFile`, and turns its failures into a `UserError`."""
     import pyarrow.parquet
 
     with files.RawFile(path) as raw:
         try:
-            # Otherwise a row group is held whole, and a file may be just one.
+            # Without these options pyarrow loads a whole row group, which may be the entire file.
             yield pyarrow.parquet.ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False)
         except MemoryError:
             raise
@@ -38,7 +38,10 @@ def opened(path: str) -> Iterator[Any]:
 def batches(
     file: Any, columns: Sequence[str] | None, on_read: Callable[[int], object] | None, path: str
 ) -> Iterator[Any]:
-    """A few megabytes at a time. `on_read` hears of the rows' share of the file's size."""
+    """Yields record batches of at most a few megabytes.
+
+    `on_read` is called with each batch's share of the file's bytes, in proportion to its rows.
+    """
     size, done = found.length if (found := files.stat(path)) else 0, 0
     total = file.metadata.num_rows
     for index in range(file.num_row_groups):
@@ -55,7 +58,7 @@ def batches(
 def records(
     path: str, columns: Sequence[str] | None, on_read: Callable[[int], object] | None
 ) -> Iterator[dict[str, Any]]:
-    """Each row as JSON can hold it, with names for the numbers of Hugging Face's `ClassLabel`."""
+    """Yields rows as JSON-compatible dicts, with Hugging Face `ClassLabel` ids as names."""
     with opened(path) as file:
         features = _features(file)
         for batch in batches(file, columns, on_read, path):
@@ -72,25 +75,25 @@ def column_names(path: str) -> list[str]:
 
 
 def class_names(path: str, column: str) -> list[str]:
-    """The names of a column's `ClassLabel`, in the order of their numbers, if it has one."""
+    """Returns a column's `ClassLabel` names in id order, or [] if it is not a `ClassLabel`."""
     with opened(path) as file:
-        return _names(_inner(_features(file).get(column)))
+        return _names(_item_feature(_features(file).get(column)))
 
 
 def _features(file: Any) -> dict[str, Any]:
     try:
         return dict(json.loads(file.schema_arrow.metadata[b"huggingface"])["info"]["features"])
-    except (KeyError, TypeError, ValueError):  # Another program wrote the file.
+    except (KeyError, TypeError, ValueError):  # Hugging Face `datasets` did not write the file.
         return {}
 
 
-def _inner(feature: Any) -> dict[str, Any]:
-    """What describes each item of a list, in any of the ways that `datasets` has written it."""
+def _item_feature(feature: Any) -> dict[str, Any]:
+    """Unwraps a list feature to its items' feature, in any format that `datasets` has used."""
     if isinstance(feature, list) and feature:
-        return _inner(feature[0])
+        return _item_feature(feature[0])
     if not isinstance(feature, dict):
         return {}
-    return _inner(feature["feature"]) if {"feature", "_type"} <= feature.keys() else feature
+    return _item_feature(feature["feature"]) if {"feature", "_type"} <= feature.keys() else feature
 
 
 def _names(feature: dict[str, Any]) -> list[str]:
@@ -98,14 +101,15 @@ def _names(feature: dict[str, Any]) -> list[str]:
 
 
 def _values(column: Any, feature: Any) -> list[Any]:
-    if str(column.type) == "float":  # Widened directly, 3.8 would become 3.799999952316284.
+    # Cast float32 through a string, because a direct cast turns 3.8 into 3.799999952316284.
+    if str(column.type) == "float":
         column = column.cast("string").cast("double")
-    inner = _inner(feature)
-    return [x if isinstance(x, str) else _plain(x, inner) for x in column.to_pylist()]
+    inner = _item_feature(feature)
+    return [x if isinstance(x, str) else _json_value(x, inner) for x in column.to_pylist()]
 
 
-def _plain(value: Any, feature: dict[str, Any]) -> Any:
-    """As JSON can hold it."""
+def _json_value(value: Any, feature: dict[str, Any]) -> Any:
+    """Converts a value from pyarrow into one that JSON can represent."""
     match value:
         case None | str() | bool():
             return value
@@ -116,13 +120,17 @@ def _plain(value: Any, feature: dict[str, Any]) -> Any:
         case float():
             return value if math.isfinite(value) else None if math.isnan(value) else str(value)
         case list() | tuple():
-            return [_plain(item, feature) for item in value]
+            return [_json_value(item, feature) for item in value]
         case dict():
-            return {key: _plain(item, _inner(feature.get(key))) for key, item in value.items()}
+            return {
+                key: _json_value(item, _item_feature(feature.get(key)))
+                for key, item in value.items()
+            }
         case bytes():
             try:
                 return value.decode()
-            except UnicodeDecodeError:  # No reader takes an object for a text.
+            # Wrap binary data in a dict, so that no reader mistakes it for text.
+            except UnicodeDecodeError:
                 return {"base64": base64.b64encode(value).decode()}
         case datetime.date() | datetime.time():
             return value.isoformat()

@@ -1,4 +1,4 @@
-"""Streams the rows of CSV, TSV, JSON or Parquet. One row in is one row out."""
+"""Streams the rows of CSV, TSV, JSON or Parquet, yielding one row for each row of the file."""
 
 import collections
 import contextlib
@@ -15,15 +15,20 @@ from pert_lib.tables.lines import Line, peek
 from pert_lib.tables.report import Report
 from pert_lib.tables.writer import Shape
 
-Cells = dict[str, Any]  # By role. Each is a text, but in JSON a label may be a list of them.
-Row = tuple[int, Cells, list[str] | dict[str, Any]]  # With its line, and all its cells as they are.
+# Cells by role. Each is a string, except that a label may be a list of strings.
+Cells = dict[str, Any]
+# A row is (line number, cells by role, all the original cells).
+Row = tuple[int, Cells, list[str] | dict[str, Any]]
 _KEY_SETS_KEPT = 100
 _UNLABELLED = "rejected or unlabelled record(s) left out"
 _BLANK = "blank row(s) skipped"
 
 
 def preview(path: str, head: Sequence[Line], columns: Columns) -> list[dict[str, str]] | None:
-    """The first rows, by header, if that names the required columns. Nothing is logged."""
+    """Returns the first rows as dicts keyed by header, or None if a required column is not named.
+
+    Nothing is logged.
+    """
     if not formats.is_json([text for _, text in head]):
         if not (found := layout.by_name(head, columns, formats.natural_separator(path))):
             return None
@@ -38,13 +43,13 @@ def preview(path: str, head: Sequence[Line], columns: Columns) -> list[dict[str,
 
 
 class Table:
-    """One pass over a table, and what it has understood so far."""
+    """Reads a table in one pass, and records its format, columns and counts for the report."""
 
     def __init__(self, path: str, columns: Columns) -> None:
         self.path, self.columns = path, columns
         self.shape = Shape(path)
         self.names: dict[str, str] = {}  # Each role's header or, if it has none, its number.
-        self.ignored: dict[str, str] = {}  # The other headers, by how the log names them.
+        self.ignored: dict[str, str] = {}  # The unused headers, keyed by their form in the log.
         self._format = "JSON"
         self._chosen: dict[str, str] = {}
         self._amounts = collections.Counter({"row(s)": 0})
@@ -55,7 +60,7 @@ class Table:
         return Report(self.path, self._format, amounts, self._chosen, self.ignored, self._labels)
 
     def rows(self, lines: Iterable[Line]) -> Iterator[Row]:
-        """Reads the format that `lines` turn out to have, and then logs the report."""
+        """Detects the format of `lines`, yields the rows, and then logs the report."""
         head, lines = peek(lines)
         if not head:
             raise UserError(f"{self.path} is empty.")
@@ -72,8 +77,8 @@ class Table:
                 continue
             self._amounts["row(s)"] += 1
             if "label" in self._chosen and "label 2" not in cells:
-                if isinstance(spelt := annotation_tools.structured(cells["label"]), dict):
-                    cells["label"] = self._labels_in(spelt, number)
+                if isinstance(parsed := annotation_tools.structured(cells["label"]), dict):
+                    cells["label"] = self._labels_in(parsed, number)
                 label = cells["label"]
                 for name in [label.strip()] if isinstance(label, str) else label:
                     self._labels[name] += 1
@@ -83,7 +88,7 @@ class Table:
         self.report().log()
 
     def _is_unannotated(self, row: list[str] | dict[str, Any]) -> bool:
-        """As Label Studio shows in its CSV."""
+        """Whether this is a row of a Label Studio CSV whose `annotation_id` is empty."""
         if "annotation_id" not in self.shape.header:
             return False
         return not dict(zip(self.shape.header, row, strict=False)).get("annotation_id")
@@ -96,7 +101,8 @@ class Table:
             yield number, {x: self._cell(record[key], x, number) for x, key in keys.items()}, record
 
     def from_json(self, lines: Iterable[Line]) -> Iterator[Row]:
-        known: dict[tuple[str, ...], dict[str, str]] = {}  # Each role's key, by a record's keys.
+        # Caches the key for each role, for each tuple of keys that a record has had.
+        known: dict[tuple[str, ...], dict[str, str]] = {}
         for number, record in json_records.read(lines, self.path):
             if isinstance(record, str) and list(self.columns.required) == ["text"]:
                 record = {self.columns.names["text"][0]: record}
@@ -111,7 +117,9 @@ class Table:
             if not (keys := known.get(names := tuple(record))):
                 found = self.columns.named(names) if known else self.columns.find(names)
                 keys = self._note_keys(found, names, f"{self.path}, line {number}")
-                if not known:  # It settles a number or a guess, or a title might pass for a text.
+                # The first record fixes the keys of roles that were given by number or guessed.
+                # Otherwise a later record's title could be mistaken for its text.
+                if not known:
                     self.columns = self.columns.preferring(keys)
                 if len(known) < _KEY_SETS_KEPT:
                     known[names] = keys
@@ -120,7 +128,10 @@ class Table:
     def from_delimited(
         self, head: Sequence[Line], lines: Iterable[Line], separator: str | None = None
     ) -> Iterator[Row]:
-        """`head` is the first of `lines`, and `separator` holds unless they show another."""
+        """Yields the rows of CSV or TSV.
+
+        `head` holds the first few of `lines`. `separator` is used unless they clearly have another.
+        """
         found = layout.find(self.path, head, self.columns, separator)
         dialect, positions = found.dialect, found.positions
         self.shape = Shape(self.path, dialect.separator, found.header, dialect.width)
@@ -129,7 +140,8 @@ class Table:
         self._note_columns(positions, found.header or [""] * dialect.width)
         checks = RowChecks(self.path, self.columns, found)
         below_header = itertools.dropwhile(lambda line: line[0] <= found.start, lines)
-        empty_rows: list[int] = []  # They count only once a later row shows that they are inside.
+        # Empty rows are held back until a later row shows that they are not just trailing blanks.
+        empty_rows: list[int] = []
         for record in dialect.split(below_header, self.path):
             number, cells, texts = record
             if record.is_empty and not (self.columns.needs_every_row and '"' in texts[0]):
@@ -172,7 +184,7 @@ class Table:
         return used
 
     def _labels_in(self, value: dict[str, Any], number: int) -> list[str]:
-        """Label Studio's {"choices": [...]}, or spaCy's {"a": 1, "b": 0}."""
+        """Returns the labels in Label Studio's {"choices": [...]} or spaCy's {"a": 1, "b": 0}."""
         if list(value) == ["choices"] and isinstance(value["choices"], list):
             return self._cell(value["choices"], "label", number)
         if not all(x in (0, 1) for x in value.values()):

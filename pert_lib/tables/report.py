@@ -1,4 +1,4 @@
-"""What a reader understood of a file, which the log gives in one line."""
+"""A summary of how a file was parsed, which is logged as one line."""
 
 import collections
 import dataclasses
@@ -11,7 +11,7 @@ from pert_lib.messages import listing, log
 class Report:
     source: str
     layout: str
-    amounts: Mapping[str, int]  # By what was counted.
+    amounts: Mapping[str, int]  # Counts, keyed by a description such as "row(s)".
     chosen: Mapping[str, str] = dataclasses.field(default_factory=dict)  # Each role's column.
     ignored: Iterable[str] = ()
     labels: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)

@@ -11,7 +11,7 @@ _SIGNED_NUMBER = re.compile(r"\s*[-+][.,]?\d[\d.,]*([eE][-+]?\d+)?%?\s*")
 
 
 def as_text(cell: object) -> str:
-    """An apostrophe in front makes a spreadsheet take the rest for text."""
+    """Formats a cell. A leading apostrophe is added to text that would be run as a formula."""
     text = ",".join(cell) if isinstance(cell, list) else "" if cell is None else str(cell)
     return f"'{text}" if _FORMULA.match(text) and not _SIGNED_NUMBER.fullmatch(text) else text
 
@@ -24,6 +24,6 @@ def lines(rows: Iterable[Iterable[object]], separator: str = ",", ending: str = 
 
 
 def table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
-    """A whole CSV file. Excel reads it as UTF-8 only after a BOM."""
+    """Returns a whole CSV file, with a BOM unless it is ASCII: Excel needs one to read UTF-8."""
     content = lines([header, *rows], ending="\r\n")
     return content if content.isascii() else BOM + content

@@ -1,4 +1,4 @@
-"""Gives the rows of an Excel workbook as lines of CSV. openpyxl is imported only on meeting one."""
+"""Reads an Excel workbook as lines of CSV. openpyxl is imported only when a workbook is read."""
 
 import csv
 import datetime
@@ -16,13 +16,13 @@ def is_workbook(path: str) -> bool:
 
 
 def as_csv(path: str) -> Iterator[tuple[int, str]]:
-    """Each row with its number. A formula gives the value that Excel last showed."""
+    """Yields (row number, line of CSV). A formula gives the value that Excel last computed."""
     import openpyxl
 
     with files.reading(path), files.open_binary(path) as file:
         content = io.BytesIO(file.read())
     try:
-        with warnings.catch_warnings(action="ignore"):  # They are of styles.
+        with warnings.catch_warnings(action="ignore"):  # openpyxl warns about cell styles.
             book = openpyxl.load_workbook(content, read_only=True, data_only=True)
         shown = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
         filled = [sheet for sheet in shown if any(_rows(sheet))]
@@ -39,12 +39,12 @@ def as_csv(path: str) -> Iterator[tuple[int, str]]:
             yield number, line.getvalue()
     except (UserError, MemoryError):
         raise
-    except Exception as error:  # Those of zip, of XML and its own have no other class in common.
+    except Exception as error:  # Errors from zip, XML and openpyxl have no narrower base class.
         raise UserError(f"{path} is truncated, damaged or no Excel workbook: {error}") from None
 
 
 def _rows(sheet: Any) -> Iterator[list[str]]:
-    sheet.reset_dimensions()  # Many programs write wrong ones.
+    sheet.reset_dimensions()  # Many programs record the sheet's dimensions incorrectly.
     for row in sheet.iter_rows(values_only=True):
         cells = list(map(_as_text, row))
         while cells and not cells[-1]:
@@ -56,5 +56,5 @@ def _as_text(value: object) -> str:
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
     if isinstance(value, str):
-        return value.replace("_x000D_", "")  # As Excel stores a carriage return.
+        return value.replace("_x000D_", "")  # This is Excel's escape for a carriage return.
     return "" if value is None else f"{value:.15g}" if isinstance(value, float) else str(value)

@@ -13,13 +13,13 @@ from pert_lib.tables import parquet, spreadsheet, workbook
 FILE_NAMES = {
     kind: f"test_predictions.{kind}" for kind in ("csv", "tsv", "jsonl", "json", "parquet")
 }
-Rows = Sequence[tuple[int, Any]]  # Each has its number, and all its cells.
+Rows = Sequence[tuple[int, Any]]  # Each row is (its number, all its cells).
 Added = Sequence[Mapping[str, Any]]
 _Write = Callable[[str | bytes], None]
 
 
 class Shape(NamedTuple):
-    """How a table was saved."""
+    """The format of an input table, which the output copies."""
 
     path: str
     separator: str = ""  # JSON has none.
@@ -32,7 +32,10 @@ class Shape(NamedTuple):
 def writing(
     shape: Shape, open_file: Callable[[str], contextlib.AbstractContextManager[_Write]]
 ) -> Iterator[Callable[[Rows, Added], None]]:
-    """Yields what adds a block of rows. `open_file` is given one of `FILE_NAMES`."""
+    """Yields a function that writes a block of rows with their results.
+
+    `open_file` is called with the name in `FILE_NAMES` that matches the table's format.
+    """
     writer: type[_Writer]
     if shape.separator:
         writer, kind = _Delimited, "tsv" if shape.separator == "\t" else "csv"
@@ -45,7 +48,10 @@ def writing(
 
 
 def _renamed(added: Mapping[str, Any], taken: Collection[str]) -> dict[str, Any]:
-    """The user's columns keep their names, also those of an earlier prediction."""
+    """Renames added columns that clash with `taken`, for example "label" to "label_2".
+
+    The input's columns always keep their names, even if an earlier prediction run added them.
+    """
     renamed = {}
     for name, value in added.items():
         free, number = name, 1
@@ -83,7 +89,7 @@ class _Delimited(_Writer):
 
 
 def _is_from_excel(path: str) -> bool:
-    """Then the result needs a BOM, without which Excel would not read it as UTF-8."""
+    """Whether the input seems to come from Excel, which needs a BOM to read the output as UTF-8."""
     is_recoded = not files.DATA_ENCODING.get().lower().endswith("8")
     has_bom = files.begins_with(path, spreadsheet.BOM.encode())
     return is_recoded or has_bom or workbook.is_workbook(path)
@@ -104,7 +110,7 @@ class _Json(_Writer):
 
 
 class _Parquet(_Writer):
-    """Goes through the file again, so that its columns keep their types."""
+    """Reads the input file a second time, so that its columns keep their Arrow types."""
 
     def _add(self, rows: Rows, added: Added) -> None:
         import pyarrow.parquet
@@ -128,7 +134,7 @@ class _Parquet(_Writer):
         self._writer.write_table(table)
 
     def _take(self, numbers: Sequence[int]) -> Any:
-        """The rows with these numbers, which rise from 1."""
+        """Returns the input rows with these numbers, which are 1-based and increasing."""
         import pyarrow
 
         batches, end = self._held.to_batches(), numbers[-1] - self._passed
@@ -136,7 +142,7 @@ class _Parquet(_Writer):
             batches.append(next(self._batches))
         held = pyarrow.Table.from_batches(batches, self._held.schema)
         taken = held.slice(0, end)
-        if len(numbers) < end:  # A data set may leave rows out.
+        if len(numbers) < end:  # The dataset's reader may have skipped some rows.
             taken = taken.take([number - 1 - self._passed for number in numbers])
         self._held, self._passed = held.slice(end), numbers[-1]
         return taken

@@ -1,10 +1,13 @@
-"""Finds annotated words whose offsets may be wrong."""
+"""Locates an annotated span in its text when the annotation's offsets may be wrong."""
 
 import re
 
 
 def nearest(context: str, text: str, start: int) -> tuple[int, int] | None:
-    """Where `context` holds `text`, closest to `start`. Letter case counts if it can."""
+    """Returns the (start, end) of the occurrence of `text` in `context` closest to `start`.
+
+    Letter case is ignored only if there is no exact match. Returns None if nothing matches.
+    """
     if not text:
         return None
     if start >= 0 and context.startswith(text, start):

@@ -1,4 +1,4 @@
-"""A vocabulary with its casing, and the checks that both fit the text."""
+"""A vocabulary with its tokenizer settings, and checks that they suit the text."""
 
 import dataclasses
 import functools
@@ -23,7 +23,7 @@ class Vocabulary:
 
     @classmethod
     def read(cls, path: str, do_lower_case: bool | None = True) -> "Vocabulary":
-        """Reads a `vocab.txt`. With `do_lower_case=None` the tokens' own case decides."""
+        """Reads a `vocab.txt`. With `do_lower_case=None`, casing is inferred from the tokens."""
         tokens = _read_tokens(path)
         if do_lower_case is None:
             do_lower_case = not cls(tokens).is_cased
@@ -42,7 +42,7 @@ class Vocabulary:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """All but the tokens, as JSON."""
+        """The casing and the non-default tokenizer rules, in a form that can be saved as JSON."""
         rules = {
             name: list(value) if isinstance(value, tuple) else value
             for name, value in vars(self.rules).items()
@@ -51,7 +51,7 @@ class Vocabulary:
         return {"do_lower_case": self.do_lower_case, "tokenizer": rules}
 
     def with_settings(self, settings: Mapping[str, Any]) -> "Vocabulary":
-        """The inverse of `settings`. What they leave out stays as it is."""
+        """Returns a copy with the saved `settings` applied. A missing key keeps its value."""
         rules = self.rules
         if "tokenizer" in settings:
             saved = settings["tokenizer"].items()
@@ -60,27 +60,27 @@ class Vocabulary:
         return Vocabulary(self.tokens, settings.get("do_lower_case", self.do_lower_case), rules)
 
     def extends(self, other: "Vocabulary") -> bool:
-        """Whether this has the tokens of `other` and, after them, only some to keep whole."""
+        """Whether this vocabulary is `other` followed only by tokens that are kept whole."""
         size, kept = len(other.tokens), self.rules.kept
         is_prefix = Vocabulary(self.tokens[:size]).digest == other.digest
         return is_prefix and kept.issuperset(self.tokens[size:])
 
     @property
     def unused_ids(self) -> list[int]:
-        """The slots that BERT's vocabularies hold in reserve, but for those used as markers."""
+        """The ids of BERT's reserved `[unusedN]` tokens, except those kept whole as markers."""
         kept, tokens = self.rules.kept, enumerate(map(str.strip, self.tokens))
         return [index for index, token in tokens if _UNUSED.fullmatch(token) and token not in kept]
 
     def with_tokens(self, new: Sequence[str], slots: Sequence[int]) -> "Vocabulary":
-        """This vocabulary with the `new` tokens in its `slots`, and the rest of them at its end."""
+        """Returns a copy with the `new` tokens at the ids in `slots`, and any more appended."""
         placed = dict(zip(slots, new, strict=False))
         tokens = (placed.get(index, token) for index, token in enumerate(self.tokens))
         return dataclasses.replace(self, tokens=(*tokens, *new[len(slots) :]))
 
     def ids_added_to(self, old: "Vocabulary") -> list[int]:
-        """The ids of the tokens that this has in `old`'s unused slots and after its end.
+        """The ids of the tokens that replace `old`'s unused tokens or are appended to `old`.
 
-        Empty unless every other token of `old` has kept its id.
+        The list is empty unless every other token of `old` has kept its id.
         """
         pairs = enumerate(zip(self.tokens, old.tokens, strict=False))
         changed = [index for index, (now, before) in pairs if now.strip() != before.strip()]
@@ -89,8 +89,12 @@ class Vocabulary:
         return [*changed, *range(len(old.tokens), len(self.tokens))]
 
     def keeping(self, tokens: Sequence[str]) -> "Vocabulary":
-        """This vocabulary, with `tokens` kept whole: a marker wherever it stands, and a word as
-        any other word is found."""
+        """Returns a copy whose tokenizer never splits `tokens`.
+
+        A marker such as "[E1]", which has no letter or digit at either end, is matched exactly,
+        anywhere in the text. Other tokens are normalised like the text and match only as whole
+        words, except that a token with a Chinese character matches anywhere.
+        """
         rules = self.rules
         for token in sorted(set(tokens) - rules.kept):
             kind = "special_tokens"
@@ -128,12 +132,15 @@ class Vocabulary:
         return f"{len(self.tokens)}-{self.digest}"
 
     def begins_as(self, stamp: str) -> bool:
-        """Other programs may have added tokens at the end since."""
+        """Whether this vocabulary starts with the one that `stamp` was taken from.
+
+        Only the prefix is compared, because other programs may have appended tokens since.
+        """
         return Vocabulary(self.tokens[: int(stamp.partition("-")[0])]).stamp == stamp
 
 
 def has_marks(text: str) -> bool:
-    """Whether BERT's stripping of accents would change it. That also takes Hangul apart."""
+    """Whether BERT's accent stripping would change `text`. It also decomposes Hangul into jamo."""
     return not unicodedata.is_normalized("NFD", text) or "Mn" in map(unicodedata.category, text)
 
 
@@ -149,7 +156,10 @@ def check_known(unknown: int, total: int, most: float) -> None:
 
 
 def _read_tokens(path: str) -> tuple[str, ...]:
-    """A token's id is its line, so a stray line end would shift every id after it."""
+    """Reads one token per line, and checks for stray line breaks.
+
+    A token's id is the index of its line, so a stray line break would shift every later id.
+    """
     text = "\n".join(files.read_lines(path, newline="\n")).rstrip(" \t\r\n")
     tokens = tuple(line.removesuffix("\r") for line in text.split("\n" if "\n" in text else "\r"))
     for number, token in enumerate(tokens, 1):
@@ -158,7 +168,7 @@ def _read_tokens(path: str) -> tuple[str, ...]:
                 f"{path}, line {number}: a stray carriage return (\\r) makes the tokens' ids "
                 "ambiguous. Save the file with plain line ends, a token a line."
             )
-    # Published vocabularies do have the odd empty line, where a white-space token once stood.
+    # Some published vocabularies have a few empty lines, each in place of a whitespace token.
     if text and (empty := [number for number, token in enumerate(tokens, 1) if not token]):
         problem = f"{path}, line {empty[0]}: {len(empty)} empty line(s) shift the later tokens' ids"
         if empty[0] == 1 or len(empty) > len(tokens) / 20:

@@ -12,25 +12,29 @@ from tokenization import MAX_WORD_CHARACTERS, UNKNOWN
 Counts = collections.Counter[str]
 CONTROL_TOKENS = ("[PAD]", UNKNOWN, "[CLS]", "[SEP]", "[MASK]")
 _BATCH_CHARACTERS = 8_000_000
-# The trainer takes text and not counts, and sums its pairs in 32 bits.
+# The `tokenizers` trainer takes text and not counts, so each word is repeated for it. It counts
+# pairs in 32-bit integers, so the total number of words is capped.
 _MOST_WORDS_REPLAYED = 100_000_000
-_COVERAGE = 0.9999  # Of the text's characters, where the alphabet would crowd out the words.
-_PIECES_PER_UNKNOWN = 10  # An [UNK] loses its word, which is worse than a long spelling.
+# The share of the text's characters that the alphabet must cover, when including every character
+# would leave too little room for words.
+_COVERAGE = 0.9999
+# The cost of an [UNK], in pieces. Losing a word is worse than splitting it into many pieces.
+_PIECES_PER_UNKNOWN = 10
 
 
 def count_words(texts: Iterable[str], vocabulary: Vocabulary) -> Counts:
-    """The words as `vocabulary` would see them, before it cuts them into pieces."""
+    """Counts the words that `vocabulary`'s basic tokenizer produces, before WordPiece splitting."""
     counts: Counts = collections.Counter()
-    for batch in _between_spaces(texts):
+    for batch in _count_raw_words(texts):
         for text, count in batch.items():
             for word in vocabulary.tokenizer.basic_tokenizer.tokenize(text):
-                if len(word) <= MAX_WORD_CHARACTERS:  # No vocabulary can spell a longer one.
+                if len(word) <= MAX_WORD_CHARACTERS:  # A longer word always becomes [UNK].
                     counts[word] += count
     return counts
 
 
-def _between_spaces(texts: Iterable[str]) -> Iterator[Counts]:
-    """Counts raw text, so that a spelling is normalised once a batch and not at each use."""
+def _count_raw_words(texts: Iterable[str]) -> Iterator[Counts]:
+    """Counts space-separated strings in batches, so that each is normalised once per batch."""
     batch: Counts = collections.Counter()
     size = 0
     for text in texts:
@@ -43,11 +47,11 @@ def _between_spaces(texts: Iterable[str]) -> Iterator[Counts]:
 
 
 def learn(counts: Counts, size: int, taken: Collection[str] = ()) -> list[str]:
-    """At most `size` tokens, none of them `taken`: the alphabet, then the learnt pieces."""
+    """Learns at most `size` tokens that are not in `taken`: the alphabet, then longer pieces."""
     alphabet = _alphabet(counts, size)
     known = set(alphabet)
-    # The trainer would number ## characters in the order of a hash table, and it breaks ties by
-    # number. Handing it the whole alphabet makes it give the same vocabulary every time.
+    # The trainer would assign ids to ## characters in hash table order, and it breaks ties by id.
+    # Passing it the whole alphabet up front makes the vocabulary deterministic.
     trainer = tokenizers.trainers.WordPieceTrainer(
         vocab_size=size + len(taken), special_tokens=alphabet, show_progress=False
     )
@@ -68,7 +72,11 @@ def _characters(word: str) -> list[str]:
 
 
 def _alphabet(counts: Counts, size: int) -> list[str]:
-    """Every character if they fill at most half of `size`, or else the commonest."""
+    """Returns the single-character tokens, with and without ##.
+
+    All characters are included if they fill at most half of `size`. Otherwise the most frequent
+    ones are added until they both fill that half and cover `_COVERAGE` of the text.
+    """
     uses: Counts = collections.Counter()
     for word, count in counts.items():
         for character in _characters(word):
@@ -78,13 +86,14 @@ def _alphabet(counts: Counts, size: int) -> list[str]:
     for character in _best_first(uses):
         if needed <= 0 and len(alphabet) >= size // 2:
             break
-        alphabet |= dict.fromkeys([character[-1], character])  # Any of them may open a word.
+        # Add the form without ## too, because any character may start a word.
+        alphabet |= dict.fromkeys([character[-1], character])
         needed -= uses[character]
     return sorted(itertools.islice(alphabet, size), key=lambda token: (len(token), token))
 
 
 def _as_text(counts: dict[str, int]) -> Iterator[str]:
-    """Each word as often as it occurred or, of a very large corpus, an even sample."""
+    """Repeats each word as often as it occurred, scaled down evenly for a very large corpus."""
     step = sum(counts.values()) // _MOST_WORDS_REPLAYED + 1
     carried = 0
     for word, count in counts.items():
@@ -96,7 +105,7 @@ def _as_text(counts: dict[str, int]) -> Iterator[str]:
 def worth_adding(
     counts: Counts, vocabulary: Vocabulary, size: int, taken: Collection[str] = ()
 ) -> list[str]:
-    """At most `size` words and missing characters, by the pieces that each would save."""
+    """Returns at most `size` words and missing characters, ranked by the pieces each would save."""
     tokenizer = vocabulary.tokenizer
     savings: Counts = collections.Counter()
     for word, count in counts.items():
@@ -105,7 +114,7 @@ def worth_adding(
             pieces = _characters(word)
             for character in set(pieces).difference(tokenizer.vocab):
                 savings[character] += count * _PIECES_PER_UNKNOWN
-        if count > 1 and len(pieces) > 1:  # A row cannot be learnt from one use.
+        if count > 1 and len(pieces) > 1:  # An embedding cannot be learnt from one occurrence.
             savings[word] += count * (len(pieces) - 1)
     return [token for token in _best_first(savings) if token not in taken][:size]
 
@@ -115,7 +124,7 @@ def _best_first(scores: Counts) -> list[str]:
 
 
 def unknown_and_total(counts: Counts, vocabulary: Vocabulary) -> tuple[int, int]:
-    """How many [UNK]s the words make, and how many pieces in all."""
+    """Returns the number of [UNK] tokens that the words produce, and the total number of tokens."""
     unknown = total = 0
     for word, count in counts.items():
         pieces = vocabulary.tokenizer.wordpiece_tokenizer.tokenize(word)
