@@ -57,14 +57,18 @@ def get_activation(name: str, gelu_approximate: bool = True) -> Callable[[Tensor
 
 @functools.cache
 def _in_float32(name: str, gelu_approximate: bool) -> Callable[[Tensor], Tensor]:
-    """One object for all layers, so that they can share a compiled form of it."""
+    """Returns the activation, computed in float32 and cast back to its input's dtype.
+
+    The result is cached so that all layers get the same function, and share its compiled form.
+    """
     activation = get_activation(name, gelu_approximate)
     return lambda x: ops.cast(activation(ops.cast(x, "float32")), x.dtype)
 
 
 def named_variables(layer: keras.Layer) -> dict[str, keras.Variable]:
     """The layer's weights under the names that BERT's checkpoints give them."""
-    # Keras's own layers call every weight kernel or bias, so those in a head go by their paths.
+    # A standard Keras layer names its weights just "kernel" and "bias". A head may contain such
+    # layers, so the weights of a head ("cls.") are named by their full paths.
     return {
         (x.path if x.path.startswith("cls.") else x.name).replace(".", "/"): x
         for x in layer.weights
@@ -72,7 +76,10 @@ def named_variables(layer: keras.Layer) -> dict[str, keras.Variable]:
 
 
 def weight_seed(seed: int, name: str) -> int:
-    """Each weight has a seed of its own, so that it starts alike in models with other heads."""
+    """Derives a weight's seed from its name.
+
+    The weight then gets the same initial value whichever other heads the model has.
+    """
     return zlib.crc32(f"{seed} {name}".encode()) >> 1
 
 
@@ -83,10 +90,11 @@ def _scramble(x: Tensor) -> Tensor:
 
 
 class DropoutMask(NamedTuple):
-    """A random odd number for each row and each column, whose product is uniform over int32.
+    """A dropout mask, stored as one random odd int32 for each row and one for each column.
 
-    That costs one multiplication per element, is the same on every device and backend, and lets
-    a kernel draw any tile of the mask by itself.
+    An element is kept if the product of its two numbers, which wraps around and is uniform over
+    int32, reaches a threshold set by `rate`. That costs one multiplication per element, gives the
+    same mask on every device and backend, and lets a kernel compute any tile of the mask by itself.
     """
 
     rows: Tensor  # [..., 1]
@@ -96,7 +104,8 @@ class DropoutMask(NamedTuple):
     @classmethod
     def draw(cls, shape: Sequence[Tensor], rate: float, seed: Tensor, site: str) -> "DropoutMask":
         stream = _scramble(_scramble(seed[0]) + (zlib.crc32(site.encode()) >> 1))
-        # The rows are numbered an axis at a time, or a compiler would store every number.
+        # Build the row indices by broadcasting one axis at a time. With a single `arange` over all
+        # rows, the compiler would store every index.
         rows, stride = stream + shape[-1], 1
         for axis, size in enumerate(reversed(shape[:-1]), 1):
             rows += ops.reshape(ops.arange(size, dtype="int32") * stride, (size, *[1] * axis))
@@ -117,7 +126,8 @@ class DropoutMask(NamedTuple):
 def dropout(x: Tensor, rate: float, seed: Tensor | None, site: str) -> Tensor:
     """Dropout as a pure function of an int32 `seed` of shape [2] and the name of the `site`.
 
-    Keras's own layer keeps state, and draws the same mask on every replica. No seed, no dropout.
+    Keras's own layer keeps state, and draws the same mask on every replica. If `seed` is None, `x`
+    is returned unchanged.
     """
     if seed is None or not rate:
         return x
@@ -147,9 +157,10 @@ def loss_and_prediction(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]
 
 
 def groups_of(inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-    """Numbers the queries and the keys, such that a query sees the keys that have its number.
+    """Returns group ids for queries and keys. A query attends only to the keys of its own group.
 
-    Their shapes are [1, 1] and [B, N], or both [B, N] for packed rows.
+    In packed rows the group is the document id, and both shapes are [B, N]. Otherwise all queries
+    are in group 1 (shape [1, 1]), and the keys [B, N] are in group 1, or 0 for padding.
     """
     if "document_ids" in inputs:
         return inputs["document_ids"], inputs["document_ids"]
@@ -178,14 +189,15 @@ def _mask_bias(visible: Tensor) -> Tensor:
 
 
 def attention_bias(groups: Sequence[Tensor]) -> Tensor:
-    """What is added to the scores [B, A, N, N]."""
+    """Returns the additive mask for the attention scores [B, A, N, N]: 0 or `MASKED`."""
     return _mask_bias(_visible(groups))[:, None]
 
 
 def attend(projected: Tensor, groups: Sequence[Tensor], mask: DropoutMask | None) -> Tensor:
-    """Attention in its plain form: scaled queries, keys and values [B, N, 3, A, D] to [B, N, A, D].
+    """Standard attention, from stacked queries, keys and values [B, N, 3, A, D] to [B, N, A, D].
 
-    `groups` are those of `groups_of`, and `mask` is for the weights [B, A, N, N].
+    The queries are already scaled by 1 / sqrt(D). `groups` comes from `groups_of`, and `mask` is
+    the dropout mask for the attention weights [B, A, N, N].
     """
     query, key, value = ops.unstack(ops.transpose(projected, (2, 0, 3, 1, 4)))  # [B, A, N, D]
     scores = ops.matmul(query, ops.swapaxes(key, -1, -2))  # [B, A, N, N]
@@ -195,29 +207,35 @@ def attend(projected: Tensor, groups: Sequence[Tensor], mask: DropoutMask | None
 
 
 def everywhere(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """Applies a `function` that treats each position of `x` by itself."""
+    """Applies a position-wise `function` to every position of `x`, padding included."""
     return function(x)
 
 
 @dataclasses.dataclass(frozen=True)
 class Kernels:
-    """How an encoder computes. No choice here changes a result by more than rounding."""
+    """The parts of the encoder's computation that a back end may replace, for speed or memory.
+
+    No replacement changes a result by more than rounding.
+    """
 
     attend: Callable[[Tensor, Sequence[Tensor], DropoutMask | None], Tensor] = attend
-    # Each is like `keras.remat`, which makes a function keep only its arguments for the gradient.
+    # Gradient checkpointing, like `keras.remat`: the wrapped function keeps only its arguments, and
+    # is run again in the backward pass.
     recompute: Recompute | None = None  # For whole layers, to save memory.
-    recompute_cheap: Recompute | None = None  # For activations and norms, to save traffic.
-    compile_activation: Recompute | None = None  # In training, where the step is not compiled.
-    # Given the inputs and whether they are to train on, it returns a stand-in for `everywhere`,
-    # which may leave out the padding.
+    recompute_cheap: Recompute | None = None  # For activations and norms, to save bandwidth.
+    # Compiles the activation by itself. Used in training when the whole step is not compiled.
+    compile_activation: Recompute | None = None
+    # Takes the inputs and `is_training`, and returns a replacement for `everywhere` that may skip
+    # the padding positions.
     positionwise: Callable[[Mapping[str, Tensor], bool], Positionwise] = lambda *_: everywhere
-    # Units that weigh nothing, to widen the feed-forward layer with in training.
+    # The number of zero columns that pad the feed-forward layer, in training, to a width that suits
+    # the CPU's cache.
     spare_units: Callable[[BertConfig], int] = lambda _: 0
     loss_and_prediction: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] = loss_and_prediction
 
 
 class _Block(keras.Layer):
-    """A layer whose weights are made at once, named as in BERT and seeded by those names."""
+    """A layer that creates its weights in `__init__`, named as in BERT and seeded by name."""
 
     def __init__(self, config: BertConfig, scope: str, seed: int = 0, **kwargs: Any) -> None:
         # Casts are explicit, so that softmax, normalisation and loss stay in float32.
@@ -246,7 +264,7 @@ class _Block(keras.Layer):
         return f"{self.scope}/{name}".strip("/")
 
     def project(self, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
-        """`x @ kernel + bias` as one product of two matrices, whatever the rank of `x`."""
+        """Computes `x @ kernel + bias` as a single 2-D matmul, whatever the rank of `x`."""
         flat = ops.cast(ops.reshape(x, (-1, x.shape[-1])), self.compute_dtype)
         kernel, bias = ops.cast(kernel, self.compute_dtype), ops.cast(bias, self.compute_dtype)
         return ops.reshape(ops.matmul(flat, kernel) + bias, (*ops.shape(x)[:-1], bias.shape[0]))
@@ -255,7 +273,8 @@ class _Block(keras.Layer):
         choice = self.config.hidden_act, self.config.gelu_approximate
         if not recompute:
             return get_activation(*choice)(x)
-        # Fused by a compiler, float32 costs no traffic, and saves the rounding of each operation.
+        # The compiler fuses the activation into one kernel, so float32 costs no extra memory
+        # traffic, and it avoids rounding to half precision after each operation.
         return recompute(_in_float32(*choice))(x)
 
     def drop(self, x: Tensor, seed: Tensor | None) -> Tensor:
@@ -326,7 +345,8 @@ class _SelfAttention(_Block):
         rows, length, width = ops.shape(x)
         heads = self.config.num_attention_heads
         scales = ((width // heads) ** -0.5, 1, 1)
-        # One product for all three, with the scaling of the scores folded into the query.
+        # One matmul computes queries, keys and values. The 1 / sqrt(D) scaling of the scores is
+        # folded into the query's weights.
         matrices = [part.kernel * scale for part, scale in zip(self.parts, scales, strict=True)]
         biases = [part.bias * scale for part, scale in zip(self.parts, scales, strict=True)]
         kernel, bias = ops.concatenate(matrices, axis=1), ops.concatenate(biases)
@@ -345,11 +365,17 @@ class _Residual(_Block):
         self.norm = self.block(_LayerNorm, "LayerNorm")
 
     def call(self, projected: Tensor, shortcut: Tensor, seed: Tensor, kernels: Kernels) -> Tensor:
-        """`projected` comes from `self.dense`."""
+        """Dropout, residual connection and layer norm. The caller applies `self.dense` first."""
         return self.norm(self.drop(projected, seed) + shortcut, recompute=kernels.recompute_cheap)
 
 
 class _TransformerLayer(_Block):
+    """One encoder layer: self-attention, then the feed-forward network.
+
+    In `call`, `only` is as in `BertModel.encode`, and `at(function, x)` applies a position-wise
+    function, as `everywhere` does.
+    """
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         inner = self.config.intermediate_size
@@ -440,12 +466,12 @@ class BertModel(_Block):
         if not self.kernels.recompute or options["seed"] is None:
             return layer(x, **options)
 
-        def of_arguments_alone(x: Tensor, *weights: Tensor) -> Tensor:
+        def pure_layer(x: Tensor, *weights: Tensor) -> Tensor:
             with keras.StatelessScope(list(zip(layer.weights, weights, strict=True))):
                 return layer(x, **options)
 
         weights = (ops.convert_to_tensor(weight.value) for weight in layer.weights)
-        return self.kernels.recompute(of_arguments_alone)(x, *weights)
+        return self.kernels.recompute(pure_layer)(x, *weights)
 
     def pool(self, first_states: Tensor) -> Tensor:
         activate = get_activation(POOLER_ACTIVATIONS[self.config.family], gelu_approximate=False)
@@ -472,7 +498,7 @@ class BertModel(_Block):
 
 
 def start_with_sinusoids(encoder: BertModel) -> None:
-    """Replaces the random position embeddings by waves, so that neighbours start out alike."""
+    """Initialises the position embeddings with sinusoids, so nearby positions start out similar."""
     length, width = encoder.embeddings.positions.shape
     column = np.arange(width)
     angles = np.arange(length)[:, None] / 10000 ** (column // 2 * 2 / width)
@@ -481,7 +507,7 @@ def start_with_sinusoids(encoder: BertModel) -> None:
 
 
 def start_with_equal_queries_and_keys(encoder: BertModel, gain: float = 1) -> None:
-    """Makes each attention head start by looking at positions that resemble its own."""
+    """Copies the query weights to the keys, so each position first attends to similar ones."""
     for layer in encoder.encoder_layers:
         query, key, _ = layer.attention.parts
         query.kernel.assign(query.kernel * gain)
@@ -489,22 +515,22 @@ def start_with_equal_queries_and_keys(encoder: BertModel, gain: float = 1) -> No
 
 
 class PerLMHead(_Block):
-    """Points each selected position at the place where its original token now stands."""
+    """Predicts, for each selected position, where the permutation moved its original token."""
 
     def __init__(
         self, config: BertConfig, seed: int = 0, scope: str = "cls/perlm", **kwargs: Any
     ) -> None:
         super().__init__(config, scope, seed, **kwargs)
         self.dense = self.block(_Dense, "transform/dense")
-        # Both sides of the product are normalised. With a gain of 1 the first logits are huge,
-        # and training collapses to a uniform guess.
+        # The logits are dot products of two layer-normalised vectors. With an initial gain of 1
+        # they start out huge, and training collapses to a uniform guess.
         self.norm = self.block(_LayerNorm, "transform/LayerNorm", gain=config.hidden_size**-0.5)
         self.bias = self.weight("output_bias", config.max_position_embeddings, fill=0)
 
     def call(
         self, states: Tensor, positions: Tensor, inputs: Mapping[str, Tensor], seed: Tensor = None
     ) -> Tensor:
-        """With no `positions`, all of them point."""
+        """Returns logits [B, K, N]. If `positions` is None, every position is selected."""
         selected = states if positions is None else gather_positions(states, positions)  # [B, K, H]
         queries = self.norm(self.drop(self.activate(self.dense(selected)), seed))  # Equation 4.
         logits = ops.matmul(queries, ops.transpose(states, (0, 2, 1)))  # [B, K, N]
@@ -517,10 +543,14 @@ class PerLMHead(_Block):
 
 
 class PointerHead(_Block):
-    """Points every position at the token that should come next. It is called as `PerLMHead` is."""
+    """Predicts, for every position, the position of the token that should follow it.
+
+    `call` takes the same arguments as `PerLMHead.call`.
+    """
 
     WIDTH, REACH = 128, 32
-    # Adam moves each weight by about the rate. These let a new head learn faster than the encoder.
+    # Adam moves each weight by about the learning rate, whatever the size of its gradient. Scaling
+    # the head's outputs by these factors lets a new head learn faster than the encoder.
     PRODUCT_SCALE, BIAS_SCALE = 0.3, 8.0
 
     def __init__(self, config: BertConfig, seed: int = 0, **kwargs: Any) -> None:
@@ -535,7 +565,7 @@ class PointerHead(_Block):
         products = ops.matmul(self.query(states), ops.transpose(self.key(states), (0, 2, 1)))
         index = ops.arange(ops.shape(states)[1], dtype="int32")
         distances = ops.clip(index[None, :] - index[:, None], -self.REACH, self.REACH)  # [N, N]
-        # It starts by trusting the order that it is given.
+        # A fixed bonus for distance +1 makes an untrained head keep the input's order.
         trust = 6.0 * (np.arange(-self.REACH, self.REACH + 1) == 1).astype(np.float32)
         bias = ops.take(self.bias * self.BIAS_SCALE + trust, distances + self.REACH)
         scaled = ops.cast(products, "float32") * self.PRODUCT_SCALE

@@ -17,7 +17,10 @@ Tensor = Any
 
 @keras.saving.register_keras_serializable("pert")
 class WarmupLinearDecay(keras.optimizers.schedules.LearningRateSchedule):
-    """Rises from 0 during warm-up, then joins the line from `init_lr` at step 0 to 0 at the end.
+    """BERT's learning rate schedule: linear warm-up from 0, then linear decay to 0.
+
+    The decay is measured from step 0, not from the end of warm-up. With 10% warm-up, for example,
+    the rate rises to `init_lr`, drops to 0.9 * `init_lr`, and falls from there.
 
     Without Adam's bias correction, early updates are up to 6 times as large as the rate implies.
     `bias_correction` folds the correction for betas of 0.9 and 0.999 into the rate.
@@ -52,7 +55,8 @@ class WarmupLinearDecay(keras.optimizers.schedules.LearningRateSchedule):
 class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
     """Adam without bias correction, with weight decay added to the update."""
 
-    kernel: Callable[..., None] | None = None  # A back end's own way to apply `adam` to a weight.
+    # A back end may set this to a fused function that applies `adam` to one weight.
+    kernel: Callable[..., None] | None = None
 
     def __init__(
         self,
@@ -77,15 +81,17 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
             self._means, self._squares = self.add_optimizer_variables(
                 variables, ["adam_m", "adam_v"]
             )
-            # On TensorFlow, Keras hands `update_step` a variable's value, or one replica's copy.
-            self._places = {
+            # On TensorFlow, Keras passes `update_step` the variable's underlying value, or one
+            # replica's copy of it. Map each of these objects to the variable's index.
+            self._index_by_id = {
                 id(form): index
                 for index, variable in enumerate(variables)
                 for form in (*getattr(variable.value, "values", ()), variable.value, variable)
             }
 
     def apply(self, grads: Sequence[Tensor], trainable_variables: Any = None) -> None:
-        # An embedding's sparse gradient lists a row once per use, which gives it the wrong norm.
+        # Make the gradients dense. An embedding's sparse gradient repeats a row for each use of the
+        # token, so the norm used for clipping would be wrong.
         pairs = zip(grads, trainable_variables or self._trained, strict=True)
         dense = [x if x is None else ops.zeros(like.shape) + x for x, like in pairs]
         super().apply(dense, trainable_variables)
@@ -93,9 +99,9 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
     def apply_summed(
         self, pairs: Iterable[tuple[Tensor, keras.Variable]], norm: Tensor, step: Tensor
     ) -> None:
-        """As `apply`, for gradients of a known `norm` that are already summed over replicas.
+        """Like `apply`, for gradients that are already summed over replicas, of known `norm`.
 
-        `apply` would sum them again, which a compiled step cannot.
+        `apply` would all-reduce them again, which is not possible inside a compiled step.
         """
         rate = self.schedule(step) if callable(self.schedule) else self.learning_rate
         clip = self.global_clipnorm / ops.maximum(norm, self.global_clipnorm)
@@ -108,7 +114,7 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
 
     def slots(self, variable: keras.Variable) -> dict[str, keras.Variable]:
         """The two moments of `variable`, under the suffixes of BERT's checkpoints."""
-        index = self._places[id(variable)]
+        index = self._index_by_id[id(variable)]
         return {"adam_m": self._means[index], "adam_v": self._squares[index]}
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
@@ -120,8 +126,9 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
         self.assign(square_slot, square)
 
     def _constants_for(self, variable: Any) -> tuple[float, ...]:
-        # The whole path: Keras's own exclusions see `gamma` but not the `LayerNorm` above it.
-        path = self._trained[self._places[id(variable)]].path
+        # Match the whole path. Keras's `exclude_from_weight_decay` matches only the last part, so
+        # it would see `gamma` but not the `LayerNorm` before it.
+        path = self._trained[self._index_by_id[id(variable)]].path
         is_decayed = not any(re.search(pattern, path) for pattern in self.undecayed)
         return self.beta_1, self.beta_2, self.epsilon, self.weight_decay_rate * is_decayed
 
@@ -139,7 +146,7 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
 def adam(
     gradient: Tensor, state: Sequence[Any], rate: Tensor, constants: Sequence[float]
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """From a weight and its two moments: what to subtract from it, and its new moments."""
+    """Takes `state` = (weight, m, v). Returns what to subtract from the weight, and new m and v."""
     (weight, mean, square), (beta_1, beta_2, epsilon, decay) = state, constants
     mean = beta_1 * mean + (1 - beta_1) * gradient
     square = beta_2 * square + (1 - beta_2) * ops.square(gradient)

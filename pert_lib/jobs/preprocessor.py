@@ -13,7 +13,7 @@ from pert_lib.text.vocabulary import Vocabulary
 
 
 def _text() -> Any:
-    import tensorflow_text  # It takes a second, which only this layer's users should spend.
+    import tensorflow_text  # Imported late, since it takes a second and only this layer needs it.
 
     return tensorflow_text
 
@@ -24,14 +24,15 @@ class _WithTensorFlowText(GraphTokenizer):
         ids = tf.constant(list(self.vocab.values()), tf.int64)
         entries = tf.lookup.KeyValueTensorInitializer(list(self.vocab), ids)
         self.tables["text"] = table = tf.lookup.StaticHashTable(entries, -1)
-        # Its limit is in bytes, and BERT's in characters.
+        # TF Text limits a word's length in bytes, and BERT in characters of up to 4 bytes. `split`
+        # applies BERT's limit.
         most = 4 * tokenization.MAX_WORD_CHARACTERS
         self._wordpiece = _text().WordpieceTokenizer(
             table, max_bytes_per_word=most, max_chars_per_token=max(map(len, self.vocab))
         )
 
     def split(self, words: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> Tokens:
-        """Each piece has the place of its whole word."""
+        """Splits words into WordPieces. Each piece gets the offsets of its whole word."""
         is_short = ends - starts <= tokenization.MAX_WORD_CHARACTERS
         pieces = self._wordpiece.tokenize(tf.where(is_short, words, tokenization.UNKNOWN))
         places = (tf.gather(x, pieces.value_rowids()) for x in (starts, ends))
@@ -56,7 +57,8 @@ class Preprocessor(keras.Layer):
     def __call__(self, texts: Any, text_pairs: Any = None) -> dict[str, Any]:
         if isinstance(texts, keras.KerasTensor):
             return super().__call__(texts, text_pairs)
-        # Keras would take a list for a nest, and another back end has no strings.
+        # Bypass Keras's `__call__`: it would treat a list of strings as a nested structure of
+        # inputs, and back ends other than TensorFlow have no string tensors.
         return self.call(texts, text_pairs)
 
     def call(self, texts: Any, text_pairs: Any = None) -> dict[str, tf.Tensor]:
@@ -65,7 +67,8 @@ class Preprocessor(keras.Layer):
         if text_pairs is not None:
             others = tf.broadcast_to(tf.convert_to_tensor(text_pairs, tf.string), tf.shape(texts))
             paired = self._packed([first, second := self._ids(others)])
-            is_pair = second.row_lengths()[:, None] > 0  # As in BERT, an empty one is none.
+            # As in BERT, an example whose second text is empty is a single text.
+            is_pair = second.row_lengths()[:, None] > 0
             ids, mask, segments = tf.unstack(tf.where(is_pair, paired, (ids, mask, segments)))
         shape = tf.concat([tf.shape(texts), [self.max_seq_length]], 0)
         known = texts.shape.concatenate(self.max_seq_length)

@@ -1,1 +1,1 @@
-"""Devices, the training step and loop, and the pre-training and fine-tuning drivers."""
+"""Devices, batching, the training step and loop, and the folder that a run writes to."""

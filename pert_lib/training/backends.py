@@ -1,4 +1,4 @@
-"""The devices and the trainer of Keras's back end. Each back end is imported only if used."""
+"""Creates the devices and the trainer for Keras's back end, importing only that back end."""
 
 import sys
 from typing import Any
@@ -15,7 +15,7 @@ from pert_lib.training.update import Schedule, Trainer
 
 
 def connect(settings: DeviceSettings) -> Devices:
-    """Call this before any computation: a cluster can only be joined then."""
+    """Sets up the devices. Call this before any computation, or no cluster can be joined."""
     if (running := keras.backend.backend()) != settings.backend:
         raise UserError(
             f"`backend` is {settings.backend}, but this process has already imported Keras on "
@@ -27,7 +27,8 @@ def connect(settings: DeviceSettings) -> Devices:
         return devices.connect(settings)
     from pert_lib.training.on_jax import devices as jax_devices
 
-    if tf := sys.modules.get("tensorflow"):  # It reads the data, and must not claim a GPU.
+    # On JAX, TensorFlow only reads the data, so it must not claim a GPU.
+    if tf := sys.modules.get("tensorflow"):
         tf.config.set_visible_devices(tf.config.list_physical_devices("CPU"))
     return jax_devices.connect(settings)
 
@@ -46,7 +47,10 @@ def single() -> Devices:
 def trainer(
     objective: Objective, schedule: Schedule, devices: Any, batches_from: MakeBatches
 ) -> Trainer:
-    """`devices` are this back end's. `batches_from` takes the step of the first batch."""
+    """Creates the trainer for the active back end, which `devices` must also belong to.
+
+    `batches_from(step)` returns the training batches from that step on.
+    """
     if keras.backend.backend() == "tensorflow":
         from pert_lib.training.on_tensorflow import trainer as on_tensorflow
 

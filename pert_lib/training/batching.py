@@ -1,8 +1,11 @@
 """Lays fine-tuning examples out in batches of one static shape, with little padding.
 
-Packing changes where an example lies, never which batch it is in, so the loss stays the same.
-Shapes: P parts (a replica's share, or a step of accumulation), E examples and R rows in a part,
-N positions in a row.
+Packing puts several short examples in one row. It changes an example's position within its batch,
+never which batch it is in, so the loss stays the same.
+
+A part is what one replica handles in one forward pass: a batch is split over the replicas and the
+gradient accumulation steps. Shapes: P parts in a batch, E example slots and R rows in a part, N
+positions in a row.
 """
 
 import dataclasses
@@ -22,7 +25,7 @@ _EMPTY = -1
 @dataclasses.dataclass(frozen=True)
 class BatchPlan:
     members: np.ndarray  # [steps, P, E]: indices of features, or _EMPTY.
-    starts: np.ndarray  # [steps, P, E]: where each begins among its part's R * N positions.
+    starts: np.ndarray  # [steps, P, E]: each example's offset in its part's R * N positions.
     rows: int
     length: int
     packed: bool
@@ -45,7 +48,7 @@ def plan_training(
     starts, rows = np.broadcast_to(np.arange(size) * length, members.shape), size
     if pack:
         packed = _first_fit(np.array(sizes)[members], length)
-        # The fullest batch of the run sets the shape of all.
+        # The shape is static, so every batch gets as many rows as the fullest one needs.
         if packed.max() // length + 1 < size:
             starts, rows = packed, int(packed.max()) // length + 1
     shape = steps, parts, size
@@ -53,7 +56,11 @@ def plan_training(
 
 
 def _first_fit(sizes: np.ndarray, length: int) -> np.ndarray:
-    """Packs each row of `sizes` [batches, E] by itself, longest first."""
+    """Packs the examples of each part into rows of `length` tokens, by first-fit decreasing.
+
+    `sizes` [parts, E] holds the examples' lengths. Returns their offsets in the part's flattened
+    rows: sizes [3, 6, 4] with `length` 8 give [12, 0, 8].
+    """
     batches = np.arange(len(sizes))
     used, starts = np.zeros_like(sizes), np.zeros_like(sizes)
     for column in np.argsort(-sizes, axis=1, kind="stable").T:
@@ -65,7 +72,7 @@ def _first_fit(sizes: np.ndarray, length: int) -> np.ndarray:
 
 
 class BatchShape(NamedTuple):
-    """What the compiled step depends on, apart from the parts and their rows."""
+    """The dimensions, besides P and R, that a prediction step is compiled for."""
 
     length: int
     slots: int  # E
@@ -74,7 +81,7 @@ class BatchShape(NamedTuple):
 def _places(
     sizes: Iterable[int], rows: int, length: int, pack: bool
 ) -> Iterator[tuple[int, int, int]]:
-    """The part, slot and start of each feature. A part's rows are filled before going on."""
+    """Yields each feature's part, slot and offset. A new part begins when no row has room."""
     part, slot, used = 0, 0, [0] * rows
     for size in (x if pack else length for x in sizes):
         row = next((row for row in range(rows) if used[row] + size <= length), None)
@@ -86,7 +93,7 @@ def _places(
 
 
 def shape_for(sizes: Sequence[int], limit: int, rows: int, pack: bool) -> BatchShape:
-    """One shape for predicting features of these `sizes`, in rows of at most `limit`."""
+    """Returns one batch shape that fits features of these `sizes`, in rows of up to `limit`."""
     length = _row_length(sizes, limit, pack)
     last_slot = max(slot for _, slot, _ in _places(sizes, rows, length, pack))
     return BatchShape(length, last_slot // rows * rows + rows)
@@ -95,7 +102,11 @@ def shape_for(sizes: Sequence[int], limit: int, rows: int, pack: bool) -> BatchS
 def plan_prediction(
     features: Features, parts: int, rows: int, pack: bool, whole: BatchShape | None = None
 ) -> BatchPlan:
-    """Takes every feature once, in order. `whole` is the shape for a file that they are part of."""
+    """Plans batches that hold every feature once, in order.
+
+    If `features` is one chunk of a larger file, pass the shape for the entire file as `whole`, so
+    that all chunks share one compiled step.
+    """
     sizes = features.sizes()
     length, slots = whole or shape_for(sizes, features.setup.max_seq_length, rows, pack)
     places = list(_places(sizes, rows, length, pack))
@@ -110,7 +121,11 @@ def plan_prediction(
 def batches(
     features: Features, plan: BatchPlan, first_step: int = 0, host: Host = ONLY_HOST
 ) -> tf.data.Dataset:
-    """A host's parts: the encoder's inputs [P * R, N], and starts, lengths and arrays [P * E]."""
+    """Builds this host's share of each batch in `plan`, from `first_step` on.
+
+    A batch holds the encoder's inputs [P * R, N] and, for each example [P * E], its start, its
+    length and its entries of `features.arrays`. P counts only this host's parts.
+    """
     sizes = np.array(features.sizes(), np.int32)
     all_ids = tf.constant(np.concatenate(features.ids))
     arrays = {name: tf.constant(features.joined(name)) for name in features.arrays}

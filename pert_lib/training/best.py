@@ -1,8 +1,8 @@
-"""Ranks a run's evaluations. Only its history is needed, so a resumed run ranks them alike."""
+"""Ranks a run's evaluations from its history alone, so resuming does not change the ranking."""
 
 from collections.abc import Mapping, Sequence
 
-_LOWER_IS_BETTER = ("loss", "mae", "false_alarms")  # How such names end.
+_LOWER_IS_BETTER = ("loss", "mae", "false_alarms")  # Suffixes of metric names.
 
 
 def is_lower_better(metric: str) -> bool:
@@ -10,7 +10,7 @@ def is_lower_better(metric: str) -> bool:
 
 
 def evaluations_since(history: Sequence[Mapping[str, float]], metric: str) -> int:
-    """How many came after the best. Of equal scores, it is the first with the least loss."""
+    """Counts the evaluations after the best one. Ties go to the lower loss, then the earlier."""
     sign = -1 if is_lower_better(metric) else 1
     scores = [(sign * x[metric], -x.get("loss", 0)) for x in history if metric in x]
     return len(scores) - 1 - scores.index(max(scores)) if scores else 0

@@ -1,4 +1,7 @@
-"""Where a run is to take place, as the settings and `TF_CONFIG` say it for either back end."""
+"""Reads the distribution strategy and cluster from the settings and `TF_CONFIG`.
+
+Both back ends use this module.
+"""
 
 import dataclasses
 import json
@@ -32,7 +35,7 @@ def from_environment() -> Cluster:
 
 
 def has_machine_to_itself() -> bool:
-    """As Open MPI or Slurm says."""
+    """Whether Open MPI's or Slurm's environment says that this is the machine's only task."""
     if neighbours := os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE"):
         return neighbours == "1"
     tasks = os.environ.get("SLURM_NTASKS")
@@ -40,7 +43,7 @@ def has_machine_to_itself() -> bool:
 
 
 def strategy_for(settings: DeviceSettings) -> str:
-    """The `distribution_strategy` that is meant. It stays auto for the devices of this host."""
+    """Resolves `distribution_strategy`. On a single host without `use_tpu`, "auto" stays "auto"."""
     kind = settings.distribution_strategy
     if settings.use_tpu and kind not in ("auto", "tpu"):
         raise UserError(f"`use_tpu` contradicts `distribution_strategy={kind}`.")

@@ -1,4 +1,7 @@
-"""What the drivers and the loop know of any devices. Neither framework is imported here."""
+"""The interface to devices that the drivers and the loop use, on TensorFlow and JAX alike.
+
+This module imports neither framework directly.
+"""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -29,15 +32,15 @@ class Devices(Protocol):
 
     @property
     def peak_flops(self) -> float | None:
-        """Of one device, in half precision, if known."""
+        """One device's peak FLOP/s in half precision, if known."""
 
     @property
     def memory(self) -> float | None:
-        """The bytes of one device, if known."""
+        """One device's memory in bytes, if known."""
 
     @property
     def recompute(self) -> bool | None:
-        """`recompute`. None leaves it to the memory that a step would need."""
+        """Whether to use gradient checkpointing. None decides from a step's estimated memory."""
 
     @property
     def fused_attention(self) -> bool: ...
@@ -45,17 +48,18 @@ class Devices(Protocol):
     def round_up(self, batch_size: int) -> int: ...
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
-        """Weights that are made in it belong to these devices."""
+        """Returns a context manager that places the weights created in it on these devices."""
 
     def kernels(self, recompute: bool) -> modeling.Kernels: ...
 
     def mapper(
         self, function: Callable[[Batch], Any], weights: Sequence[Any] = ()
     ) -> Callable[[MakeBatches, int], Iterator[Any]]:
-        """Returns a generator that runs `function`, which reads `weights`, on some batches.
+        """Returns `run(make_batches, count)`, which yields `function(batch)` for `count` batches.
 
-        It joins the replicas' results into NumPy arrays.
+        `weights` are the variables that `function` reads. The replicas' results are concatenated
+        into NumPy arrays.
         """
 
     def share(self, *values: float) -> np.ndarray:
-        """Every host's `values`, a row each. All hosts must call this together."""
+        """All-gathers `values`, giving one row per host. All hosts must call this together."""

@@ -16,11 +16,15 @@ from pert_lib.training.run_folder.folder import RunFolder
 from pert_lib.training.update import Totals, Trainer
 
 Metrics = Mapping[str, float]
-_WIDE = 512  # In a narrower model, little of the time goes to matrix products.
-# Python sees no signal during a call to the devices, and a pre-emption allows 30 seconds.
+# A narrower model spends too little of its time in matmuls to gain from bfloat16.
+_MIN_WIDTH_FOR_BFLOAT16 = 512
+# Python handles no signal while the devices run a call's steps, and a pre-emption gives only 30
+# seconds' notice, so each call is kept about this short.
 _SECONDS_PER_CALL = 4
 _SECONDS_PER_REPORT = 10
-_SECONDS_PER_SAVE = 900  # On a CPU, the usual steps between checkpoints can take hours.
+# Unless `save_checkpoints_steps` is given, also save this often: on a CPU, the default number of
+# steps between checkpoints can take hours.
+_SECONDS_PER_SAVE = 900
 _HEADLINE_METRICS = (
     "accuracy",
     "f1",
@@ -44,7 +48,7 @@ class Loop:
         on_report: Callable[[int, Metrics], None] | None = None,
         patience: int = 0,
     ) -> None:
-        """With a `patience`, it stops after so many evaluations without a better `best_metric`."""
+        """Training stops after `patience` evaluations with no better `best_metric` (0: never)."""
         self.patience = patience
         self.trainer, self.folder, self.settings = trainer, folder, settings
         self.evaluate, self.best_metric, self.on_report = evaluate, best_metric, on_report
@@ -84,7 +88,7 @@ class Loop:
             until_save = _SECONDS_PER_SAVE if is_timed else math.inf
             with _deferred_signals() as received:
                 while True:
-                    count = min(pace, self._next_halt(step) - step)
+                    count = min(pace, self._next_pause(step) - step)
                     seconds, stop = self._advance(count, progress, received)
                     step, until_save = step + count, until_save - seconds
                     fitting = int(count * _SECONDS_PER_CALL / seconds)
@@ -95,26 +99,32 @@ class Loop:
                 if stop or step == last_step or self._is_evaluated_at(step):
                     progress.report()
                 self.folder.saver.save(trainer.snapshot())
-                if stop:  # A worker that left now could take the chief down while it saves.
+                # Wait for all workers: one that exited now could crash the chief while it saves.
+                if stop:
                     trainer.devices.share(0)
-            # In a cluster, a signal that came during the save is this worker's alone.
+            # Also stop for a signal that arrived during the save. In a cluster, the other workers
+            # have not been told of that signal.
             if stop := stop or max(received, default=0):
                 log.warning("Stopped at step %d, and saved. The same command resumes.", step)
                 raise SystemExit(128 + stop)
             self._evaluate_if_due(step)
 
     def _would_gain_from_bfloat16(self) -> bool:
-        """Not under XLA, which widens a CPU's products to float32."""
+        """Whether to suggest bfloat16. XLA gains nothing: it runs a CPU's matmuls in float32."""
         trainer, settings = self.trainer, self.settings
         return (
             (trainer.devices.platform, settings.backend) == ("cpu", "tensorflow")
             and not (settings.use_xla or settings.is_given("precision"))
-            and trainer.objective.encoder.config.hidden_size >= _WIDE
+            and trainer.objective.encoder.config.hidden_size >= _MIN_WIDTH_FOR_BFLOAT16
             and hardware.cpu_has_bfloat16()
         )
 
     def _intervals(self) -> list[int]:
-        """Steps between saves. An evaluation follows a save, so that it may be cut short."""
+        """Returns the intervals, in steps, at which a checkpoint is saved.
+
+        The evaluation interval is one of them, so that interrupting an evaluation loses no
+        training.
+        """
         settings = self.settings
         wanted = (
             settings.save_checkpoints_steps,
@@ -123,13 +133,16 @@ class Loop:
         )
         return list(filter(None, wanted))
 
-    def _next_halt(self, step: int) -> int:
-        halts = [step - step % interval + interval for interval in self._intervals()]
-        halts += [self.trainer.schedule.num_train_steps, self.trainer.objective.switch_step]
-        return min(halt for halt in halts if halt > step)
+    def _next_pause(self, step: int) -> int:
+        pauses = [step - step % interval + interval for interval in self._intervals()]
+        pauses += [self.trainer.schedule.num_train_steps, self.trainer.objective.switch_step]
+        return min(pause for pause in pauses if pause > step)
 
     def _advance(self, count: int, progress: "_Progress", received: list[int]) -> tuple[float, int]:
-        """Trains. Returns the seconds taken and any signal, as all workers agree on them."""
+        """Trains `count` steps. Returns the seconds taken and the signal received, or 0.
+
+        Each is the maximum over the workers, so that all workers make the same decisions.
+        """
         began = time.monotonic()
         totals = self.trainer.train(count)
         seconds = time.monotonic() - began
@@ -170,7 +183,8 @@ class Loop:
         if not (self.patience and self.best_metric):
             return False
         waited = best.evaluations_since(self.folder.journal.history, self.best_metric)
-        # Workers' scores may differ in their last bits, and one that went on alone would hang.
+        # All workers stop if any would. Their scores may differ in the last bits, and a worker that
+        # went on alone would hang.
         if not self.trainer.devices.share(waited >= self.patience).any():
             return False
         log.info(
@@ -181,20 +195,22 @@ class Loop:
 
 
 class _Progress:
-    """Adds up steps, and reports them now and then."""
+    """Accumulates the steps' metrics and timings, and logs a progress line at intervals."""
 
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._totals, self._steps, self._seconds = Totals(), 0, 0.0
         self._losses: tuple[str, ...] = ()
-        # One report's steps say little of the rest: packed batches differ in size.
+        # The time left is estimated from all timed steps. Packed batches differ in size, so the
+        # steps of a single report would be a poor sample.
         self._all_steps, self._all_seconds = 0, 0.0
 
     def add(self, totals: Totals, steps: int, seconds: float) -> None:
         trainer = self._loop.trainer
         losses = trainer.objective.losses_at(trainer.step - 1)
         self._totals.sums = self._totals.sums + totals.sums
-        if losses == self._losses:  # The first call with these losses was mostly compilation.
+        # Do not time the first call with a new set of losses, which is mostly compilation.
+        if losses == self._losses:
             self._totals.tokens += totals.tokens
             self._steps += steps
             self._seconds += seconds

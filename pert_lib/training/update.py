@@ -1,6 +1,7 @@
-"""One update, and the state that a checkpoint holds: what both back ends run, on `keras.ops`.
+"""The training step and its checkpointed state, written in `keras.ops` for both back ends.
 
-Keras's `fit` fails across workers and with accumulation, and its optimizers clip per replica.
+Keras's `fit` is not used: it fails with several workers and with gradient accumulation, and its
+optimizers clip each replica's gradient separately.
 """
 
 import abc
@@ -22,7 +23,8 @@ from pert_lib.training.interface import Batch, Devices, MakeBatches
 
 _FIRST_LOSS_SCALE = 2.0**15
 _STEPS_TO_DOUBLE_SCALE = 2000
-_GOLDEN_RATIO_OF_2_TO_32 = 2654435761  # Its multiples lie as far apart as any.
+# 2**32 divided by the golden ratio, as in Fibonacci hashing: its multiples spread out evenly.
+_GOLDEN_RATIO_OF_2_TO_32 = 2654435761
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Schedule:
     adam_bias_correction: bool = False
 
     def part_size(self, devices: Devices) -> int:
-        """The examples that a replica handles at once."""
+        """The micro-batch size: the examples that one replica handles in one forward pass."""
         return self.part_size_among(devices.replicas)
 
     def part_size_among(self, replicas: int) -> int:
@@ -53,9 +55,9 @@ class Schedule:
 
 @dataclasses.dataclass
 class Totals:
-    """What some steps added up to."""
+    """Sums over the steps of one or more calls to `Trainer.train`."""
 
-    sums: Any = 0.0  # As from `Objective.measure`.
+    sums: Any = 0.0  # [metrics, 2]: weighted sums and total weights; see `Objective.measure`.
     tokens: float = 0.0
     failures: float = 0.0  # Steps whose loss or gradient was not finite.
 
@@ -109,7 +111,7 @@ class Trainer(abc.ABC):
         return {n: x.astype(np.int64) if x.dtype.kind == "i" else x for n, x in arrays.items()}
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        """Takes up the optimizer and the step. The weights are the caller's to load."""
+        """Restores the optimizer's state and the step. The caller must load the model's weights."""
         if not any(name.endswith("/adam_m") for name in arrays):
             log.warning("The checkpoint has no Adam moments, so they start from zero.")
         for name, variable in self._state().items():
@@ -157,14 +159,20 @@ class Trainer(abc.ABC):
         encoder.kernels = devices.kernels(bool(recompute))
 
     def _counts(self, losses: Sequence[str], batch: Batch) -> Tensor:
-        """What each loss is to be divided by, once summed over the replicas."""
+        """This replica's total label weight for each loss.
+
+        Summed over the replicas, these are the denominators of the global batch's mean losses.
+        """
         weights = self.objective.metric_weights(batch)
         return ops.stack([ops.sum(weights[name]) for name in losses])
 
     def _loss(
         self, losses: Sequence[str], part: Batch, counts: Tensor, part_number: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """One part's share of the global batch's mean loss, scaled, and the part's metrics."""
+        """Returns a micro-batch's share of the global batch's mean loss, and its metrics' sums.
+
+        The loss is multiplied by the loss scale, which is 1 except in float16.
+        """
         seed = dropout_seed(self.schedule.random_seed, self._step.value, part_number)
         sums = self.objective.measure(part, seed, losses)
         names, scale_of = self.objective.metric_names, self.objective.scale_of
@@ -209,8 +217,9 @@ def memory_estimate(
 
 
 def dropout_seed(seed: int, step: Tensor, part_number: Tensor) -> Tensor:
-    """A seed for one step and one part of its batch. Parts are numbered over all replicas."""
-    # Spread out, or the second part of one seed would be the first part of the next seed.
+    """The dropout seed for one micro-batch of one step. `part_number` counts over all replicas."""
+    # Spread the seeds apart. With plain `seed + part_number`, micro-batch 1 of seed 0 would get the
+    # same masks as micro-batch 0 of seed 1.
     spread = seed * _GOLDEN_RATIO_OF_2_TO_32 % 2**30
     return ops.stack([spread + ops.cast(part_number, "int32"), ops.cast(step, "int32")])
 

@@ -23,7 +23,11 @@ def run(settings: ExportSettings) -> None:
 
 
 def write(contents: Contents, folder: str, export_format: str, int8: bool = False) -> None:
-    """The file that marks the format is written last, so a folder that has it is whole."""
+    """Exports `contents` into `folder`, which must be empty or new.
+
+    Each format writes its identifying file (such as model.safetensors) last, so a folder that has
+    that file holds a complete export.
+    """
     write_format = _writer(export_format, int8)
     advice = "Choose an empty or new folder."
     with locks.hold(files.join(folder, ".export"), f"Another job writes to {folder}. {advice}"):
@@ -31,7 +35,7 @@ def write(contents: Contents, folder: str, export_format: str, int8: bool = Fals
             raise UserError(f"{folder} already holds {names[0]}. {advice}")
         try:
             write_format(contents, folder)
-        except BaseException:  # Half an export would be in the way of the next attempt.
+        except BaseException:  # Remove the partial export, which would block the next attempt.
             with contextlib.suppress(files.StorageError):
                 files.clear(folder)
             raise

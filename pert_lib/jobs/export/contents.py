@@ -1,4 +1,4 @@
-"""What every format of export is made from."""
+"""The weights, configuration and vocabulary that every export format is written from."""
 
 import dataclasses
 
@@ -46,7 +46,7 @@ class Contents:
         self.labels = list(saved_head.labels_in(source, self.head_size) or ()) if self.kind else []
         self.model = trained.restore(source, config)
         weight_names = set(weights.names_in(source.arrays))
-        # Pre-training heads come along, so that pre-training can go on from an export.
+        # Keep the pre-training heads, so that pre-training can continue from an export.
         self.arrays = {
             name: array
             for name, array in source.arrays.items()

@@ -1,6 +1,8 @@
 """What `BasicTokenizer` does to each character, as a table that a TensorFlow graph can apply.
 
-The table is found by asking the tokenizer, so its rules are written down only once.
+The table is built by running the tokenizer on each character, so its rules are written down only
+once. A character's "form" is the text that it becomes: with lower-casing, "É" becomes "e", and ","
+becomes " , ".
 """
 
 import dataclasses
@@ -14,10 +16,13 @@ import tensorflow as tf
 
 import tokenization
 
-# Two control characters, which BERT drops from any text, are free to serve as signs.
+# BERT drops control characters from every text, so these two are free to use as sentinels. MARK
+# delimits regex matches. BOUNDARY ends a text, or replaces a token that was already matched.
 MARK, BOUNDARY = 1, 2
-_NOTHING, _ITSELF = -1, -2  # In a form, beside code points.
-_UNCASED, _CASED, _SKIPPED = range(3)  # What a character is to a sigma beside it.
+# Special values in a form: padding, and "the input character, unchanged".
+_NOTHING, _ITSELF = -1, -2
+# How a neighbouring character counts in Unicode's rule for lower-casing a word-final Σ to ς.
+_UNCASED, _CASED, _SKIPPED = range(3)
 # Unicode's other planes are empty or private.
 _PLANES_IN_USE = (range(0x40000), range(0xE0000, 0xF0000))
 
@@ -38,7 +43,7 @@ class Characters:
         self._forms = np.array(list(columns), np.int32).T
 
     def form_of(self, text: str) -> str:
-        """What `normalize` makes of `text`."""
+        """Normalizes a Python string with the same character forms that `normalize` uses."""
         text = text.lower() if self._basic.do_lower_case else text
         return "".join(_form(self._basic, char) for char in text)
 
@@ -55,7 +60,7 @@ class Characters:
 
 
 def _final_sigmas(points: tf.Tensor, casings: tf.Tensor) -> tf.Tensor:
-    """A capital sigma is final after a cased letter, unless another follows."""
+    """Marks each Σ that ends a word: a cased letter comes before it, and none comes after it."""
     counted = casings != _SKIPPED
     is_cased = tf.pad(tf.boolean_mask(casings, counted) == _CASED, [[1, 2]])
     before = tf.cumsum(tf.cast(counted, tf.int32), exclusive=True)
@@ -68,7 +73,7 @@ def _form(basic: tokenization.BasicTokenizer, char: str) -> str:
 
 @functools.cache
 def _runs(do_lower_case: bool, rules: tokenization.Rules) -> list[tuple[int, _Rule]]:
-    """The first code point of each run that has one rule, and that rule."""
+    """Run-length encodes the table: (first code point, rule) for each range that shares a rule."""
     basic = tokenization.BasicTokenizer(do_lower_case, rules)
 
     @functools.cache
@@ -82,7 +87,9 @@ def _runs(do_lower_case: bool, rules: tokenization.Rules) -> list[tuple[int, _Ru
             return _Rule((BOUNDARY,), _UNCASED)
         char = chr(point)
         is_inert = unicodedata.category(char) in ("Lo", "Cn", "Co", "Cs")
-        if is_inert and unicodedata.is_normalized("NFKD", char):  # Nine in ten: one speaks for all.
+        # Nine in ten code points are caseless and unchanged by normalization. For speed, one Han
+        # character and one other character stand in for all of them.
+        if is_inert and unicodedata.is_normalized("NFKD", char):
             char = "一" if tokenization.has_han(char) else "\ue000"
         return ask(char)
 

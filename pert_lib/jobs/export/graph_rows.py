@@ -13,15 +13,18 @@ from pert_lib.tasks import features
 
 
 class Rows(NamedTuple):
-    inputs: dict[str, tf.Tensor]  # [R, N], with the characters that each token came from.
-    owners: tf.Tensor  # [R]: each row's example.
-    is_cut: tf.Tensor  # [E]: whether any of its tokens is in no row.
+    inputs: dict[str, tf.Tensor]  # [R, N]: the encoder's inputs, and tokens' character offsets.
+    owners: tf.Tensor  # [R]: the index of the example that each row came from.
+    is_cut: tf.Tensor  # [E]: whether truncation dropped any of the example's tokens.
 
 
 def lay_out(
     tokenizer: GraphTokenizer, texts: tf.Tensor, pairs: tf.Tensor, length: int, way: str
 ) -> Rows:
-    """`way` is a value of `long_texts`."""
+    """Tokenizes `texts` and `pairs` into rows of at most `length` tokens.
+
+    `way` is a value of the `long_texts` setting, which says how to handle a text that is too long.
+    """
     message = "text and text_pair must be equally many."
     with tf.control_dependencies(
         [tf.debugging.assert_equal(tf.size(texts), tf.size(pairs), message)]
@@ -42,7 +45,8 @@ def lay_out(
     end_a = kept_a + 2
     end_b = end_a + kept_b + tf.sign(kept_b)
     index = tf.range(tf.maximum(tf.reduce_max(end_b), 2))[None, :]
-    # Padding, [CLS] and [SEP] are put after all tokens, and come from no characters.
+    # Append padding, [CLS] and [SEP], with offsets of 0, to the list of tokens, so that a single
+    # gather can fill every position.
     frame = Tokens([0, tokenizer.vocab["[CLS]"], tokenizer.vocab["[SEP]"]], [0] * 3, [0] * 3)
     places = splits[-1] + tf.where(index == 0, 1, tf.where(index < end_b, 2, 0))  # [R, N]
     for side, number in enumerate((index - 1, index - end_a)):
@@ -63,7 +67,11 @@ def lay_out(
 
 
 def _windows(sizes: tf.Tensor, lasts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Each window's example and first token, spread from 0 to `lasts` as `np.linspace` rounds."""
+    """Returns the example index and the first token of each sliding window.
+
+    An example's windows start at even intervals from 0 to its entry in `lasts`, rounded in the same
+    way as with `np.linspace`.
+    """
     gaps = -(-lasts // tf.maximum(_share(sizes, features.STRIDE), 1))
     owners, numbers = tf.unstack(tf.cast(tf.where(tf.sequence_mask(gaps + 1)), tf.int32), axis=1)
     gaps, lasts = tf.gather(gaps, owners), tf.gather(lasts, owners)

@@ -36,13 +36,13 @@ class GraphTokenizer:
         self._whole_words = [self.vocab[x] for x in rules.whole_words]
         self._added = {form: index for form, index in added.items() if form.strip()}
         self._special = {token: self.vocab[token] for token in rules.special_tokens}
-        # A SavedModel must track these.
+        # A SavedModel must keep a reference to these lookup tables in order to save them.
         self.tables = {"pieces": _table(self.vocab)}
         if self._added:
             self.tables["added"] = _table(self._added)
 
     def tokenize(self, texts: tf.Tensor) -> tuple[Tokens, tf.Tensor]:
-        """The tokens of all texts, of which text `i` owns `splits[i]:splits[i + 1]`."""
+        """Returns all tokens in one list, and `splits`: text i has `splits[i]:splits[i + 1]`."""
         edges, points = tf.raw_ops.UnicodeDecode(
             input=texts + " ", input_encoding="UTF-8", errors="ignore", Tsplits=tf.int32
         )
@@ -64,7 +64,8 @@ class GraphTokenizer:
 
         normal, sources = self._characters.normalize(points)
         ids, starts, ends = self._word_pieces(normal)
-        # A token ends where the next kept character begins, so it keeps its stripped accents.
+        # End a token where the next kept character begins, so that its offsets include any accents
+        # that normalization stripped.
         ends = tf.maximum(tf.gather(sources, ends - 1) + 1, tf.gather(sources, ends))
         tokens = Tokens(ids, tf.gather(sources, starts), ends)
         if found:
@@ -80,13 +81,16 @@ class GraphTokenizer:
         return self.split(_strings(tf.boolean_mask(points, in_word), ends - starts), starts, ends)
 
     def split(self, words: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> Tokens:
-        """Takes the longest piece from the front of every word at once, until all are used up."""
+        """Runs WordPiece on all words at once. Each iteration takes every word's longest prefix."""
         longest = max(map(len, self.vocab))
 
         def take_pieces(
             mark: tf.Tensor, left: tf.Tensor, at: tf.Tensor, taken: Tokens
         ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor, Tokens]:
-            """`left` numbers the words that are unfinished, and `at` says where each goes on."""
+            """`left` indexes the unfinished words, and `at` holds where their next pieces start.
+
+            `mark` is the pieces' prefix: "" in the first iteration, and "##" after it.
+            """
             rest = tf.gather(ends, left) - at
             sizes = tf.range(1, tf.minimum(tf.reduce_max(rest), longest) + 1)
             tails = _characters(tf.gather(words, left), at - tf.gather(starts, left), rest)
@@ -122,7 +126,7 @@ def _table(ids: Mapping[str, int]) -> tf.lookup.StaticHashTable:
 
 
 def _find(forms: Mapping[str, int], table: tf.lookup.StaticHashTable, points: tf.Tensor) -> Tokens:
-    """Where `points` spell one of `forms`: from the left, and the longest first."""
+    """Finds the strings `forms` in the code points, preferring the leftmost, then the longest."""
     longest_first = sorted(forms, key=len, reverse=True)
     pattern = "|".join("".join(rf"\x{{{ord(x):x}}}" for x in form) for form in longest_first)
     mark = chr(MARK)
@@ -135,14 +139,15 @@ def _find(forms: Mapping[str, int], table: tf.lookup.StaticHashTable, points: tf
 
 
 def _blanked(points: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
-    """Turns each of the stretches `starts:ends`, which are in order, into boundaries."""
+    """Overwrites the spans `starts:ends`, which must be sorted, with BOUNDARY."""
     index = tf.range(tf.size(points))
     begun, ended = (tf.searchsorted(x, index, side="right") for x in (starts, ends))
     return tf.where(begun > ended, BOUNDARY, points)
 
 
 def _strings(points: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
-    # Noncharacters such as U+FFFF are replaced, and U+FFFD might be in the vocabulary.
+    # UnicodeEncode replaces noncharacters such as U+FFFF. Replace them with 0, because the default,
+    # U+FFFD, might be in the vocabulary.
     return tf.raw_ops.UnicodeEncode(
         input_values=points,
         input_splits=tf.pad(tf.cumsum(sizes), [[1, 0]]),
@@ -164,5 +169,9 @@ def joined(*parts: Tokens) -> Tokens:
 
 
 def _in_order(tokens: Tokens) -> Tokens:
-    """Tokens of one character, such as a Hangul syllable's, stay as they are: top_k is stable."""
+    """Sorts the tokens by their start offset.
+
+    `top_k` is stable, so tokens from the same character, such as the pieces of a Hangul syllable,
+    keep their order.
+    """
     return tokens.at(tf.math.top_k(-tokens.starts, tf.size(tokens.starts)).indices)

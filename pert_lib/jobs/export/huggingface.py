@@ -22,7 +22,8 @@ def write(contents: Contents, folder: str) -> None:
     files.write_json(files.join(folder, "config.json"), config)
     files.write(files.join(folder, "README.md"), model_card.text(contents, family))
     fills_masks = "cls/predictions/output_bias" in arrays
-    # An encoder may yet be fine-tuned on longer texts.
+    # An encoder without a task head may later be fine-tuned on longer texts, so its tokenizer gets
+    # the model's full length.
     length = contents.max_seq_length if contents.head else contents.config.max_position_embeddings
     tokenizer_files.write(contents.vocabulary, contents.config, length, folder, fills_masks)
     if contents.pooling and not contents.head:
@@ -30,7 +31,8 @@ def write(contents: Contents, folder: str) -> None:
         splits = tokenizer_files.splits_special_tokens(contents.vocabulary)
         sentence_embedding.write(pooling, contents.config.hidden_size, folder, splits)
     is_pooled = contents.head.reads_pooler if contents.head else _NEXT_SENTENCE in arrays
-    if family is not families.BERT and not is_pooled:  # Theirs is part of a classifier.
+    # In transformers, DistilBERT and ELECTRA have a pooler only as part of a classification head.
+    if family is not families.BERT and not is_pooled:
         arrays = {name: x for name, x in arrays.items() if not name.startswith("bert/pooler/")}
     weights = safetensors.numpy.save(huggingface.to_pytorch(arrays, family), {"format": "pt"})
     files.write(files.join(folder, "model.safetensors"), weights)
@@ -52,7 +54,8 @@ def _config(contents: Contents, family: families.Family) -> dict[str, Any]:
         labels = contents.labels or [f"LABEL_{i}" for i in range(size)]
         config["id2label"] = dict(enumerate(labels))
         config["label2id"] = {label: index for index, label in enumerate(labels)}
-        # A reranker's one score is no choice among labels, and came with no problem_type.
+        # A reranker is loaded as a classifier with one output and no problem_type. That output is a
+        # score and not a choice among labels, so export it with no problem_type too.
         is_bare_score = size == 1 and head is heads.among(contents.arrays, None)
         if size == 1:  # Otherwise sentence-transformers' CrossEncoder applies a sigmoid.
             config["sbert_ce_default_activation_function"] = "torch.nn.modules.linear.Identity"

@@ -11,7 +11,7 @@ from pert_lib.files import hub
 from pert_lib.jobs.export.contents import Contents
 from pert_lib.training.run_folder import origin, paths
 
-# Only these are shown, since any other may hold a path or the name of a machine.
+# The card shows only these settings, since others may reveal a path or the name of a machine.
 _SETTINGS = (
     "task_name", "problem_type", "objective", "max_seq_length", "num_train_epochs",
     "max_train_examples", "class_weights", "early_stopping_patience", "keep_best_checkpoint",
@@ -68,7 +68,11 @@ def text(contents: Contents, family: families.Family) -> str:
 
 
 def _on_the_hub(name: str) -> str | None:
-    """A relative path looks like a hub name too, but was never downloaded."""
+    """Returns the Hugging Face hub id in `name`, or None if `name` is not a hub model.
+
+    A relative path such as "runs/base" looks like a hub id too, so the model must also be in the
+    download cache.
+    """
     try:
         cached = hub.is_name(name) and hub.cached(name, "config.json")
     except ValueError:
@@ -83,8 +87,9 @@ def _table(heading: str, rows: Mapping[Any, Any]) -> str:
 
 
 def _code(value: object) -> str:
-    """A code span, in which Markdown and HTML mean nothing."""
-    line = " ".join(str(value).split()).replace(r"\|", r"\ |")  # That would undo a pipe's escape.
+    """Formats `value` as a Markdown code span, so that no Markdown or HTML in it is rendered."""
+    # A backslash before a pipe would cancel the escape that `_table` adds, so separate the two.
+    line = " ".join(str(value).split()).replace(r"\|", r"\ |")
     if "`" not in line:
         return f"`{line or ' '}`"
     fence = "`" * (max(map(len, re.findall("`+", line))) + 1)

@@ -17,14 +17,15 @@ from pert_lib.jobs.export.onnx_operators import OPSET, Translator, Value, intege
 from pert_lib.messages import UserError
 from pert_lib.objective_kinds import INPUTS
 
-# Without VNNI, x86 adds two products of a byte and a weight in 16 bits. With this, they fit.
+# Without VNNI, x86 sums pairs of uint8 * int8 products in 16 bits. Limiting the quantized weights
+# to +-64 keeps that sum from overflowing: 2 * 255 * 64 < 2**15.
 _LARGEST_WEIGHT = 64
 
 
 def write(contents: Contents, folder: str, int8: bool) -> None:
     weights = (weight.value for weight in contents.model.weights)
     model = helper.make_model_gen_version(
-        _ForSpeed(contents.config, int8).graph(_trace(contents), weights),
+        _OptimizingTranslator(contents.config, int8).graph(_trace(contents), weights),
         opset_imports=[helper.make_opsetid("", OPSET)],
         producer_name="pert",
         producer_version=__version__,
@@ -34,7 +35,8 @@ def write(contents: Contents, folder: str, int8: bool) -> None:
     if model.ByteSize() > onnx.checker.MAXIMUM_PROTOBUF:
         raise UserError("An ONNX file holds at most 2 GB. Pass `int8`, or choose another `format`.")
     contents.describe_in(folder)
-    # A long text with an output for each token needs windows, and must not be cut unseen.
+    # Turn off the tokenizer's truncation for heads with an output for each token. They need sliding
+    # windows over a long text, and truncation would silently drop outputs.
     is_cut = not contents.head or contents.head.reads_pooler
     tokenizer_files.write_pipeline(contents.vocabulary, folder, contents.max_seq_length * is_cut)
     files.write(files.join(folder, onnx_runner.MODEL_FILE), model.SerializeToString())
@@ -50,7 +52,10 @@ def _trace(contents: Contents) -> Any:
         return {"logits": logits} | head.outputs(logits)
 
     def as_one_node(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
-        """Leaves an IdentityN for each norm and GELU, where TensorFlow has eight operations."""
+        """Traces each layer norm and GELU as one IdentityN placeholder instead of eight ops.
+
+        `_OptimizingTranslator` turns the placeholder into ONNX's LayerNormalization or Gelu.
+        """
         is_gelu = contents.config.hidden_act.lower() == "gelu"
         return lambda x, *norm: tf.identity_n([x, *norm])[0] if norm or is_gelu else function(x)
 
@@ -62,7 +67,9 @@ def _trace(contents: Contents) -> Any:
     return traced
 
 
-class _ForSpeed(Translator):
+class _OptimizingTranslator(Translator):
+    """Emits ONNX's fused GELU and layer norm and, with `int8`, quantized encoder matmuls."""
+
     def __init__(self, config: modeling.BertConfig, int8: bool) -> None:
         super().__init__()
         self._config, self._int8 = config, int8
@@ -80,10 +87,10 @@ class _ForSpeed(Translator):
         return super().translate(op, *inputs)
 
     def _product_in_int8(self, x: str, kernel: np.ndarray) -> str:
-        """Each token has a scale of its own, and so has each column of the kernel.
+        """An int8 matmul, with one quantization scale per token and one per column of the kernel.
 
         ONNX Runtime's quantizer has one scale for a whole batch. BERT's few huge activations then
-        cost every token its precision, and a text's result depends on the texts beside it.
+        cost every token its precision, and a text's result depends on the other texts in its batch.
         """
         node, tiny, zero = self.node, np.float32(1e-12), np.uint8(128)
         steps = np.maximum(np.abs(kernel).max(0), tiny) / np.float32(_LARGEST_WEIGHT)

@@ -10,10 +10,10 @@ from onnx import helper, numpy_helper, reference
 
 from pert_lib.messages import UserError
 
-OPSET = 20  # The first with Gelu.
+OPSET = 20  # The first ONNX opset that has Gelu.
 Value = Any  # The name of a node's result, or a NumPy constant.
-# Those that take the same inputs on both sides.
-_ALIKE = {
+# TensorFlow ops that map to a single ONNX operator with the same inputs.
+_DIRECT_EQUIVALENTS = {
     **{x: x for x in ("Mul", "Sub", "Neg", "Exp", "Log", "Sqrt", "Erf", "Equal", "Less", "Range")},
     **{x: x for x in ("Relu", "Sigmoid", "Softmax", "Softplus", "Tanh")},
     "AddV2": "Add", "BiasAdd": "Add", "RealDiv": "Div", "Maximum": "Max", "Minimum": "Min",
@@ -72,8 +72,8 @@ class Translator:
                 return np.asarray(tf.get_static_value(op.outputs[0]))
             case "Identity" | "ReadVariableOp", (x,):
                 return x
-            case name, _ if name in _ALIKE and not _transposes(op):
-                return node(_ALIKE[name], *inputs)
+            case name, _ if name in _DIRECT_EQUIVALENTS and not _transposes(op):
+                return node(_DIRECT_EQUIVALENTS[name], *inputs)
             case "Cast", (x,):
                 return self._cast(x, dtype)
             case "Shape", (x,):
@@ -121,7 +121,11 @@ class Translator:
         return self.node("Cast", x, to=_element_type(dtype))
 
     def _slice(self, op: tf.Operation, x: Value, parts: Iterable[tuple[int, int, int]]) -> Value:
-        """NumPy's indexing, an axis at a time. Bit i of each mask is for the i-th of `parts`."""
+        """Translates a StridedSlice, one axis at a time.
+
+        `parts` holds a (begin, end, step) for each index expression. Bit i of each of the op's
+        masks, such as `begin_mask`, applies to the i-th expression.
+        """
         axis, count = 0, op.inputs[1].shape[0]
         for place, (begin, end, step) in enumerate(parts):
             marks = {name for name in op.node_def.attr if name.endswith("_mask")}

@@ -34,9 +34,10 @@ def write(contents: Contents, folder: str) -> None:
             text = tf.strings.lower(text, "utf-8") if pooling.do_lower_case else text
         rows = graph_rows.lay_out(tokenizer, text, text_pair, contents.max_seq_length, way)
         outputs = serve(*(rows.inputs[x] for x in INPUTS))
-        if head and head.reads_pooler:  # A text that was read in windows gets their mean.
+        # A text that was split into windows gets the mean of its windows' logits.
+        if head and head.reads_pooler:
             outputs = head.outputs(tf.math.segment_mean(outputs["logits"], rows.owners))
-        else:  # Outputs for each token are of no use unless the client can tell where those lie.
+        else:  # The client needs the tokens' ids and offsets to interpret per-token outputs.
             outputs |= rows.inputs
         return outputs | {"truncated": rows.is_cut}
 
@@ -45,7 +46,7 @@ def write(contents: Contents, folder: str) -> None:
         return serve_pairs(text, tf.fill(tf.shape(text), ""))
 
     root = tf.Module()
-    # Tracked by BERT's names, which lets the export be read as a checkpoint again.
+    # Save the variables under BERT's names, so that the export can also be loaded as a checkpoint.
     root.by_name = {name: x.value for name, x in modeling.named_variables(model).items()}
     root.serve, root.tables = serve, tokenizer.tables
     signatures = {"serving_default": serve, "serving_text": serve_texts}

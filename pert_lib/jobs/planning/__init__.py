@@ -1,1 +1,1 @@
-"""`plan_for`: what a pre-training run asks of a TPU, found without one."""
+"""`plan_for`: estimates a pre-training run's memory and time on a TPU, without needing one."""

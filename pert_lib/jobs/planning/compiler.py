@@ -1,4 +1,7 @@
-"""Hands a step to XLA through JAX, for devices that need not exist. Run it by `isolation.py`."""
+"""Compiles a training step with XLA, through JAX, for devices that need not be attached.
+
+Call these functions through `isolation.compile_apart`, which runs them in a separate process.
+"""
 
 import re
 from collections.abc import Sequence
@@ -17,7 +20,7 @@ from pert_lib.training.on_jax import devices
 
 
 def find(step: Step, platform: str) -> devices.Devices:
-    """The TPU's devices. The CPU's compiler can stand in, to compare one step with another."""
+    """Returns compile-only TPU devices, or CPU devices, which suffice to compare two steps."""
     if platform == "cpu":
         return devices.on(jax.devices("cpu")[: step.machine.devices], step.settings)
     return devices.on(
@@ -39,11 +42,12 @@ def of_jax_step(step: Step, platform: str) -> Figures:
 
 
 def of_stablehlo(step: Step, platform: str, text: str) -> Figures:
-    """For one replica's program from TensorFlow, which each of the devices is given."""
+    """Compiles `text`, the StableHLO of one TensorFlow replica's step, to run on every device."""
     found = find(step, platform)
     text = text.replace("mhlo.copy", "stablehlo.convert")
     with mlir.make_ir_context(), jax.enable_x64(True):  # TensorFlow counts steps in int64.
-        module = ir.Module.parse(text)  # It owns `main`, which does not keep it alive.
+        # Keep `module` in a variable: it owns `main`, and `main` does not keep it alive.
+        module = ir.Module.parse(text)
         (main,) = (op for op in module.body if op.name.value == "main")
         inputs, outputs = (
             list(map(_shape, types)) for types in (main.type.inputs, main.type.results)

@@ -15,7 +15,7 @@ _LIBTPU_OF_TENSORFLOW = "0.0.14"
 
 
 def has_tpu_compiler() -> bool:
-    """JAX cannot load the libtpu that TensorFlow needs."""
+    """Whether JAX and a libtpu for it are installed. JAX cannot load TensorFlow's libtpu."""
     try:
         importlib.metadata.version("jax")
         return importlib.metadata.version("libtpu") != _LIBTPU_OF_TENSORFLOW
@@ -25,7 +25,7 @@ def has_tpu_compiler() -> bool:
 
 def settings(accelerator_type: str, log_folder: str) -> dict[str, str]:
     return {
-        # Without the first, libtpu asks a cloud's metadata server what it is running on.
+        # Without TPU_SKIP_MDS_QUERY, libtpu asks the cloud's metadata server about the machine.
         "TPU_SKIP_MDS_QUERY": "1",
         "JAX_PLATFORMS": "cpu",
         "TPU_ACCELERATOR_TYPE": accelerator_type,
@@ -36,7 +36,7 @@ def settings(accelerator_type: str, log_folder: str) -> dict[str, str]:
 
 
 def compile_apart(function: str, step: "Step", *arguments: Any) -> "Figures":
-    """Calls a `function`, named as module:name so that this process need not import it."""
+    """Calls `function` in a new process. It is given as "module:name" to avoid importing it."""
     with tempfile.TemporaryDirectory() as folder:
         environment = settings(step.machine.accelerator_type, folder)
         context = multiprocessing.get_context("spawn")

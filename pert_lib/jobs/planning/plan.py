@@ -19,13 +19,17 @@ from pert_lib.training.on_tensorflow import devices
 
 _STEP_NAMES = {"tensorflow": "TensorFlow's step", "jax": "JAX's step"}
 _MOST_REMEDIES_COMPILED = 3
-_WORST_OVERESTIMATE = 1.4  # PERT-base in float32, against the compiler's figure.
+# The largest ratio seen of the formula's memory estimate to the compiler's (PERT-base in float32).
+_WORST_OVERESTIMATE = 1.4
 _LARGE_CORPUS = recipe.DataSummary(rows=10**8)
 _COMPILER = "pert_lib.jobs.planning.compiler"
 
 
 def describe(settings: PretrainingSettings) -> Step:
-    """Fills in what records would decide. No record is read."""
+    """Builds the `Step` to plan for, with defaults for the settings that the data would decide.
+
+    No training records are read.
+    """
     cluster.check_for_tpu(settings)
     cluster.check_backend(settings)
     needs_source = settings.init_checkpoint and not settings.bert_config_file
@@ -83,7 +87,7 @@ def report(settings: PretrainingSettings, platform: str = "tpu") -> None:
 
 
 def _with_recompute_decided(step: Step, needs: hardware.MemoryEstimate) -> Step:
-    """Decides as the run itself would."""
+    """Decides an unset `recompute` (gradient checkpointing) by the rule that training uses."""
     if step.settings.recompute is not None:
         return step
     chip = step.machine.chip if step.settings.backend == "jax" else hardware.ASSUMED_BY_TENSORFLOW
@@ -181,7 +185,11 @@ def _print_bound(step: Step, flops: float, bytes_moved: float) -> None:
 
 
 def _remedies(step: Step, needs: hardware.MemoryEstimate) -> Iterator[dict[str, Any]]:
-    """Changes that leave the update as it is and should fit, by the estimate, mildest first."""
+    """Yields changes of settings that should make the step fit, the least drastic first.
+
+    They turn on recomputation or add accumulation steps, so the training result stays the same. The
+    fit is judged by the formula's estimate.
+    """
     now = step.settings.gradient_accumulation_steps
     for parts in range(now, step.rows + 1):
         smaller = dataclasses.replace(needs, rows=step.rows // parts)

@@ -34,7 +34,7 @@ class Step:
 
     @property
     def rows(self) -> int:
-        """Those of one device, over all the steps of accumulation."""
+        """The batch rows that one device handles in a step, over all accumulation steps."""
         return self.settings.train_batch_size // self.machine.devices
 
     def batch(self, rows: int) -> dict[str, np.ndarray]:
@@ -50,20 +50,22 @@ class Step:
 
     def memory_estimate(self) -> hardware.MemoryEstimate:
         settings, rows = self.settings, self.schedule.part_size_among(self.machine.devices)
-        # Counted from a model whose weights are never made, however large they would be.
+        # Count the parameters on a model whose weights, however large, are never allocated.
         with keras.StatelessScope(initialize_variables=False):
             objective = self.build(settings.dtype_policy)
-        keras.backend.clear_session(free_memory=False)  # Or the next scope would make them.
+        # Forget the unallocated weights, or the next `StatelessScope` would allocate them.
+        keras.backend.clear_session(free_memory=False)
         return update.memory_estimate(
             objective, rows, settings.max_seq_length or 0, bool(settings.fused_attention)
         )
 
     @property
     def flops(self) -> int:
-        """Of one device's products in the encoder, with nothing recomputed."""
+        """The FLOPs of the encoder's matmuls on one device in one step, without recomputation."""
         config, length = self.config, self.settings.max_seq_length or 0
         flops = length * hardware.flops_per_token(config, length)
-        if not self.objective.permutes:  # The last layer ends only where there are targets.
+        # After its attention, the last layer runs only at [CLS] and the predicted positions.
+        if not self.objective.permutes:
             skipped = max(length - 1 - (self.settings.max_predictions_per_seq or 0), 0)
             width = config.hidden_size
             flops -= 6 * skipped * width * (width + 2 * config.intermediate_size)
@@ -72,13 +74,13 @@ class Step:
 
 @dataclasses.dataclass(frozen=True)
 class Figures:
-    """What a compiler says of one device's step."""
+    """The compiler's memory (in bytes) and cost figures for one step on one device."""
 
     arguments: int = 0
     temporaries: int = 0
     flops: float = 0
     bytes_moved: float = 0
-    overflow: str = ""  # Its words, if it gave up for want of memory.
+    overflow: str = ""  # The compiler's error message, if the step did not fit in memory.
 
     def fits(self, memory: float) -> bool:
         return not self.overflow and self.arguments + self.temporaries <= memory

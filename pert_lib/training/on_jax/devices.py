@@ -1,4 +1,4 @@
-"""A mesh of JAX's devices on one host or several: batches go to it, and results come back."""
+"""Builds a JAX device mesh over one or more hosts, shards batches on it and gathers results."""
 
 import contextlib
 import dataclasses
@@ -69,7 +69,8 @@ class Devices:
         )
 
     def jit(self, function: Callable[..., Any], **options: Any) -> Any:
-        # cuBLAS adds the bias within a product, and XLA's own products need a pass more.
+        # Prefer cuBLAS, which adds the bias inside the matmul. XLA's own Triton matmuls need an
+        # extra pass for it.
         flag = "xla_gpu_enable_triton_gemm"
         is_given = flag in os.environ.get("XLA_FLAGS", "")
         if self.platform == "gpu" and self.fused_attention and not is_given:
@@ -87,14 +88,17 @@ class Devices:
         return [variable.value for variable in variables]
 
     def distribute(self, make_batches: MakeBatches) -> Iterator[Batch]:
-        """Deals each global batch out in equal slices, so results do not depend on the devices."""
+        """Splits each global batch into equal slices, one for each replica.
+
+        The global batches, and so the results, are the same for any number of devices.
+        """
         host = hosts.Host(jax.process_index(), jax.process_count())
         put = functools.partial(jax.make_array_from_process_local_data, self.by_replica)
         for batch in hosts.batches_for(host, make_batches):
             yield {name: put(np.asarray(x)) for name, x in batch.items()}
 
     def map_step(self, function: Callable[[Batch], Any], weights: Sequence[Any]) -> Any:
-        """Returns `step(values of the weights, batch)`, whose whole result every host gets."""
+        """Returns `step(weight_values, batch)`, which gives every host all replicas' results."""
 
         def on_replica(values: Sequence[jax.Array], batch: Batch) -> Any:
             with keras.StatelessScope(list(zip(weights, values, strict=True))):
@@ -126,12 +130,12 @@ class Devices:
         row = np.array([values], np.float64)
         if jax.process_count() == 1:
             return row
-        # As pairs of int32, since JAX would round float64 to float32.
+        # Send each float64 as two int32s, since JAX would round it to float32.
         return multihost_utils.process_allgather(row.view(np.int32), tiled=True).view(np.float64)
 
 
 def on(found: Sequence[jax.Device], settings: DeviceSettings) -> Devices:
-    """Describes devices that are attached, or that exist only for a compiler."""
+    """Wraps the `found` devices, which may be real or a compile-only TPU topology."""
     return Devices(
         Mesh(np.array(found), (AXIS,)),
         settings.dtype_policy,
@@ -147,7 +151,7 @@ def single() -> Devices:
 
 
 def connect(settings: DeviceSettings) -> Devices:
-    """Call this before any JAX operation: a cluster can only be joined then."""
+    """Sets up the devices. Call this before any JAX operation, or no cluster can be joined."""
     kind = cluster.strategy_for(settings)
     if kind == "tpu" and (settings.master or settings.tpu_name not in (None, "local")):
         raise UserError(
@@ -161,8 +165,10 @@ def connect(settings: DeviceSettings) -> Devices:
     try:
         if kind == "multi_worker":
             _join(workers)
-        elif kind == "tpu":  # Its runtime joins the chips, but tells no host of another's death.
-            with contextlib.suppress(ValueError):  # JAX finds no coordinator: it is no pod.
+        # The TPU runtime connects the chips by itself, but only JAX's distributed service tells a
+        # host that another host has died.
+        elif kind == "tpu":
+            with contextlib.suppress(ValueError):  # JAX finds no coordinator outside a TPU pod.
                 _join(cluster.Cluster())
         found = jax.devices("tpu" if kind == "tpu" else None)
     except (RuntimeError, ValueError) as error:
@@ -170,7 +176,7 @@ def connect(settings: DeviceSettings) -> Devices:
             f"JAX cannot use the devices: {str(error).strip().splitlines()[0]} "
             "See docs/tpu.md for what to install and set."
         ) from None
-    # Each host's replicas must be neighbours, since its rows of a batch are.
+    # A host reads consecutive rows of each batch, so its devices must be consecutive in the mesh.
     found = sorted(found, key=lambda device: (device.process_index, device.id))
     found = found[: 1 if kind == "one_device" else None]
     limits = jax.local_devices()[0].memory_stats() or {}
@@ -187,10 +193,10 @@ def _join(workers: cluster.Cluster) -> None:
     if jax.distributed.is_initialized():
         return
     log.info("Waiting for the other workers.")
-    # That service would take SIGTERM away from the loop, which saves on it.
+    # JAX's pre-emption service would catch SIGTERM, which the training loop needs in order to save.
     jax.config.update("jax_enable_preemption_service", False)
     if not workers.addresses:  # JAX reads the settings of Slurm, Open MPI, Kubernetes and TPUs.
-        # Left to itself it gives each task one GPU. An empty list leaves it all of them.
+        # By default JAX gives each task one GPU. An empty list gives it all the machine's GPUs.
         takes_all = cluster.has_machine_to_itself() and "JAX_LOCAL_DEVICE_IDS" not in os.environ
         jax.distributed.initialize(local_device_ids=[] if takes_all else None)
         return

@@ -3,7 +3,9 @@
 The method is FlashAttention's (Dao et al., 2022): the softmax is built up a block of keys at a
 time, and the gradient computes the scores again. TPUs and GPUs run the same two kernels.
 
-Shapes are as in `modeling.py`. A program sees one head of one row, and writes its own block of it.
+Shapes are as in `modeling.py`. A "program" is one instance of a kernel in the Pallas grid. It reads
+one attention head of one row, and writes the output for one block of positions, called its "own"
+block. In a tile of scores, `down` masks the rows and `across` masks the columns.
 """
 
 import dataclasses
@@ -20,19 +22,22 @@ import modeling
 
 Ref = Any
 Block = Any  # A slice of the positions.
-_LOG2_E = math.log2(math.e)  # Hardware raises 2, not e, to a power.
+_LOG2_E = math.log2(math.e)  # The kernels use exp2, which the hardware computes natively.
 
 
 class Tiles(NamedTuple):
-    own: int  # The most positions that one program writes.
-    other: int  # The most that it visits at a time.
+    own: int  # The maximum size of the block of positions that one program writes.
+    other: int  # The maximum size of the blocks that the program's inner loop reads.
     warps: int = 4
     stages: int = 3
 
 
 @dataclasses.dataclass(frozen=True)
 class Target:
-    """A GPU reads a head where it lies, in [B, N, 3, A, D]. A TPU needs [B, 3, A, N, D]."""
+    """The tile sizes and memory layout for one kind of device.
+
+    A GPU reads each head in place from [B, N, 3, A, D]. A TPU needs a transpose to [B, 3, A, N, D].
+    """
 
     forward: Tiles
     backward: Tiles
@@ -46,7 +51,10 @@ INTERPRETED = dataclasses.replace(TPU, interpret=True)
 
 
 class _Side(NamedTuple):
-    """What masks the queries, or the keys."""
+    """The group ids and dropout numbers of either the queries or the keys.
+
+    See `modeling.groups_of` and `modeling.DropoutMask`.
+    """
 
     groups: Any  # [B, 1, 1, N]
     dropout: Any  # [B, A, 1, N] for the queries, and [1, 1, 1, N] for the keys.
@@ -66,7 +74,7 @@ def attend(
 ) -> jax.Array:
     """Does what `modeling.attend` does."""
     rows, length, _, heads, size = projected.shape
-    # A GPU's tiles are powers of two, and its products at least 16 wide.
+    # On a GPU, tile sizes must be powers of two, and a matmul must be at least 16 wide.
     extra_size = max(pl.next_power_of_2(size), 16) - size if target.is_gpu else 0
     extra_length = -length % (64 if target.is_gpu else 128)
 
@@ -93,13 +101,13 @@ def _product(a: jax.Array, b: jax.Array, transposed: bool = False) -> jax.Array:
 
 
 def _scores(a: jax.Array, b: jax.Array, down: _Side, across: _Side) -> jax.Array:
-    """In base 2."""
+    """Returns the masked scores times log2(e), so that the softmax can use exp2."""
     scores = _product(a, b, transposed=True) * _LOG2_E
     return jnp.where(down.groups == across.groups, scores, modeling.MASKED)
 
 
 def _dropped(x: jax.Array, rate: float, down: _Side, across: _Side) -> jax.Array:
-    """Zeroes what the mask drops. Scaling the rest is left to the far smaller results."""
+    """Zeroes the dropped elements. The caller scales its far smaller result by 1 / (1 - rate)."""
     mask = modeling.DropoutMask(down.dropout, across.dropout, rate)
     return jnp.where(mask.kept(), x, 0.0) if rate else x
 
@@ -161,7 +169,11 @@ def _backward(
     means: Ref,
     gradients: Ref,
 ) -> None:
-    """Takes its block as keys, against all the queries, and then as queries."""
+    """Computes the gradients of the keys, values and queries in the program's own block.
+
+    A loop over all queries gives the gradients of the block's keys and values. A second loop, over
+    all keys, gives the gradient of the block's queries.
+    """
     own, rate = program.own_block(), program.rate
 
     def write(part: int, gradient: jax.Array) -> None:
@@ -175,31 +187,35 @@ def _backward(
     )
 
     def visit_queries(block: Block, carry: Any) -> Any:
-        query, above, across = projected[program.at(0, block)], upstream[block], queries.row(block)
+        query, d_context, across = (
+            projected[program.at(0, block)],
+            upstream[block],
+            queries.row(block),
+        )
         weights = jnp.exp2(_scores(key, query, down, across) - log_totals[:, block])
         kept = _dropped(weights, rate, down, across)
-        of_scores = kept * _product(value, above, transposed=True) - weights * means[:, block]
-        return carry[0] + _product(of_scores, query), carry[1] + _product(kept, above)
+        d_scores = kept * _product(value, d_context, transposed=True) - weights * means[:, block]
+        return carry[0] + _product(d_scores, query), carry[1] + _product(kept, d_context)
 
     zeros = jnp.zeros(key.shape, jnp.float32)
-    of_keys, of_values = program.over_blocks(visit_queries, (zeros, zeros))
-    write(1, of_keys)
-    write(2, of_values)
+    d_keys, d_values = program.over_blocks(visit_queries, (zeros, zeros))
+    write(1, d_keys)
+    write(2, d_values)
 
-    query, above, down = projected[program.at(0, own)], upstream[own], queries.column(own)
+    query, d_context, down = projected[program.at(0, own)], upstream[own], queries.column(own)
     log_total, mean = _column(log_totals, own), _column(means, own)
 
     def visit_keys(block: Block, carry: jax.Array) -> jax.Array:
         key, across = projected[program.at(1, block)], keys.row(block)
         weights = jnp.exp2(_scores(query, key, down, across) - log_total)
-        of_weights = _product(above, projected[program.at(2, block)], transposed=True)
-        return carry + _product(weights * (_dropped(of_weights, rate, down, across) - mean), key)
+        d_weights = _product(d_context, projected[program.at(2, block)], transposed=True)
+        return carry + _product(weights * (_dropped(d_weights, rate, down, across) - mean), key)
 
     write(0, program.over_blocks(visit_keys, zeros))
 
 
 class _Grid:
-    """A program for each row, head and block, and the part of each array that a program sees."""
+    """The Pallas grid, with a program for each row, head and block, and its block specs."""
 
     def __init__(self, target: Target, tiles: Tiles, rate: float, projected: jax.Array) -> None:
         shape = projected.shape
@@ -209,7 +225,8 @@ class _Grid:
         self.program = _Program(target, tiles._replace(own=own, other=other), length, rate)
 
     def _spec(self, shape: Sequence[int | None], index: Callable[..., Any]) -> pl.BlockSpec:
-        # Neighbouring programs share a head: a GPU counts its first axis fastest, a TPU its last.
+        # Order the grid so that consecutive programs work on the same head. A GPU iterates fastest
+        # over the grid's first axis, and a TPU over its last.
         order = -1 if self.program.target.is_gpu else 1
         return pl.BlockSpec(shape, lambda *place: index(*place[::order]))
 
@@ -217,7 +234,7 @@ class _Grid:
         return self.program.tiles.own if own else self.program.length
 
     def of_heads(self, parts: int = 0, own: bool = False) -> pl.BlockSpec:
-        """For the projected states, which have 3 `parts`, or for the context."""
+        """The block spec for the stacked queries, keys and values (`parts=3`), or the context."""
         count, all_parts, first = self._positions(own), [parts] * bool(parts), [0] * bool(parts)
         if self.program.target.is_gpu:
             shape = None, count, *all_parts, None, self.size
@@ -226,7 +243,7 @@ class _Grid:
         return self._spec(shape, lambda row, head, i: (row, *first, head, i if own else 0, 0))
 
     def of_numbers(self, like: Any, own: bool = False) -> pl.BlockSpec:
-        """For [B, A, 1, N], where B and A may be 1."""
+        """The block spec for one number per position: [B, A, 1, N], where B and A may be 1."""
         by_row, by_head = (size > 1 for size in like.shape[:2])
         return self._spec(
             (None, None, 1, self._positions(own)),
@@ -237,19 +254,21 @@ class _Grid:
         target, tiles, length, _ = self.program
         scores = self.rows * self.heads * length**2
         products, powers = (2, 1) if kernel is _forward else (7, 2)
-        # Each array passes once, since a head stays on the chip while its blocks are worked on.
+        # Each array is transferred only once, since a head stays in on-chip memory while its blocks
+        # are processed.
         moved = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves((inputs, outputs)))
         settings: Any
         if target.is_gpu:
             from jax.experimental.pallas import triton
 
-            # Wider heads than BERT's in half precision leave less room on the chip to load ahead.
+            # A head of over 128 bytes (BERT's 64 values in half precision) leaves less on-chip
+            # memory for prefetching, so it gets fewer pipeline stages.
             stages = tiles.stages if self.size * inputs[0].dtype.itemsize <= 128 else 2
             settings = triton.CompilerParams(num_warps=tiles.warps, num_stages=stages)
         else:
             from jax.experimental.pallas import tpu
 
-            # Each block has outputs of its own, so a chip's two cores can share any axis.
+            # Each program writes separate outputs, so a chip's two cores can split any axis.
             settings = tpu.CompilerParams(dimension_semantics=("parallel",) * 3)
         return pl.pallas_call(
             functools.partial(kernel, self.program),
@@ -292,7 +311,8 @@ def _attend_and_keep(
 def _gradient(target: Target, rate: float, kept: Any, upstream: jax.Array) -> tuple[Any, ...]:
     queries, keys, projected, context, log_totals = kept
     grid = _Grid(target, target.backward, rate, projected)
-    # The softmax's gradient subtracts a weighted mean over the keys, which equals this.
+    # The softmax's gradient subtracts the attention-weighted mean, over the keys, of the weights'
+    # gradient. That mean equals the dot product of `upstream` and `context`.
     means = (upstream.astype(jnp.float32) * context.astype(jnp.float32)).sum(-1) * (1 - rate)
     means = (means.swapaxes(1, 2) if target.is_gpu else means)[:, :, None]
     sides, numbers = jax.tree.map(grid.of_numbers, ((queries, keys), (log_totals, means)))

@@ -1,4 +1,4 @@
-"""Chooses between the Pallas kernels and the compiler's own, for a device."""
+"""Chooses between fused attention (the Pallas kernels in `flash.py`) and XLA's attention."""
 
 import functools
 import re
@@ -12,7 +12,7 @@ from pert_lib.settings.common import DeviceSettings
 from pert_lib.training import lean
 
 _FIRST_GPU_WITH_KERNELS = 8.0  # Ampere's compute capability.
-_MEASURED_FASTER_ON = "H100", "H200"  # One processor, with two kinds of memory.
+_MEASURED_FASTER_ON = "H100", "H200"  # The H200 is the H100's processor with different memory.
 
 
 def is_chosen(device: jax.Device, settings: DeviceSettings) -> bool:
@@ -22,7 +22,8 @@ def is_chosen(device: jax.Device, settings: DeviceSettings) -> bool:
         return is_known and settings.precision == "bfloat16"
     if not settings.fused_attention:
         return False
-    capability = str(getattr(device, "compute_capability", ""))  # AMD's is a name.
+    # An AMD GPU reports a name here, such as "gfx90a", and not a number.
+    capability = str(getattr(device, "compute_capability", ""))
     is_able = capability[:1].isdigit() and float(capability) >= _FIRST_GPU_WITH_KERNELS
     if device.platform == "gpu" and not is_able:
         raise UserError("`fused_attention` needs an NVIDIA GPU from Ampere on. Leave it out.")

@@ -8,9 +8,12 @@ import jax.numpy as jnp
 
 
 def in_order(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
-    """The CPU's compiler drops barriers, and would recompute every layer before it needs any.
+    """Like `jax.checkpoint`, but delays the recomputation until the upstream gradient is ready.
 
-    It cannot begin a branch before the gradient that decides it has arrived.
+    XLA's CPU compiler drops the optimization barriers that `jax.checkpoint` relies on. It would
+    then recompute every layer before the backward pass needs any, and save no memory. Here the
+    recomputation is inside a `cond` whose predicate reads the upstream gradient, so it cannot start
+    early.
     """
 
     @jax.custom_vjp

@@ -17,7 +17,7 @@ Arrays = dict[str, jax.Array]
 
 
 class _TrackingScope(keras.StatelessScope):
-    """Tracks the weights that are read. As in BERT, the others get no update, and no decay."""
+    """Records which weights are read. As in BERT, unused weights get no update and no decay."""
 
     def __init__(self, mapping: Sequence[tuple[keras.Variable, jax.Array]]) -> None:
         super().__init__(mapping)
@@ -34,7 +34,7 @@ class Trainer(update.Trainer):
 
     @functools.cached_property
     def variables(self) -> list[keras.Variable]:
-        """All that a step reads and writes."""
+        """Every variable that a step reads or writes."""
         return [*self._weights.values(), *self._state().values(), self._totals]
 
     @functools.cached_property
@@ -48,7 +48,7 @@ class Trainer(update.Trainer):
                 mesh=self.devices.mesh,
                 in_specs=(PartitionSpec(), PartitionSpec(AXIS)),
                 out_specs=PartitionSpec(),
-                check_vma=False,  # With it, each part's gradient would be summed over replicas.
+                check_vma=False,  # If True, JAX would all-reduce every micro-batch's gradient.
             )
             return self.devices.jit(mapped, donate_argnums=0)
 
@@ -61,7 +61,8 @@ class Trainer(update.Trainer):
         step, values, running = self.make_step(losses), self.devices.replicate(self.variables), None
         for _ in range(num_steps):
             values, queued = step(values, next(self._batches))
-            # One step waits behind the one that runs, so the devices neither idle nor fill up.
+            # Keep exactly one step queued behind the running one. The devices then never idle, and
+            # queued batches do not fill their memory.
             jax.block_until_ready(running)
             running = queued
         for variable, value in zip(self.variables, values, strict=True):

@@ -34,7 +34,7 @@ class Devices:
     recompute: bool | None = None
     peak_flops: float | None = None
     memory: float | None = None
-    platform: str = "tpu"  # Whose compiler `kernels` are to suit.
+    platform: str = "tpu"  # The kind of device that `kernels` chooses implementations for.
     fused_attention = False
 
     @property
@@ -65,7 +65,10 @@ class Devices:
         return tf.function(function, jit_compile=True, autograph=False)
 
     def distribute(self, make_batches: MakeBatches) -> Any:
-        """Deals each global batch out in equal slices, so results do not depend on the devices."""
+        """Splits each global batch into equal slices, one for each replica.
+
+        The global batches, and so the results, are the same for any number of devices.
+        """
 
         @tf.autograph.experimental.do_not_convert
         def local_slices(context: tf.distribute.InputContext) -> tf.data.Dataset:
@@ -76,7 +79,8 @@ class Devices:
                 return {name: tf.reshape(x, [local, -1, *x.shape[1:]]) for name, x in batch.items()}
 
             slices = hosts.batches_for(host, make_batches).map(split).unbatch()
-            # Told that the data never ends, a strategy keeps the shapes static.
+            # `repeat` marks the dataset as infinite, so the strategy expects no partial last batch
+            # and keeps the shapes static.
             return slices.repeat().prefetch(2 * local)
 
         return self.strategy.distribute_datasets_from_function(local_slices)
@@ -88,7 +92,8 @@ class Devices:
 
         @tf.function(autograph=False)
         def step(batch: Batch) -> Any:
-            # Given a tf.function itself, MirroredStrategy would compile all replicas as one.
+            # The lambda hides the tf.function. If given one directly, MirroredStrategy would
+            # compile all replicas as a single program.
             results = self.strategy.run(lambda x: compiled(x), (batch,))
             return tf.nest.map_structure(lambda x: self.strategy.gather(x, axis=0), results)
 
@@ -100,13 +105,13 @@ class Devices:
         return run
 
     def share(self, *values: float) -> np.ndarray:
-        """Every worker's `values`, a row each. All workers must call this together."""
+        """All-gathers `values`, giving one row per worker. All workers must call this together."""
         row = np.array([values], np.float64)
         return self._gather(tf.constant(row)).numpy() if self.is_cluster else row
 
     @functools.cached_property
     def _gather(self) -> Callable[[tf.Tensor], tf.Tensor]:
-        """Called eagerly, `strategy.gather` would trace a new function every time."""
+        """A cached all-gather. Called eagerly, `strategy.gather` would retrace on every call."""
         return tf.function(
             lambda row: self.strategy.gather(self.strategy.run(tf.identity, (row,)), axis=0),
             autograph=False,
@@ -114,7 +119,11 @@ class Devices:
 
 
 def _recompute_in_xla(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
-    """XLA sees through `tf.recompute_grad`, and merges the two computations into one again."""
+    """Gradient checkpointing that works under XLA.
+
+    With `tf.recompute_grad`, XLA notices that the recomputation repeats the forward pass, and
+    merges the two again. An optimization barrier prevents that.
+    """
 
     @tf.custom_gradient
     def wrapped(*arguments: tf.Tensor) -> Any:
@@ -136,7 +145,7 @@ def single() -> Devices:
 
 
 def connect(settings: DeviceSettings) -> Devices:
-    """Call this before any TensorFlow operation: a cluster can only be joined then."""
+    """Sets up the devices. Call this before any TensorFlow op, or no cluster can be joined."""
     cluster.check_backend(settings)
     if settings.deterministic_ops:
         tf.config.experimental.enable_op_determinism()
@@ -179,7 +188,7 @@ def connect(settings: DeviceSettings) -> Devices:
 
 
 def _gpu_memory(gpus: Sequence[Any]) -> float | None:
-    """What TensorFlow has taken of the smallest. Only its older interface tells."""
+    """The bytes that TensorFlow reserved on the smallest GPU. Only the TF1 API reports this."""
     if not gpus:
         return None
     with tf.compat.v1.Session(graph=tf.Graph()) as session:
@@ -189,7 +198,7 @@ def _gpu_memory(gpus: Sequence[Any]) -> float | None:
 
 @functools.cache
 def _mirrored(device_type: str) -> tf.distribute.Strategy:
-    """One per process: a second would reuse the keys of the first one's collective operations."""
+    """Returns a cached strategy: a second one would reuse the first one's collective op keys."""
     return tf.distribute.MirroredStrategy(tf.config.list_logical_devices(device_type))
 
 

@@ -10,11 +10,16 @@ from pert_lib.training.interface import Batch
 
 Activation = Callable[[tf.Tensor], tf.Tensor]
 _TOKENS_MULTIPLE = 32
-_UNITS_TO_COMPILE = 1024  # Compiling takes 0.15 s a shape, which a narrower layer is slow to repay.
+# Compiling takes 0.15 s for each shape. A narrower layer needs too many steps to win that back.
+_MIN_WIDTH_TO_COMPILE = 1024
 
 
 def without_empty_rows(part: Batch) -> Batch:
-    """Packed examples have the rows of their run's fullest batch, which only a compiler needs."""
+    """Drops the empty rows at the end of a packed micro-batch.
+
+    Every batch has as many rows as the run's fullest one, but only a compiled step needs that
+    static shape.
+    """
     if "starts" not in part or "document_ids" not in part:
         return part
     rows = tf.reduce_max(part["starts"]) // part["input_ids"].shape[1] + 1
@@ -22,17 +27,24 @@ def without_empty_rows(part: Batch) -> Batch:
     return {name: x[:rows] if name in by_row else x for name, x in part.items()}
 
 
-def _on_tokens_alone(inputs: Mapping[str, tf.Tensor], is_training: bool) -> modeling.Positionwise:
-    """For batches of examples, whose padding no head reads. Full records would only lose."""
+def _skip_padding(inputs: Mapping[str, tf.Tensor], is_training: bool) -> modeling.Positionwise:
+    """Returns a replacement for `modeling.everywhere` that skips the padding positions.
+
+    This applies to fine-tuning batches (they have "starts"), whose padding no head reads.
+    Pre-training records have little padding, so the extra copying would only slow them down.
+    """
     if "starts" not in inputs:
         return modeling.everywhere
     is_taken = tf.reshape(tf.cast(inputs["input_mask"] > 0, tf.int32), [-1])
-    if is_training:  # Some padding is taken too, since the activation is compiled for each count.
+    # The activation is compiled anew for each token count, so include enough padding positions to
+    # round the count up to a multiple of `_TOKENS_MULTIPLE`.
+    if is_training:
         lacking = -tf.reduce_sum(is_taken) % _TOKENS_MULTIPLE
         is_taken |= tf.cast(tf.cumsum(1 - is_taken) <= lacking, tf.int32)
     left, taken = tf.dynamic_partition(tf.range(tf.size(is_taken)), is_taken, 2)
 
-    # These copy whole rows. `scatter_nd`, the gradient of `gather_nd`, is slow in bfloat16.
+    # `dynamic_partition` and `dynamic_stitch` copy whole rows. `gather_nd` is avoided because its
+    # gradient, `scatter_nd`, is slow in bfloat16.
     def apply(function: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor) -> tf.Tensor:
         result = function(tf.dynamic_partition(tf.reshape(x, [-1, x.shape[2]]), is_taken, 2)[1])
         zeros = tf.zeros([tf.size(left), result.shape[1]], result.dtype)
@@ -43,12 +55,18 @@ def _on_tokens_alone(inputs: Mapping[str, tf.Tensor], is_training: bool) -> mode
 
 
 def _compile_activation(activation: Activation) -> Activation:
-    return lambda x: _activate(activation, x) if x.shape[-1] >= _UNITS_TO_COMPILE else activation(x)
+    return lambda x: (
+        _activate(activation, x) if x.shape[-1] >= _MIN_WIDTH_TO_COMPILE else activation(x)
+    )
 
 
 @tf.function(autograph=False)
 def _activate(activation: Activation, x: tf.Tensor) -> tf.Tensor:
-    """A graph with a custom gradient is never freed, so this one is not the step's own."""
+    """Runs the activation, and its gradient, as one compiled pass each.
+
+    TensorFlow never frees a graph that has a custom gradient. A separate `tf.function` keeps the
+    custom gradient out of the training step's large graph.
+    """
 
     @tf.custom_gradient
     def run(x: tf.Tensor) -> Any:
@@ -59,7 +77,7 @@ def _activate(activation: Activation, x: tf.Tensor) -> tf.Tensor:
 
 @tf.function(jit_compile=True, autograph=False)
 def _in_one_pass(activation: Activation, x: tf.Tensor, upstream: Any = None) -> tf.Tensor:
-    """The activation or, given the `upstream` gradient, its own."""
+    """Returns the activation of `x` or, if `upstream` is given, the gradient for `x`."""
     with tf.GradientTape() as tape:
         tape.watch(x)
         result = activation(x)
@@ -67,34 +85,41 @@ def _in_one_pass(activation: Activation, x: tf.Tensor, upstream: Any = None) -> 
 
 
 def _spare_units(config: modeling.BertConfig) -> int:
-    """oneDNN reads a narrow model's inner states in place, for the weights' gradient.
+    """The number of zero columns to pad the feed-forward layer with, to avoid cache conflicts.
 
-    Rows that lie 4 KB apart then evict each other from the cache, at half the speed.
+    In a narrow model, oneDNN computes the weights' gradient by reading the feed-forward activations
+    in place. If their width is a multiple of 1024, the rows lie a multiple of 4 KB apart and evict
+    each other from the cache, which halves the speed.
     """
     return 16 if config.hidden_size <= 256 and config.intermediate_size % 1024 == 0 else 0
 
 
-@tf.function(autograph=False)  # For the same reason as `_activate`.
+@tf.function(autograph=False)  # Keeps the custom gradient in its own graph; see `_activate`.
 def _loss_and_prediction(logits: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Three passes over the logits, with the gradient. Keras's two functions take a dozen."""
+    """A faster `modeling.loss_and_prediction`.
+
+    It makes three passes over the logits, gradient included. Keras's cross-entropy and argmax make
+    a dozen.
+    """
     flat = tf.reshape(logits, [-1, logits.shape[-1]])
     rows, best = tf.range(tf.shape(flat)[0]), tf.argmax(flat, 1, tf.int32)
     at_best, at_label = (tf.stack([rows, x], 1) for x in (best, tf.reshape(labels, [-1])))
 
     @tf.custom_gradient
     def losses_of(x: tf.Tensor) -> Any:
-        shares = tf.nn.softmax(x)
-        # The label's share may round to 0. The greatest cannot.
+        probs = tf.nn.softmax(x)
+        # The label's probability may underflow to 0, but the largest probability cannot. So take
+        # the log of the largest, and add the difference between the two logits.
         behind = tf.gather_nd(x, at_best) - tf.gather_nd(x, at_label)
-        losses = behind - tf.math.log(tf.gather_nd(shares, at_best))
-        return losses, lambda up: tf.tensor_scatter_nd_sub(shares * up[:, None], at_label, up)
+        losses = behind - tf.math.log(tf.gather_nd(probs, at_best))
+        return losses, lambda up: tf.tensor_scatter_nd_sub(probs * up[:, None], at_label, up)
 
     return tf.reshape(losses_of(flat), tf.shape(labels)), tf.reshape(best, tf.shape(labels))
 
 
 KERNELS = modeling.Kernels(
     compile_activation=_compile_activation,
-    positionwise=_on_tokens_alone,
+    positionwise=_skip_padding,
     spare_units=_spare_units,
     loss_and_prediction=_loss_and_prediction,
 )

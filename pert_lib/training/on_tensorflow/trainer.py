@@ -1,4 +1,4 @@
-"""The update of `update.py` on TensorFlow: a tape, a strategy's sums, and a loop on the device."""
+"""The step of `update.py` on TensorFlow, with `GradientTape`, all-reduce and an in-graph loop."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -54,7 +54,8 @@ class Trainer(update.Trainer, orbit.AbstractTrainer):
     def make_step(self, losses: Sequence[str]) -> Callable[[Batch], None]:
         """Returns what each replica does in one update."""
         compute_gradients = self.devices.compile(functools.partial(self._gradients, losses))
-        # On any device: left unfused, the update is a dozen passes over every weight.
+        # Compile the update even if `use_xla` is off, unless the optimizer has its own fused
+        # kernel. Unfused, the update makes a dozen passes over every weight.
         apply_gradients = self.devices.compile(self._apply, always=not self.optimizer.kernel)
 
         @tf.autograph.experimental.do_not_convert
@@ -111,7 +112,11 @@ def _adam_in_one_pass(
     rate: tf.Tensor,
     constants: Sequence[float],
 ) -> None:
-    """XLA keeps whatever it has compiled. This serves every run of a process, with any model."""
+    """Applies Adam to one weight, as a fused kernel.
+
+    XLA never frees what it has compiled. This function is at module level so that all runs in a
+    process, with any model, reuse its compiled forms.
+    """
     change, mean, square = optimization.adam(gradient * clip, state, rate, constants)
     state[0].assign_sub(change)
     state[1].assign(mean)
@@ -119,5 +124,8 @@ def _adam_in_one_pass(
 
 
 def _summed(context: tf.distribute.ReplicaContext, values: Any) -> Any:
-    """`all_reduce` registers a gradient for good, which keeps the whole graph in memory."""
+    """Sums `values` over the replicas, avoiding `all_reduce` if there is only one.
+
+    `all_reduce` permanently registers a gradient function, which keeps the whole graph in memory.
+    """
     return context.all_reduce("SUM", values) if context.num_replicas_in_sync > 1 else values
