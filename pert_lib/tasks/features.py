@@ -14,14 +14,18 @@ from pert_lib.data.examples import sequences
 from pert_lib.text.vocabulary import Vocabulary
 
 NO_TARGET = -1
-HEAD_SHARE = 0.25  # With `head_tail`. Conclusions tend to come last.
-STRIDE = 0.75  # Of a window, so that a sentence on an edge is whole in the next.
-Piece = tuple[np.ndarray, np.ndarray]  # The tokens of a first text, and of a second or none.
+# With `long_texts=head_tail`, the share of the kept tokens that comes from the start of the text.
+# The end gets more, because conclusions tend to come last.
+HEAD_SHARE = 0.25
+# The step between windows, as a share of a window's length. Windows overlap so that a sentence that
+# is cut by the edge of one window is whole in the next.
+STRIDE = 0.75
+Piece = tuple[np.ndarray, np.ndarray]  # The token ids of text A and text B. B may be empty.
 
 
 @dataclasses.dataclass(frozen=True)
 class Setup:
-    """What turns a task's examples into a model's inputs."""
+    """The vocabulary, length and labels that are needed to encode a task's examples."""
 
     vocabulary: Vocabulary
     max_seq_length: int
@@ -30,19 +34,22 @@ class Setup:
 
 @dataclasses.dataclass(eq=False)
 class Features:
-    """The inputs that some examples give. A long example may give several."""
+    """The model inputs (features) of some examples. A long example may give several features."""
 
     setup: Setup
     examples: Sequence[Any] = ()
     ids: list[np.ndarray] = dataclasses.field(default_factory=list)
-    first_lengths: list[int] = dataclasses.field(default_factory=list)  # Of `[CLS] A [SEP]`.
-    origins: list[Any] = dataclasses.field(default_factory=list)  # Their places in the examples.
-    # The head finds these in a batch, by name. Without `targets` there is no loss, and
-    # `target_weights` says how much each counts in it.
+    # The length of `[CLS] A [SEP]` in each feature.
+    first_lengths: list[int] = dataclasses.field(default_factory=list)
+    # Where each feature came from: its example's index, or the task's own record of its window.
+    origins: list[Any] = dataclasses.field(default_factory=list)
+    # Further arrays, which the head finds in a batch under the same names. Without `targets` there
+    # is no loss. `target_weights` says how much each target counts in the loss.
     arrays: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
     per_token: Collection[str] = ()  # The arrays that have a value for each token.
-    too_long: int = 0  # How many examples to tell `Task.log_too_long` of.
-    counts_windows: bool = False  # As in BERT, an epoch otherwise counts examples.
+    too_long: int = 0  # The number of overlong examples, which `Task.log_too_long` reports.
+    # Whether an epoch's size is the number of windows. Otherwise it counts examples, as in BERT.
+    counts_windows: bool = False
 
     @property
     def epoch_size(self) -> int:
@@ -52,7 +59,7 @@ class Features:
         return list(map(len, self.ids))
 
     def joined(self, name: str) -> np.ndarray:
-        """One of `arrays`, by token or by feature, of int32 or float32."""
+        """Joins `arrays[name]` into one int32 or float32 array, indexed by token or by feature."""
         array = (np.concatenate if name in self.per_token else np.array)(self.arrays[name])
         return array.astype(np.float32 if array.dtype.kind == "f" else np.int32)
 
@@ -66,7 +73,7 @@ class Features:
             self.arrays.setdefault(name, []).append(values)
 
     def add_texts(self, pairs: Sequence[tuple[str, str | None]], way: str = "head") -> None:
-        """`way` is a value of `long_texts`. The default cuts as BERT does."""
+        """Adds texts or pairs. `way` is a value of `long_texts`, and "head" truncates like BERT."""
         tokenizer, length = self.setup.vocabulary.tokenizer, self.setup.max_seq_length
         rows = tokenizer.encode_batch([text or "" for pair in pairs for text in pair]).rows()
         for index, (a, b) in enumerate(zip(rows[::2], rows[1::2], strict=True)):
@@ -76,7 +83,7 @@ class Features:
             self.too_long += is_cut
 
     def after(self, earlier: "Features", first: int) -> "Features":
-        """The inputs of `earlier` from its `first`, and then these."""
+        """Returns the features of `earlier` from index `first` on, followed by this object's."""
         return dataclasses.replace(
             self,
             ids=earlier.ids[first:] + self.ids,
@@ -86,7 +93,7 @@ class Features:
 
 
 def pieces(a: np.ndarray, b: np.ndarray, max_seq_length: int, way: str) -> tuple[list[Piece], bool]:
-    """The inputs that one example gives, and whether any of its tokens is in none of them."""
+    """Returns the inputs that one example gives, and whether truncation dropped any token."""
     keep_a, keep_b = sequences.truncated_lengths(len(a), len(b), max_seq_length - 2 - bool(len(b)))
     if keep_a + keep_b == len(a) + len(b):
         return [(a, b)], False
@@ -94,7 +101,7 @@ def pieces(a: np.ndarray, b: np.ndarray, max_seq_length: int, way: str) -> tuple
         return [(a[:keep_a], b[:keep_b])], True
     if way == "head_tail":
         return [(_ends(a, keep_a), _ends(b, keep_b))], True
-    if len(a) >= len(b):  # Of a pair, only the longer text slides.
+    if len(a) >= len(b):  # In a pair, only the longer text is split into windows.
         return [(window, b[:keep_b]) for window in _spread(a, keep_a)], keep_b < len(b)
     return [(a[:keep_a], window) for window in _spread(b, keep_b)], keep_a < len(a)
 
@@ -105,7 +112,7 @@ def _ends(tokens: np.ndarray, size: int) -> np.ndarray:
 
 
 def _spread(tokens: np.ndarray, size: int) -> list[np.ndarray]:
-    """All are full, and evenly spread from the first token to the last."""
+    """Returns windows of exactly `size` tokens, evenly spaced from the first token to the last."""
     last = len(tokens) - size
     count = math.ceil(last / max(int(size * STRIDE), 1)) + 1
     return [tokens[start : start + size] for start in np.linspace(0, last, count, dtype=int)]

@@ -22,28 +22,32 @@ Arrays = Mapping[str, np.ndarray]
 
 class Head(abc.ABC):
     name: str
-    task = "classification"  # That which it serves, as the API names it.
-    scope: str  # Of its weights, among BERT's names: cls/ and a word.
-    sizing_weight: str  # It shows that a checkpoint has this head, and its first axis is C.
-    architecture = "BertModel"  # The class of transformers that opens its export.
-    problem_type: str | None = None  # What tells heads with one scope apart, in transformers too.
-    reads_pooler = False  # It answers for a whole text, and not for each token.
+    task = "classification"  # The API's name for the task that this head serves.
+    scope: str  # The prefix of the head's weight names in a checkpoint, such as "cls/pointer".
+    # A weight whose presence shows that a checkpoint has this head. Its first axis has size C.
+    sizing_weight: str
+    architecture = "BertModel"  # The transformers class that loads an exported model.
+    # Distinguishes heads that share a scope, as the config key of this name does in transformers.
+    problem_type: str | None = None
+    reads_pooler = False  # Whether the head predicts for a whole text, rather than for each token.
     default_length = 128
-    fixed_size: int | None = None  # With one, its outputs have no labels.
+    fixed_size: int | None = None  # The number of outputs, for a head whose outputs have no labels.
     fewest_outputs = 1
-    sorts_labels = False  # Then the data gives the order of a head's unnamed labels.
-    borrowed_scope: str | None = None  # Where other programs leave its weights, with no labels.
+    # Whether a checkpoint's unnamed labels can be assumed to be in the order of the data's labels.
+    sorts_labels = False
+    # The scope under which other programs save this head's weights, without label names.
+    borrowed_scope: str | None = None
 
     def owns(self, weight: str) -> bool:
         return weight.startswith(f"{self.scope}/")
 
     @abc.abstractmethod
     def layer(self, config: BertConfig, size: int, seed: int, dtype: Any) -> keras.Layer:
-        """Give the layers inside it names, since those go into the names of their weights."""
+        """Builds the head's layer. Name every sublayer, since weight names include those names."""
 
     @abc.abstractmethod
     def logits(self, encoder: BertModel, layer: keras.Layer, batch: Batch, seed: Tensor) -> Tensor:
-        """A row of float32 for each example. A `seed` turns dropout on."""
+        """Returns a row of float32 logits for each example. A `seed` turns dropout on."""
 
     def losses(self, logits: Tensor, batch: Batch) -> Tensor:
         """The loss of each target."""
@@ -54,20 +58,23 @@ class Head(abc.ABC):
         return ops.cast(batch["targets"] >= 0, "float32")
 
     def inherited(self, trained: Arrays) -> Arrays:
-        """Its weights, where a checkpoint has them under other names."""
+        """Returns initial weights for this head that a checkpoint holds under other names."""
         return {}
 
     def unit(self, targets: np.ndarray) -> float:
-        """The size of the targets, where the user chooses it. See `TaskModel`."""
+        """The scale of the targets, where it depends on the user's units. See `TaskModel`."""
         return 1.0
 
     def start(self, trained: Arrays, size: int, targets: np.ndarray, weights: np.ndarray) -> Arrays:
-        """Weights to set before training on `targets`. `trained` are a checkpoint's, if any."""
+        """Returns initial values for the head's weights, by name, for training on `targets`.
+
+        `trained` holds the weights of the checkpoint, if there is one.
+        """
         return {}
 
     def outputs(self, logits: Tensor) -> dict[str, Tensor]:
         """What a served model returns."""
-        if logits.shape[-1] == 1:  # A score. Its softmax would always be 1.
+        if logits.shape[-1] == 1:  # A single output is a score, whose softmax would always be 1.
             return {"logits": logits}
         return {"logits": logits, "probabilities": ops.softmax(logits)}
 
@@ -85,19 +92,23 @@ class Linear(Head):
         return modeling.LinearHead(config, self.scope, size, seed, dtype=dtype)
 
     def start(self, trained: Arrays, size: int, targets: np.ndarray, weights: np.ndarray) -> Arrays:
-        """A bias moves by about the rate at each step, so a run is too short to find the prior."""
+        """Initializes the bias of a new head to the prior of the labels.
+
+        Each step moves a bias by about the learning rate, so a fine-tuning run is too short to
+        learn the prior.
+        """
         if self.sizing_weight in trained or self.fixed_size:
             return {}
         return {linear_names(self.scope)[1]: self.prior(size, targets, weights)}
 
     def prior(self, size: int, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """[C]: the logits of a model that reads no text."""
+        """Returns the logits [C] of a model that ignores the text and knows only label counts."""
         counts = np.bincount(targets[targets >= 0], weights[targets >= 0], size) + 0.5
         return np.log(counts / counts.max())
 
 
 def pooled(encoder: BertModel, batch: Batch, seed: Tensor) -> Tensor:
-    """[E, H]. The last layer is computed only at each [CLS]."""
+    """Returns the pooled output [E, H]. The last layer is computed only at each [CLS]."""
     if (starts := batch.get("starts")) is None:
         rows, length = ops.shape(batch["input_ids"])
         starts = ops.arange(rows, dtype="int32") * length
@@ -105,7 +116,7 @@ def pooled(encoder: BertModel, batch: Batch, seed: Tensor) -> Tensor:
 
 
 def by_example(by_position: Tensor, batch: Batch, filler: float = modeling.MASKED) -> Tensor:
-    """Gives each example a row of its own again: [E, N, ...]."""
+    """Unpacks rows that hold several examples into one row for each example: [E, N, ...]."""
     if "starts" not in batch:
         return by_position
     index = ops.arange(by_position.shape[1], dtype="int32")

@@ -8,7 +8,7 @@ from pert_lib.tasks.questions.head import SpanFinder
 from pert_lib.tasks.tagging.head import Tagger
 from pert_lib.tasks.word_order.heads import NextPointer, PositionPointer
 
-# Of heads with one scope, the first is that of a model that states no `problem_type`.
+# Where heads share a scope, the first listed is used for a model that states no `problem_type`.
 HEADS: dict[str, Head] = {
     head.name: head
     for head in (

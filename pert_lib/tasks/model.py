@@ -9,9 +9,11 @@ from pert_lib.tasks.heads import HEADS
 
 
 class TaskModel(Objective):
-    """A linear head learns its targets divided by a `unit`, and is saved multiplied by it.
+    """An encoder and a head, whose outputs are multiplied by `unit`.
 
-    So any program that opens it gets the user's units. A power of two keeps that exact.
+    A linear head thus learns its targets divided by `unit`. Its weights are multiplied by `unit`
+    when saved, so any program that loads them predicts in the user's units. `unit` is a power of
+    two, which keeps the scaling exact.
     """
 
     metric_names = ("loss",)

@@ -32,7 +32,7 @@ def is_table(path: str, head: Sequence[Line]) -> bool:
 def from_table(
     path: str, lines: Iterable[Line], field: str, plain_flag: str
 ) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each text with its whole row. `field` is a name, or a number from 1."""
+    """Yields each text with its whole row. `field` is a column's name, or its number from 1."""
     advice = f"Name it with `text_column`. If the file is plain text, pass {plain_flag}."
     names = {"text": [field] if is_position(field) else [field, *TEXT_NAMES]}
     columns = Columns(
@@ -48,7 +48,7 @@ def from_table(
 
 
 def by_header(cells: list[str] | dict[str, Any], shape: Shape) -> dict[str, Any]:
-    """A column with no name of its own goes by its number."""
+    """Maps column names to cells. A column whose name is empty or repeated becomes "column N"."""
     if isinstance(cells, dict):
         return cells
     row: dict[str, str] = {}

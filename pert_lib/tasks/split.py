@@ -13,8 +13,9 @@ _SPLIT_WORDS = {
     "dev": ("dev", "valid", "validation", "val", "eval", "testa"),
     "test": ("test", "testb"),
 }
-# Ours are among them, for a `data_dir` that is also the `output_dir`.
-_NO_SPLIT = re.compile(
+# File names that are never a split: hidden files, caches, and PERT's own outputs, which appear when
+# `data_dir` is also the `output_dir`.
+_IGNORED_FILES = re.compile(
     r"[.~]|cached_|eval_(results|history|classes|confusion|confidence|errors|summary)\.|test_predictions\."
 )
 
@@ -49,7 +50,7 @@ class Split:
 
 
 def is_one_split(folder: str) -> bool:
-    """brat keeps a split as a folder, with a file for each text."""
+    """Whether `folder` is a single split in brat's format, which has a .ann file for each text."""
     return any(name.endswith(".ann") for name in files.names_in(folder))
 
 
@@ -63,7 +64,7 @@ def find_split(folder: str, split: str, preferred: Sequence[str] = ()) -> str:
     names = [
         name
         for name in files.names_in(folder)
-        if not _NO_SPLIT.match(name) and files.is_file(files.join(folder, name))
+        if not _IGNORED_FILES.match(name) and files.is_file(files.join(folder, name))
     ]
     for pattern, word in itertools.product(
         (r"^{}\.[a-z]+(\.(gz|bz2|xz|zstd?))?$", r"(^|[\W_]){}($|[\W_])"),
@@ -82,7 +83,7 @@ def find_split(folder: str, split: str, preferred: Sequence[str] = ()) -> str:
 
 @contextlib.contextmanager
 def optional_split() -> Iterator[None]:
-    """Passes over a split that is not there, but not over storage that does not answer."""
+    """Suppresses user errors such as a missing split, but lets storage failures through."""
     try:
         yield
     except files.StorageError:

@@ -14,8 +14,10 @@ from pert_lib.tasks.features import Features, Setup
 from pert_lib.tasks.split import Split
 from pert_lib.text.vocabulary import Vocabulary
 
-Blocks = Iterable[tuple[Sequence[Any], Sequence[Any]]]  # Some examples, and their predictions.
-Output = Callable[[str], Callable[[str | bytes], None]]  # From a file's name to what adds to it.
+# Each block is some examples and their predictions.
+Blocks = Iterable[tuple[Sequence[Any], Sequence[Any]]]
+# Takes the name of an output file, and returns a function that appends to that file.
+Output = Callable[[str], Callable[[str | bytes], None]]
 
 
 class TaskState(pydantic.BaseModel, frozen=True):
@@ -23,7 +25,7 @@ class TaskState(pydantic.BaseModel, frozen=True):
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
-        """Takes the keys that are its own. None counts as not given."""
+        """Builds the state from the keys of `values` that are its fields, ignoring None values."""
         try:
             return cls.model_validate({key: x for key, x in values.items() if x is not None})
         except pydantic.ValidationError as error:
@@ -41,12 +43,13 @@ class TrainingDefaults(NamedTuple):
     """What a model of BERT-Tiny's size needs to learn a task. A larger one needs less."""
 
     fewest_steps: int = 300
-    rate: float = 1  # Times that for classes.
+    rate: float = 1  # A multiple of the learning rate for single-label classification.
     epochs: float = 3
-    wide_rate: float = 1  # What `rate` tends to as a model gets wider.
+    wide_rate: float = 1  # The value that `rate` approaches as the model gets wider.
 
 
-# Where nearly every target is "no", a small model needs more to learn anything else.
+# Where nearly every target is negative, such as the tag O, a small model needs more steps and a
+# higher learning rate to predict anything else.
 FOR_SPARSE_TARGETS = TrainingDefaults(1000, 2.5)
 
 
@@ -54,25 +57,29 @@ class Task(abc.ABC):
     """Examples flow one way: `read`, `encode`, the head, `decode`, then `score` or `write`."""
 
     job: str  # Saved with the model.
-    head: str  # Its name in `heads.py`.
+    head: str  # The name of the task's head in `heads.py`.
     state = TaskState()
     best_metric = "f1"
     training_defaults = FOR_SPARSE_TARGETS
     baseline_rule: str  # What `baseline` does, in words.
-    is_tunable = False  # It has thresholds to choose, as far as its training file shows.
+    is_tunable = False  # Whether the training file shows that `tune` has thresholds to choose.
     fixed_labels: Sequence[str] = ()
     extra_splits: Sequence[str] = ()  # Scored along with dev, where the folder has them.
-    reads_files = True  # So a missing dev file can be made up for from the training file.
-    scores_predictions = False  # `write` does, for a file that has its answers.
-    always_sets_aside = False  # For a later evaluation, even where this run asks for none.
-    block_size = 2048  # Examples to predict at a time. The rest wait on disk, so they must pickle.
+    # Whether the task reads its splits from files. If so, a missing dev file can be replaced by
+    # examples held out from the training file.
+    reads_files = True
+    scores_predictions = False  # Whether `write` also scores a file that has gold answers.
+    # Whether to hold out a dev set for a later evaluation, even if this run does not evaluate.
+    always_sets_aside = False
+    # How many examples are predicted at a time. The rest wait on disk, so they must be picklable.
+    block_size = 2048
 
     def continue_from(self, head: str, run: Mapping[str, Any]) -> None:
-        """Takes up what was saved with a model that is used or resumed. What was given wins."""
+        """Restores the state saved with a loaded or resumed model. Explicit settings win."""
         self.state = self.state.of({**run, **self.state.model_dump(exclude_unset=True)})
 
     def choose_defaults(self) -> None:
-        """Under `recipe=chosen`, before any file is read."""
+        """Sets the task's defaults for `recipe=chosen`. It is called before any file is read."""
         return
 
     def preferred_files(self, split: str) -> Sequence[str]:
@@ -80,11 +87,11 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def read(self, split: Split) -> Iterable[Any]:
-        """A file to predict is not held in memory: its examples come one at a time."""
+        """Reads a split. The examples of a file to predict are streamed, not held in memory."""
 
     @abc.abstractmethod
     def texts_of(self, example: Any) -> tuple[str | None, ...]:
-        """Examples that have these in common are on one side of a split."""
+        """Returns the example's texts. Examples with equal texts go into the same split."""
 
     def key_of(self, example: Any) -> int:
         return holdout.key(*self.texts_of(example))
@@ -94,11 +101,14 @@ class Task(abc.ABC):
         return [None] * len(examples)
 
     def more_to_train_on(self) -> list[Any]:
-        """Examples from beside the training file, none of which is set aside."""
+        """Returns training examples from outside the training file. They are never held out."""
         return []
 
     def made_from(self, examples: list[Any], training: bool) -> list[Any]:
-        """What `encode` is given, where examples are made from those that were read and split."""
+        """Returns the examples for `encode`, made from those that were read and split.
+
+        For example, the word order task corrupts clean sentences here.
+        """
         return examples
 
     def labels_in(self, examples: Sequence[Any]) -> Sequence[str]:
@@ -109,14 +119,14 @@ class Task(abc.ABC):
         return sorted(head_labels) == sorted(data_labels)
 
     def sizes(self, examples: Sequence[Any], vocabulary: Vocabulary) -> Sequence[int]:
-        """Their tokens, if the length of a row should follow from them."""
+        """Returns token counts to choose `max_seq_length` from, or () to leave it as it is."""
         return ()
 
     @abc.abstractmethod
     def encode(self, examples: Sequence[Any], setup: Setup, training: bool = False) -> Features: ...
 
     def log_too_long(self, count: int, examples: int, setup: Setup) -> None:
-        """Says once for a file what `encode` counted in `Features.too_long`, if it is not 0."""
+        """Logs a file's total of `Features.too_long`. It is called once, if the total is not 0."""
         log.info("%d of %d examples are cut to %d tokens.", count, examples, setup.max_seq_length)
 
     @abc.abstractmethod
@@ -125,7 +135,7 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def baseline(self, features: Features) -> list[Any]:
-        """The predictions of a rule that reads no text."""
+        """Returns the predictions of a trivial rule that ignores the text."""
 
     @property
     def headline_metric(self) -> str:
@@ -133,7 +143,7 @@ class Task(abc.ABC):
         return self.best_metric
 
     def tune(self, features: Features, logits: Sequence[np.ndarray]) -> None:
-        """Puts in its state the thresholds that score best on these examples."""
+        """Stores in `state` the thresholds that score best on these examples."""
         raise NotImplementedError
 
     @abc.abstractmethod
@@ -153,6 +163,6 @@ class Task(abc.ABC):
 
 
 def rarest(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Each row's rarest label, which is the one that a sample would miss."""
+    """Returns each row's rarest label, to stratify by: a random sample might miss that label."""
     counts = collections.Counter(label for row in rows for label in row)
     return [min(row, key=counts.__getitem__, default="") for row in rows]

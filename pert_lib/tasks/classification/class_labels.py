@@ -1,4 +1,4 @@
-"""The names of classes: their spellings, and whether a table's are gaps, scores or sets."""
+"""Normalizes class labels, and detects labels that are really missing values, scores or sets."""
 
 import collections
 import re
@@ -13,23 +13,25 @@ _MISSING = re.compile(r"nan|null|<na>|\\N|#N/A|#NV|#[A-Z/0]+[!?]|-?inf", re.IGNO
 _MISSING_OR_CLASS = re.compile(r"n/?a|n\.a\.|none|nil|missing|[-–—?.]+", re.IGNORECASE)
 _LIST_MARK = re.compile(r"\s*[,;|，；、]\s*")
 _NAMES_CLASSES = re.compile(r"label|class|categ|target|intent|topic|tag|标签|类别|^\d*$", re.I)
-_MOST_GRADES = 11
-_MOST_PHRASES = 2  # Such as "Science Fiction", beside "Science" and "Fiction".
+_MOST_RATINGS = 11
+# How many labels may be phrases made of other labels and still count as single classes, such as
+# "Science Fiction" beside "Science" and "Fiction".
+_MOST_PHRASES = 2
 _ROWS_PER_CLASS = 10
 
 
 def plain(label: object) -> str:
-    """A label as text. Spreadsheets and data frames turn 1 into 1.0."""
+    """Returns a label as text, with 1.0 turned back into 1: spreadsheets and data frames add .0."""
     return re.sub(r"^(-?\d+)([.,]0+)?([eE]\+0+)?$", r"\1", str(label).strip())
 
 
 def folded(label: str) -> str:
-    """What two typed spellings of one label have in common."""
+    """Normalizes a label for comparison, ignoring case, character width and a final full stop."""
     return unicodedata.normalize("NFKC", label).casefold().rstrip(".。")
 
 
 def distinct(labels: Iterable[str]) -> list[str]:
-    """In order, and each in its commonest spelling."""
+    """Returns the distinct labels, sorted, each in its commonest spelling."""
     spellings: dict[str, str] = {}
     for label, _ in collections.Counter(labels).most_common():
         if (usual := spellings.setdefault(folded(label), label)) != label:
@@ -60,18 +62,22 @@ def refusal_as_empty(example: InputExample, hint: str = "") -> UserError:
 
 
 def check(examples: Sequence[InputExample], are_classes: bool, column: str) -> None:
-    """With `are_classes`, the user has said so. `column` is the labels' header or number."""
-    places: dict[str, str] = {}  # Where each label first stands.
+    """Refuses labels that do not look like classes, and warns of a label that only one row has.
+
+    `are_classes` means that the user declared them classes, so they are not checked for being sets
+    or scores. `column` is the header or number of the label column.
+    """
+    places: dict[str, str] = {}  # The place in the file where each label first occurs.
     for example in examples:
         places.setdefault(example.label, example.guid)
     check_missing(places)
     if not are_classes:
         _check_sets(places)
-        _check_spoiled_scores(places, len(examples))
+        _check_malformed_scores(places, len(examples))
         _check_not_scores(places, len(examples), column)
     counts = collections.Counter(example.label for example in examples)
     lone = [label for label, count in counts.items() if count == 1]
-    if lone and len(examples) > _ROWS_PER_CLASS * len(counts):  # A total, or a slip, perhaps.
+    if lone and len(examples) > _ROWS_PER_CLASS * len(counts):  # Perhaps a typo or a totals row.
         log.warning("%s: no other row has the label %r.", places[lone[0]], lone[0])
 
 
@@ -94,7 +100,7 @@ def _parts(label: str) -> list[str]:
 
 
 def _made_of_others(labels: Collection[str]) -> Iterator[tuple[str, bool]]:
-    """Each label that joins other labels, and whether it may be a phrase instead."""
+    """Yields each label that combines others, as "a,b" does, and whether it may be a phrase."""
     parts = {label: _parts(label) for label in labels}
     alone = {found[0] for found in parts.values() if len(found) == 1}
     orders: dict[frozenset[str], list[str]] = {}
@@ -140,21 +146,27 @@ def _fractions(labels: Collection[str]) -> list[str]:
 
 
 def _is_dense(labels: Collection[str]) -> bool:
-    """Whether whole numbers follow one another, as those of classes do."""
+    """Whether the integers are nearly consecutive, as class ids are."""
     numbers = [float(label.replace(",", ".")) for label in labels]
     return len(numbers) >= 0.75 * (max(numbers) - min(numbers) + 1)
 
 
 def scores_among(labels: Collection[str], rows: int) -> list[str]:
-    """Some of them, where there are too many different numbers to be grades or codes."""
+    """Returns the labels that look like regression scores.
+
+    The list is empty unless there are too many distinct numbers for ratings or class ids.
+    """
     if fractions := _fractions(labels):
-        return fractions if len(labels) > min(rows / 2, _MOST_GRADES) else []
-    are_many = len(labels) > max(rows / 4, _MOST_GRADES) and all(map(NUMBER.fullmatch, labels))
+        return fractions if len(labels) > min(rows / 2, _MOST_RATINGS) else []
+    are_many = len(labels) > max(rows / 4, _MOST_RATINGS) and all(map(NUMBER.fullmatch, labels))
     return list(labels) if are_many and not _is_dense(labels) else []
 
 
-def _check_spoiled_scores(places: Mapping[str, str], rows: int) -> None:
-    """One cell such as 1,250.5 would otherwise turn each score into a class."""
+def _check_malformed_scores(places: Mapping[str, str], rows: int) -> None:
+    """Refuses a column of scores in which a few cells are not plain numbers.
+
+    One cell such as 1,250.5 would otherwise turn each score into a class.
+    """
     numbers = [label for label in places if NUMBER.fullmatch(label)]
     others = [label for label in places if not NUMBER.fullmatch(label)]
     if not 0 < 2 * len(others) < len(numbers) or not scores_among(numbers, rows):
@@ -167,10 +179,14 @@ def _check_spoiled_scores(places: Mapping[str, str], rows: int) -> None:
 
 def _check_not_scores(labels: Collection[str], rows: int, column: str) -> None:
     shown = f"The {len(labels):,} labels ({listing(map(repr, labels), 4)})"
-    are_many, are_numbers = len(labels) > _MOST_GRADES, all(map(NUMBER.fullmatch, labels))
+    are_many, are_numbers = len(labels) > _MOST_RATINGS, all(map(NUMBER.fullmatch, labels))
     if are_numbers and (are_many or _fractions(labels)):
         is_for_classes = _NAMES_CLASSES.search(column) and len(labels) <= rows / 4
-        if _fractions(labels) or not (is_for_classes and _is_dense(labels)) or _are_shares(labels):
+        if (
+            _fractions(labels)
+            or not (is_for_classes and _is_dense(labels))
+            or _are_percentages(labels)
+        ):
             raise UserError(
                 f"{shown} may be classes or scores. Say which with `problem_type`: single_label "
                 "or regression."
@@ -187,7 +203,7 @@ def _check_not_scores(labels: Collection[str], rows: int, column: str) -> None:
         )
 
 
-def _are_shares(labels: Collection[str]) -> bool:
-    """Whether they end about where percentages do, and begin well below."""
+def _are_percentages(labels: Collection[str]) -> bool:
+    """Whether the numbers look like percentages: from below 50 up to between 90 and 100."""
     numbers = sorted(float(label.replace(",", ".")) for label in labels)
     return numbers[0] < 50 and 90 <= numbers[-1] <= 100

@@ -13,7 +13,10 @@ _MARGIN = 64
 
 
 def picture(targets: np.ndarray, chosen: np.ndarray, labels: Sequence[str]) -> str:
-    """A row for each right class, and a column for each predicted. Shades are shares of a row."""
+    """Draws a row for each true class and a column for each predicted class.
+
+    A cell's shade shows its share of its row.
+    """
     counts, names = _matrix(targets, chosen, labels)
     cell = max(30, 8 * len(str(counts.max())) + 8)
     edge = _MARGIN + max(map(_width, names))  # Where the cells begin, from the left and the top.
@@ -51,7 +54,7 @@ def picture(targets: np.ndarray, chosen: np.ndarray, labels: Sequence[str]) -> s
 def _matrix(
     targets: np.ndarray, chosen: np.ndarray, labels: Sequence[str]
 ) -> tuple[np.ndarray, list[str]]:
-    """Where there are too many classes to read, those with few mistakes share a last place."""
+    """Returns counts and names. Past `MOST_CLASSES`, the least confused classes are merged."""
     wrong = targets != chosen
     mistakes = np.bincount(np.append(targets[wrong], chosen[wrong]), minlength=len(labels))
     kept = np.sort(np.argsort(-mistakes, kind="stable")[:MOST_CLASSES])

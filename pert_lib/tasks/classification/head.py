@@ -26,7 +26,8 @@ class MultiLabelClassifier(Classifier):
 
     name = "multi_label"
     problem_type = "multi_label_classification"
-    fewest_outputs = 2  # One output is a reranker's score, whatever loss it was trained with.
+    # A head with one output gives a reranker's score, whatever loss it was trained with.
+    fewest_outputs = 2
 
     def losses(self, logits: Tensor, batch: Batch) -> Tensor:
         return ops.softplus(ops.where(batch["targets"] > 0, -logits, logits))  # Cross-entropy.
@@ -40,7 +41,7 @@ class MultiLabelClassifier(Classifier):
 
 
 class Regressor(Classifier):
-    """Targets are [E, C], and floats. Only their own weights tell which are missing."""
+    """Targets are floats [E, C]. Any value is valid, so only `target_weights` can mark padding."""
 
     name = problem_type = "regression"
 
@@ -57,7 +58,11 @@ class Regressor(Classifier):
         return targets.mean(0, dtype=np.float64)
 
     def start(self, trained: Arrays, size: int, targets: np.ndarray, weights: np.ndarray) -> Arrays:
-        """A head that was trained in other units would never find these, so it starts again."""
+        """Starts the bias at the targets' mean, unless a trained head already has their scale.
+
+        A head that was trained in very different units would never reach these targets, so it is
+        reset.
+        """
         (kernel, bias), mean = linear_names(self.scope), self.prior(size, targets, weights)
         if kernel not in trained:
             return {bias: mean}

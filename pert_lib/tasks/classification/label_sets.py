@@ -14,7 +14,7 @@ _QUOTED = re.compile(r"'([^']*)'|\"([^\"]*)\"")
 
 
 def split(cell: str) -> list[str]:
-    """A data frame saves a list as ['a', 'b'], and an array as ['a' 'b'] or [1 2]."""
+    """Splits a cell into labels. Data frames save ['a', 'b'], or for arrays ['a' 'b'] or [1 2]."""
     cell = cell.strip()
     if bracketed := _BRACKETED.fullmatch(cell):
         cell = bracketed[bracketed.lastindex or 0]
@@ -38,7 +38,7 @@ def read(examples: Sequence[InputExample]) -> list[list[str]]:
 
 
 def columns_of(examples: Sequence[InputExample]) -> list[str]:
-    """All the labels, if each has a place of its own in every row."""
+    """Returns all label names if the rows have a 0 or 1 for each label, and otherwise []."""
     first = _cells(examples)[0]
     return list(first) if isinstance(first, Mapping) else []
 

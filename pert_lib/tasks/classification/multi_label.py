@@ -41,7 +41,8 @@ class MultiLabel(Problem):
         if len(labels) < 2:
             raise UserError("`problem_type=multi_label` needs at least two `labels`.")
         ids = class_labels.ids_of(labels)
-        if not any(map(str.isdecimal, labels)):  # Then a number is a place among them.
+        # If no label is a number, a number in the data is an index into `labels`.
+        if not any(map(str.isdecimal, labels)):
             ids |= {str(index): index for index in range(len(labels))}
         targets = np.zeros((len(examples), len(labels)), np.int32)
         for row, example, found in zip(targets, examples, label_sets.read(examples), strict=True):
@@ -93,7 +94,7 @@ class MultiLabel(Problem):
         }
 
     def reports(self, results: Results) -> dict[str, str]:
-        """A mistake's size is the probability of the row's surest wrong decision."""
+        """A mistake's size is the probability of the most confident wrong decision in its row."""
         examples, targets, predictions, labels, least = results
         sizes = np.where(targets, 1 - predictions, predictions).max(1)
         rows = zip(examples, targets, predictions > least, sizes, strict=True)

@@ -1,4 +1,4 @@
-"""What is asked about a whole text: its class, its set of labels, or a score."""
+"""The interface of the problem types: single-label, multi-label and regression."""
 
 import abc
 from collections.abc import Hashable, Sequence
@@ -22,8 +22,8 @@ class Results(NamedTuple):
 class Problem(abc.ABC):
     """Shapes: E examples, C outputs of the head."""
 
-    name: str  # As `problem_type` gives it.
-    head: str  # Its name in `heads.py`.
+    name: str  # The value of `problem_type` that selects this class.
+    head: str  # The name of the problem's head in `heads.py`.
     metric: str  # Picks the best checkpoint, unless the data set or the user names another.
     baseline_rule: str
 
@@ -47,18 +47,18 @@ class Problem(abc.ABC):
 
     @abc.abstractmethod
     def weights(self, targets: np.ndarray, balanced: bool) -> np.ndarray | None:
-        """How much each target counts. `balanced`, rare answers count as much as common ones."""
+        """Returns loss weights. With `balanced`, rare labels count as much as common ones."""
 
     @abc.abstractmethod
     def predict(self, logits: np.ndarray) -> np.ndarray:
-        """[C] to [C]."""
+        """Turns one example's logits [C] into its probabilities or scores [C]."""
 
     @abc.abstractmethod
     def baseline(self, targets: np.ndarray, size: int) -> np.ndarray:
         """[C]: the prediction of `baseline_rule`, for every text."""
 
     def has_rare_labels(self, examples: Examples) -> bool:
-        """Then the likeliest answer is nearly always "no", and thresholds are needed."""
+        """Whether some label is so rare that it is seldom predicted without a tuned threshold."""
         return False
 
     def best_thresholds(self, results: Results) -> np.ndarray:
@@ -79,5 +79,5 @@ class Problem(abc.ABC):
 
 
 def as_float(value: float | np.floating) -> float:
-    """With the digits that a float32 has, and not those of its conversion."""
+    """Returns the shortest decimal of a float32: 0.1 rather than 0.10000000149011612."""
     return float(str(np.float32(value)))

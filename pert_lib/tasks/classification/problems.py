@@ -1,4 +1,4 @@
-"""Tells from a training file's labels what is to be learned. In doubt, they are classes."""
+"""Infers the problem type from a training file's labels. In doubt, it is single-label."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ PROBLEMS: dict[str, type[Problem]] = {x.name: x for x in (SingleLabel, MultiLabe
 
 
 def find(examples: Examples, named: Sequence[str]) -> tuple[type[Problem], str]:
-    """The problem, and the sign of it. `named` are the user's `labels`."""
+    """Returns the problem type, and the evidence for it. `named` is the user's `labels`."""
     for example in examples:
         if isinstance(cell := example.label_cell, dict):
             return MultiLabel, f"{len(cell)} columns hold a label each"

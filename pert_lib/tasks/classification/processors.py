@@ -15,9 +15,9 @@ class InputExample:
     text_b: str | None = None
     label: Any = None
     _: dataclasses.KW_ONLY
-    # From a table: the label as it stood there (a text, a list, or a cell for each label's column).
+    # The label as the table had it: a string, a list, or a mapping from label columns to cells.
     label_cell: Any = dataclasses.field(default=None, compare=False, repr=False)
-    # From a table to predict: the row's number, and all its cells.
+    # For a table to predict: the row's number, and all its cells.
     row: Any = dataclasses.field(default=None, compare=False, repr=False)
 
 
@@ -42,5 +42,5 @@ class DataProcessor:
             return [row for row in csv.reader(lines, delimiter="\t", quotechar=quotechar) if row]
 
 
-# The user's own processors, by `task_name`. A program adds to it as run_classifier.PROCESSORS.
+# The user's own processors, by `task_name`. Programs add theirs to `run_classifier.PROCESSORS`.
 PROCESSORS: dict[str, type[DataProcessor]] = {}

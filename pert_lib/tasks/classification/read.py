@@ -23,18 +23,22 @@ _SURELY_LABELS = ("label", "labels", "gold_label")
 
 
 class TextTable:
-    """`chosen` gives the column of some roles, by name or by number."""
+    """Reads a task's tables, and keeps the choice of columns consistent across them.
+
+    `chosen` maps some roles (text, text_b, label) to a column's name or number.
+    """
 
     def __init__(self, dataset: datasets.Dataset | None, chosen: Mapping[str, str]) -> None:
         self._dataset, self._is_published = dataset or datasets.Dataset(), bool(dataset)
         self._chosen = {**self._dataset.columns, **chosen}
         self._remembered: Mapping[str, str] = {}
         self._is_pair: bool | None = None
-        self.columns: dict[str, str] = {}  # Those of the first labelled file, as `chosen` has them.
-        self.shape = Shape("")  # Of the file to predict.
+        # The columns of the first labelled file, by role, in the same form as `chosen`.
+        self.columns: dict[str, str] = {}
+        self.shape = Shape("")  # The format and header of the file to predict.
 
     def remember(self, columns: Mapping[str, str]) -> None:
-        """Looks first for the columns that a model was trained on, and then for the usual."""
+        """Makes later reads try the columns that a model was trained on before the usual names."""
         if columns and not self._is_published:
             self._remembered, self._is_pair = columns, "text_b" in columns
 
@@ -73,13 +77,13 @@ class TextTable:
             log.info("%s: left out %d rows %s.", path, count, reason)
 
     def _numbers_of_classes(self, path: str, names: Mapping[str, str]) -> dict[str, str]:
-        """Hugging Face's copy of a data set names the classes that GLUE's own files number."""
+        """Maps class names to "0" and "1": Hugging Face names the classes that GLUE numbers."""
         if tuple(self._dataset.labels) != ("0", "1") or not parquet.is_parquet(path):
             return {}
         return {name: str(i) for i, name in enumerate(parquet.class_names(path, names["label"]))}
 
     def _note(self, table: Table, first_row: Mapping[str, object], labelled: bool) -> None:
-        self._is_pair = "text_b" in first_row  # Every later file must agree.
+        self._is_pair = "text_b" in first_row  # Later files must also hold pairs, or single texts.
         if not labelled:
             self.shape = table.shape
         elif not self.columns:
@@ -109,14 +113,17 @@ class TextTable:
             return columns
         labels = fields.comma_list(chosen.get("label"))
         if not labels and not self._is_published:
-            labels = _columns_of_marks(preview(path, head, self._columns(chosen, False)))
+            labels = _binary_columns(preview(path, head, self._columns(chosen, False)))
         if len(labels) < 2:
             return columns
         roles = ["label", *(f"label {number}" for number in range(2, len(labels) + 1))]
         return self._columns(chosen | dict(zip(roles, labels, strict=True)), labelled)
 
     def _label_column(self, path: str, rows: Sequence[Mapping[str, str]] | None) -> dict[str, str]:
-        """Where no column is called label, or as it was in training, only one may look like it."""
+        """Chooses the label column, and refuses a table with several candidates.
+
+        A column that is called "label", or has the name that it had in training, always wins.
+        """
         if not rows:
             return {}
         headers = list(rows[0])
@@ -125,9 +132,10 @@ class TextTable:
             return {"label": sure[0]} if sure[0] and sure[0] in headers else {}
         usual = set(map(key, datasets.LABEL_NAMES))
         found = [x for x in headers if key(x) in usual or names_label(x)]
-        if not usual & set(map(key, found)) and len(_columns_of_marks(rows)) > 1:
+        if not usual & set(map(key, found)) and len(_binary_columns(rows)) > 1:
             return {}
-        if list(map(key, found)) == ["score"]:  # That is often how sure of the label someone is.
+        # A "score" column is often only the confidence in a label, so look for other candidates.
+        if list(map(key, found)) == ["score"]:
             others = (x for x in headers if not (x in found or numbers_rows(x) or names_text(x)))
             found += [x for x in others if 1 < len(_values(rows, x)) <= len(rows) / 2]
         if len(found) > 1:
@@ -172,11 +180,12 @@ class TextTable:
             return False
         if formats.is_json(texts) or formats.table_separator(path, texts):
             return False
-        if formats.has_suffix(path, "tsv") or any(_divides(x, texts) for x in formats.SEPARATORS):
+        if formats.has_suffix(path, "tsv") or any(_delimits(x, texts) for x in formats.SEPARATORS):
             return False
         columns = dataclasses.replace(self._columns(self._chosen, False), guesses_text=False)
         found = layout.by_name(head, columns, "\t")
-        # Further down, a line that says "review" is a text. The lines above it must not be lost.
+        # A header counts only on the first line. Further down, a line that says "review" is a text,
+        # and taking it for a header would drop the lines above it.
         return not found or (found.dialect.width == 1 and found.start > head[0][0])
 
 
@@ -200,19 +209,22 @@ def _check_one_text(path: str, rows: Sequence[Mapping[str, str]] | None, columns
 
 
 def _label_roles(roles: Iterable[str]) -> list[str]:
-    """In their order: label, label 2, and so on."""
+    """Returns the label roles in order: "label", "label 2", and so on."""
     return sorted((x for x in roles if x.startswith("label")), key=lambda role: (len(role), role))
 
 
-def _divides(mark: str, texts: Sequence[str]) -> bool:
-    """Whether all lines have as many of `mark`, and never as punctuation."""
+def _delimits(mark: str, texts: Sequence[str]) -> bool:
+    """Whether `mark` splits every line into equally many fields, and is never punctuation."""
     widths = delimited.widths(texts, mark)
     is_even = len(widths) > 1 and min(widths) == max(widths) > 1
     return is_even and not delimited.is_spaced(texts, mark)
 
 
-def _columns_of_marks(rows: Sequence[Mapping[str, str]] | None) -> list[str]:
-    """Those that hold 0 and 1. One with a few other cells counts too, and is refused at them."""
+def _binary_columns(rows: Sequence[Mapping[str, str]] | None) -> list[str]:
+    """Returns the names of the columns that mostly hold 0 or 1, true or false, yes or no.
+
+    A column with a few other values is included, so that those cells are later reported as errors.
+    """
     found = []
     for name in rows[0] if rows else ():
         marks = [label_sets.mark(x[name]) for x in rows or () if x.get(name, "").strip()]

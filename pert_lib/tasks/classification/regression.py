@@ -14,7 +14,7 @@ from pert_lib.tasks.classification.problem import Examples, Problem, Results, as
 from pert_lib.tasks.classification.reports import Mistake
 
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_LARGEST = 1e15  # Its square is still a float32.
+_LARGEST = 1e15  # The square of a score, as in the loss, must fit in a float32.
 _STRATA = 10
 
 
@@ -99,7 +99,7 @@ class Regression(Problem):
 
 
 def _cell(example: Any) -> str:
-    """As it was typed: as a class, 1,000 is read as 1."""
+    """Returns the label as it was typed. The normalized class label would turn 1,000 into 1."""
     cell = example.label_cell or example.label
     return str(cell[0] if isinstance(cell, list) and len(cell) == 1 else cell).strip()
 

@@ -20,7 +20,7 @@ _MOST_LOGGED = 30
 
 @dataclasses.dataclass(frozen=True)
 class Tally:
-    """For each class, the rows that have it, that are given it, and both."""
+    """Counts rows for each class: gold (`actual`), `predicted`, and true positives (`found`)."""
 
     actual: np.ndarray
     predicted: np.ndarray
@@ -36,7 +36,7 @@ class Tally:
 
     @property
     def macro_f1(self) -> float:
-        """A class that no row has or is given has no score, and so does not lower the mean."""
+        """The mean F1, leaving out classes that are neither in the gold labels nor predicted."""
         return self.f1.sum() / max(np.count_nonzero(self.actual + self.predicted), 1)
 
     def report(self, labels: Sequence[str]) -> str:
@@ -60,7 +60,10 @@ class Tally:
 
 
 def ranking_scores(marks: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
-    """Those that need no threshold, as means over the labels that some rows have and some lack."""
+    """Returns ROC AUC and average precision, which need no threshold.
+
+    Each is a mean over the labels that have both positive and negative rows.
+    """
     varied = np.flatnonzero(marks.any(0) & ~marks.all(0))
     measures = {
         "roc_auc": sklearn.metrics.roc_auc_score,
@@ -81,7 +84,7 @@ class Mistake(NamedTuple):
 
 
 def errors_table(mistakes: Iterable[Mistake], size_name: str = "probability") -> str:
-    """The largest come first: they are the likeliest to be wrong labels."""
+    """Returns a table of mistakes, largest first: those are the likeliest labelling errors."""
     ranked = sorted(mistakes, key=lambda mistake: -mistake.size)
     width = 2 if any(x.example.text_b is not None for x in ranked) else 1
     rows = (

@@ -13,8 +13,8 @@ from pert_lib.tasks.classification import class_labels, confusion, reports, thre
 from pert_lib.tasks.classification.problem import Examples, Problem, Results
 from pert_lib.tasks.classification.reports import Mistake, Tally
 
-_RARE = 0.2  # Of the rows of the commonest class.
-_FEWEST_ROWS = 10  # A smaller class may be a slip, and leaves no rows to choose a threshold on.
+_RARE = 0.2  # A class is rare if it has less than this share of the commonest class's rows.
+_FEWEST_ROWS = 10  # A smaller class may be a typo, and has too few rows to tune a threshold on.
 
 
 class SingleLabel(Problem):
@@ -48,7 +48,7 @@ class SingleLabel(Problem):
         )
 
     def _ids(self, labels: Sequence[str]) -> dict[str, int]:
-        # A published head may call 0 and 1 negative and positive.
+        # A published head may name the classes 0 and 1 "negative" and "positive".
         by_number = {"0": 0, "1": 1} if self._is_binary and len(labels) == 2 else {}
         return by_number | class_labels.ids_of(labels)
 

@@ -34,7 +34,7 @@ from pert_lib.text.vocabulary import Vocabulary
 
 @dataclasses.dataclass(frozen=True)
 class TextOptions:
-    """As `run_classifier.py` describes them."""
+    """The classification flags, which `run_classifier.py` documents."""
 
     problem_type: str | None = None
     labels: str | None = None
@@ -45,13 +45,17 @@ class TextOptions:
 
 class ClassificationState(TaskState, frozen=True):
     long_texts: str = "head"
-    columns: Mapping[str, str] = {}  # By role, as `text_column` and the like would name them.
+    # Maps each role (text, text_b, label) to its column, as `text_column` and the like would.
+    columns: Mapping[str, str] = {}
     class_weights: str = "none"
     thresholds: Mapping[str, float] = {}  # By label.
 
 
 class Classification(Task):
-    """A published data set, or with no `name` the user's table. `columns` renames its roles."""
+    """Classifies the published data set `name`, or the user's own table if `name` is None.
+
+    `columns` maps roles (text, text_b, label) to the columns that hold them.
+    """
 
     job = head = "classification"
     state: ClassificationState
@@ -76,9 +80,9 @@ class Classification(Task):
         stated = options.problem_type or (published and published.problem_type)
         self._is_stated = self._is_settled = bool(stated)
         if stated:
-            self._take_up(problems.PROBLEMS[stated])
+            self._set_problem(problems.PROBLEMS[stated])
 
-    def _take_up(self, problem: type[Problem]) -> None:
+    def _set_problem(self, problem: type[Problem]) -> None:
         if not isinstance(self._problem, problem):
             self._problem, self.head, self.best_metric = problem(), problem.head, problem.metric
             self.fixed_labels, self.baseline_rule = (), problem.baseline_rule
@@ -91,7 +95,7 @@ class Classification(Task):
         super().continue_from(head, run)
         for problem in problems.PROBLEMS.values():
             if problem.head == head and not self._is_stated:
-                self._take_up(problem)
+                self._set_problem(problem)
                 self._is_stated = True
         self._table.remember(self.state.columns)
 
@@ -111,7 +115,7 @@ class Classification(Task):
             if not self._is_settled:
                 problem, sign = problems.find(examples, fields.comma_list(self._options.labels))
                 log.info("Taking `problem_type=%s`, since %s.", problem.name, sign)
-                self._take_up(problem)
+                self._set_problem(problem)
             self._problem.check(examples)
             if split.name == "train":
                 self._has_rare_labels = self._problem.has_rare_labels(examples)
@@ -120,7 +124,7 @@ class Classification(Task):
 
     @property
     def headline_metric(self) -> str:
-        """Accuracy ignores rare labels, and correlations ignore the units."""
+        """Avoids accuracy, which ignores rare labels, and correlations, which ignore the units."""
         if isinstance(self._problem, Regression):
             return "mae"
         has_rare_labels = self._has_rare_labels or self.state.thresholds
@@ -168,7 +172,8 @@ class Classification(Task):
         return features
 
     def decode(self, features: Features, logits: Sequence[np.ndarray]) -> list[np.ndarray]:
-        if len(logits) > len(features.examples):  # A text that was read in windows gets their mean.
+        # A text that was split into windows gets the mean of their logits.
+        if len(logits) > len(features.examples):
             firsts = np.flatnonzero(np.diff(features.origins)) + 1
             logits = [windows.mean(0) for windows in np.split(np.array(logits), firsts)]
         return list(map(self._problem.predict, logits))
@@ -232,7 +237,7 @@ class ProcessedClassification(Classification):
         if not get_examples or get_examples is getattr(DataProcessor, method, None):
             raise UserError(f"{owner} has no {method}.")
         examples = list(getattr(self._processor, method)(split.data_dir))
-        # Only now: many processors collect their labels while they read.
+        # Ask for the labels only after reading: many processors collect them while they read.
         if not isinstance(self._problem, Regression):
             self.fixed_labels = [str(label) for label in self._processor.get_labels()]
         labels = collections.Counter(str(e.label) for e in examples if split.labelled)

@@ -14,7 +14,7 @@ ALL_LABELS = "*"
 
 
 def parse(given: str | float | Mapping[str, float] | None) -> dict[str, float] | None:
-    """One number, or label=number with commas between."""
+    """Parses `thresholds`: one number for all labels, or pairs such as joy=0.3,fear=0.2."""
     if given is None:
         return None
     text = given if isinstance(given, str) else str(given)
@@ -34,7 +34,11 @@ def parse(given: str | float | Mapping[str, float] | None) -> dict[str, float] |
 def by_label(
     given: Mapping[str, float], saved: Mapping[str, float], labels: Sequence[str], exclusive: bool
 ) -> dict[str, float]:
-    """`given` over `saved`. Of `exclusive` labels, that which most exceeds its threshold wins."""
+    """Returns each label's threshold: from `given`, else from `saved`, else the default.
+
+    `exclusive` means that a text has one label: the one with the highest ratio of probability to
+    threshold.
+    """
     if unknown := [name for name in given if name not in (ALL_LABELS, *labels)]:
         raise UserError(f"`thresholds`: {unknown[0]!r} is not one of {listing(labels)}.")
     if exclusive and ALL_LABELS in given:
@@ -46,9 +50,10 @@ def by_label(
 
 
 def search(marks: np.ndarray, exclusive: bool, score: Callable[[np.ndarray], float]) -> np.ndarray:
-    """The best of a level times a power of each label's share in `marks` [E, C].
+    """Returns the thresholds [C] with the best `score`. `marks` [E, C] holds the gold labels.
 
-    A rare label has too few rows to choose its own threshold, so all share these two numbers.
+    Candidates have the form `level * frequency ** power`. A rare label has too few rows to tune a
+    threshold of its own, so all labels share `level` and `power`.
     """
     shares = marks.sum(0) + 1.0
     if exclusive:
@@ -61,4 +66,4 @@ def search(marks: np.ndarray, exclusive: bool, score: Callable[[np.ndarray], flo
     options = [np.array([float(f"{min(x, 0.999):.3g}") for x in option]) for option in options]
     scores = list(map(score, options))
     best = [x for x, own in zip(options, scores, strict=True) if math.isclose(own, max(scores))]
-    return best[len(best) // 2]  # Far from both edges of a tie.
+    return best[len(best) // 2]  # Among tied candidates, the middle one is safest.

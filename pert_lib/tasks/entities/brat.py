@@ -16,7 +16,10 @@ def is_brat(path: str) -> bool:
 
 
 def records(path: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """One for each line of text, or for several that an entity joins. `path` may be a folder."""
+    """Yields a record for each line of text. Lines that an entity spans form one record.
+
+    `path` is a .ann file, or a folder of them.
+    """
     names = [files.join(path, x) for x in files.names_in(path) if x.endswith(".ann")]
     for name in names or [path]:
         text = "".join(_pieces(name.removesuffix(".ann") + ".txt"))
@@ -34,12 +37,15 @@ def records(path: str) -> Iterator[tuple[int, dict[str, Any]]]:
 
 
 def _pieces(path: str) -> Iterator[str]:
-    """Offsets count each carriage return too."""
+    """Reads a file without translating newlines, since brat's offsets count carriage returns."""
     return files.read_pieces(path, 1 << 20, newline="", encoding=files.DATA_ENCODING.get())
 
 
 def _entities(path: str, text: str) -> Iterator[tuple[int, int, str]]:
-    """Each stretch of a broken entity counts as one. Relations, events and notes are none."""
+    """Yields (start, end, type) for each entity, skipping relations, events and notes.
+
+    Each fragment of a discontinuous entity counts as an entity of its own.
+    """
     for number, line in enumerate("".join(_pieces(path)).split("\n"), 1):
         if not line.startswith("T"):
             continue

@@ -11,10 +11,10 @@ from pert_lib.tasks.tagging.sentence import Sentence
 
 
 class Prediction(list[str]):
-    """A tag for each word, and what the model said of each word or piece that it tagged."""
+    """A tag for each word, with the probability of the tag of each word or word piece."""
 
     probabilities: Sequence[float] = ()
-    pieces: Sentence | None = None  # With its tags, if the model tags pieces.
+    pieces: Sentence | None = None  # The word pieces and their tags, if the model tags pieces.
 
 
 def prediction(
@@ -31,9 +31,9 @@ def prediction(
 
 
 def describe(sentence: Sentence, tags: Sequence[str]) -> list[dict[str, Any]]:
-    """The entities, with character offsets and, for a `Prediction`, a score.
+    """Returns the entities, with character offsets and, for a `Prediction`, a score.
 
-    That is the mean probability of the entity's tags.
+    An entity's score is the mean probability of its tags.
     """
     probabilities: Sequence[float] = ()
     if isinstance(tags, Prediction):

@@ -30,7 +30,10 @@ _IN_MISC = re.compile(r"(?:^|\|)(?:NER?|name)=([^|]+)", re.IGNORECASE)
 def records(
     path: str, head: Sequence[Line], lines: Iterable[Line], text_column: str | None
 ) -> Iterator[tuple[int, dict[str, Any]]] | None:
-    """Those of a table with lists in its cells, such as Label Studio's CSV. None for any other."""
+    """Returns the records of a table with lists in its cells, such as Label Studio's CSV.
+
+    Returns None for any other file.
+    """
     names = [text_column] if text_column else [*plain_texts.TEXT_NAMES, "tokens", "words"]
     columns = Columns({"text": names}, ["text"])
     cells = (cell for row in preview(path, head, columns) or () for cell in row.values())
@@ -54,7 +57,7 @@ def has_word_rows(path: str, head: Sequence[Line]) -> bool:
 
 
 def word_lines(path: str, lines: Iterable[Line], is_labelled: bool) -> Iterator[Line]:
-    """A word and its tag on each line, and a blank one between sentences, whatever the layout."""
+    """Converts any layout to a word and its tag per line, with blank lines between sentences."""
     head, lines = peek(lines)
     if _is_named(path, head):
         return _by_names(path, head, lines)
@@ -64,7 +67,10 @@ def word_lines(path: str, lines: Iterable[Line], is_labelled: bool) -> Iterator[
 
 
 def _is_named(path: str, head: Sequence[Line]) -> bool:
-    """With tabs and no sentences' column, it is already what `tagged_text` reads."""
+    """Whether the file has a word in each row, under a header that names the columns.
+
+    A tab-separated file with no sentence column does not count: `tagged_text` reads it as it is.
+    """
     found = layout.by_name(head, _WORD_ROWS, formats.natural_separator(path))
     if not found or len(found.positions) < 2:
         return False
@@ -74,7 +80,11 @@ def _is_named(path: str, head: Sequence[Line]) -> bool:
 
 
 def _by_names(path: str, head: Sequence[Line], lines: Iterable[Line]) -> Iterator[Line]:
-    """A sentence ends at a blank row, or where an id changes. Kaggle's gives the id only once."""
+    """Yields the lines of a table whose columns have names.
+
+    A sentence ends at a blank row, or where its id changes. Kaggle's NER data gives the id only in
+    a sentence's first row.
+    """
     columns = Columns(_WORD_ROWS.names, ("word",), literal_quotes=True)
     rows = preview(path, head, columns) or [{}]
     named = columns.find(list(rows[0]))
@@ -90,12 +100,12 @@ def _by_names(path: str, head: Sequence[Line], lines: Iterable[Line]) -> Iterato
 
 
 def _is_an_id(cells: Sequence[str]) -> bool:
-    """Each value has one run of rows, and most runs have several."""
+    """Whether a column looks like sentence ids: one run per value, averaging two rows or more."""
     return 1 < len(list(itertools.groupby(cells))) == len(set(cells)) <= len(cells) / 2
 
 
 def _is_numbered(head: Sequence[Line]) -> bool:
-    """CoNLL-U, or UniversalNER, whose tags are not in the last column."""
+    """Whether the file is CoNLL-U or UniversalNER, whose tags are not in the last column."""
     rows = [text for _, text in head if text.strip() and not text.startswith("#")]
     is_tag_last = any(re.search(r"\t(O|[BIbi][-_][^\t]+|o)$", text.rstrip()) for text in rows)
     is_even = all(map(_NUMBERED_WORD.match, rows)) and all(x.count("\t") > 3 for x in rows)
@@ -121,5 +131,5 @@ def _by_numbers(
             yield number, f"{cells[0]}\t{tag}"
         elif not text.startswith("#") and not re.match(
             r"\d+[-.]\d+\t", text
-        ):  # Several words as one.
+        ):  # CoNLL-U's multiword tokens (1-2) and empty nodes (1.1) are skipped.
             yield number, text

@@ -1,4 +1,4 @@
-"""Settles what a file's offsets count, by how well its spans then fit the edges of words."""
+"""Infers the unit of a file's offsets from how well its spans then match word boundaries."""
 
 import bisect
 import dataclasses
@@ -8,21 +8,22 @@ from collections.abc import Sequence
 from pert_lib.messages import UserError, log
 from pert_lib.tasks.tagging.sentence import Sentence, Span
 
-# Browsers count an emoji twice, and some programs count bytes.
+# Browsers count UTF-16 units, so an emoji counts twice. Some programs count bytes.
 _UNITS = {"UTF-16 units": "utf-16-le", "bytes": "utf-8"}
 
 
 def settled(sentences: Sequence[Sentence]) -> list[Sentence]:
-    """With offsets that count characters, and end after the span."""
+    """Returns the sentences with spans in character offsets, whose ends are exclusive."""
     best, total = list(sentences), sum(len(x.spans or ()) for x in sentences)
-    fewest = as_given = _misfits(best)
+    fewest = as_given = _count_misaligned(best)
     said = ""
     for unit, extra in itertools.product(("characters", *_UNITS), (0, 1)) if fewest else ():
-        # One span such as "German" in "Germans" must not move the ends of all the others.
+        # Try inclusive ends only if most spans are misaligned. One span such as "German" in
+        # "Germans" must not move the ends of all the others.
         if extra and 2 * as_given <= total:
             continue
         other = [_reread(sentence, _UNITS.get(unit, "utf-32-le"), extra) for sentence in sentences]
-        if (misfits := _misfits(other)) < fewest and misfits <= total / 10:
+        if (misfits := _count_misaligned(other)) < fewest and misfits <= total / 10:
             best, fewest, said = other, misfits, unit + ", and includes each end" * extra
     if said:
         log.info("%s: the spans fit their words where an offset counts %s.", best[0].path, said)
@@ -36,7 +37,7 @@ def _reread(sentence: Sentence, encoding: str, extra: int) -> Sentence:
     edges = [0, *itertools.accumulate(len(x.encode(encoding)) // unit for x in sentence.text)]
 
     def place(offset: int) -> int:
-        """One that no character begins at is left out of range."""
+        """Converts an offset to characters. One that is inside a character stays out of range."""
         index = bisect.bisect_left(edges, offset)
         return index if edges[index : index + 1] == [offset] else max(offset, len(edges))
 
@@ -44,7 +45,7 @@ def _reread(sentence: Sentence, encoding: str, extra: int) -> Sentence:
     return dataclasses.replace(sentence, spans=spans)
 
 
-def _misfits(sentences: Sequence[Sentence]) -> int:
+def _count_misaligned(sentences: Sequence[Sentence]) -> int:
     count = 0
     for sentence in (x for x in sentences if x.spans):
         starts = set(sentence.starts)
@@ -55,7 +56,7 @@ def _misfits(sentences: Sequence[Sentence]) -> int:
 
 
 def _trimmed(sentence: Sentence) -> Sentence:
-    """A double click selects a space too."""
+    """Strips white space from each span, since a double click often selects a space too."""
     if not sentence.spans:
         return sentence
     text, spans = sentence.text, []

@@ -1,4 +1,4 @@
-"""Tells the layout of a file of entities, or of texts to tag, and reads it."""
+"""Detects the layout of a file of entities, or of texts to tag, and reads the file."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence

@@ -17,7 +17,7 @@ from pert_lib.tasks.tagging import tagged_text
 from pert_lib.tasks.tagging.sentence import Sentence, Span
 from pert_lib.text import places
 
-Records = Iterable[tuple[int, Any]]  # Each with its line.
+Records = Iterable[tuple[int, Any]]  # Each record comes with its line number.
 _WORDS = ("tokens", "words")
 _TAGS = ("ner_tags", "tags", "ner", "labels", "label")
 _SPANS = ("entities", "spans", "label", "labels", "annotations", "ner")
@@ -31,11 +31,11 @@ _EXPECTED = (
 
 @dataclasses.dataclass
 class Reader:
-    """One pass over a file, and what it has understood so far."""
+    """Reads one file's records, and collects the keys and counts that the log reports."""
 
     path: str
     text_column: str | None = None
-    tag_names: Sequence[str] = ()  # By number.
+    tag_names: Sequence[str] = ()  # The names of tags that the file gives as integers.
 
     def __post_init__(self) -> None:
         self._line = 0
@@ -95,7 +95,7 @@ class Reader:
 
     def _text(self, record: Mapping[str, Any]) -> str:
         names = [self.text_column] if self.text_column else [*TEXT_NAMES, "data"]
-        if isinstance(inner := record.get("data"), dict):  # Label Studio's.
+        if isinstance(inner := record.get("data"), dict):  # Label Studio nests the text here.
             self._keys.pop("'data'", None)
             record, names = inner, names + list(inner) * (len(inner) == 1)
         if not (key := _key(record, names)):
@@ -134,7 +134,7 @@ class Reader:
         return tags
 
     def _annotated(self, record: Mapping[str, Any]) -> Sentence | None:
-        """None for a task of Label Studio that nobody has done."""
+        """Returns the text with its spans, or None for an unannotated Label Studio task."""
         text = self._text(record)
         is_task = isinstance(record.get("data"), dict)
         if is_task and (key := _key(record, ("annotations", "completions"))):
@@ -156,7 +156,7 @@ class Reader:
                 return None
             others = sum(not x.get("was_cancelled") for x in annotations) - 1
             self._amounts["other annotation(s) of the same texts left out"] += others
-            return [x for x in values if "start" in x]  # Relations and choices lie among them.
+            return [x for x in values if "start" in x]  # This skips relations and choices.
         except (AttributeError, KeyError, TypeError):
             raise self._refusal("the annotations are not as Label Studio exports them.") from None
 
@@ -168,9 +168,11 @@ class Reader:
             and isinstance(value, list | dict)
             and not _names_classes(value)
         ]
-        # Label Studio's JSON-MIN has the project's own name for them, and no key if there are none.
+        # Label Studio's JSON-MIN export keeps the spans under a key that each project chooses, and
+        # omits the key if a text has no spans.
         keys = usual or [key for key, value in record.items() if _holds_regions(value)]
-        if not keys and record.get("answer") == "accept":  # Prodigy has no key for none either.
+        # Prodigy also omits the key if a text has no spans.
+        if not keys and record.get("answer") == "accept":
             return []
         if not keys and "annotation_id" in record:
             return [] if record["annotation_id"] else None
@@ -183,9 +185,10 @@ class Reader:
         if isinstance(value := record[key], list):
             return value
         try:
-            if isinstance(value.get(_key(value, _STARTS)), list):  # Hugging Face: a list a key.
+            # Hugging Face stores spans as parallel lists, one for each key.
+            if isinstance(value.get(_key(value, _STARTS)), list):
                 return [dict(zip(value, x, strict=True)) for x in zip(*value.values(), strict=True)]
-            return [  # CLUENER's end is the last character.
+            return [  # CLUENER's layout, in which the end offset is inclusive.
                 {"start": start, "end": last + 1, "type": kind, "text": words}
                 for kind, mentions in value.items()
                 for words, offsets in (mentions or {}).items()
@@ -195,7 +198,7 @@ class Reader:
             raise self._refusal(f"{key!r} is {repr(value)[:60]}. {_EXPECTED}") from None
 
     def _spans(self, item: Any, text: str) -> Iterator[Span]:
-        """One for each type that the item has."""
+        """Yields a span for each entity type that the item has."""
         shown, start, end, kinds, words = repr(item)[:80], None, None, None, None
         if isinstance(item, dict):
             start, end, kinds = (item.get(_key(item, keys)) for keys in (_STARTS, _ENDS, _TYPES))
@@ -206,8 +209,9 @@ class Reader:
         are_types = kinds and all(type(x) in (str, int) and str(x).strip() for x in kinds)
         if (start := _offset(start)) is None or (end := _offset(end)) is None or not are_types:
             raise self._refusal(f"the span {shown} needs a start, an end and a type. {_EXPECTED}")
-        if isinstance(words, str) and words and _squeezed(text[start:end]) != _squeezed(words):
-            # Browsers count an emoji twice, and some tools count the end in.
+        if isinstance(words, str) and words and _unspaced(text[start:end]) != _unspaced(words):
+            # The offsets miss the span's words, so search for the words. Browsers count an emoji
+            # twice, and some tools write inclusive ends.
             if not (found := places.nearest(text, words, start)):
                 raise self._refusal(f"the text does not hold the words of the span {shown}.")
             start, end = found
@@ -233,13 +237,13 @@ class Reader:
 
 
 def _key(record: Mapping[str, Any], names: Iterable[str]) -> str | None:
-    """The first of `names` that the record has, however it spells it."""
+    """Returns the record's own spelling of the first of `names` that it has as a key."""
     keys = {columns.key(key): key for key in reversed(list(record))}
     return next(filter(None, (keys.get(columns.key(name)) for name in names)), None)
 
 
 def _offset(value: Any) -> int | None:
-    """A table on the way may have made 3 into 3.0 or "3"."""
+    """Parses an offset. Passing through a spreadsheet may have turned 3 into 3.0 or "3"."""
     return int(match[1]) if (match := re.fullmatch(r"(-?[0-9]{1,18})(\.0)?", str(value))) else None
 
 
@@ -256,6 +260,6 @@ def _holds_regions(value: Any) -> bool:
     return isinstance(first, dict) and {"start", "labels"} <= first.keys()
 
 
-def _squeezed(words: str) -> str:
-    """Label Studio writes a line break in a span's words as a backslash and an n."""
+def _unspaced(words: str) -> str:
+    """Removes white space, and the backslash and n that Label Studio writes for a line break."""
     return "".join(json_records.with_whole_characters(words).replace("\\n", "").split())

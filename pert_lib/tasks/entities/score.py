@@ -35,7 +35,7 @@ def scores(
             )
         gold.append(right)
         guessed.append(found)
-    with warnings.catch_warnings(action="ignore"):  # NumPy's, for data with no entity at all.
+    with warnings.catch_warnings(action="ignore"):  # NumPy warns if the data has no entities.
         report = sequence_labeling.classification_report(
             gold, guessed, output_dict=True, zero_division=0
         )
@@ -48,7 +48,10 @@ def scores(
 
 
 def _as_scored_tags(gold: Iterable[Span], guessed: Iterable[Span]) -> tuple[list[str], list[str]]:
-    """Two rows of tags with a place for each span, so that seqeval can score spans that overlap."""
+    """Returns gold and predicted tags with one position for each distinct span.
+
+    This lets seqeval score spans that overlap.
+    """
     sides = set(gold), set(guessed)
     either = sorted(sides[0] | sides[1])
     right, found = ([f"B-{x.type}" if x in side else "O" for x in either] for side in sides)

@@ -9,7 +9,7 @@ from pert_lib.tasks.entities.tags import UNKNOWN, entities_in
 from pert_lib.tasks.tagging.sentence import Sentence, Span
 
 OVERLAPS, IS_INSIDE = "overlap another", "begin or end inside a {unit}"
-_REMEDIES = {  # With the share of the spans that may be lost so.
+_REMEDIES = {  # For each reason: the advice, and the largest share of spans that may be lost to it.
     OVERLAPS: ("Keep one layer of them.", 0.5),
     IS_INSIDE: ("Check that offsets count the characters of this text, from 0.", 0.25),
 }
@@ -41,7 +41,10 @@ def tagged(sentence: Sentence) -> tuple[Sentence, dict[Span, str]]:
 
 
 def with_word_tags(sentence: Sentence) -> Sentence:
-    """For readers of `tags`, which know no UNKNOWN."""
+    """Returns the sentence with `tags` for its spans, using O where `tagged` gives UNKNOWN.
+
+    Other code that reads `tags` does not know that tag.
+    """
     tags = tagged(sentence)[0].tags or ()
     return dataclasses.replace(sentence, tags=["O" if tag == UNKNOWN else tag for tag in tags])
 
@@ -51,7 +54,10 @@ def cuts_a_word(sentence: Sentence) -> bool:
 
 
 def all_tagged(sentences: Sequence[Sentence], unit: str, training: bool = True) -> list[Sentence]:
-    """Tags those that have spans, and warns of the spans that are left out. A word is a `unit`."""
+    """Tags the sentences that have spans, and warns of spans that cannot be tagged.
+
+    `unit` is what the warning calls a token: "word" or "word piece".
+    """
     done = [(x, {}) if x.spans is None else tagged(x) for x in sentences]
     for reason, count in collections.Counter(x for _, lost in done for x in lost.values()).items():
         sentence, span = next(

@@ -25,7 +25,7 @@ def parse_tag(text: str) -> str | None:
 
 
 def entities_in(tags: Sequence[str]) -> list[tuple[str, int, int]]:
-    """(type, first word, end) of each entity, under any scheme. One may open with I-."""
+    """Returns (type, first word, end) of each entity, in any scheme. Entities may open with I-."""
     found = sequence_labeling.get_entities([parse_tag(tag) or "O" for tag in tags])
     return [(kind, first, last + 1) for kind, first, last in found]
 

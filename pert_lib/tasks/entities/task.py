@@ -15,7 +15,8 @@ from pert_lib.tasks.task import Blocks, Output, Task, TaskState, rarest
 
 
 class EntityState(TaskState, frozen=True):
-    tags_pieces: bool = False  # Every piece has a tag, since spans to train on cut words apart.
+    # Whether each word piece is tagged, because some training spans begin or end inside a word.
+    tags_pieces: bool = False
 
 
 class Entities(Task):
@@ -30,7 +31,7 @@ class Entities(Task):
         tag_names: Sequence[str] = (),
         text_column: str | None = None,
     ) -> None:
-        """`tag_names` are those of tags that a file gives by number."""
+        """`tag_names` gives the names of tags that a file stores as integers."""
         self._predict_format = predict_format
         self._tag_names, self._text_column = tag_names, text_column
 

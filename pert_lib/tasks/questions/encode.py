@@ -1,4 +1,4 @@
-"""Lays a question beside each window of its context."""
+"""Pairs a question with each sliding window of its context."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,7 +21,11 @@ class Window(NamedTuple):
 def in_windows(
     examples: Sequence[Question], setup: Setup, options: SpanOptions, training: bool
 ) -> Features:
-    """A loss over windows says little of the answers, so only training gets `targets`."""
+    """Encodes each question with each window of its context.
+
+    Only training features get `targets`, since an evaluation loss over windows says little about
+    the quality of the answers.
+    """
     tokenizer, name = setup.vocabulary.tokenizer, "targets" if training else "answers"
     if setup.max_seq_length <= options.max_query_length + 3:
         raise UserError(
@@ -44,7 +48,7 @@ def in_windows(
         offsets, owners = windows(len(ids), capacity, options.doc_stride)
         for number, offset in enumerate(offsets):
             part, shift = slice(offset, offset + capacity), len(query) + 2 - offset
-            target = 0, 0  # [CLS]: not here.
+            target = 0, 0  # A window that lacks the answer points at [CLS].
             if offset <= first <= last < offset + capacity:
                 target = first + shift, last + shift
             window = Window(index, starts[part], ends[part], owners[part] == number)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from pert_lib.tasks.questions.read import Question, traits_of
 
-# BERT's 30 word pieces would rule out a fifth of CMRC's answers, where a piece is a character.
+# BERT's limit of 30 word pieces would rule out a fifth of CMRC's answers, because each Chinese
+# character is a piece.
 _ENGLISH_ANSWER_LENGTH, _CHINESE_ANSWER_LENGTH = 30, 100
 
 

@@ -22,7 +22,8 @@ from pert_lib.tasks.questions import shapes
 from pert_lib.text import places
 from tokenization import has_han
 
-_NAMED = {"id", "query_id", "qas", "paragraphs"}  # A record with none is known by its place.
+# A record with none of these keys gets its position in the file as its id.
+_NAMED = {"id", "query_id", "qas", "paragraphs"}
 _COLUMNS = Columns(
     {
         "question": ("question", "query", "问题"),
@@ -36,7 +37,7 @@ _COLUMNS = Columns(
 
 
 class Traits(NamedTuple):
-    """What a whole file settles for each of its questions, however they are divided into blocks."""
+    """Properties of a whole file, which each question carries so that all blocks agree on them."""
 
     is_chinese: bool
     is_all_answered: bool
@@ -47,8 +48,10 @@ class Question:
     id: str
     text: str
     context: str
-    answers: Sequence[str] | None = None  # None if the file gives none; empty if there is none.
-    span: tuple[int, int] | None = None  # Of the first answer that the context holds.
+    # The gold answers: None if the file gives none, and empty if the question is unanswerable.
+    answers: Sequence[str] | None = None
+    # The character offsets of the first answer that is found in the context.
+    span: tuple[int, int] | None = None
     file: Traits | None = dataclasses.field(default=None, compare=False, repr=False)
 
 
@@ -64,7 +67,10 @@ def read(path: str) -> list[Question]:
 
 
 def stream(path: str, store: DiskList | list[list[tuple[Question, bool]]]) -> Iterator[Question]:
-    """The questions wait in `store`, since only the whole file shows what a blank answer means."""
+    """Yields a file's questions, after buffering all of them in `store`.
+
+    Only the whole file shows whether a blank answer means "unanswerable" or "not labelled".
+    """
     keys, answered, chinese, moved = shapes.Keys(), 0, 0, 0
     ids, contexts = array.array("q"), array.array("q")  # Hashes, which take little room.
     for entries in blocks_of(_entries(path, keys), 256):
@@ -84,7 +90,7 @@ def stream(path: str, store: DiskList | list[list[tuple[Question, bool]]]) -> It
             )
     kinds, traits = collections.Counter[str](), Traits(2 * chinese > len(ids), answered == len(ids))
     for q, is_left_blank in itertools.chain.from_iterable(store):
-        # In a file with no answers at all, a blank one only awaits its answer.
+        # A blank answer means "unanswerable", unless the file has no answers at all.
         q = dataclasses.replace(
             q, answers=[] if is_left_blank and answered else q.answers, file=traits
         )
@@ -123,7 +129,8 @@ def _from_table(path: str, keys: shapes.Keys) -> Iterator[tuple[str, shapes.Entr
             answer, start = structured(cells["answers"]), record.pop("answer_start", 0)
             is_text = isinstance(answer, str) or cells["answers"] in cells["context"]
             word = re.search(rf"(?<!\w){re.escape(cells['answers'])}(?!\w)", cells["context"])
-            start = start or (word and word.start())  # Not the 5 in 1995.
+            # Prefer a whole-word match: the answer "5" is not the last digit of "1995".
+            start = start or (word and word.start())
             plain = {"text": cells["answers"]} | ({"answer_start": start} if start else {})
             record["answers"] = plain if is_text else answer
         yield from shapes.entries(record, f"{path}, line {number}", keys)

@@ -14,7 +14,10 @@ _CMRC_DELETED = str.maketrans("", "", "-:_*^/\\~`+=，。：？！“”；’�
 
 
 def score(questions: Sequence[Question], answers: Mapping[str, str], rule: str) -> dict[str, float]:
-    """Returns fractions of 1. No answer counts as a wrong one. `rule` is squad, cmrc or auto."""
+    """Returns exact match and F1, from 0 to 1. A missing prediction counts as wrong.
+
+    `rule` is "squad", "cmrc" or "auto".
+    """
     answered = [question for question in questions if question.id in answers]
     if missing := len(questions) - len(answered):
         log.warning("%d of the %d questions have no prediction.", missing, len(questions))
@@ -34,7 +37,7 @@ def score(questions: Sequence[Question], answers: Mapping[str, str], rule: str) 
             exact, f1 = result["exact_match"], result["final_f1"]
         else:
             result = squad_evaluate_v2_0.evaluate(dataset, answers)
-            # Its `final_*` scores are those of the best threshold in hindsight.
+            # Avoid the script's `final_*` scores: they use the best threshold in hindsight.
             exact, f1 = result["exact"] / 100, result["f1"] / 100
     share = len(answered) / len(questions)
     return {"exact_match": exact * share, "f1": f1 * share}

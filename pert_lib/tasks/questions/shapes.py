@@ -1,4 +1,4 @@
-"""The shapes that a reading-comprehension file may have, and what to say of any other."""
+"""The schemas of reading-comprehension files, and the error messages for files that fit none."""
 
 import dataclasses
 from collections.abc import Iterator

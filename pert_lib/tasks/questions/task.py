@@ -36,7 +36,7 @@ class ReadingComprehension(Task):
         options: SpanOptions | None = None,
         given: Collection[str] | None = None,
     ) -> None:
-        """`given` names those of the `options` that a model's own do not replace. Default: all."""
+        """`given` names the `options` that override those saved with a model. Default: all."""
         self.state = QuestionState.of({"span_options": options})
         values = vars(options) if options else {}
         self._given = {name: x for name, x in values.items() if given is None or name in given}
@@ -53,7 +53,7 @@ class ReadingComprehension(Task):
         return self.state.span_options or SpanOptions()
 
     def query_length(self, setup: Setup) -> int:
-        """One that was given is obeyed. Any other leaves room for the context."""
+        """Returns `max_query_length`. Unless the user set it, it is capped to fit a context."""
         length = setup.max_seq_length
         room = length - 4 if self.state.span_options else min(length - 4, length // 2)
         wanted = self._options.max_query_length

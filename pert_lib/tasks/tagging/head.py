@@ -11,7 +11,8 @@ class Tagger(Linear):
     name, task = "tagging", "entities"
     scope = LinearHead.TAGGING
     architecture = "BertForTokenClassification"
-    borrowed_scope = LinearHead.CLASSIFICATION  # By taggers built on BERT's run_classifier.py.
+    # Taggers built on BERT's run_classifier.py save their weights under the classifier's scope.
+    borrowed_scope = LinearHead.CLASSIFICATION
 
     def logits(self, encoder: BertModel, layer: keras.Layer, batch: Batch, seed: Tensor) -> Tensor:
         return by_example(layer(encoder.encode(batch, seed)[-1], seed=seed), batch)  # [E, N, C]

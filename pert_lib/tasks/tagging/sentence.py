@@ -25,13 +25,14 @@ class Span(NamedTuple):
 class Sentence:
     words: Sequence[str]
     text: str
-    starts: Sequence[int]  # Of each word in `text`.
+    starts: Sequence[int]  # The character offset of each word in `text`.
     tags: Sequence[str] | None = None
     path: str = ""
-    line: int = 0  # Of the first word.
+    line: int = 0  # The line number of the first word.
     lines_per_word: int = 1
-    spans: Sequence[Span] | None = None  # If it was annotated so. `tags` may not hold them all.
-    fields: Mapping[str, Any] | None = None  # Its row in a file to predict.
+    # The entities, if the file gave them as character spans. `tags` may not express all of them.
+    spans: Sequence[Span] | None = None
+    fields: Mapping[str, Any] | None = None  # The sentence's row in a file to predict.
 
     @classmethod
     def from_text(cls, text: str) -> "Sentence":
@@ -51,11 +52,15 @@ class Sentence:
         return cls.from_words(text.split("\x02")) if "\x02" in text else cls.from_text(text)
 
     def types(self) -> set[str]:
-        """Those of its entities, and "" if a word is outside them."""
+        """Returns the sentence's entity types, plus "" if any word is tagged O."""
         return {tag[2:] for tag in self.tags or ()} | {span.type for span in self.spans or ()}
 
     def joined(self, results: Mapping[str, Any]) -> dict[str, Any]:
-        """The user's own fields come first. One that has a name of ours gets another."""
+        """Returns an output row: the user's own fields, then the text and `results`.
+
+        A field whose name clashes with an output's is renamed, as in "entities" to
+        "input_entities".
+        """
         theirs, row = dict(self.fields or {}), {}
         for key, value in theirs.items():
             is_taken = key in results or (key == "text" and value != self.text)

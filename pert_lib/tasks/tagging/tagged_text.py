@@ -34,12 +34,13 @@ def fields_of(line: str) -> list[str]:
 
 def _fields(text: str) -> list[str]:
     fields = fields_of(text.rstrip() or text)
-    return [" ", *fields] if len(fields) == 1 and text[0] in " \t" else fields  # A space is a word.
+    # A tag alone after white space means that the word is a space.
+    return [" ", *fields] if len(fields) == 1 and text[0] in " \t" else fields
 
 
 @functools.lru_cache(maxsize=1024)
 def _tags_in(field: str) -> Sequence[str]:
-    """Several tags, or one whose type may have spaces in it."""
+    """Splits a field into its tags. A single tag stays whole, even if its type has spaces."""
     field = _INVISIBLE.sub("", field).strip()
     pieces = re.findall(r"[^\s\x02,;|]+", field)
     is_one_name = bool(re.fullmatch(r"[A-Z]-[^\W\d]+ [A-Z]-\d+", field))  # B-Vitamin B-12
@@ -126,7 +127,8 @@ class _Reader:
     width: int = 2
     word_column: int = 0
     tag_column: int = -1
-    has_sentence_ids: bool = False  # In the first column, in place of blank lines.
+    # Whether ids in the first column divide the sentences, in place of blank lines.
+    has_sentence_ids: bool = False
 
     def _tag(self, field: str, line: Line) -> list[str]:
         if not self.parse_tag:
@@ -200,7 +202,7 @@ class _Reader:
         has_tags = bool(self.parse_tag or any(_SURELY_A_TAG.fullmatch(row[-1]) for row in rows))
         candidates = range(self.width - has_tags) if len(rows) > 1 else range(1)
         named = [i for i in candidates if _WORD_HEADER.fullmatch("".join(header[i : i + 1]))]
-        uncounted = [i for i in candidates if not _counts(i, blocks)]
+        uncounted = [i for i in candidates if not _is_index_column(i, blocks)]
         self.word_column = [*named, *uncounted, 0][0]
         repeats = sum(a[0] == b[0] for a, b in itertools.pairwise(rows))
         self.has_sentence_ids = (
@@ -213,7 +215,11 @@ class _Reader:
             raise self._refusal(first, "the first column holds no words, since it never changes")
 
     def _choose_tags(self, rows: Sequence[Sequence[str]], first: Line) -> None:
-        """GermEval's last column has only the entities that lie inside those of the one before."""
+        """Chooses between the last two columns, where both hold entity tags.
+
+        GermEval's last column has only nested entities, so the much fuller column before it is
+        used.
+        """
         before, last = (
             [x[i][2:] for x in rows if _SURELY_A_TAG.fullmatch(x[i]) and x[i][2:]] for i in (-2, -1)
         )
@@ -224,25 +230,29 @@ class _Reader:
             raise self._refusal(first, cause)
 
 
-def _counts(column: int, blocks: Sequence[Sequence[Sequence[str]]]) -> bool:
-    """Whether a column numbers the words or the sentences, and is not of words that are numbers."""
+def _is_index_column(column: int, blocks: Sequence[Sequence[Sequence[str]]]) -> bool:
+    """Whether a column numbers the words or sentences, rather than holding numerals as words."""
     cells = [["".join(row[column : column + 1]) for row in block] for block in blocks]
     if not all(_COUNT.fullmatch(cell) for block in cells for cell in block):
         return False
     if {"".join(row[column + 1 : column + 2]) for x in blocks for row in x} <= {"CD", "NUM"}:
-        return False  # Their part of speech.
+        return False  # The next column tags them as numerals, so they are words.
     numbers = ([float(n[0]) for x in block if (n := re.search(r"\d+", x))] for block in cells)
     return all(a <= b or b <= 1 for block in numbers for a, b in itertools.pairwise(block))
 
 
 def _words_in(text: str, tags: int) -> list[str]:
     words = text.split("\x02") if "\x02" in text else re.findall("[^ ]+", text)
-    is_unspaced = len(words) == 1 and len(words[0]) == tags and not text.isascii()  # As Chinese is.
+    # Text without spaces, such as Chinese, has a tag for each character.
+    is_unspaced = len(words) == 1 and len(words[0]) == tags and not text.isascii()
     return list(words[0]) if is_unspaced else words
 
 
 def _text_column(head: Sequence[Line]) -> int:
-    """The first of those that most often have a word for each tag. Parts of speech come later."""
+    """Returns the column that most often has one word for each tag.
+
+    The first column wins a tie, since parts of speech fit equally well but come after the words.
+    """
     fitting = collections.Counter[int]()
     for *fields, last in (text.rstrip().split("\t") for _, text in head):
         tags = len(_tags_in(last))
@@ -261,7 +271,7 @@ def _is_a_sentence(row: Sequence[str]) -> bool:
 
 
 def with_types_unified(sentences: list[Sentence], path: str) -> list[Sentence]:
-    """One spelling for types that differ only by letter case or a full stop."""
+    """Unifies entity types that differ only by letter case or a final full stop."""
     firsts: dict[str, str] = {}
     kinds = sorted({kind for sentence in sentences for kind in sentence.types()})
     usual = {kind: firsts.setdefault(kind.casefold().rstrip(".") or kind, kind) for kind in kinds}

@@ -13,7 +13,7 @@ from pert_lib.text.vocabulary import Vocabulary
 def word_tokens(
     sentences: Sequence[Sentence], vocabulary: Vocabulary
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The ids of all the words' tokens, end to end, and the places that divide the words."""
+    """Returns the token ids of all the words, concatenated, and the offsets between the words."""
     encoding = vocabulary.tokenizer.encode_batch([word for x in sentences for word in x.words])
     # A word that tokenizes to nothing, like U+200B, still needs a token to carry its tag.
     counts = np.diff(encoding.row_splits)
@@ -22,7 +22,7 @@ def word_tokens(
 
 
 def in_pieces(sentences: Sequence[Sentence], vocabulary: Vocabulary) -> list[Sentence]:
-    """The same sentences, with a word for each token of `word_tokens`, and no tags."""
+    """Returns the sentences without tags, with each token of `word_tokens` as a word of its own."""
     words = [word for sentence in sentences for word in sentence.words]
     encoding = vocabulary.tokenizer.encode_batch(words, offsets=True)
     offsets = zip(encoding.rows(encoding.starts), encoding.rows(encoding.ends), strict=True)
@@ -30,7 +30,8 @@ def in_pieces(sentences: Sequence[Sentence], vocabulary: Vocabulary) -> list[Sen
     for sentence in sentences:
         pieces, places = [], []
         for word, at, (starts, ends) in zip(sentence.words, sentence.starts, offsets, strict=False):
-            # The outer pieces take in what the tokenizer drops, such as an accent.
+            # A word's first and last pieces extend to its edges, to cover characters that the
+            # tokenizer drops, such as an accent.
             for start, end in zip(
                 [0, *starts[1:].tolist()], [*ends[:-1].tolist(), None], strict=True
             ):
@@ -72,7 +73,7 @@ def encode(
 def word_logits(
     sentences: Sequence[Sentence], features: Features, logits: Sequence[np.ndarray]
 ) -> list[np.ndarray]:
-    """[words, labels] for each sentence."""
+    """Gathers the logits of the windows into an array [words, labels] for each sentence."""
     by_word = [np.zeros((len(x.words), len(features.setup.labels))) for x in sentences]
     for (index, owned, positions), window in zip(features.origins, logits, strict=True):
         by_word[index][owned] = window[positions]

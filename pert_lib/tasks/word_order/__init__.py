@@ -1,1 +1,1 @@
-"""Word order recovery (paper, section 4.6), on made errors or real ones."""
+"""Word order recovery (paper, section 4.6), on synthetic errors or real ones."""

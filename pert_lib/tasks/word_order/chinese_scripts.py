@@ -10,7 +10,7 @@ import opencc
 from pert_lib.tasks.tagging.sentence import Sentence
 
 _converter = functools.cache(opencc.OpenCC)
-_LEAST_SHARE = 0.05  # Of the sentences, for a script to count as used.
+_LEAST_SHARE = 0.05  # A script counts as used if more than this share of the sentences use it.
 
 
 def simplified(text: str) -> str:
@@ -18,13 +18,13 @@ def simplified(text: str) -> str:
 
 
 def _converted(text: str, way: str) -> str:
-    """Each character keeps its place."""
+    """Converts the script, unless that would change the text's length and so break offsets."""
     new = text if text.isascii() else _converter(way).convert(text)
     return new if len(new) == len(text) else text
 
 
 def mixed(sentences: list[Sentence], rng: random.Random) -> list[Sentence]:
-    """Each in either script, if they hold both."""
+    """Converts each sentence to a random script, if the data has Traditional and Simplified."""
     if not _has_both([x.text for x in sentences[:: len(sentences) // 2000 + 1]]):
         return sentences
     return [_respelt(x, _converted(x.text, rng.choice(("t2s", "s2tw")))) for x in sentences]

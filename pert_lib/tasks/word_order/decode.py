@@ -19,9 +19,9 @@ _MAY_FOLLOW = {"O": "OB", "B": "IE", "I": "IE", "E": "OBE"}
 
 @dataclasses.dataclass(frozen=True)
 class Repair:
-    """What a model says of a sentence. Only the moves with the `least` confidence are made."""
+    """A model's proposed moves for a sentence. A move less confident than `least` is not made."""
 
-    moves: Sequence[Move]  # The surest first.
+    moves: Sequence[Move]  # Sorted by falling confidence.
     doubts: Sequence[float]  # How likely each word is to be out of place.
     least: float = 0
 
@@ -43,7 +43,7 @@ class Repair:
         return tags
 
     def describe(self, sentence: Sentence) -> list[dict[str, Any]]:
-        """Each stretch that changes. Its confidence is that of the least sure move in it."""
+        """Describes each changed span. Its confidence is the lowest among the moves in it."""
         found = []
         for first, end in orders.regions(self.order):
             start, stop = sentence.characters(first, end)
@@ -55,7 +55,7 @@ class Repair:
 
 
 def from_tags(scores: np.ndarray, labels: Sequence[str]) -> Repair:
-    """`scores` is [words, labels]."""
+    """Decodes the logits of the tagging head. `scores` is [words, labels]."""
     moves = itertools.starmap(Move.of_span, with_confidence(scores, labels).items())
     doubts = 1 - np.exp(scores[:, labels.index("O")] - np.logaddexp.reduce(scores, axis=1))
     return Repair(sorted(moves, key=lambda move: -move.confidence), doubts.tolist())
@@ -64,7 +64,10 @@ def from_tags(scores: np.ndarray, labels: Sequence[str]) -> Repair:
 def from_pointers(
     windows: Iterable[tuple[Window, np.ndarray]], sentence: Sentence, head: str
 ) -> Repair:
-    """Of moves that overlap, only those of the window with the surest one are kept."""
+    """Decodes the logits of a pointer head, for all the windows of one sentence.
+
+    Where moves from different windows overlap, the window with the most confident move wins.
+    """
     found: list[tuple[int, Move]] = []
     length = len(sentence.words)
     sums, counts = np.zeros(length), np.zeros(length)
@@ -83,13 +86,16 @@ def from_pointers(
         if is_free and barred.isdisjoint((window, word) for word in words):
             owners[words] = window
             moves.append(move)
-        else:  # Its window's later moves there took it for made.
+        else:  # The window's later moves on these words assume this one, so drop them too.
             barred.update((window, word) for word in words)
     return Repair(moves, (sums / counts).tolist())
 
 
 def _until_words_merge(moves: Sequence[Move], sentence: Sentence, words: range) -> Iterator[Move]:
-    """No space is ever added, so a move beside punctuation could run two words together."""
+    """Yields the moves up to the first that would change the number of words.
+
+    Reordering never adds a space, so a move beside punctuation could run two words together.
+    """
 
     def count(order: Order) -> int:
         return len(Sentence.from_text(orders.text_of(sentence, order)).words)

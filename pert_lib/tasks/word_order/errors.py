@@ -14,20 +14,22 @@ from pert_lib.tasks.word_order.tags import reordered, tags_for
 
 _WORDS_PER_ERROR = 15
 _TRIES_PER_ERROR = 8
-# How often either part of a real error has 1, 2, 3... words, as `benchmarks/word_order_shapes.py`
-# counts them in learners' Chinese. The tail is smoothed.
+# How often each of the two swapped parts of a real error has 1, 2, 3... words, as
+# `benchmarks/word_order_shapes.py` counts them in learners' Chinese. The tail is smoothed.
 _PART_LENGTHS = (963, 399, 174, 94, 28, 25, 10, 6, 3, 2, 2, 1, 1, 1, 1, 1)
 _CUMULATIVE = tuple(itertools.accumulate(_PART_LENGTHS))
-# These give about the measured shares: of cuts inside a word, and of spans with punctuation.
+# The probabilities of shifting a boundary by one character or word, and of keeping a span with
+# punctuation. They roughly reproduce how often real errors cut a word or include punctuation.
 _SHIFTED_CUTS, _PUNCTUATED_SPANS = 0.12, 0.05
 _DISTANT, _COORDINATED = 0.08, 0.06
-# What these join often happens in order, as in 发现并解决: "find and solve".
-_JOINERS = frozenset(("并", "并且", "和", "、", "而且", "还", "更", "再", "then"))
+# The phrases that these conjunctions join often have a fixed order in time.
+# An example is 发现并解决: "find and solve".
+_CONJUNCTIONS = frozenset(("并", "并且", "和", "、", "而且", "还", "更", "再", "then"))
 
 
 @dataclasses.dataclass(frozen=True)
 class Errors:
-    """How examples are made."""
+    """The settings for reading text and making synthetic errors in it."""
 
     input_format: str = "auto"
     text_field: str = "text"
@@ -41,7 +43,10 @@ class Errors:
 
 
 def word_edges(sentence: Sentence, segmenter: Segmenter) -> list[int]:
-    """Where the words that may move begin and end. In Chinese, they hold several units."""
+    """Returns the boundaries of the words that may move, as indices into `sentence.words`.
+
+    In Chinese, `sentence.words` holds single characters, which the segmenter groups into words.
+    """
     if not segmenter.applies_to(sentence.text):
         return list(range(len(sentence.words) + 1))
     boundaries = set(segmenter.boundaries(sentence.text))
@@ -56,7 +61,7 @@ def _is_unpunctuated(words: Sequence[str]) -> bool:
 def _one_word(
     words: Sequence[str], edges: Sequence[int], errors: Errors, rng: random.Random
 ) -> Move | None:
-    """The paper's kind: one word goes to the other end of a few."""
+    """Draws the paper's kind of error: a word moves from one end of a short span to the other."""
     count = len(edges) - 1
     size = rng.randint(2, min(errors.max_span_words, count))
     at = rng.randint(0, count - size)
@@ -93,7 +98,7 @@ def _varied(
     gaps = list(range(1, len(edges)))
     if draw > _DISTANT:
         units = ("".join(words[a:b]) for a, b in itertools.pairwise(edges))
-        gaps, between, right = [i for i, x in enumerate(units) if x in _JOINERS], 1, left
+        gaps, between, right = [i for i, x in enumerate(units) if x in _CONJUNCTIONS], 1, left
     if not (gaps := [x for x in gaps if left <= x < len(edges) - between - right]):
         return None
     gap = rng.choice(gaps)
@@ -101,7 +106,7 @@ def _varied(
     return Move(a, b, c, d) if _is_unpunctuated([*words[a:b], *words[c:d]]) else None
 
 
-# Each draws a move in a sentence of two or more words, or fails.
+# Each function draws a random move in a sentence of two or more words, or returns None.
 SHAPES: dict[str, Callable[..., Move | None]] = {
     "one_word": _one_word,
     "real": _like_real,
@@ -110,7 +115,7 @@ SHAPES: dict[str, Callable[..., Move | None]] = {
 
 
 def corrupt(text: str, segmenter: Segmenter, errors: Errors, rng: random.Random) -> Sentence:
-    """Makes a few moves that do not overlap, and says how to undo them."""
+    """Returns `text` with a few moves that do not overlap, labelled with how to undo them."""
     clean = Sentence.from_text(text)
     edges, length = word_edges(clean, segmenter), len(clean.words)
     count = len(edges) - 1

@@ -1,4 +1,4 @@
-"""The heads that point. Shapes: E examples, N positions, H hidden size."""
+"""The pointer heads for word order. Shapes: E examples, N positions, H hidden size."""
 
 from typing import Any
 

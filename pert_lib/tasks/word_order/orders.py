@@ -1,4 +1,7 @@
-"""An order lists the indices of a sentence's words as they should stand."""
+"""Orders and moves. An order lists a sentence's word indices in their corrected sequence.
+
+For example, the order [1, 0, 2] turns "cat the sat" into "the cat sat".
+"""
 
 import difflib
 import itertools
@@ -37,7 +40,10 @@ def after(moves: Iterable[Move], order: Iterable[int]) -> Order:
 
 
 def regions(order: Sequence[int]) -> Iterator[tuple[int, int]]:
-    """The shortest stretches that no word enters or leaves, where they are out of order."""
+    """Yields (first, end) of each smallest range of words that is permuted only within itself.
+
+    For example, [0, 2, 1, 3, 5, 4] gives (1, 3) and (4, 6).
+    """
     first = 0
     for end, highest in enumerate(itertools.accumulate(order, max), 1):
         if highest < end:
@@ -47,13 +53,19 @@ def regions(order: Sequence[int]) -> Iterator[tuple[int, int]]:
 
 
 def runs(order: Sequence[int]) -> list[tuple[int, int]]:
-    """The stretches of words that stay together, in their new order."""
+    """Returns (first, end) of each run of words that stay together, in their new order.
+
+    For example, [2, 3, 0, 1] gives [(2, 4), (0, 2)].
+    """
     cuts = [i for i in range(len(order)) if not i or order[i] != order[i - 1] + 1]
     return [(order[a], order[a] + b - a) for a, b in itertools.pairwise([*cuts, len(order)])]
 
 
 def span_of(part: Sequence[int]) -> Span | None:
-    """That of a region, if tags can express it."""
+    """Returns the `Span` for one region of an order, if it swaps two adjacent runs of words.
+
+    Tags cannot express any other reordering, so the result is then None.
+    """
     found = runs(part)
     return (found[1][0], found[0][0], found[0][1]) if len(found) == 2 else None
 
@@ -89,5 +101,6 @@ def between(wrong: Sequence[str], right: Sequence[str]) -> Order | None:
     while (match := difflib.SequenceMatcher(None, source, target, False).find_longest_match()).size:
         at, to, size = match
         order[first + to : first + to + size] = range(first + at, first + at + size)
-        source[at : at + size], target[to : to + size] = [0] * size, [1] * size  # Used up.
+        # Fill the matched words with two different placeholders, so that they cannot match again.
+        source[at : at + size], target[to : to + size] = [0] * size, [1] * size
     return order

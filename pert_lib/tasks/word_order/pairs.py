@@ -22,7 +22,7 @@ from pert_lib.tasks.word_order.orders import Move, Order
 from pert_lib.tasks.word_order.tags import align, reordered, spans_in, tags_for
 
 M2_EDIT = re.compile(r"A (-?\d{1,9}) (-?\d{1,9})\|\|\|(.*?)\|\|\|(.*?)\|\|\|.*\|\|\|\s*(\d+)")
-# As ChERRANT, ERRANT and NUCLE name an error of order.
+# The names that ChERRANT, ERRANT and NUCLE give to word order errors.
 _ORDER_TYPES = re.compile(r"W|(R:)?WO(inc|adv)?", re.IGNORECASE)
 _WRONG = (
     "wrong", "source", "src", "incorrect", "input", "shuffled", "scrambled", "permuted", "error",
@@ -32,7 +32,8 @@ _RIGHT = (
     "right", "target", "tgt", "correct", "corrected", "correction", "output", "gold", "clean",
     "reference", "fixed", "good", "正确句子", "正句", "改正", "修改后",
 )  # fmt: skip
-_EITHER = ("original", "sentence", "text", "原句")  # Each is what the other column is not.
+# A column with one of these names may hold either side. The other column's name decides which.
+_EITHER = ("original", "sentence", "text", "原句")
 _COLUMNS = Columns(
     {"wrong": (*_WRONG, *_EITHER), "right": _RIGHT},
     required=("wrong", "right"),
@@ -52,10 +53,10 @@ class Pair(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Mistaken(Sentence):
-    """A wrong sentence. It has no tags where none give any of its corrections."""
+    """A sentence with a word order error. `tags` is None if tags cannot express a correction."""
 
     corrections: frozenset[tuple[str, ...]] = frozenset()
-    order: Order | None = None  # That of a correction, where the tags cannot say it.
+    order: Order | None = None  # The order of one correction, where tags cannot express it.
 
 
 def order_of(sentence: Sentence) -> Order | None:
@@ -65,7 +66,7 @@ def order_of(sentence: Sentence) -> Order | None:
 
 
 def _columns(path: str, head: Sequence[Line]) -> Columns:
-    """One known name settles both columns, where there is only one other."""
+    """Finds the wrong and right columns. One known name is enough if only one other column fits."""
     if preview(path, head, _COLUMNS) is not None:
         return _COLUMNS
     for role, other, names in (("wrong", "right", _WRONG), ("right", "wrong", _RIGHT)):
@@ -75,7 +76,8 @@ def _columns(path: str, head: Sequence[Line]) -> Columns:
             rest = [x for x in rest if key(x) in _EITHER] or rest
             if len(rest) == 1:
                 return dataclasses.replace(_COLUMNS, names={role: names, other: rest})
-            return dataclasses.replace(_COLUMNS, positions=None)  # So it is refused.
+            # Without default positions, reading the table raises an error that asks for names.
+            return dataclasses.replace(_COLUMNS, positions=None)
     is_unsettled = preview(path, head, _TEXTS) is not None
     return dataclasses.replace(_COLUMNS, positions=None) if is_unsettled else _COLUMNS
 
@@ -100,7 +102,7 @@ def from_table(path: str, lines: Iterable[Line]) -> Iterator[Pair]:
 
 
 def holds_pairs(path: str, head: Sequence[Line], is_likely: bool) -> bool:
-    """Whether most of the first rows have one sentence twice, in some order."""
+    """Whether most of the first rows hold two cells that are reorderings of one sentence."""
     named, separator = preview(path, head, _columns(path, head)), formats.natural_separator(path)
     texts = [text for _, text in head]
     is_headless = not formats.is_json(texts) and preview(path, head, _TEXTS) is None
@@ -124,7 +126,7 @@ class _Edit(NamedTuple):
 
 
 def from_m2(path: str, lines: Iterable[Line]) -> Iterator[Pair]:
-    """A pair for each annotator. Its wrong side has every error mended but those of order."""
+    """Yields a pair for each annotator, whose wrong side keeps only the word order errors."""
     for tokens, annotators in _m2_sentences(path, lines):
         for edits in annotators or [[]]:
             right = _edited(tokens, edits)
@@ -154,7 +156,8 @@ def _m2_sentences(
             if edit := _edit(match, tokens, theirs, f"{path}, line {number}"):
                 theirs.append(edit)
                 amounts["edit(s) of order" if edit.is_order else "other edit(s)"] += 1
-        elif re.fullmatch(r"T\d+(-A\d+)?", kind):  # ChERRANT heads each way to edit a sentence.
+        # ChERRANT puts a line such as T0-A0 before each alternative set of edits.
+        elif re.fullmatch(r"T\d+(-A\d+)?", kind):
             version = kind
         elif kind:
             raise UserError(
@@ -199,7 +202,7 @@ def _as_text(tokens: Sequence[str]) -> str:
 def sources(
     path: str, head: Sequence[Line], lines: Iterable[Line], input_format: str
 ) -> Iterator[Sentence] | None:
-    """The sentences to mend, as they were written. None for a file that is only those."""
+    """Returns the uncorrected sentences of a file of pairs or M2, or None for any other file."""
     texts = [text for _, text in head]
     if input_format == "m2":
         is_m2 = any(map(M2_EDIT.match, texts)) or formats.has_suffix(path, "m2")
@@ -219,7 +222,10 @@ def to_mend(text: str, row: dict[str, Any]) -> Sentence:
 
 
 def as_examples(pairs: Iterable[Pair], path: str) -> list[Sentence]:
-    """Each wrong sentence and each correction, once. Rows may share their wrong sentence."""
+    """Returns an example for each distinct sentence, wrong or correct.
+
+    Several rows may give different corrections of one wrong sentence.
+    """
     corrections = collections.defaultdict(list)
     for wrong, right in pairs:
         corrections[wrong].append(right)
@@ -246,7 +252,7 @@ def _tagged(text: str, rights: Iterable[str]) -> Sentence:
     found = [spans for words in targets if (spans := align(sentence.words, words)) is not None]
     found.sort(key=len)
     tags = tags_for(found[0], len(sentence.words)) if found else None
-    if [] in found:  # Someone took it for correct.
+    if [] in found:  # Some pair gives the sentence as correct.
         return dataclasses.replace(sentence, tags=tags)
     wanted = frozenset(reordered(words, ()) for words in targets)
     others = () if found else (orders.between(sentence.words, words) for words in targets)

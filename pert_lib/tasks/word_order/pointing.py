@@ -1,4 +1,4 @@
-"""The inputs and targets of the heads that point. A window holds at most one sentence."""
+"""The inputs and targets of the pointer heads. A window holds at most one sentence."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -32,7 +32,8 @@ def encode(sentences: Sequence[Sentence], setup: Setup, head: str) -> Features:
             edges = np.minimum(own[first : end + 1] - own[first], capacity) + 1
             targets = np.full(edges[-1] + 1, NO_TARGET, np.int32)
             if order is not None:
-                # A window's words are those of its stretch of the order, unless a move leaves it.
+                # If a move crosses the window's edge, this slice of the order is not a permutation
+                # of the window's words, and the window gets no targets.
                 part = np.array(order[first:end], int) - first
                 if np.array_equal(np.sort(part), np.arange(end - first)):
                     _TARGETS[head](targets, edges, part)
@@ -42,7 +43,10 @@ def encode(sentences: Sequence[Sentence], setup: Setup, head: str) -> Features:
 
 
 def _windows(splits: np.ndarray, first: int, stop: int, capacity: int) -> Iterator[tuple[int, int]]:
-    """Of whole words, but for one that alone is too long."""
+    """Yields (first word, end) of windows that overlap by half.
+
+    A window holds whole words. A word longer than `capacity` gets its own window, and is truncated.
+    """
     while True:
         end = int(np.searchsorted(splits, splits[first] + capacity, "right")) - 1
         yield first, (end := min(max(end, first + 1), stop))

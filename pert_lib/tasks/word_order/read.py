@@ -39,8 +39,10 @@ def _parse_tag(tag: str) -> str | None:
 class Reader:
     def __init__(self, errors: Errors, ltp_model: str | None) -> None:
         self.errors, self._ltp_model = errors, ltp_model
-        self.likely_format = "auto"  # That of the model's training.
-        self.makes_enough = False  # It copies a small text, and real errors up to a third of all.
+        self.likely_format = "auto"  # The `input_format` that the model was trained on.
+        # Whether to enlarge the training data. A small clean text is repeated with fresh errors,
+        # and real errors are repeated until they are up to a third of all examples.
+        self.makes_enough = False
 
     def examples(self, path: str) -> tuple[str, list[Example]]:
         """The file's `input_format`, and its sentences."""
@@ -108,7 +110,8 @@ class Reader:
         rng = random.Random(errors.random_seed if training else "evaluation")
         most = _MOST_COPIES // 3 if points else _MOST_COPIES
         enough = min(math.ceil(_ENOUGH_SENTENCES / len(texts)), most)
-        usual = enough if self.makes_enough and not real else 1  # Real errors are few.
+        # Real errors are few, so more synthetic copies would drown them out.
+        usual = enough if self.makes_enough and not real else 1
         copies = (errors.dupe_factor or usual) if training else 1
         made = [corrupt(text, segmenter, errors, rng) for text in texts * copies]
         return real + (_learnable(made, points) if training else made)
@@ -140,5 +143,5 @@ def _learnable(sentences: list[Sentence], points: bool) -> list[Sentence]:
 
 
 def _head(path: str) -> list[Line]:
-    """None of a pipe, which can be read only once."""
+    """Returns a file's first lines, or [] for a pipe, which can be read only once."""
     return [] if files.is_stream(path) else list(itertools.islice(numbered(path), 200))

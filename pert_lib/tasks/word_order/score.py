@@ -33,7 +33,7 @@ def outcomes(
 
 
 def scores(examples: Sequence[Sentence], predictions: Sequence[Repair]) -> dict[str, float]:
-    """A share of no sentences is left out."""
+    """Omits `restored` if no sentence is wrong, and `false_alarms` if no sentence is correct."""
     right = gold = guessed = 0
     restored, kept = outcomes(examples, predictions)
     for sentence, repair in zip(examples, predictions, strict=True):
@@ -62,14 +62,17 @@ def _scores_at(
 
 
 def least_confidence(examples: Sequence[Sentence], predictions: Sequence[Repair]) -> float:
-    """That which restores most, of those that change few correct sentences."""
+    """Returns the `min_confidence` that restores the most sentences with few false alarms.
+
+    If every candidate exceeds `_MOST_FALSE_ALARMS`, the highest is returned.
+    """
     rows = {x: _scores_at(x, examples, predictions) for x in _CHOICES}
     safe = [x for x in _CHOICES if rows[x].get("false_alarms", 0) <= _MOST_FALSE_ALARMS]
     return max(safe or _CHOICES[-1:], key=lambda x: rows[x].get("restored", 0))
 
 
 def by_confidence(examples: Sequence[Sentence], predictions: Sequence[Repair]) -> str:
-    """A table of what each `min_confidence` would give, the one in use among them."""
+    """Returns a table of the scores at several values of `min_confidence`, and the one in use."""
     shown = sorted({*_THRESHOLDS, predictions[0].least})
     rows = {least: _scores_at(least, examples, predictions) for least in shown}
     names = [name for name in ("restored", "false_alarms", "f1") if name in rows[0]]

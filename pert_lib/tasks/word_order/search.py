@@ -1,7 +1,7 @@
-"""Finds the moves that a pointing head's logits favour, the best first.
+"""Searches greedily for the moves that a pointer head's logits favour, the best first.
 
-A cut lies before a word, or after the last. A move's gain is the log probability of the order
-after it, less that of the order before. Shapes: W words, N positions, M moves.
+A cut is a boundary before a word, or after the last word. A move's gain is the log probability of
+the order after it, minus that of the order before. Shapes: W words, N positions, M moves.
 """
 
 import functools
@@ -15,11 +15,14 @@ from pert_lib.tasks.word_order import orders
 from pert_lib.tasks.word_order.orders import Move, Order
 from pert_lib.tasks.word_order.pointing import positions_of
 
-_MOST_CUTS = 24  # The most doubtful. Every move among them is scored at once.
+# Each step keeps this many of the most promising cuts, and scores every move among them at once.
+_MOST_CUTS = 24
 _LEAST_GAIN = 1e-6
-_SUREST = 0.999999  # Rounding would make a move certain, and `min_confidence=1` means none.
+# Rounding could give a move a confidence of 1, but `min_confidence=1` must allow no move.
+_MAX_CONFIDENCE = 0.999999
 
-# From the cuts of moves [4, M] to their gains, and how many choices each gain is the sum of.
+# Takes the cuts of moves [4, M]. Returns each move's gain [M], and the number of pointer choices
+# that the gain sums over [M].
 _Gains = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
@@ -31,9 +34,10 @@ class Links:
         self._logs = scipy.special.log_softmax(logits[np.ix_(edges - 1, edges)], 1)  # [W+1, W+1]
 
     def at(self, order: Order) -> tuple[np.ndarray, _Gains]:
-        """What joining each cut to another could gain at most, and the gains of moves."""
+        """Returns the best gain from a new link at each cut, and a function that scores moves."""
         logs = self._logs[np.ix_([0, *(word + 1 for word in order)], [*order, self.size])]
-        joins = logs - logs.diagonal()[:, None]  # Of what ends at one cut and begins at another.
+        # joins[i, j] is the gain from linking the word before cut i to the word after cut j.
+        joins = logs - logs.diagonal()[:, None]
 
         def gains(cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             a, b, c, d = cuts
@@ -55,7 +59,9 @@ class Places:
         logs = self._logs[:, positions_of(self._edges, order)]
         edges = np.append(0, np.cumsum(np.diff(self._edges)[order]))
         changes = logs - logs.diagonal()[:, None]
-        sums = np.zeros((len(logs) + 1,) * 2)  # Along the diagonals, so that a run takes two terms.
+        # Cumulative sums along the diagonals, so that the gain of shifting a run is one
+        # subtraction.
+        sums = np.zeros((len(logs) + 1,) * 2)
         for row, values in enumerate(changes):
             sums[row + 1, 1:] = sums[row, :-1] + values
 
@@ -74,17 +80,19 @@ SCORES: dict[str, type[Links | Places]] = {"pointer": Links, "positions": Places
 
 
 def moves_and_doubts(scores: Links | Places) -> tuple[list[Move], np.ndarray]:
-    """Each move is of the order that those before it leave, and no surer than they are.
+    """Returns the moves in the order to apply them, and each word's doubt.
 
-    A word's doubt is the probability that a move takes it along, at the step where that is highest.
+    A move's indices refer to the order that the earlier moves leave, and its confidence is at most
+    theirs. A word's doubt is the probability that it is moved, at the step where that is highest.
     """
-    order, moves, confidence = list(range(scores.size)), list[Move](), _SUREST
+    order, moves, confidence = list(range(scores.size)), list[Move](), _MAX_CONFIDENCE
     doubts = np.zeros(scores.size)
     while len(moves) < scores.size - 1:
         promise, gains_of = scores.at(order)
         likeliest = np.sort(np.argsort(-promise, kind="stable")[:_MOST_CUTS])
         gains, choices = gains_of(cuts := likeliest[_all_moves(len(likeliest))])
-        chances = scipy.special.softmax(np.append(gains, 0))[:-1]  # The last is to make no move.
+        # The appended gain of 0 stands for making no move.
+        chances = scipy.special.softmax(np.append(gains, 0))[:-1]
         a, b, c, d = (np.bincount(cut, chances, scores.size + 1)[:-1] for cut in cuts)
         doubts[order] = np.maximum(doubts[order], np.cumsum(a - b + c - d))
         if gains[best := gains.argmax()] < _LEAST_GAIN:

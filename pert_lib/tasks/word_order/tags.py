@@ -1,7 +1,8 @@
-"""The tags of word order recovery (paper, section 4.6), and how a pair of sentences gives them.
+"""The tags of word order recovery (paper, section 4.6), and how to derive them from a pair.
 
-A span in error is tagged B I... E...: putting its E words before the others mends it. The unit
-is the word in English and the character in Chinese, as in the paper's example.
+A span in error is tagged B I... E..., and is corrected by putting its E words before the others.
+For example, "sat the cat" is tagged B E E. The unit is the word in English and the character in
+Chinese, as in the paper's example.
 """
 
 import re
@@ -9,7 +10,7 @@ from collections.abc import Iterable, Sequence
 
 LABELS = ("O", "B", "I", "E")
 Span = tuple[int, int, int]  # The first word, the first E, and the end.
-LONGEST_SPAN = 200  # In words. It keeps the time to align a pair linear in its length.
+LONGEST_SPAN = 200  # In words. This limit keeps the time to align a pair linear in its length.
 
 
 def spans_in(tags: Sequence[str]) -> list[Span]:
@@ -24,7 +25,10 @@ def tags_for(spans: Iterable[Span], length: int) -> list[str]:
 
 
 def reordered(words: Sequence[str], spans: Iterable[Span]) -> tuple[str, ...]:
-    """As sentences are compared: without case, since a capital stays at the front."""
+    """Returns the words with `spans` corrected, and case-folded for comparison.
+
+    Case is ignored because the capital stays at the front of a sentence when its first word moves.
+    """
     result = [word.casefold() for word in words]
     for first, middle, end in spans:
         result[first:end] = result[middle:end] + result[first:middle]
@@ -38,10 +42,12 @@ def align(wrong: Sequence[str], right: Sequence[str]) -> list[Span] | None:
         return None
     if wrong == right:
         return []
-    # With a letter for each word, an exchange of two parts is found by a search for a substring.
+    # Encode each word as one character. Swapping two adjacent parts is a rotation, which is found
+    # by searching for the target in the doubled source.
     letters = {word: chr(index) for index, word in enumerate(dict.fromkeys(wrong))}
     source, target = ("".join(map(letters.__getitem__, words)) for words in (wrong, right))
-    # For each prefix that can be mended: its count of spans, their words, and its last step.
+    # For each prefix that can be corrected: the number of spans, their total length in words, and
+    # the start and first E of the last step. That E is None if the step keeps a word in place.
     best: dict[int, tuple[int, int, int, int | None]] = {0: (0, 0, 0, None)}
     for end in range(1, len(source) + 1):
         options: list[tuple[int, int, int, int | None]] = []

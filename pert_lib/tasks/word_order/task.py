@@ -28,7 +28,8 @@ from pert_lib.tasks.word_order.errors import Errors
 from pert_lib.tasks.word_order.read import REAL_FORMATS, Example, Reader
 from pert_lib.tasks.word_order.tags import LABELS
 
-# Pre-training asks its head only about positions that were mostly moved, so it is too bold.
+# Pre-training asks its head mostly about positions that were moved, so without fine-tuning the head
+# proposes too many moves and needs a high threshold.
 _UNTUNED_CONFIDENCES = {"positions": 0.99}
 _HEADS = ("tagging", *search.SCORES)
 
@@ -56,7 +57,7 @@ class WordOrder(Task):
         head: str | None = None,
         trains: bool = False,
     ) -> None:
-        """`given` names those of `errors` that a model's own do not replace. Default: all."""
+        """`given` names the fields of `errors` that override a model's saved ones. Default: all."""
         self._reader, self._clean_file = Reader(errors or Errors(), ltp_model), clean_file
         values = vars(errors) if errors else {}
         self._given = {name: x for name, x in values.items() if given is None or name in given}
@@ -64,18 +65,19 @@ class WordOrder(Task):
         # A model that was never fine-tuned can only use its pre-training head.
         self._is_head_settled, self._is_confidence_given = bool(head), min_confidence is not None
         self._is_fine_tuned = trains
-        self._take_up(head or ("tagging" if trains else "positions"))
+        self._set_head(head or ("tagging" if trains else "positions"))
 
-    def _take_up(self, head: str) -> None:
+    def _set_head(self, head: str) -> None:
         self.head, self._points = head, head in search.SCORES
         self.fixed_labels = () if self._points else LABELS
-        # Fresh errors take the place of further epochs. A pointer soon knows a text by heart.
+        # Copies with fresh errors replace further epochs. A pointer head gets fewer steps, because
+        # it soon memorizes the text.
         self.training_defaults = TrainingDefaults(
             1000 if self._points else 3000, 2.5, epochs=1, wide_rate=2.5
         )
 
     def choose_defaults(self) -> None:
-        self._take_up(self.head if self._is_head_settled else "pointer")
+        self._set_head(self.head if self._is_head_settled else "pointer")
         reader, shapes = self._reader, "varied" if self._points else "one_word"
         reader.makes_enough = True
         reader.errors = dataclasses.replace(
@@ -85,13 +87,13 @@ class WordOrder(Task):
 
     @property
     def headline_metric(self) -> str:
-        """Spans leave out what the tags cannot express."""
+        """Pointer heads use sentence accuracy: span F1 omits errors that tags cannot express."""
         return "sentence_accuracy" if self._points else self.best_metric
 
     def continue_from(self, head: str, run: Mapping[str, Any]) -> None:
         super().continue_from(head, run)
         if head in _HEADS and not self._is_head_settled:
-            self._take_up(head)
+            self._set_head(head)
         self._is_head_settled = True
         self._is_fine_tuned |= run.get("job") == self.job
         if saved := self.state.errors:
@@ -99,7 +101,8 @@ class WordOrder(Task):
             asked: Any = {"input_format": "auto"} if saved.input_format in REAL_FORMATS else {}
             self._reader.errors = dataclasses.replace(saved, **asked | self._given)
         used, remembered = self.state.min_confidence, WordOrderState.of(run).min_confidence
-        if remembered and used != remembered:  # A preset may have set it, unseen.
+        # A preset may have set the value without the user noticing.
+        if remembered and used != remembered:
             log.info("Using `min_confidence=%g`, and not the model's own %g.", used, remembered)
 
     def read(self, split: Split) -> Iterable[Example]:
@@ -120,7 +123,7 @@ class WordOrder(Task):
         return (example.text,)
 
     def key_of(self, example: Example) -> int:
-        """A sentence stays with its correction, and with the errors that are made in it."""
+        """Ignores order and script, so a sentence shares a split with all of its reorderings."""
         return holdout.key(chinese_scripts.simplified(example.text), in_any_order=True)
 
     def more_to_train_on(self) -> list[Example]:

@@ -1,4 +1,4 @@
-"""Writes the mended sentences, each row with its moves, and a page that shows them."""
+"""Writes the corrected sentences, each row with its moves, and an HTML page that shows them."""
 
 import html
 import json
