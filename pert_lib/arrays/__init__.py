@@ -1,7 +1,8 @@
-"""The array operations that selection and shuffling are written in, on NumPy and on TensorFlow.
+"""Array operations for token selection and shuffling, implemented in NumPy and in TensorFlow.
 
-Records are made with NumPy, which starts at once, and are permuted afresh inside `tf.data`. Both
-forms give the same bits. An array is a batch of rows, and each operation works along a row.
+Records are created with NumPy, which is quick to import, and are permuted again inside `tf.data`
+during training. Both implementations give bit-identical results. An array is a batch of rows, and
+each operation works along a row.
 """
 
 from collections.abc import Sequence
@@ -36,7 +37,7 @@ class OnNumPy:
         return padded
 
     def count(self, mask: Array) -> Array:
-        """How many in each row are true, [B]."""
+        """Counts the true values in each row. Returns shape [B]."""
         return mask.sum(1, np.int32)
 
     def cumsum(self, values: Array) -> Array:
@@ -46,19 +47,26 @@ class OnNumPy:
         return values.argmax(1).astype(np.int32)
 
     def argsort(self, values: Array) -> Array:
-        """Ascending. Equal values keep their order."""
+        """Returns the indices that sort each row in ascending order. The sort is stable."""
         return values.argsort(1, "stable").astype(np.int32)
 
     def smallest(self, values: Array, count: Array) -> Array:
-        """The first `count` of `argsort`, for float32 from -1 to 1 in steps of 2 ** -23."""
-        # Sorting integers that carry their own index is several times faster than `argsort`.
+        """Returns the indices of the `count` smallest values in each row, in `argsort` order.
+
+        The values must be float32 multiples of 2 ** -23 between -1 and 1.
+        """
+        # Pack each value and its index into one int64. Sorting those integers is several times
+        # faster than `argsort`.
         keys = (values * np.float32(2**55)).astype(np.int64)
         keys |= np.arange(values.shape[1])
         keys.sort()
         return keys[:, :count].astype(np.int32)
 
     def count_up_to(self, ascending: Array, limits: Array) -> Array:
-        """For each of `limits`, how many integers of its row are no greater. All are >= 0."""
+        """For each of `limits`, counts the entries in the same row of `ascending` that are <= it.
+
+        This is a batched `searchsorted(side="right")`. Both arrays hold non-negative integers.
+        """
         width = int(ascending[:, -1].max()) + 1
         histograms = np.bincount(_flat(ascending, width).ravel(), minlength=len(limits) * width)
         totals = histograms.reshape(-1, width).cumsum(1, np.int32)
@@ -68,13 +76,13 @@ class OnNumPy:
         return values.take(_flat(indices, values.shape[1]))
 
     def put(self, values: Array, positions: Array, used: Array, new: Array) -> Array:
-        """A copy of `values` [B, N] with `new` [B, K] at the `positions` of the `used` slots."""
+        """Copies `values` [B, N], writing `new` [B, K] at `positions` wherever `used` is true."""
         values = values.copy()
         values.put(_flat(positions, values.shape[1])[used], new[used])
         return values
 
     def call_numpy(self, function: Any, inputs: Sequence[Array], like: Sequence[Array]) -> Any:
-        """Calls a `function` of NumPy arrays. Its results have the shapes and types of `like`."""
+        """Calls `function` on NumPy arrays. Its results have the shapes and dtypes of `like`."""
         return function(*inputs)
 
 
@@ -134,5 +142,5 @@ class OnTensorFlow:
 
 
 def of(*arrays: Array) -> Any:
-    """The operations for these arrays: NumPy's if all of them are NumPy's."""
+    """Returns the NumPy operations if every argument is a NumPy array, else TensorFlow's."""
     return OnNumPy() if all(isinstance(x, np.ndarray) for x in arrays) else OnTensorFlow()

@@ -13,17 +13,18 @@ import numpy as np
 _WORD = 0xFFFFFFFF
 _MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
 _KEY_STEPS = 0x9E3779B9, 0xBB67AE85
-_SEED_KEY = 0x3EC8F720, 0x02461E29  # With this, TensorFlow scrambles a seed into a key.
-_COUNTERS_AT_ONCE = 8192  # Their working arrays fit in the processor's cache.
+_SEED_KEY = 0x3EC8F720, 0x02461E29  # TensorFlow scrambles a seed with this fixed key.
+# Process this many counters at a time, so that the working arrays fit in the CPU's cache.
+_COUNTERS_AT_ONCE = 8192
 
 
 def split(seed: np.ndarray, count: int) -> np.ndarray:
-    """`tf.random.split`."""
+    """Derives `count` new seeds from `seed`, as `tf.random.split` does."""
     return _words(seed, count * seed.nbytes // 4).view(seed.dtype).reshape(count, 2)
 
 
 def uniform(shape: Sequence[int], seed: np.ndarray, dtype: str) -> np.ndarray:
-    """`tf.random.stateless_uniform` in [0, 1): as many random bits as the type's mantissa holds."""
+    """Matches `tf.random.stateless_uniform` in [0, 1): every bit of the mantissa is random."""
     if dtype == "float32":
         bits = _words(seed, math.prod(shape)).view(np.int32) & (2**23 - 1)
         return (bits.astype(dtype) * np.float32(2**-23)).reshape(shape)
@@ -32,7 +33,7 @@ def uniform(shape: Sequence[int], seed: np.ndarray, dtype: str) -> np.ndarray:
 
 
 def integers(shape: Sequence[int], seed: np.ndarray, limit: int) -> np.ndarray:
-    """`tf.random.stateless_uniform` of int32 in [0, limit)."""
+    """Matches `tf.random.stateless_uniform` for int32 values in [0, limit)."""
     return (_words(seed, math.prod(shape)) % limit).astype(np.int32).reshape(shape)
 
 
@@ -49,7 +50,10 @@ def _words(seed: np.ndarray, count: int) -> np.ndarray:
 
 
 def _rounds(counter: Sequence[Any], key: Sequence[int]) -> list[Any]:
-    """Each word is an int or an array of uint64, which has room for a product. Spoils `counter`."""
+    """Applies the ten Philox rounds. Arrays in `counter` are overwritten.
+
+    Each 32-bit word is a Python int or a uint64 array, so that the product of two words fits.
+    """
     (a, b, c, d), (first_key, second_key) = counter, key
     for _ in range(10):
         a *= _MULTIPLIERS[0]

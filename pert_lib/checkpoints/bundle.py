@@ -32,7 +32,10 @@ def step_of(prefix: str) -> int:
 
 
 def steps_in(folder: str) -> list[int]:
-    """The steps that have a checkpoint, ascending. Its index is the last file to be written."""
+    """Returns the steps that have a checkpoint, in ascending order.
+
+    A checkpoint counts only once its index file exists, because that file is written last.
+    """
     return sorted(int(m[1]) for m in map(_NUMBERED.fullmatch, files.names_in(folder)) if m)
 
 
@@ -62,7 +65,7 @@ def write_pointer(folder: str, prefixes: list[str]) -> None:
 def remove(prefix: str) -> None:
     folder, name = posixpath.split(prefix)
     found = [other for other in files.names_in(folder) if other.startswith(f"{name}.")]
-    # The index goes first, so that what a kill leaves is not taken for a checkpoint.
+    # Remove the index first, so that files left by a killed process are not taken for a checkpoint.
     for other in sorted(found, key=lambda other: not other.endswith(".index")):
         files.remove(files.join(folder, other))
 
@@ -76,7 +79,8 @@ def is_slot(name: str) -> bool:
 
 
 def read(prefix: str, with_slots: bool = False) -> Arrays:
-    arrays, name = {}, VERSION_KEY  # Any name will do to ask why a checkpoint does not open.
+    # If the checkpoint does not even open, `_is_damaged` can probe it with any tensor name.
+    arrays, name = {}, VERSION_KEY
     dtypes = {name: tf.int64}
     try:
         reader = tf.compat.v1.train.NewCheckpointReader(prefix)
@@ -96,7 +100,10 @@ def read(prefix: str, with_slots: bool = False) -> Arrays:
 
 
 def _is_damaged(prefix: str, name: str, dtype: tf.DType) -> bool:
-    """Only on proof. The reader has one error for every failure, but `RestoreV2` says which."""
+    """Returns True only if the checkpoint is provably damaged, and not just unreadable.
+
+    The checkpoint reader raises the same error for every failure, but `RestoreV2` tells them apart.
+    """
     try:
         with tf.device(None), tf.device("CPU:0"):
             tf.raw_ops.RestoreV2(
@@ -113,7 +120,7 @@ def _is_damaged(prefix: str, name: str, dtype: tf.DType) -> bool:
 
 
 def read_latest(folder: str, with_slots: bool = False) -> tuple[str, Arrays] | None:
-    """The prefix and contents of the newest intact checkpoint, or None if there is none at all."""
+    """Returns the newest intact checkpoint's prefix and arrays, or None if the folder has none."""
     steps = steps_in(folder)
     for step in reversed(steps):
         try:

@@ -1,4 +1,4 @@
-"""What lies beside checkpoints, so that a later command needs only their folder."""
+"""Saves the config, vocabulary and manifest, so that later commands need only the folder."""
 
 import dataclasses
 from collections.abc import Collection
@@ -22,7 +22,7 @@ class Description:
     trained_texts: Collection[int] = ()
 
     def write(self, folder: str, spare: Collection[str] = ()) -> None:
-        """`spare` names the files that are already there, and are the user's own."""
+        """Writes the files, except those named in `spare`, which are the user's own."""
         contents = {CONFIG_FILE: self.config.to_json_string()}
         run = {"format_version": FORMAT_VERSION, **self.run}
         if self.vocabulary:

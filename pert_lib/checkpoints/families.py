@@ -1,4 +1,4 @@
-"""The models that `BertModel` can be, and what transformers calls their parts."""
+"""The model families that `BertModel` can run, and their names in the transformers library."""
 
 import dataclasses
 import re
@@ -11,12 +11,15 @@ from pert_lib.messages import UserError, listing
 @dataclasses.dataclass(frozen=True)
 class Family:
     model_type: str
-    title: str  # How its classes in transformers begin.
-    # Its own names, by BERT's. A part of a weight's name is replaced in this order.
+    title: str  # The prefix of its class names in transformers, such as "DistilBert".
+    # `weights` and `settings` map BERT's names to this family's. The substitutions in `weights` are
+    # applied to a weight's name in the order given.
     weights: Mapping[str, str] = dataclasses.field(default_factory=dict)
     settings: Mapping[str, str] = dataclasses.field(default_factory=dict)
     defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Under BERT's names.
-    text_classifier: str = "classifier"  # A tagger is `classifier` in all of them.
+    # The name of the sequence classification head. The tagging head is `classifier` in every
+    # family.
+    text_classifier: str = "classifier"
 
     def their_class(self, architecture: str) -> str:
         return architecture.replace("Bert", self.title, 1)
@@ -96,7 +99,7 @@ FAMILIES = {family.model_type: family for family in (BERT, DISTILBERT, ELECTRA)}
 
 
 def of(config: Mapping[str, Any], path: str | None) -> Family:
-    """Early configs on the hub have no model_type."""
+    """Returns a config's family. Early configs on the hub have no model_type, and are BERT."""
     if (name := str(config.get("model_type", BERT.model_type))) not in FAMILIES:
         raise UserError(
             f"{path} has the model_type {name}, which PERT cannot run. Those that work are "

@@ -8,8 +8,8 @@ from pert_lib.text.vocabulary import Vocabulary
 from tokenization import UNKNOWN, WordpieceTokenizer
 
 WORDS = "bert/embeddings/word_embeddings"
-# The weights with an entry for each token, and the axis that those lie along. transformers saves
-# the MLM head's copies of the first two, which must stay equal to them.
+# The weights that have one entry per token, and their vocabulary axis. The last two are copies of
+# the first two that transformers saves for the MLM head, and must stay equal to them.
 _BY_TOKEN = {
     WORDS: 0,
     "cls/predictions/output_bias": 0,
@@ -21,9 +21,12 @@ _BY_TOKEN = {
 def grown(
     arrays: Mapping[str, np.ndarray], old: Vocabulary, new: Vocabulary, size: int
 ) -> dict[str, np.ndarray]:
-    """Those weights with `size` rows. An added token's row is the mean of its old pieces' rows."""
-    speller = _Speller(old)
-    pieces = {index: speller.ids_of(new.tokens[index]) for index in new.ids_added_to(old)}
+    """Returns the per-token weights, resized to `size` tokens.
+
+    An added token starts as the mean of the pieces into which the `old` vocabulary splits it.
+    """
+    splitter = _PieceSplitter(old)
+    pieces = {index: splitter.ids_of(new.tokens[index]) for index in new.ids_added_to(old)}
     result = {}
     for name in _BY_TOKEN.keys() & arrays.keys():
         before = np.moveaxis(arrays[name], _BY_TOKEN[name], 0)
@@ -35,13 +38,13 @@ def grown(
     return result
 
 
-class _Speller:
-    """Spells a token in the pieces of a vocabulary that lacks it."""
+class _PieceSplitter:
+    """Splits a new token into the WordPieces of a vocabulary that lacks it."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._tokenizer = vocabulary.tokenizer
         inner = {x: n for x, n in self._tokenizer.vocab.items() if x.startswith("##")}
-        # Inside a word, the first piece has its ## too.
+        # A token such as "##ing" continues a word, so its first piece must be a "##" piece too.
         self._inside = WordpieceTokenizer({x[2:]: n for x, n in inner.items()} | inner)
 
     def ids_of(self, token: str) -> list[int]:

@@ -25,8 +25,8 @@ _NEXT_SENTENCE = LinearHead.NEXT_SENTENCE
 _WRAPPERS = re.compile("^(module/|_orig_mod/)+")  # DataParallel and torch.compile add these.
 _ENCODER_PARTS = ("embeddings", "encoder", "pooler", "transformer/layer/")
 _DISCRIMINATOR = "discriminator_predictions/"  # ELECTRA's head for an objective that PERT lacks.
-# By the class of transformers that has it, a linear head's scope there and in BERT's names. Any
-# other head keeps its own names there.
+# Maps a transformers class to the scope of its linear head there, and the scope in BERT's names.
+# Any other head keeps its own names when it is exported to transformers.
 _LINEAR_HEADS = {
     "BertForSequenceClassification": ("classifier", LinearHead.CLASSIFICATION),
     "BertForTokenClassification": ("classifier", LinearHead.TAGGING),
@@ -35,23 +35,27 @@ _LINEAR_HEADS = {
 
 
 def _linear_layers(preferred: str | None) -> list[tuple[str, str]]:
-    """Hugging Face's scope and BERT's. Both store these weights as [classes, hidden].
+    """Returns (Hugging Face's scope, BERT's scope) for each linear head.
 
-    Several heads have one name there. The first is that of the `preferred` architecture.
+    Both store these weights as [classes, hidden]. Hugging Face calls several heads `classifier`, so
+    the head of the `preferred` architecture is listed first.
     """
     architectures = sorted(_LINEAR_HEADS, key=lambda name: name != preferred)
     return [*(_LINEAR_HEADS[name] for name in architectures), (_NEXT_SENTENCE, _NEXT_SENTENCE)]
 
 
 def architecture_among(names: object) -> str | None:
-    """That of one of our heads, where a config names it or its like for another model."""
+    """Returns the key of `_LINEAR_HEADS` that matches a config's `architectures`, if any does.
+
+    The family is ignored: "ElectraForTokenClassification" gives "BertForTokenClassification".
+    """
     return next(
         (name for name in _LINEAR_HEADS if name.removeprefix("BertFor") in str(names)), None
     )
 
 
 def shards_of(path: str, locate: Locate) -> list[str]:
-    """The files that an index names. Any other file of weights is its own only shard."""
+    """Returns the shard files that an index lists, or `[path]` if `path` is not an index."""
     if not path.endswith(_INDEX):
         return [path]
     places = files.read_json_object(path).get("weight_map")
@@ -68,7 +72,7 @@ def shards_of(path: str, locate: Locate) -> list[str]:
 def read(
     paths: Sequence[str], architecture: str | None = None, family: families.Family = families.BERT
 ) -> Arrays:
-    """`architecture` says which head a `classifier` is."""
+    """Reads weights under BERT's names. `architecture` says which head `classifier` stands for."""
     stored = {name: array for path in paths for name, array in _read_file(path).items()}
     heads = dict(reversed(_linear_layers(architecture)))
     arrays = {}
@@ -89,7 +93,7 @@ def read(
         elif leaf == "weight":
             name, array = f"{scope}/kernel", array.T
         arrays[name] = array
-    # One weight under two names, of which one is saved.
+    # transformers ties these two biases, and may save only one of them.
     if "cls/predictions/decoder/bias" in arrays:
         arrays.setdefault("cls/predictions/output_bias", arrays["cls/predictions/decoder/bias"])
     return arrays
@@ -138,7 +142,7 @@ def _read_file(path: str) -> Arrays:
 
 
 def _require_float(name: str, dtype: str) -> None:
-    """Tables of indices are whole numbers too, but they are not weights."""
+    """Refuses quantized weights. Other integer tensors, such as position_ids, are allowed."""
     if name.endswith(".weight") and dtype not in (*_DTYPES, *_DTYPES.values()):
         raise UserError(f"{name} is quantized ({dtype}). Use the model's float weights.")
 
@@ -168,13 +172,13 @@ def _read_safetensors(content: bytes) -> Arrays:
 
 
 def _read_h5(content: bytes) -> Arrays:
-    """Reads what transformers 4 saved from TensorFlow, under the names of its PyTorch models."""
+    """Reads a TensorFlow .h5 file from transformers 4, and gives its weights the PyTorch names."""
     arrays = {}
 
     def visit(path: str, node: h5py.Dataset | h5py.Group) -> None:
         if not isinstance(node, h5py.Dataset):
             return
-        # As in bert/tf_bert_model/bert/encoder/layer_._0/output/dense/kernel:0.
+        # A path looks like bert/tf_bert_model/bert/encoder/layer_._0/output/dense/kernel:0.
         name = re.sub(r"^.*/tf_bert\w*/|:0$", "", path).replace("_._", "/")
         name = re.sub(r"^(mlm|nsp)___cls/", "cls/", name)
         scope, _, leaf = name.rpartition("/")

@@ -1,4 +1,4 @@
-"""Puts a source's weights into a model, unless that would give wrong outputs."""
+"""Loads a checkpoint's weights into a model, and refuses any that would give wrong outputs."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,9 +18,10 @@ _LAYER = re.compile(r"bert/encoder/layer_\d+/")
 
 
 def assign(source: Source, layer: keras.Layer, is_resumed: bool = False) -> list[str]:
-    """Returns the names of the weights, all in heads, that keep their random start.
+    """Loads the weights of `source` into `layer`, and returns the names of those that it lacks.
 
-    The checkpoint of a run that `is_resumed` must hold the whole model.
+    Only whole heads may be missing, and they keep their random initialisation. If `is_resumed`, the
+    checkpoint must hold the whole model.
     """
     variables = modeling.named_variables(layer)
     fresh = [name for name in variables if name not in source.arrays]
@@ -70,7 +71,7 @@ def _check_unused(source: Source, wanted: Mapping[str, object]) -> None:
     unused = sorted(
         x for x in weights.names_in(source.arrays) if _is_encoder(x) and x not in wanted
     )
-    # A config may ask for the first layers only.
+    # Extra layers get only a warning, because a config may ask for just the first few layers.
     if strange := [x for x in unused if _LAYER.sub("bert/encoder/layer_0/", x) not in wanted]:
         raise UserError(
             f"{source.name} has encoder weights that BERT does not: {listing(strange, 3)}. "
@@ -78,7 +79,7 @@ def _check_unused(source: Source, wanted: Mapping[str, object]) -> None:
         )
     if unused:
         log.warning("The config leaves out encoder weights: %s.", listing(unused, 3))
-    # A checkpoint that names its job is one of ours, and so is any head that it has.
+    # A checkpoint whose manifest names a job was written by PERT, so its heads need no warning.
     foreign = [x for x in weights.beyond_bert(source.arrays) if x not in wanted]
     if foreign and "job" not in source.run:
         log.warning("Leaving out layers that are no part of BERT: %s.", listing(foreign, 3))

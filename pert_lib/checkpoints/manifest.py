@@ -9,21 +9,22 @@ from pert_lib import files, releases
 from pert_lib.messages import UserError
 
 RUN_FILE = "pert_run.json"
-TEXTS_FILE = "trained_texts.bin"  # The `holdout.key` of each, as little-endian int64.
+# This file holds the `holdout.key` of each training text, as little-endian int64.
+TEXTS_FILE = "trained_texts.bin"
 FORMAT_VERSION = 1
 
 
 class SavedRetention(TypedDict):
     recent: int
     every: int
-    for_good: list[int]
+    for_good: list[int]  # The steps whose checkpoints are never deleted.
 
 
 class HeldOut(TypedDict):
     """The dev set that was taken from the training file."""
 
     share: float
-    rows: str  # A digest of the whole file's.
+    rows: str  # A digest of all the rows of the training file.
 
 
 class Manifest(TypedDict, total=False):
@@ -39,7 +40,7 @@ class Manifest(TypedDict, total=False):
     tokenizer: dict[str, Any]
     sentence_embedding: dict[str, Any]
     vocabulary: Annotated[str, pydantic.Field(pattern=r"^\d+-")]  # Its size and its digest.
-    # The run that trained it. Each string is a digest.
+    # The run that trained the model. `init`, `data`, `shards` and `dev` hold digests.
     init: str | None
     data: str
     shards: list[str]
@@ -48,10 +49,11 @@ class Manifest(TypedDict, total=False):
     schedule: dict[str, Any]
     retention: SavedRetention
     keeps_best: bool
-    best_metric: str | None  # None for the task's own.
+    best_metric: str | None  # None means the task's default metric.
     held_out: HeldOut
-    trained_texts: int  # How many keys its `TEXTS_FILE` has. Earlier releases wrote none.
-    tuning_share: float  # Of the other training rows: those on which thresholds are chosen.
+    trained_texts: int  # The number of keys in `TEXTS_FILE`. Earlier releases lack it.
+    # The share of the training rows, after removing any dev set, that is used to tune thresholds.
+    tuning_share: float
     chosen: dict[str, Any]  # The settings of a run under `recipe=chosen`.
 
 
@@ -63,7 +65,7 @@ _SHAPE = pydantic.TypeAdapter(Manifest)
 
 
 def checked(values: Any, origin: str) -> Manifest:
-    """A task's own entries pass as they are: its `TaskState` checks them."""
+    """Validates a manifest. Task-specific entries pass through, for `TaskState` to check."""
     try:
         _SHAPE.validate_python(values, strict=True)
     except pydantic.ValidationError as error:
@@ -78,6 +80,7 @@ def read(path: str | None) -> Manifest:
 
 
 def of_model_alone(run: Manifest) -> Manifest:
-    """What an export keeps."""
-    left_out = {*_OF_THE_RUN, *["held_out"] * ("trained_texts" in run)}  # It needs `TEXTS_FILE`.
+    """Returns the entries that an exported model keeps, without those about the training run."""
+    # If the run has a `TEXTS_FILE`, "held_out" is of no use without it, so it is left out too.
+    left_out = {*_OF_THE_RUN, *["held_out"] * ("trained_texts" in run)}
     return cast(Manifest, {key: x for key, x in run.items() if key not in left_out})

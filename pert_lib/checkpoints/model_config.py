@@ -1,4 +1,4 @@
-"""Reads a model's config, and names whatever in it would not be followed."""
+"""Reads a model's config, and refuses or warns about any setting that PERT would not follow."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -21,14 +21,15 @@ _NEUTRAL: Mapping[str, Sequence[object]] = {
 }
 _SHAPE = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
 _KNOWN = {field.name for field in dataclasses.fields(BertConfig)} | set(_NEUTRAL)
-# Google's configs carry the first two, and its code never reads them.
-_IDLE = ("directionality", "pooler_", "model_type", "architectures", "_")
+# Prefixes of keys that are ignored without a warning. Google's configs have the first two, although
+# Google's code never reads them.
+_IGNORED_PREFIXES = ("directionality", "pooler_", "model_type", "architectures", "_")
 
 
 def require_neutral(
     values: Mapping[str, Any], neutral: Mapping[str, Sequence[object]], path: str
 ) -> None:
-    """Refuses, by name, a setting that has another value than the `neutral` ones, or null."""
+    """Refuses any setting whose value is neither null nor one of those listed in `neutral`."""
     for name, allowed in neutral.items():
         if values.get(name) not in (None, *allowed):
             raise UserError(
@@ -39,7 +40,7 @@ def require_neutral(
 
 
 def read(path: str, vocab_size: int | None = None, is_huggingface: bool = False) -> BertConfig:
-    """`vocab_size` is for a file that has none."""
+    """Reads a config file. `vocab_size` is used only if the file does not give one."""
     values = files.read_json_object(configs.model_file(path))
     if vocab_size:
         values.setdefault("vocab_size", vocab_size)
@@ -49,9 +50,10 @@ def read(path: str, vocab_size: int | None = None, is_huggingface: bool = False)
     require_neutral(values, _NEUTRAL, path)
     if is_huggingface := "model_type" in values:
         values = family.berts_settings(values) | {"family": family.model_type}
-    unknown = [key for key in values if key not in _KNOWN and not key.startswith(_IDLE)]
+    unknown = [key for key in values if key not in _KNOWN and not key.startswith(_IGNORED_PREFIXES)]
     absent = [key for key in _SHAPE if key not in values]
-    # transformers saves dozens of keys that no BERT reads, but never leaves out the shape.
+    # transformers saves dozens of keys that BERT does not use, but always saves the model's
+    # dimensions. So unknown keys in its configs get a warning only if a dimension is missing too.
     if unknown and (absent or not is_huggingface):
         defaults = listing(f"{key} is {getattr(BertConfig, key)}" for key in absent)
         log.warning(

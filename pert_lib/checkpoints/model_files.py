@@ -1,4 +1,7 @@
-"""The files that lie beside a model's weights, in a folder or on the hub. None needs TensorFlow."""
+"""Finds the files that accompany a model's weights, in a folder or on the hub.
+
+This module does not need TensorFlow.
+"""
 
 import dataclasses
 import posixpath
@@ -14,7 +17,8 @@ from pert_lib.text.vocabulary import Vocabulary, has_marks
 
 CONFIG_FILES = ("bert_config.json", "pert_config.json", "config.json")
 WEIGHT_FILES = ("model.safetensors", "tf_model.h5")
-# Looked for last: a run that began from another file of the folder must find that one again.
+# These are tried last, so that a run that started from another weight file in the same folder finds
+# that same file when it resumes.
 OTHER_WEIGHT_FILES = (
     "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json",
 )  # fmt: skip
@@ -53,7 +57,10 @@ def refuse_changed(vocabulary: Vocabulary | None, locate: Locate, run: manifest.
 
 
 def for_new_run(vocabulary: Vocabulary, run: manifest.Manifest) -> Vocabulary:
-    """bert-base-chinese is published as cased, but has no capitals: each would be [UNK]."""
+    """Turns on lower-casing for a new run if a supposedly cased vocabulary has no capitals.
+
+    bert-base-chinese is published that way, and every capital letter would become [UNK].
+    """
     if vocabulary.do_lower_case or vocabulary.is_cased or "do_lower_case" in run:
         return vocabulary
     log.info("The vocabulary has no capitals, so the text is lower-cased.")
@@ -61,7 +68,7 @@ def for_new_run(vocabulary: Vocabulary, run: manifest.Manifest) -> Vocabulary:
 
 
 def rules_path(vocab_file: str) -> str:
-    """Where create_vocabulary.py saves what a vocab.txt cannot say."""
+    """Returns the file in which create_vocabulary.py saves a vocab.txt's tokenizer settings."""
     return f"{vocab_file}.json"
 
 
@@ -71,7 +78,9 @@ def _read_alone(path: str) -> Vocabulary:
     if saved.get("vocabulary") == vocabulary.stamp:
         return vocabulary.with_settings(saved)
     has_many_marks = sum(map(has_marks, vocabulary.tokens)) > len(vocabulary.tokens) / 20
-    if vocabulary.do_lower_case and has_many_marks:  # It was copied without its rules.
+    # Many accented tokens mean that the vocabulary was built without stripping accents, and was
+    # then copied without its settings file.
+    if vocabulary.do_lower_case and has_many_marks:
         return vocabulary.with_settings({"tokenizer": {"strip_accents": False}})
     return vocabulary
 
@@ -79,7 +88,7 @@ def _read_alone(path: str) -> Vocabulary:
 def load_vocabulary(
     source: str, do_lower_case: bool | None, setting: str = "vocab_file", is_new_run: bool = True
 ) -> Vocabulary:
-    """Reads a `vocab.txt`, or that of a model's folder or hub name."""
+    """Reads a vocabulary from a `vocab.txt`, a model's folder, or a model's name on the hub."""
     if files.is_folder(source) or (not files.is_file(source) and hub.is_name(source)):
         locate = locator(source)
         run = manifest.read(locate(manifest.RUN_FILE))

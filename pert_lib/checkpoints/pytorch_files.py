@@ -1,7 +1,8 @@
 """Reads the tensors that `torch.save` wrote, without PyTorch and without running the file's code.
 
-A pickle may name any function for its reader to call. Here it gets stand-ins for the few names
-that a state dict needs, which only note where each tensor lies. Any other name is refused.
+A pickle can name any function for its reader to call. This reader supplies stand-ins for the few
+functions that a state dict needs, which only record where each tensor's data is. Any other name is
+refused.
 """
 
 import collections
@@ -34,12 +35,13 @@ class _Storage(NamedTuple):
 
     key: str
     dtype: np.dtype
-    start: int  # Within the block of that key. Only PyTorch before 0.4 has views of one.
+    # The offset into the block named by `key`. Only PyTorch before 0.4 saves views of a storage.
+    start: int
 
 
 class _Tensor(NamedTuple):
     storage: _Storage
-    offset: int  # In numbers, as the strides are.
+    offset: int  # The offset and the strides count elements, not bytes.
     shape: tuple[int, ...]
     strides: tuple[int, ...]
 
@@ -73,7 +75,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def read(content: bytes, path: str) -> dict[str, np.ndarray]:
-    """The tensors of a state dict, in the types that they were saved in."""
+    """Returns the tensors of a state dict, in the dtypes that they were saved in."""
     try:
         state, blocks = (_unzip if content.startswith(b"PK") else _split_legacy)(content, path)
         if not isinstance(state, dict) or not any(isinstance(x, _Tensor) for x in state.values()):
@@ -89,7 +91,7 @@ def read(content: bytes, path: str) -> dict[str, np.ndarray]:
 
 
 def _unzip(content: bytes, path: str) -> tuple[Any, Mapping[str, Any]]:
-    """PyTorch 1.6 and later: a pickle, and a file for each storage."""
+    """Reads the zip format of PyTorch 1.6 and later: a pickle, and one file for each storage."""
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         root = archive.namelist()[0].partition("/")[0]
         order = f"{root}/byteorder"
@@ -101,7 +103,7 @@ def _unzip(content: bytes, path: str) -> tuple[Any, Mapping[str, Any]]:
 
 
 def _split_legacy(content: bytes, path: str) -> tuple[Any, Mapping[str, Any]]:
-    """Five pickles in a row, then each storage after its length."""
+    """Reads the format before PyTorch 1.6: five pickles, then each storage's length and data."""
     file = io.BytesIO(content)
     if content[:1] != pickle.PROTO or _Unpickler(file, path).load() != _LEGACY_MAGIC:
         raise ValueError("it does not begin as torch.save's files do")
@@ -123,7 +125,7 @@ def _array(tensor: _Tensor, blocks: Mapping[str, Any]) -> np.ndarray:
     numbers = np.frombuffer(blocks[storage.key], storage.dtype)
     first = storage.start + offset
     last = first + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
-    # `as_strided` would read whatever memory it was pointed at.
+    # Check the bounds here, because `as_strided` does not and would read arbitrary memory.
     if min(first, *shape, *strides, 0) < 0 or (all(shape) and last >= len(numbers)):
         raise ValueError("a tensor reaches outside its storage")
     steps = [step * numbers.itemsize for step in strides]

@@ -1,4 +1,4 @@
-"""Settles which config and vocabulary a job uses, between its settings and its checkpoints."""
+"""Decides which config and vocabulary a job uses, given its settings and its checkpoints."""
 
 import dataclasses
 
@@ -18,10 +18,10 @@ def resolve(
     of_records: Vocabulary | None = None,
     is_resumed: bool = False,
 ) -> tuple[BertConfig, Vocabulary | None]:
-    """The config and vocabulary: those that settings name, or else those of the first source.
+    """Returns the config and vocabulary that the settings name, or else the first source's.
 
-    Where training begins with a vocabulary that adds tokens to that source's own, the source's
-    embeddings are grown to match, in place.
+    If training starts with a vocabulary that adds tokens to the source's own, the source's
+    embeddings are grown in place to match.
     """
     present = [source for source in found if source]
     source = next(iter(present), None)
@@ -37,7 +37,8 @@ def resolve(
     if not vocabulary:
         return config, None
     if source and growable and (added := vocabulary.ids_added_to(growable)):
-        # A checkpoint whose own vocabulary does not fit it is at fault, and is not to be mended.
+        # If the checkpoint's own vocabulary is too large for its embeddings, the checkpoint is
+        # broken. Refuse it, because growing the embeddings would hide that.
         rows = dataclasses.replace(config, vocab_size=_rows(source) or config.vocab_size)
         check_vocab_size(len(growable.tokens), rows, f"The vocabulary of {source.name} has")
         size = max(len(vocabulary.tokens), rows.vocab_size, config.vocab_size)
@@ -81,7 +82,8 @@ def _vocabulary(
             casing = own.do_lower_case
         chosen = model_files.load_vocabulary(settings.vocab_file, casing, is_new_run=is_new_run)
         is_plain = chosen.rules == tokenization.BERT_RULES
-        # A vocab.txt says nothing of the model's added tokens and other rules.
+        # A vocab.txt cannot record the model's added tokens and tokenizer rules, so keep the
+        # model's own when the two vocabularies are compatible.
         if own and (is_plain or files.is_file(settings.vocab_file)) and own.extends(chosen):
             chosen = own
         elif own and may_grow and chosen.ids_added_to(own):
@@ -111,8 +113,10 @@ def _config(settings: ModelSettings, present: list[Source], tokens: int | None) 
     config = model_config.read(named, vocab_size=needed)
     if not needed or needed == config.vocab_size:
         return config
-    # A preset is only a shape. A JSON file's spare rows stay, as in the original: the number of
-    # rows decides the random start. And a run of ours may have outgrown the file it began with.
+    # Override vocab_size in two cases. A preset describes only the architecture, so it takes any
+    # size. A JSON file may be too small, for a new model or one whose vocabulary PERT has grown. If
+    # the file's size is too large, it stays, as in the original BERT: the number of embedding rows
+    # affects the random initialisation.
     is_outgrown = needed > config.vocab_size and (not source or "job" in source.run)
     if named in configs.names(".json") or is_outgrown:
         origin = "checkpoint" if source else "vocabulary"
@@ -129,7 +133,7 @@ def _config(settings: ModelSettings, present: list[Source], tokens: int | None) 
 def _first_layers(
     count: int | None, config: BertConfig, source: Source | None, is_resumed: bool
 ) -> BertConfig:
-    """Takes the other layers out of `source`, in place."""
+    """Returns a config of the first `count` layers, and deletes the rest from `source` in place."""
     if count is None or count == config.num_hidden_layers:
         return config
     if is_resumed:  # The check of the run's identity then refuses the changed shape.
@@ -160,7 +164,7 @@ def check_vocab_size(size: int, config: BertConfig, subject: str) -> None:
 
 
 def usable_length(length: int | None, default: int, config: BertConfig) -> int:
-    """The length asked for, if the model allows it, or else as much of the default as it does."""
+    """Returns `length` if the model allows it. For None, returns `default` capped to the model."""
     if length is None:
         return min(default, config.max_position_embeddings)
     if length > config.max_position_embeddings:

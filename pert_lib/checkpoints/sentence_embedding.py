@@ -14,7 +14,7 @@ from pert_lib.files import hub
 from pert_lib.messages import UserError
 from pert_lib.pooling import MODES, Pooling
 
-_ENTRY = "sentence_embedding"  # In the manifest of an export.
+_ENTRY = "sentence_embedding"  # The key of the pooling in an exported model's manifest.
 # What older configs call each of `MODES`.
 _OLDER_KEYS = (
     "cls_token", "max_tokens", "mean_tokens", "mean_sqrt_len_tokens", "weightedmean_tokens",
@@ -27,11 +27,12 @@ def as_entry(pooling: Pooling) -> Manifest:
 
 
 def pooling_of(source: Source) -> Pooling | None:
-    """That of a model in a folder or on the hub, or of our export of one."""
+    """Returns the pooling of a sentence-transformers model, or of our export of one, or None."""
     name = source.name
     is_named = hub.is_name(name) and not (files.is_file(name) or files.is_file(f"{name}.index"))
     try:
-        # Its own files come first: that library may have changed them since our export.
+        # Prefer the sentence-transformers files to our manifest, because that library may have
+        # changed them since our export.
         has_files = not source.is_fine_tuned and (files.is_folder(name) or is_named)
         values: Any = (has_files and _read(model_files.locator(name))) or source.run.get(_ENTRY)
         return pydantic.TypeAdapter(Pooling).validate_python(values) if values else None
@@ -46,11 +47,14 @@ def pooling_of(source: Source) -> Pooling | None:
 
 
 class Unsupported(UserError):
-    """The model is whole, but makes its vectors in a way that PERT does not have."""
+    """The model is valid, but computes its embeddings in a way that PERT does not implement."""
 
 
 def write(pooling: Pooling, width: int, folder: str, splits_special_tokens: bool) -> None:
-    """The inverse of `_read`, in the older layout, which every release of that library opens."""
+    """Writes the files that `_read` reads.
+
+    They use the older layout of sentence-transformers, which all its releases can open.
+    """
     kinds = ["Transformer", "Pooling", *["Normalize"] * pooling.normalize]
     modules = [
         {
@@ -110,7 +114,7 @@ def _read(locate: Locate) -> dict[str, Any] | None:
     return {
         "poolings": [modes] if isinstance(modes, str) else modes,
         "normalize": "Normalize" in kinds,
-        # A tokenizer with no limit is saved with one of 1e30.
+        # transformers saves a model_max_length of 1e30 for a tokenizer that has no limit.
         "max_seq_length": encoder.get("max_seq_length")
         or min(tokenizer.get("model_max_length") or 0, 1 << 30),
         "do_lower_case": encoder.get("do_lower_case", False),

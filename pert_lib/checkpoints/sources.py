@@ -1,4 +1,4 @@
-"""Everything that `init_checkpoint` may name, read into one form."""
+"""Opens any kind of model that `init_checkpoint` can name, as a `Source`."""
 
 import collections
 import dataclasses
@@ -26,7 +26,7 @@ from pert_lib.files import hub
 from pert_lib.messages import UserError, log
 from pert_lib.text.vocabulary import Vocabulary
 
-_BY_THE_AUTHORS = re.compile(r"(chinese|english)[-_]pert[-_](base|large)", re.IGNORECASE)
+_OFFICIAL_PERT_NAME = re.compile(r"(chinese|english)[-_]pert[-_](base|large)", re.IGNORECASE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Source:
 
 
 def left_on_disk(source: Source) -> Source:
-    """The same source, whose arrays are read again only if they are asked for."""
+    """Returns a copy of `source` that holds no arrays, and rereads them from disk on first use."""
     return dataclasses.replace(source, arrays=cast(bundle.Arrays, _ReadOnDemand(source.name)))
 
 
@@ -78,7 +78,7 @@ def open_source(source: str) -> Source:
     if files.is_folder(compared := files.join(source, "best_model")):
         raise UserError(f"{source} holds a comparison. Its best model is {compared}.")
     locate = model_files.locator(source)
-    # Before the weights are fetched, which may be gigabytes of another kind of model.
+    # Check the model type first, to avoid downloading gigabytes of weights that PERT cannot run.
     family = families.of(read_optional(config := locate("config.json")), config)
     for name in model_files.WEIGHT_FILES:
         if (family is families.BERT or not name.endswith(".h5")) and (path := locate(name)):
@@ -98,14 +98,14 @@ def open_source(source: str) -> Source:
 
 
 def open_best(folder: str, run: Manifest) -> Source | None:
-    """The best checkpoint of the `run` in an `output_dir`, if that kept one."""
+    """Returns the best checkpoint in an `output_dir`, if there is one and it belongs to `run`."""
     best = open_latest(files.join(folder, BEST_FOLDER)) if run.get("keeps_best", True) else None
     is_its_own = best and all(best.run.get(key) == run.get(key) for key in ("data", "labels"))
     return best if is_its_own else None
 
 
 def prefer_best(folder: str, latest: Source) -> Source:
-    """The checkpoint whose scores an `output_dir` reports."""
+    """Returns the run's best checkpoint, or else `latest`: the one whose scores are reported."""
     if not (best := open_best(folder, latest.run)):
         return latest
     log.info(
@@ -131,7 +131,8 @@ def _from_bundle(prefix: str, arrays: bundle.Arrays) -> Source:
     return Source(
         prefix,
         _without_random_head(arrays, prefix, run),
-        files.fingerprint(f"{prefix}.index", whole=True),  # It has every tensor's checksum.
+        # The index holds every tensor's checksum, so its hash covers all the weights.
+        files.fingerprint(f"{prefix}.index", whole=True),
         model_config.read(config) if config else None,
         model_files.vocabulary_beside(locate, run),
         run,
@@ -140,12 +141,14 @@ def _from_bundle(prefix: str, arrays: bundle.Arrays) -> Source:
 
 
 def _without_random_head(arrays: bundle.Arrays, name: str, run: Manifest) -> bundle.Arrays:
-    """PERT's authors publish theirs with an MLM head that was never trained, as their README says.
+    """Drops an MLM head that was never trained.
 
-    Under another name, such a head is known by its bias, which starts at zero.
+    The PERT paper's authors publish their models with such a head, as their README says. Their
+    models are recognised by name. In any other model, the sign is an output bias that is still all
+    zeros, as it was initialised.
     """
     bias = arrays.get("cls/predictions/output_bias")
-    if bias is None or "job" in run or (bias.any() and not _BY_THE_AUTHORS.search(name)):
+    if bias is None or "job" in run or (bias.any() and not _OFFICIAL_PERT_NAME.search(name)):
         return arrays
     log.info("The model's MLM head was never trained, so it is left out.")
     return {key: x for key, x in arrays.items() if not key.startswith("cls/predictions/")}
@@ -156,7 +159,8 @@ def _name_in_saved_model(key: str) -> str:
 
 
 def _from_huggingface(name: str, path: str, locate: Locate) -> Source:
-    config = locate("config.json") or locate("bert_config.json")  # Its name until 2019.
+    # Until 2019, Hugging Face's config file was called bert_config.json.
+    config = locate("config.json") or locate("bert_config.json")
     shape = model_config.read(config, is_huggingface=True) if config else None
     if locate("adapter_config.json"):
         raise UserError(
@@ -174,7 +178,7 @@ def _from_huggingface(name: str, path: str, locate: Locate) -> Source:
     arrays = huggingface.read(shards, architecture, families.of(described, config))
     is_classifier = weights.linear_names(modeling.LinearHead.CLASSIFICATION)[0] in arrays
     if shape and is_classifier and "pert_run" not in described:
-        # Read as many tokens as transformers would.
+        # Truncate inputs at the same length as transformers would.
         limit = read_optional(locate("tokenizer_config.json")).get("model_max_length")
         if isinstance(limit, int):
             run["max_seq_length"] = min(limit, shape.max_position_embeddings)

@@ -1,4 +1,4 @@
-"""The files in which transformers keeps a tokenizer. Each setting is followed, or refused."""
+"""Reads and writes transformers' tokenizer files. Each setting is either followed or refused."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -17,7 +17,7 @@ _Json = dict[str, Any]
 _CONFIG, _PIPELINE = "tokenizer_config.json", "tokenizer.json"
 _ADDED, _SPECIAL = "added_tokens.json", "special_tokens_map.json"
 NAMES = ("vocab.txt", _CONFIG, _PIPELINE, _ADDED, _SPECIAL)
-# As in the original, a text that spells one of these does not become it.
+# As in the original BERT, a literal "[SEP]" in the text is not turned into the control token.
 _CONTROL = {f"{role}_token": f"[{role.upper()}]" for role in ("unk", "cls", "sep", "pad", "mask")}
 _BERT_CLASSES = tuple(
     f"{family.title}Tokenizer{ending}"
@@ -51,20 +51,22 @@ _IN_PIPELINE = {
 
 
 def read(locate: Locate) -> Vocabulary | None:
-    """The vocabulary that lies with a model, if any does."""
+    """Returns the vocabulary and tokenizer settings saved with a model, or None if it has none."""
     listed, pipeline_path = locate("vocab.txt"), locate(_PIPELINE)
     if not (origin := listed or pipeline_path):
         return None
     try:
         config, pipeline = _read_config(locate), _read_pipeline(pipeline_path)
         settings = _normalisation(config, pipeline, origin)
-        # transformers lower-cases by default. Where none of its files say, the tokens decide.
+        # transformers lower-cases by default. If there is no tokenizer config and tokenizer.json
+        # does not say either, the casing is inferred from the tokens.
         casing = settings.pop("do_lower_case", True if config else None)
         if listed:
             base = Vocabulary.read(listed, casing)
-            ids = pipeline.get("model.vocab", {})  # transformers would go by these.
+            # transformers would use the ids in tokenizer.json, so vocab.txt must agree with them.
+            ids = pipeline.get("model.vocab", {})
             base = dataclasses.replace(base, tokens=_extended(base.tokens, ids, origin))
-        else:  # All that transformers 5 saves.
+        else:  # transformers 5 saves tokenizer.json, but no vocab.txt.
             base = Vocabulary(_extended((), pipeline["model.vocab"], origin), casing is not False)
         kept = _kept_tokens(config, pipeline, read_optional(locate(_ADDED)), origin)
         tokens = _extended(base.tokens, {x: kept[x]["id"] for x in kept if "id" in kept[x]}, origin)
@@ -72,7 +74,7 @@ def read(locate: Locate) -> Vocabulary | None:
         raise UserError(
             f"The tokenizer's files beside {origin} are not as transformers saves them ({error!r})."
         ) from None
-    # One that has no id yet gets the next, as it does in transformers.
+    # An added token without an id gets the next free one, as it does in transformers.
     tokens += tuple(token for token in kept if token not in tokens)
     words = {x for x in kept if kept[x].get("single_word")}
     rules = tokenization.Rules(
@@ -85,14 +87,22 @@ def read(locate: Locate) -> Vocabulary | None:
 
 
 def splits_special_tokens(vocabulary: Vocabulary) -> bool:
-    """transformers keeps all of [SEP], [MASK] and their like whole, or none."""
+    """Returns transformers' `split_special_tokens` setting for this vocabulary.
+
+    The setting covers [SEP], [MASK] and the other control tokens together, so it is true only if
+    the vocabulary keeps none of them whole.
+    """
     return vocabulary.rules.kept.isdisjoint(_CONTROL.values())
 
 
 def write(
     vocabulary: Vocabulary, config: BertConfig, length: int, folder: str, fills_masks: bool
 ) -> None:
-    """Only a model that `fills_masks` takes a text that spells [MASK] or [SEP] for that token."""
+    """Writes the tokenizer files for transformers.
+
+    With `fills_masks`, a literal "[MASK]" or "[SEP]" in the text becomes that control token.
+    Otherwise it is split like other text, unless the vocabulary keeps a control token whole.
+    """
     rules, ids = vocabulary.rules, vocabulary.tokenizer.vocab
     settings: _Json = {
         "tokenizer_class": _GENERAL_CLASSES[0],
@@ -158,7 +168,7 @@ def _read_config(locate: Locate) -> _Json:
 
 
 def _read_pipeline(path: str | None) -> _Json:
-    """`tokenizer.json`, with the settings of each stage under names like `model.type`."""
+    """Reads `tokenizer.json`, and adds each stage's settings under flat keys like `model.type`."""
     if not path:
         return {}
     values = tokenizer_pipeline.as_berts(files.read_json_object(path))
@@ -182,7 +192,10 @@ def _normalisation(config: _Json, pipeline: _Json, origin: str) -> _Json:
 
 
 def _kept_tokens(config: _Json, pipeline: _Json, added: _Json, origin: str) -> dict[str, _Json]:
-    """By token: whether it is `normalized`, and its `id` if known. Newer layouts come later."""
+    """Returns the added tokens, each with whether it is `normalized`, and its `id` if known.
+
+    transformers has stored these in several places. Entries in newer layouts override older ones.
+    """
     named = [config.get("bos_token"), config.get("eos_token")]
     for key in ("additional_special_tokens", "extra_special_tokens"):
         group = config.get(key) or ()
@@ -213,11 +226,12 @@ def _kept_tokens(config: _Json, pipeline: _Json, added: _Json, origin: str) -> d
 
 
 def _extended(tokens: tuple[str, ...], ids: Mapping[str, int], origin: str) -> tuple[str, ...]:
-    """`tokens`, with more of them at the given ids."""
+    """Returns `tokens` extended with those in `ids`, and refuses any id that does not fit."""
     extended = list(tokens)
     for token in sorted(ids, key=ids.__getitem__):
         if ids[token] > len(extended) and not tokens:
-            # Of tokens that are alike once stripped, only the last is saved.
+            # If several tokens are equal once white space is stripped, tokenizer.json has only the
+            # last. Fill the gaps that this leaves in the ids with placeholders.
             extended += [f"[absent{index}]" for index in range(len(extended), ids[token])]
         if ids[token] == len(extended):
             extended.append(token)

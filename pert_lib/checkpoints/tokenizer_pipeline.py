@@ -1,7 +1,8 @@
-"""`tokenization.py` as a pipeline of the `tokenizers` library: what a `tokenizer.json` holds.
+"""Rebuilds `tokenization.py` as a `tokenizers` pipeline, for saving as `tokenizer.json`.
 
-That library's own BERT stages depart from BERT: they drop private-use characters, follow an older
-Unicode, miss the final sigma, and give up on a word after 100 characters.
+That library's own BERT stages differ from the original BERT: they drop private-use characters,
+follow an older Unicode version, lower-case a final Greek sigma wrongly, and turn a word of over 100
+characters into [UNK].
 """
 
 import itertools
@@ -63,7 +64,10 @@ def _normalizer(do_lower_case: bool, strip_accents: bool | None, splits_han: boo
 
 
 def as_berts(saved: dict[str, Any]) -> dict[str, Any]:
-    """A `tokenizer.json` that `build` made, with the library's BERT stages in place of ours."""
+    """If `build` made this `tokenizer.json`, swaps its custom stages for the standard BERT ones.
+
+    One reader can then handle both kinds of file. Any other pipeline is returned unchanged.
+    """
     for lowers, strips, splits in itertools.product((True, False), repeat=3):
         if saved.get("normalizer") == json.loads(
             _normalizer(lowers, strips, splits).__getstate__()

@@ -1,4 +1,4 @@
-"""The keys of the texts that a model was fine-tuned on, by which later scores detect a leak."""
+"""Saves hashes of a model's fine-tuning texts, so that later evaluations can detect leakage."""
 
 import posixpath
 from collections.abc import Collection
@@ -15,7 +15,7 @@ def write(folder: str, keys: Collection[int]) -> None:
 
 
 def read(checkpoint: str, run: Manifest) -> frozenset[int]:
-    """Those beside a checkpoint. There are none for a model that does not list them."""
+    """Returns the hashes saved beside a checkpoint, or an empty set if its run saved none."""
     path = files.join(posixpath.dirname(checkpoint), TEXTS_FILE)
     if not run.keys() >= {"data", "trained_texts"} or not files.is_file(path):
         return frozenset()

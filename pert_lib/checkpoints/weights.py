@@ -1,4 +1,4 @@
-"""What the names of a checkpoint's arrays say about them."""
+"""Classifies the arrays of a checkpoint by their names."""
 
 import collections
 from collections.abc import Mapping
@@ -36,7 +36,11 @@ def has_linear_head(arrays: Mapping[str, np.ndarray]) -> bool:
 
 
 def names_in(arrays: Mapping[str, np.ndarray]) -> list[str]:
-    """Leaves out counters, tables of indices, and the slots that optimizers add to a name."""
+    """Returns the names of the model's weights.
+
+    Scalars such as global_step, index tables such as position_ids, and optimizer slots such as
+    kernel/adam_m are left out.
+    """
     return [
         name
         for name, array in arrays.items()
@@ -45,7 +49,7 @@ def names_in(arrays: Mapping[str, np.ndarray]) -> list[str]:
 
 
 def beyond_bert(arrays: Mapping[str, np.ndarray]) -> list[str]:
-    """The weights that are neither of the encoder, nor of pre-training, nor of a linear head."""
+    """Returns the weights that are outside the encoder, pre-training heads and linear heads."""
     pretrained = tuple(f"{scope}/" for scope in _PRETRAINED_SCOPES)
     linear = {name for names in _LINEAR_HEADS for name in names}
     return sorted(x for x in names_in(arrays) if not x.startswith(pretrained) and x not in linear)
@@ -62,7 +66,7 @@ def require_tied_decoder(arrays: Mapping[str, np.ndarray], origin: str) -> None:
 
 
 def held_by(layer: keras.Layer, arrays: Arrays) -> Arrays:
-    """A view of `arrays` that reads from `layer` those that it has, so that none is held twice."""
+    """Returns a view of `arrays` backed by `layer`'s variables, so no weight is in memory twice."""
     variables = modeling.named_variables(layer)
     return cast(Arrays, _AsArrays({name: variables.get(name, x) for name, x in arrays.items()}))
 

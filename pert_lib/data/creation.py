@@ -1,4 +1,4 @@
-"""From text files to shuffled shards of records, in flat memory."""
+"""Turns text files into shuffled shards of records, in memory independent of the corpus size."""
 
 import collections
 import contextlib
@@ -28,8 +28,10 @@ from pert_lib.text.vocabulary import Vocabulary, check_known
 if TYPE_CHECKING:
     from pert_lib.data.runners.beam_job import BeamJob
 
-_Destinations = Mapping[bool, Sequence[str]]  # The shards, by whether they are held out.
-_CHUNK_CHARACTERS = 2_500_000  # Over all copies. It bounds a worker's memory.
+# The paths of the training shards (under False) and of the held-out shards (under True).
+_Destinations = Mapping[bool, Sequence[str]]
+# The size of a chunk, summed over its `dupe_factor` copies. This bounds a worker's memory.
+_CHUNK_CHARACTERS = 2_500_000
 _MIN_CHUNK_CHARACTERS = 50_000
 
 
@@ -58,7 +60,7 @@ def create_records(
     train_paths: Sequence[str],
     eval_paths: Sequence[str],
 ) -> collections.Counter[str]:
-    """Writes every shard or none. Returns the counts that `report` describes."""
+    """Writes either all the shards or none. Returns the counts that the `report` module logs."""
     inputs = files.expand(reading.input_file, "input_file")
     shards.check_destinations([*train_paths, *eval_paths], inputs)
     if not recipe.kind.permutes and "[MASK]" not in vocabulary.tokenizer.vocab:
@@ -88,7 +90,9 @@ def create_records(
             sample = list(itertools.islice(lines, 2000))
             ids = vocabulary.tokenizer.encode_batch([line[:500] for line in sample]).ids
             unknown = int((ids == vocabulary.id_of("[UNK]")).sum())
-            if unknown > reading.max_unknown * len(ids):  # Now, and not after hours.
+            # Check a sample for too many [UNK] tokens, so that a wrong vocabulary fails at once and
+            # not after hours of work.
+            if unknown > reading.max_unknown * len(ids):
                 check_known(unknown, len(ids), reading.max_unknown)
             segmenter = Segmenter.choose(reading.segmenter, reading.ltp_model, sample)
             maker = ExampleMaker(recipe, vocabulary, segmenter)
@@ -97,7 +101,8 @@ def create_records(
         check_known(tally.counts["unknown"], tally.counts["tokens"], reading.max_unknown)
         with _progress("Writing", tally.records.total(), " records") as bar:
             job.write(writer, bar.update)
-        writer.close()  # The shards get their names before the work that made them is removed.
+        # Give the shards their final names before the work folder is removed.
+        writer.close()
 
     report.log_examples(tally.examples, vocabulary)
     report.log_corpus(read, tally.counts)
@@ -116,7 +121,8 @@ def _job(
         raise UserError(
             "`beam_options` needs Apache Beam. In this project's folder: pip install '.[beam]'"
         )
-    # On import, Beam warns that it lacks BigQuery, which reads like the cause of any later error.
+    # On import, Beam warns that the BigQuery client is missing. Hide that warning, because users
+    # would take it for the cause of any later error.
     logging.root.addFilter(lambda record: "bigquery client" not in str(record.msg))
     from pert_lib.data.runners.beam_job import BeamJob
 
@@ -126,7 +132,8 @@ def _job(
 def _read(
     inputs: Sequence[str], reading: Reading, recipe: RecordRecipe, counts: collections.Counter[str]
 ) -> Generator[Document, None, None]:
-    size = sum(found.length for found in map(files.stat, inputs) if found)  # A pipe has none.
+    # A pipe has no size, so the progress bar may have no total.
+    size = sum(found.length for found in map(files.stat, inputs) if found)
     with _progress("Reading", size or None, "B") as bar:
         documents = loader.read_documents(
             inputs,
@@ -165,7 +172,7 @@ def _chunks(
     sizes: collections.Counter[bool] = collections.Counter()
     for held_out, document in sides.of(documents, eval_fraction):
         waiting[held_out].append(document)
-        # However short it is, a document takes a whole row.
+        # Count a short document as `max_seq_length` characters, because it is padded to a full row.
         sizes[held_out] += max(sum(map(len, document.lines)), recipe.max_seq_length)
         if sizes[held_out] >= limit:
             yield Chunk(next(indices), held_out, waiting.pop(held_out))

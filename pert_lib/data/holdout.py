@@ -1,4 +1,4 @@
-"""Decides what is set aside, for corpora and for every task."""
+"""Decides which texts are held out, both for pre-training corpora and for fine-tuning tasks."""
 
 import collections
 import contextlib
@@ -13,9 +13,11 @@ from pert_lib import files
 
 
 def key(*texts: str | None, in_any_order: bool = False) -> int:
-    """Equal for texts with the same letters and digits.
+    """Returns a hash that is equal for texts with the same letters and digits.
 
-    Those are all that a tokenizer is sure to keep. Its own ids would give each model another split.
+    Case, accents, spaces and punctuation are ignored, because a tokenizer may drop them: "Café!"
+    and "cafe" have one key. Hashing token ids instead would give each model a different split. With
+    `in_any_order`, the order of the characters is ignored too.
     """
     folded = (unicodedata.normalize("NFKD", text or "").upper().casefold() for text in texts)
     parts = (re.sub(r"\W+", "", text) or "".join(text.split()) for text in folded)
@@ -26,28 +28,46 @@ def key(*texts: str | None, in_any_order: bool = False) -> int:
 
 
 def is_taken(number: int, share: float) -> bool:
-    """At even intervals from the second on, so that any two texts are on both sides."""
+    """Returns whether the text at index `number` is held out.
+
+    Texts are held out at even intervals, starting with the second: for a `share` of 0.1, those at
+    1, 11, 21 and so on. Even two texts thus give one for training and one for evaluation.
+    """
     return number > 0 and math.floor((number - 1) * share) > math.floor((number - 2) * share)
 
 
 def is_far_off(actual: float, wanted: float) -> bool:
-    """Whole documents never give the exact share, least of all a small one."""
+    """Returns whether the share of text held out is too far from the `wanted` share to accept.
+
+    Documents are held out whole and by count, so a few long ones can put most of the text on the
+    wrong side, leaving too little to train or evaluate on. But whole documents never give the exact
+    share either, least of all a small one. So a share is refused only if both of these hold:
+
+    * Its odds, held-out text to training text, are over 3 times too high or too low. Comparing odds
+      treats the training side and the held-out side alike.
+
+    * It is more than 15 percentage points off. This lets a small share miss by a large factor.
+
+    For example, a wanted share of 1% accepts up to 16%, 10% accepts up to 25%, and 50% accepts 25%
+    to 75%.
+    """
     low, high = sorted((actual * (1 - wanted), wanted * (1 - actual)))
     return high > 3 * low and abs(actual - wanted) > 0.15
 
 
 class Divider(contextlib.ExitStack):
-    """Sets aside a share of each stratum's keys as they come, in flat memory."""
+    """Holds out a share of the keys in each stratum as they arrive, in bounded memory."""
 
     def __init__(self, share: float) -> None:
         super().__init__()
         self._share, self._counts = share, collections.Counter[Hashable]()
-        # With no name, SQLite keeps a small cache, and spills into a file that no kill leaves.
+        # An unnamed SQLite database keeps a small cache in memory and spills into a temporary file,
+        # which disappears even if the process is killed.
         self._sides = self.enter_context(contextlib.closing(sqlite3.connect("")))
         self._sides.execute("CREATE TABLE sides (key INTEGER PRIMARY KEY, is_held INTEGER)")
 
     def takes(self, key: int, stratum: Hashable = None) -> bool:
-        """A repeat goes where the first went."""
+        """Returns whether `key` is held out. A repeated key gets the same answer as before."""
         try:
             query = "SELECT is_held FROM sides WHERE key = ?"
             if known := self._sides.execute(query, (key,)).fetchone():
@@ -63,7 +83,7 @@ class Divider(contextlib.ExitStack):
 
 
 def marks(keys: Sequence[int], strata: Sequence[Hashable], share: float) -> list[bool]:
-    """Which to set aside. Taken in the order of their keys, so a file's own order cannot matter."""
+    """Returns whether each key is held out. Keys are sorted first, so row order has no effect."""
     pairs = sorted(set(zip(keys, map(str, strata), strict=True)))
     with Divider(share) as divider:
         held = {key for key, stratum in pairs if divider.takes(key, stratum)}

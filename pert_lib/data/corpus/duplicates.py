@@ -1,4 +1,4 @@
-"""Drops the exact repeats of a document, in flat memory."""
+"""Drops exact duplicates of documents, in memory that does not grow with the corpus."""
 
 import collections
 import contextlib
@@ -15,16 +15,17 @@ from pert_lib.files.temporary import DiskList
 
 
 def drop(documents: Iterable[Document], counts: collections.Counter[str]) -> Iterator[Document]:
-    """Keeps the first of each, and counts the "repeated_documents".
+    """Keeps the first copy of each document, and counts the others as "repeated_documents".
 
-    The rest are numbered as if the repeats had never been there.
+    The documents that remain are renumbered as if the duplicates had never been there.
     """
     dropped = 0
-    # With no name, SQLite keeps a small cache, and spills into a file that not even a kill leaves.
+    # An unnamed SQLite database keeps a small cache in memory and spills into a temporary file,
+    # which disappears even if the process is killed.
     with contextlib.closing(sqlite3.connect("")) as seen:
         seen.execute("CREATE TABLE digests (digest BLOB PRIMARY KEY) WITHOUT ROWID")
         for number, parts in itertools.groupby(documents, operator.attrgetter("number")):
-            digest, document = _read_through(parts)
+            digest, document = _digest_and_parts(parts)
             if _is_new(digest, seen):
                 yield from (dataclasses.replace(x, number=number - dropped) for x in document)
             else:
@@ -32,8 +33,8 @@ def drop(documents: Iterable[Document], counts: collections.Counter[str]) -> Ite
                 counts["repeated_documents"] += 1
 
 
-def _read_through(parts: Iterator[Document]) -> tuple[bytes, Iterable[Document]]:
-    """A document's digest, and its parts again. All but the first have waited on disk."""
+def _digest_and_parts(parts: Iterator[Document]) -> tuple[bytes, Iterable[Document]]:
+    """Returns a document's digest and its parts. Parts after the first are buffered on disk."""
     first, later = next(parts), None
     digest = hashlib.sha256("\n".join(first.lines).encode())
     for part in parts:

@@ -15,8 +15,10 @@ from pert_lib.tables.report import Report
 from tokenization import HAN
 
 _PART_CHARACTERS = 250_000
-_FORMAT_NAMES = {"jsonl": "JSON", "csv": "CSV", "tsv": "TSV", "parquet": "Parquet"}  # With columns.
-_PLAIN_LAYOUTS = {"sentences": "sentences", "paragraphs": "wrapped"}  # By format.
+# The formats that have columns, and their names in the log.
+_FORMAT_NAMES = {"jsonl": "JSON", "csv": "CSV", "tsv": "TSV", "parquet": "Parquet"}
+# The `Document.layout` of each plain-text format.
+_PLAIN_LAYOUTS = {"sentences": "sentences", "paragraphs": "wrapped"}
 _NO_TEXT = (
     "no text under {name!r}. Give `text_column` the name, or the number from 1, of one of these: "
     "{headers}. If the file is plain text, pass `input_format=sentences`, paragraphs or lines."
@@ -24,7 +26,8 @@ _NO_TEXT = (
 _MARKUP = re.compile(r"<(\?xml|!doctype|html|mediawiki|(doc|p|div|body)>)", re.IGNORECASE)
 _SENTENCE_END = re.compile(
     r"[。！？]+[”’」』）》\"]*"
-    # Not after an initial or a title, and only before something that can open a sentence.
+    # In text with spaces, a sentence does not end at an initial or a title such as "Dr.", and the
+    # next one must start with a capital or a digit.
     r"|[.!?](?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|No|vs)\.)(?<!\bMrs\.)[\"'”’)\]]*"
     r"(?=\s+[\"'“‘(\[]?[A-ZÀ-ÞΑ-ΩА-Я0-9])"
 )
@@ -36,11 +39,16 @@ _WRAP_IN_CHINESE = re.compile(f"(?<=[{HAN}，、])\n(?=[{HAN}])")
 
 @dataclasses.dataclass(frozen=True)
 class Document:
-    """A document or, for one too long to hold, a part. Parts share their `number`."""
+    """A document, or one part of a document that is too long to hold in memory.
+
+    All the parts of a document have the same `number`.
+    """
 
     number: int
     lines: list[str]
-    layout: str  # A line is one of the "sentences", of the "paragraphs", or "wrapped" text.
+    # What each line is: a sentence ("sentences"), a paragraph ("paragraphs"), or a piece of
+    # hard-wrapped text whose line breaks may fall anywhere ("wrapped").
+    layout: str
 
     def sentences(self) -> list[str]:
         if self.layout == "sentences":
@@ -69,12 +77,15 @@ def read_documents(
     counts: collections.Counter[str] | None = None,
     lone_lines: str = "running",
 ) -> Iterator[Document]:
-    """Reads each file once.
+    """Yields the documents in `paths`, reading each file only once.
 
-    `text_field` is a key of JSON or a column of a table, by name or by number from 1. `counts`
-    gains the "documents" that were read, and the "empty_documents" that were left out. Where no
-    blank line divides a file, `lone_lines` says which lines may be documents of their own: none if
-    it is "running", or those of several sentences if it is "paragraphs", or else "any".
+    `text_field` is a JSON key or a table column, given by name or by its number from 1. `counts` is
+    updated with the number of "documents" read and of "empty_documents" skipped.
+
+    `lone_lines` decides how format detection treats a plain-text file without blank lines. With
+    "running", the file is one document. With "paragraphs", each line is a document if most lines
+    hold several sentences. With "any", each line is also a document if neighbouring lines appear to
+    be unrelated.
     """
     wanted = text_field or "text"
     columns = Columns(
@@ -112,9 +123,10 @@ def read_documents(
 
 
 def divided(documents: Iterable[Document], limit: int) -> Iterator[Document]:
-    """Cuts those of over `limit` characters between sentences, and numbers all anew.
+    """Splits documents over `limit` characters at sentence boundaries, and renumbers them all.
 
-    A few long documents could not be shared out between training and evaluation.
+    Only whole documents are held out, so a corpus of a few long ones could not otherwise be divided
+    between training and evaluation.
     """
     numbers = itertools.count()
     for document in documents:
@@ -126,7 +138,7 @@ def divided(documents: Iterable[Document], limit: int) -> Iterator[Document]:
 
 
 def _log_together(reports: Sequence[Report], kind: str, wanted: str) -> None:
-    """One line for all the files of a format, since there may be thousands."""
+    """Logs one line for all the files of a format, since there may be thousands of them."""
     paths, amounts = listing((report.source for report in reports), 3), collections.Counter[str]()
     for report in reports:
         amounts.update(report.amounts)
@@ -144,7 +156,7 @@ def _log_together(reports: Sequence[Report], kind: str, wanted: str) -> None:
 def _open(
     table: Table, input_format: str, on_read: Callable[[int], object] | None, lone_lines: str
 ) -> tuple[str, Iterator[Iterable[str]]] | None:
-    """A file's format, and the lines of each document. None for an empty file."""
+    """Returns a file's format and the lines of each document, or None if the file is empty."""
     if parquet.is_parquet(table.path):
         return "parquet", _texts_of(table.from_parquet(on_read))
     head, lines = peek(numbered(table.path, on_read, input_format in ("auto", "jsonl")), 200)
@@ -165,18 +177,24 @@ def _open(
 
 
 def _are_documents(head: Sequence[Line], lone_lines: str) -> bool:
+    """Guesses from a file's first lines whether each line is a document of its own."""
     texts = "\n".join(text[:2000] for _, text in head).strip().split("\n")
-    texts = texts[2:] if len(texts) > _FEWEST_LINES_TO_JUDGE else texts  # Past any title.
+    texts = texts[2:] if len(texts) > _FEWEST_LINES_TO_JUDGE else texts  # Skip any title.
     if lone_lines == "running" or len(texts) < 2 or not all(map(str.strip, texts)):
         return False
     whole = [text for text in texts if _ENDS_A_SENTENCE.search(text)]
     if sum(len(split_sentences(text)) > 1 for text in whole) > len(texts) / 2:
         return True
-    return lone_lines == "any" and len(texts) >= _FEWEST_LINES_TO_JUDGE and not _run_on(texts)
+    return (
+        lone_lines == "any" and len(texts) >= _FEWEST_LINES_TO_JUDGE and not _is_continuous(texts)
+    )
 
 
-def _run_on(lines: Sequence[str]) -> bool:
-    """In running text, a line shares more words with the next than with those further off."""
+def _is_continuous(lines: Sequence[str]) -> bool:
+    """Returns whether the lines read as continuous text, rather than as unrelated documents.
+
+    In continuous text, a line shares more words with the next line than with distant lines.
+    """
     words = [set(_CONTENT_WORD.findall(line.lower())) for line in lines]
 
     def shared(gap: int) -> int:
@@ -184,11 +202,11 @@ def _run_on(lines: Sequence[str]) -> bool:
 
     distant = [shared(len(words) * part // 21) for part in range(6, 11)]
     usual = sum(distant) / len(distant)
-    return shared(1) > 1.3 * usual + 3 * usual**0.5  # The last is what luck could add.
+    return shared(1) > 1.3 * usual + 3 * usual**0.5  # The last term allows for chance.
 
 
 def _choose_format(table: Table, head: Sequence[Line], input_format: str) -> tuple[str, str | None]:
-    """The format of a file that is not Parquet and, for a table, its likeliest separator."""
+    """Returns the format of a non-Parquet file and, for a table, its likeliest separator."""
     path, texts = table.path, [text.strip() for _, text in head]
     if input_format == "parquet":
         raise UserError(f"{path} is no Parquet file. Leave out `input_format`.")

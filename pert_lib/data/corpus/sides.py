@@ -1,4 +1,4 @@
-"""Sets whole documents aside, and checks that they hold about the share that was asked for."""
+"""Holds out whole documents, and checks that they are about the requested share of the text."""
 
 import collections
 import itertools
@@ -14,7 +14,7 @@ def key_of(document: Document) -> int:
 
 
 def of(documents: Iterable[Document], share: float) -> Iterator[tuple[bool, Document]]:
-    """Says of each whether it is held out. One that comes in parts is known by its first."""
+    """Yields (is held out, document). All the parts of a long document go with its first."""
     if not share:
         yield from zip(itertools.repeat(False), documents)
         return
@@ -30,6 +30,7 @@ def of(documents: Iterable[Document], share: float) -> Iterator[tuple[bool, Docu
 
 
 def _check(actual: float, wanted: float) -> None:
+    """Refuses a held-out share that is far from the requested one. See `holdout.is_far_off`."""
     said = f"The documents set aside hold {actual:.1%} of the text"
     if holdout.is_far_off(actual, wanted):
         raise UserError(

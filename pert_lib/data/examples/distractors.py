@@ -1,4 +1,7 @@
-"""Gives a chunk that lies within a long document other ones, for NSP's random sentences."""
+"""Supplies other documents, called distractors, as the source of NSP's random sentences.
+
+A chunk that lies within one long document has no other document to draw them from.
+"""
 
 import dataclasses
 import itertools
@@ -13,22 +16,25 @@ _DISTRACTOR_CHARACTERS = 250_000
 
 
 def supply(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    """Text to train on and held-out text never lend to each other."""
-    lenders = {False: _Lender(), True: _Lender()}
+    """Adds distractors to the chunks that need them, never mixing training and held-out text."""
+    pools = {False: _DistractorPool(), True: _DistractorPool()}
     for chunk in chunks:
-        yield from lenders[chunk.held_out].serve(chunk)
-    for held_out, lender in lenders.items():
-        if lender.waiting:
+        yield from pools[chunk.held_out].serve(chunk)
+    for held_out, pool in pools.items():
+        if pool.waiting:
             log.warning(
                 "The %s text is one document, so NSP's random sentences come from it too. "
                 "Divide it with blank lines, or use `objective=mlm_no_nsp`.",
                 "held-out" if held_out else "training",
             )
-            yield from lender.release(())
+            yield from pool.release(())
 
 
-class _Lender:
-    """Lends the latest documents. Until a second one comes, the first waits on disk."""
+class _DistractorPool:
+    """Uses recently seen documents as the distractors of later chunks.
+
+    The chunks of the first document are buffered on disk until a second document arrives.
+    """
 
     def __init__(self) -> None:
         self.waiting: DiskList | None = None
@@ -56,5 +62,6 @@ class _Lender:
 
 
 def _enough(documents: Sequence[Document]) -> Sequence[Document]:
+    """Returns as many leading documents as it takes to reach `_DISTRACTOR_CHARACTERS`."""
     sizes = itertools.accumulate(sum(map(len, document.lines)) for document in documents)
     return documents[: 1 + sum(size < _DISTRACTOR_CHARACTERS for size in sizes)]

@@ -19,7 +19,7 @@ from pert_lib.text.vocabulary import Vocabulary
 
 @dataclasses.dataclass(frozen=True)
 class RecordRecipe:
-    """What decides what a record holds."""
+    """The settings that determine the content of the records."""
 
     objective: str
     max_seq_length: int
@@ -31,7 +31,8 @@ class RecordRecipe:
     pack_sequences: bool
     dupe_factor: int
     random_seed: int
-    splits_sentences: bool = True  # A record of one sentence has two segments all the same.
+    # If true, a record that holds a single sentence is still split into segments A and B.
+    splits_sentences: bool = True
     division: Mapping[str, object] | None = None  # See `shards.division`.
     ngram_shares: tuple[float, ...] = permutation.NGRAM_SHARES
     stay_put_prob: float = permutation.STAY_PUT_PROB
@@ -49,23 +50,28 @@ class RecordRecipe:
         return Permuter(options, self.permutation_rule)
 
     def saved(self) -> dict[str, Any]:
-        """As a sidecar holds it. A run also finds its records again by a digest of this.
+        """Returns the recipe as it is stored in a shard's sidecar file.
 
-        So the settings that depart from the paper's permutation appear only where they are used,
-        and records without them keep the digest that every release has given them.
+        A run also finds its records again by a digest of this dict. The settings that depart from
+        the paper's permutation are therefore omitted at their defaults, so that records which do
+        not use them have the same digest in every release.
         """
         values = dataclasses.asdict(self)
         for name in ("ngram_shares", "stay_put_prob", "permutation_rule"):
             if values[name] == getattr(RecordRecipe, name):
                 del values[name]
-        if self.permutation_rule:  # The rule is known by its content, wherever its file lies.
+        # Identify the rule by its content, so that moving its file changes nothing.
+        if self.permutation_rule:
             values["permutation_rule"] = user_code.digest(self.permutation_rule)
         return values
 
 
 @dataclasses.dataclass(frozen=True)
 class Chunk:
-    """A unit of work. Its `index` seeds it, so the number of workers does not matter."""
+    """The documents that a worker processes in one go.
+
+    The random seed derives from `index`, so the records do not depend on the number of workers.
+    """
 
     index: int
     held_out: bool

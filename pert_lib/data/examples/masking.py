@@ -1,4 +1,4 @@
-"""Masked input: BERT's own, the baseline that selects as PerLM does, and masks beside PerLM."""
+"""Masks input tokens: for BERT's MLM, for MLM with PerLM's n-gram selection, and beside PerLM."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -9,8 +9,9 @@ from pert_lib import arrays
 from pert_lib.arrays import Array
 from pert_lib.arrays.hosts import ONLY_HOST, Host
 
-# BERT's shares, as cuts in one draw from 0 to 1: 80% of the selected tokens become [MASK], 10% a
-# random token, and 10% stay. Other text has no [MASK], so the model must attend to every token.
+# BERT's 80/10/10 rule, as thresholds on one uniform draw: 80% of the selected tokens become [MASK],
+# 10% become a random token, and 10% stay. Downstream text has no [MASK], so the model must learn to
+# attend to every token.
 _MASKED_BELOW, _REPLACED_BELOW = 0.8, 0.9
 
 
@@ -23,9 +24,10 @@ def mask(
     vocab_size: int,
     seed: Array,
 ) -> tuple[dict[str, Array], Selection, Array]:
-    """Returns the masked rows, the selection, and the slots left unchanged on purpose.
+    """Returns the masked rows, the selection, and a mask of the slots left unchanged on purpose.
 
-    With `ngram_shares` it selects as PerLM does, and without them as BERT does.
+    With `ngram_shares`, tokens are selected in n-grams as in PerLM. Without, they are selected as
+    in BERT.
     """
     ops = arrays.of(rows["input_mask"], seed)
     seeds = ops.split(seed, 4)
@@ -41,13 +43,13 @@ def mask(
     positions, used = selection.positions, selection.used
     draws = ops.uniform(ops.shape(positions), seeds[2], "float32")
     random_ids = ops.integers(ops.shape(positions), seeds[3], vocab_size)
-    masked = _hide(rows, positions, used, draws, mask_id, random_ids)
+    masked = _corrupt(rows, positions, used, draws, mask_id, random_ids)
     return masked, selection, used & (draws >= _REPLACED_BELOW)
 
 
 @dataclasses.dataclass(frozen=True)
 class AddedMasks:
-    """Masks single tokens of permuted rows, among those that the permutation did not select."""
+    """Adds MLM to permuted rows, by masking single tokens that the permutation did not select."""
 
     rate: float
     slots: int
@@ -67,10 +69,10 @@ class AddedMasks:
         used = (ops.range(self.slots) < budget) & ops.pick(is_free, positions)
         draws, shares = (permutation.uniform(positions, seeds[n], host) for n in (2, 3))
         random_ids = ops.cast(shares * self.vocab_size, "int32")
-        return _hide(rows, ops.where(used, positions, 0), used, draws, self.mask_id, random_ids)
+        return _corrupt(rows, ops.where(used, positions, 0), used, draws, self.mask_id, random_ids)
 
 
-def _hide(
+def _corrupt(
     rows: Rows, positions: Array, used: Array, draws: Array, mask_id: int, random_ids: Array
 ) -> dict[str, Array]:
     ops = arrays.of(positions, draws)

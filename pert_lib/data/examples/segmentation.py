@@ -24,7 +24,7 @@ class Segmenter:
 
     @classmethod
     def choose(cls, name: str, ltp_model: str | None, sample: Sequence[str]) -> "Segmenter":
-        """Resolves `auto` from a sample of the text, and fails now if LTP cannot be loaded."""
+        """Resolves `auto` from a sample of the text, and fails early if LTP cannot be loaded."""
         text = "\n".join(sample)
         if name == "auto":
             spaced = len(re.findall(f"[{HAN}] (?=[{HAN}])", text))
@@ -32,7 +32,7 @@ class Segmenter:
             name = "ltp" if ltp_model else "whitespace" if is_segmented else "jieba"
         segmenter = cls(name, _read_ltp(ltp_model or _LTP_DEFAULT) if name == "ltp" else b"")
         if name == "ltp":
-            _cutter(segmenter)
+            _word_splitter(segmenter)
         if len(re.findall(f"[{HAN}]", text)) > len(text) / 100:
             log.info("Word boundaries in Chinese text: %s.", name)
         return segmenter
@@ -41,10 +41,11 @@ class Segmenter:
         return self.name != "none" and has_han(sentence)
 
     def boundaries(self, sentence: str) -> list[int]:
-        """The offsets at which words begin."""
-        # Found by searching, since a segmenter may drop spaces or keep them inside its words.
+        """Returns the character offsets at which words begin."""
+        # Search for each word instead of adding up lengths, because a segmenter may drop spaces or
+        # keep them inside its words.
         starts, position = [], 0
-        for word in _cutter(self)(sentence):
+        for word in _word_splitter(self)(sentence):
             word = word.strip()
             if word and (found := sentence.find(word, position)) >= 0:
                 starts.append(found)
@@ -78,7 +79,7 @@ def _read_ltp(model: str) -> bytes:
 
 
 @functools.cache
-def _cutter(segmenter: Segmenter) -> Callable[[str], Sequence[str]]:
+def _word_splitter(segmenter: Segmenter) -> Callable[[str], Sequence[str]]:
     if segmenter.name == "jieba":
         import rjieba
 

@@ -14,14 +14,17 @@ SPECIAL_TOKENS = 3
 
 @dataclasses.dataclass(frozen=True)
 class Text:
-    """Documents end to end, with a value per token."""
+    """Tokenized documents, concatenated. The first three arrays have one value per token."""
 
     ids: np.ndarray
     word_starts: np.ndarray
     sentence_starts: np.ndarray
-    document_splits: np.ndarray  # Where each document begins, and the last ends. None is empty.
-    document_numbers: Sequence[int] | None = None  # The parts of a long document share one.
-    num_distractors: int = 0  # So many documents at the end serve only as NSP's random sentences.
+    # The offset at which each document begins, then the end of the last. No document is empty.
+    document_splits: np.ndarray
+    # The `Document.number` of each document. The parts of a long document share a number.
+    document_numbers: Sequence[int] | None = None
+    # The last `num_distractors` documents serve only as the source of NSP's random sentences.
+    num_distractors: int = 0
 
 
 def _target_length(capacity: int, short_seq_prob: float, rng: random.Random) -> int:
@@ -29,7 +32,10 @@ def _target_length(capacity: int, short_seq_prob: float, rng: random.Random) -> 
 
 
 def _edges(starts: np.ndarray) -> Sequence[int]:
-    """Where each unit begins, and the last ends. A view, since a list is slow to make."""
+    """Returns the offset at which each word or sentence begins, then the end of the last.
+
+    The result is a memoryview, because converting the array to a list is slow.
+    """
     return np.flatnonzero(np.append(starts, True)).data
 
 
@@ -40,9 +46,9 @@ def consecutive_spans(
     rng: random.Random,
     splits_sentences: bool = True,
 ) -> np.ndarray:
-    """Rows of (A's start, A's end, B's start, B's end) that cover the text exactly once.
+    """Returns rows of (A's start, A's end, B's start, B's end) that cover the text exactly once.
 
-    A row holds whole sentences. One that is longer than a row continues in the next.
+    A row holds whole sentences. A sentence that is longer than a row continues in the next row.
     """
     words, sentences = _edges(text.word_starts), _edges(text.sentence_starts)
 
@@ -76,21 +82,24 @@ def consecutive_spans(
 def next_sentence_spans(
     text: Text, capacity: int, short_seq_prob: float, rng: random.Random
 ) -> np.ndarray:
-    """BERT's pairs: the four columns of `consecutive_spans`, and 1 where B is from elsewhere."""
+    """Returns BERT's sentence pairs for NSP.
+
+    The columns are the four of `consecutive_spans`, and a fifth that is 1 where B is random.
+    """
     edges = _edges(text.sentence_starts)
     documents = list(itertools.pairwise(np.searchsorted(edges, text.document_splits).tolist()))
     numbers = text.document_numbers or range(len(documents))
     parts, last_part = collections.Counter(numbers), {n: i for i, n in enumerate(numbers)}
 
     def another_document(index: int) -> tuple[int, int]:
-        """Where there is no other, this takes the same one, as BERT does."""
+        """Picks another document at random. If there is none, uses the same one, as BERT does."""
         if others := len(documents) - parts[numbers[index]]:
             index = last_part[numbers[index]]
         shift = rng.randint(1, others or max(len(documents) - 1, 1))
         return documents[(index + shift) % len(documents)]
 
     def fill(first: int, limit: int, length: int) -> int:
-        """The sentence at which a run that begins with `first` has reached `length` tokens."""
+        """Returns the exclusive end of the sentences from `first` that reach `length` tokens."""
         return min(bisect.bisect_left(edges, edges[first] + max(length, 1)), limit)
 
     def pairs(index: int) -> Iterator[tuple[int, ...]]:
@@ -115,13 +124,16 @@ def next_sentence_spans(
 
 
 def truncated_lengths(first: int, second: int, capacity: int) -> tuple[int, int]:
-    """The lengths left by taking tokens from the longer text, or the second, until both fit."""
+    """Returns the lengths of two texts after truncating them to `capacity` tokens in total.
+
+    As in BERT, tokens are removed one by one from the longer text, or from the second on a tie.
+    """
     kept = min(first, max(capacity - second, (capacity + 1) // 2))
     return kept, min(second, capacity - kept)
 
 
 def _trim(start: int, end: int, length: int, rng: random.Random) -> tuple[int, int]:
-    """Takes each surplus token from the front or the back, by the toss of a coin."""
+    """Trims a span to `length`, dropping each surplus token from the front or back at random."""
     start += rng.getrandbits(end - start - length).bit_count()
     return start, start + length
 
@@ -129,7 +141,7 @@ def _trim(start: int, end: int, length: int, rng: random.Random) -> tuple[int, i
 def build_rows(
     text: Text, spans: np.ndarray, length: int, cls: int, sep: int, pack: bool
 ) -> dict[str, np.ndarray]:
-    """Lays the spans out as features of shape [rows, length]: one span a row, unless packed."""
+    """Builds features of shape [rows, length]. Each span gets a row of its own, unless `pack`."""
     has_b = spans[:, 3] > spans[:, 2]
     sizes = spans[:, 1] - spans[:, 0] + spans[:, 3] - spans[:, 2] + 2 + has_b
     places = _best_fit(sizes, length) if pack else np.arange(len(spans)) * length
@@ -138,7 +150,8 @@ def build_rows(
     total = (places[-1] // length + 1) * length
     padding = np.diff(places, append=total) - sizes[order]
 
-    # A span is six runs, each copied from the text or from the tokens that are put after it here.
+    # Each span becomes six runs of tokens: [CLS], A, [SEP], B, [SEP] and padding. All six are
+    # copied with one gather, from the text with [CLS], [SEP] and a padding token appended.
     at_cls, at_sep, at_padding = len(text.ids) + np.arange(3)
     run_starts, run_sizes = (
         np.stack(np.broadcast_arrays(*runs), 1).ravel()
@@ -171,9 +184,12 @@ def build_rows(
 
 
 def _best_fit(sizes: np.ndarray, length: int) -> np.ndarray:
-    """Places the longest first, each in the fullest row with room. Gives row * length + offset."""
+    """Packs spans into rows by best-fit decreasing: longest first, into the fullest row with room.
+
+    Returns the place of each span as `row * length + offset`.
+    """
     places = np.zeros(len(sizes), np.int64)
-    gaps: list[tuple[int, int]] = []  # (room left, where it begins), in order.
+    gaps: list[tuple[int, int]] = []  # (size, start) of the free space in each row, sorted.
     new_rows = itertools.count(0, length)
     for index in np.argsort(-sizes, kind="stable"):
         size = int(sizes[index])

@@ -1,8 +1,8 @@
 """Serialises a batch of `tf.train.Example`s at once.
 
-Protocol buffers allow an integer to be padded to a fixed number of bytes. Every record then has
-one length and one layout, and a batch is a matrix of bytes that NumPy fills column by column.
-The protobuf library never pads, so it only reads them.
+The protobuf wire format allows a varint to be padded to a fixed number of bytes. With padding,
+every record has the same length and layout, so a batch is a matrix of bytes that NumPy fills column
+by column. The protobuf library never pads, so it is used only to parse records.
 """
 
 import functools
@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 _INT64_LIST, _FLOAT_LIST = 3, 2  # Field numbers in tf.train.Feature.
-# What we use of tf.train.Example, whose own class comes only with all of TensorFlow.
+# The part of the tf.train.Example schema that we use. Importing the real class would import all of
+# TensorFlow.
 _SCHEMA = """
 name: "example" syntax: "proto3"
 message_type {name: "Example" field {name: "features" number: 1 type_name: "Features"}}
@@ -28,7 +29,7 @@ message_type {name: "Ints" field {name: "value" number: 1 type: TYPE_INT64 label
 
 
 def serialize(features: Mapping[str, np.ndarray], limits: Mapping[str, int]) -> np.ndarray:
-    """Returns [rows, bytes]. `limits` bounds the integers of a feature; the default is 127."""
+    """Returns uint8 [rows, bytes]. `limits` has each integer feature's maximum, by default 127."""
     count = len(next(iter(features.values())))
 
     def field(number: int, *parts: np.ndarray) -> list[np.ndarray]:
@@ -48,7 +49,7 @@ def serialize(features: Mapping[str, np.ndarray], limits: Mapping[str, int]) -> 
 
 @functools.lru_cache(256)
 def _header(number: int, size: int, rows: int) -> np.ndarray:
-    """What opens a field of `size` bytes, in each row."""
+    """Returns the tag and length that precede a field of `size` bytes, repeated for each row."""
     header = np.append(np.uint8(number << 3 | 2), _varints(np.array([[size]]), size))
     return np.broadcast_to(header, (rows, len(header)))
 
@@ -59,13 +60,14 @@ def _varints(values: np.ndarray, limit: int) -> np.ndarray:
     width = max(1, -(-limit.bit_length() // 7))
     encoded = np.empty((*values.shape, width), np.uint8)
     for place in range(width - 1):
-        encoded[..., place] = (values >> 7 * place).astype(np.uint8) | 0x80  # More follow.
+        # The high bit tells the parser that more bytes follow.
+        encoded[..., place] = (values >> 7 * place).astype(np.uint8) | 0x80
     encoded[..., -1] = values >> 7 * (width - 1)
     return encoded.reshape(len(values), -1)
 
 
 def parse(record: bytes) -> dict[str, list]:
-    """The numbers of each feature of one record."""
+    """Parses one serialised record into a list of values for each feature."""
     entries = _example_class().FromString(record).features.entries
     return {x.name: list(x.feature.ints.value or x.feature.floats.value) for x in entries}
 

@@ -16,7 +16,7 @@ from pert_lib.data.records import shards
 from pert_lib.messages import UserError, log
 from pert_lib.text.vocabulary import Vocabulary
 
-_FRAME_BYTES = 16  # Around each record: its length, and two checksums.
+_FRAME_BYTES = 16  # TFRecord's overhead per record: its length and two checksums.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +27,7 @@ class RecordLayout:
 
     @classmethod
     def from_sidecar(cls, sidecar: Mapping[str, Any]) -> "RecordLayout":
-        """What a file was found to hold, or what its recipe makes."""
+        """Takes the lengths measured from the file, or else derives them from its recipe."""
         if "lengths" in sidecar:
             return cls(sidecar["lengths"])
         sizes = (
@@ -71,10 +71,13 @@ class RecordLayout:
 
 @dataclasses.dataclass(frozen=True)
 class RecordSet:
+    """A set of TFRecord files with one layout, and the sidecar (metadata) of each by its path.
+
+    A file from another program has no sidecar on disk, so a shorter one is built by reading it.
+    """
+
     layout: RecordLayout
-    sidecars: Mapping[
-        str, Mapping[str, Any]
-    ]  # By path. Other programs' files get a shorter sidecar.
+    sidecars: Mapping[str, Mapping[str, Any]]
 
     @property
     def counts(self) -> list[int]:
@@ -91,19 +94,19 @@ class RecordSet:
 
     @property
     def identity(self) -> dict[str, Any]:
-        """For a run to save. `shards` has a digest of each file's records, in their order."""
+        """Identifies this data in a run's manifest. `shards` has the files' digests in order."""
         digests = [releases.shard_digests(sidecar)[0] for sidecar in self.sidecars.values()]
         return {"data": self.fingerprint, "shards": digests}
 
     @property
     def counted(self) -> dict[str, Mapping[str, Any]]:
-        """The sidecars that were made by reading a file, as `inspect` takes them back."""
+        """The sidecars that were built by reading a file, to be passed to `inspect` as `known`."""
         return {
             sidecar["stamp"]: sidecar for sidecar in self.sidecars.values() if "stamp" in sidecar
         }
 
     def ordered_as(self, digests: Sequence[str]) -> "RecordSet":
-        """The same files in the order of an earlier `identity`, whatever their names are now."""
+        """Puts the files in the order of an earlier `identity`, even if they have been renamed."""
         waiting, sidecars = collections.defaultdict(list), {}
         for path, sidecar in self.sidecars.items():
             for key in releases.shard_digests(sidecar):
@@ -123,7 +126,7 @@ class RecordSet:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """How the text was tokenized, where the sidecars say."""
+        """The tokenizer settings that the sidecars record, or {} if none does."""
         return next(filter(None, map(_settings, self.sidecars.values())), {})
 
     def vocabulary(self) -> Vocabulary | None:
@@ -136,7 +139,7 @@ class RecordSet:
     def vocabulary_to_use(
         self, given: Vocabulary | None, do_lower_case: bool | None
     ) -> Vocabulary | None:
-        """The model's vocabulary, or else the records', in any case with the records' casing."""
+        """Returns the `given` vocabulary, or else the records' own, with the records' casing."""
         if do_lower_case not in (None, self.settings.get("do_lower_case", do_lower_case)):
             raise UserError(
                 f"`do_lower_case` is {do_lower_case}, but the records were made with "
@@ -151,7 +154,7 @@ class RecordSet:
 
     @contextlib.contextmanager
     def naming_damage(self) -> Iterator[None]:
-        """`tf.data` does not say in which file it met a bad checksum, so this looks for it."""
+        """Finds and names the damaged file when `tf.data` reports a bad checksum without a path."""
         try:
             yield
         except tf.errors.DataLossError:
@@ -177,7 +180,7 @@ def _threads() -> Iterator[concurrent.futures.Executor]:
 
 
 def inspect(patterns: str, setting: str, known: Mapping[str, Any]) -> RecordSet:
-    """Describes the files. Only one that has no sidecar, beside it or `known`, is opened."""
+    """Describes the files, reading only those with no sidecar either on disk or in `known`."""
     paths = files.expand(patterns, setting)
     with _threads() as pool:
         results = zip(paths, pool.map(lambda path: _inspect_file(path, known), paths), strict=True)
@@ -267,7 +270,8 @@ def _count(path: str, size: int) -> dict[str, Any]:
             size_read += len(joined)
             for name in {"input_ids", "masked_lm_ids"} & set(batch):
                 highest = max(highest, int(batch[name].numpy().max()))
-    # TensorFlow takes a cut inside a record's header for the end of the file.
+    # TensorFlow mistakes a truncation inside a record's header for the normal end of the file, so
+    # check that the records account for every byte.
     if not layout or size_read + count * _FRAME_BYTES != size:
         raise _damaged(path)
     return {

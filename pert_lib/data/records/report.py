@@ -1,4 +1,4 @@
-"""Shows a person what the records hold."""
+"""Logs sample records and statistics, so that the user can see what was created."""
 
 import collections
 import dataclasses
@@ -13,12 +13,13 @@ from pert_lib.messages import log
 from pert_lib.text.vocabulary import Vocabulary
 
 _TOKENS_SHOWN = 64
-_MOSTLY_RANDOM = 0.8  # BERT's rule gives somewhat over half on ordinary text.
+# Warn if this share of NSP pairs is random. On ordinary text, BERT's rule gives a little over half.
+_MOSTLY_RANDOM = 0.8
 
 
 @dataclasses.dataclass
 class Tally:
-    """What a job has made. `records` counts them by whether they are held out."""
+    """Running totals of a job. `records` counts training (False) and held-out (True) records."""
 
     records: collections.Counter[bool] = dataclasses.field(default_factory=collections.Counter)
     counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
@@ -35,7 +36,7 @@ def log_resumed(chunks: int) -> None:
 
 
 def log_corpus(read: collections.Counter[str], counts: collections.Counter[str]) -> None:
-    """`read` is what the reader counted, and `counts` what the example maker did."""
+    """Logs the size of the corpus. `read` comes from the loader, `counts` from `ExampleMaker`."""
     dropped = (
         f"{read[f'{kind}_documents']:,} {kind} document(s)"
         for kind in ("empty", "repeated")

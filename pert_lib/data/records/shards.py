@@ -1,4 +1,7 @@
-"""Shards on disk. Beside each lies a hidden sidecar of its record count and how it was made."""
+"""Writes TFRecord shards and their sidecars.
+
+A sidecar is a hidden JSON file beside a shard, with its record count and how it was made.
+"""
 
 import concurrent.futures
 import contextlib
@@ -25,8 +28,9 @@ from pert_lib.text.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
 NUMBERED = re.compile(r"(.*)-\d{5}-of-(\d{5})")
-CALLS_AT_ONCE = 16  # A bucket takes far longer to answer than to receive a file.
-_RECORDS_A_WRITE = 64
+# Concurrent requests to a bucket, where the latency of a request far exceeds its transfer time.
+CALLS_AT_ONCE = 16
+_RECORDS_PER_WRITE = 64
 _SIDECAR_KEYS = {"fingerprint", "records", "vocab_size", "objective", "max_seq_length"}
 
 
@@ -60,13 +64,21 @@ def check_destinations(paths: Sequence[str], inputs: Sequence[str]) -> None:
 
 
 def division(opening: int, share: float, training_path: str) -> dict[str, object]:
-    """Which text a job divided, by the key of its first document, and how."""
+    """Describes a job's split into training and held-out text, for `check_apart` to compare.
+
+    `opening` is the `holdout.key` of the first document, and identifies the corpus.
+    """
     named = {"training": _stem(posixpath.basename(training_path))} if share else {}
     return {"opening": str(opening), "share": share, **named}
 
 
 def check_apart(training: Mapping[str, Any], held_out: Mapping[str, Any]) -> None:
-    """Refuses records that were set aside by an earlier job. Each maps paths to sidecars."""
+    """Refuses held-out records from another job's split, which may overlap the training records.
+
+    A training shard is suspect if it comes from the same corpus, or has the name of the shards that
+    were made with the held-out ones. It passes only if both corpus and share match. Both arguments
+    map paths to sidecars.
+    """
     path, aside = next(iter(held_out)), next(iter(held_out.values())).get("division") or {}
     for shard, sidecar in training.items() if aside.get("share") else ():
         own, folder = sidecar.get("division") or aside, posixpath.dirname(path)
@@ -103,7 +115,10 @@ def _any_sidecar(path: str) -> dict[str, Any]:
 
 
 def sidecar_for_size(path: str, size: int) -> dict[str, Any] | None:
-    """The sidecar of a shard of `size` bytes. The shard is not opened if that is its size."""
+    """Returns the sidecar of a shard of `size` bytes, or None if it has no valid one.
+
+    The shard itself is opened only if `size` differs from the size in the sidecar.
+    """
     if not (sidecar := _any_sidecar(path)).keys() >= _SIDECAR_KEYS:
         return None
     full_size, _, head = sidecar["fingerprint"].partition("-")
@@ -126,18 +141,18 @@ def vocabulary_path(shard: str, digest: str) -> str:
 
 
 def frame(record: bytes) -> bytes:
-    """A record as a TFRecord file holds it: its length and itself, each with a checksum."""
+    """Encodes a record for a TFRecord file: its length, then its bytes, each with a checksum."""
     return b"".join((_header(len(record)), record, _checksum(record)))
 
 
-@functools.lru_cache(1)  # The records of a job have one length.
+@functools.lru_cache(1)  # All the records of a job have the same length.
 def _header(size: int) -> bytes:
     length = struct.pack("<Q", size)
     return length + _checksum(length)
 
 
 def _checksum(data: bytes) -> bytes:
-    """CRC32C, rotated and offset as the format asks."""
+    """Returns the masked CRC32C that the TFRecord format specifies."""
     crc = google_crc32c.value(data)
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
@@ -148,7 +163,7 @@ def _remove_on_success(path: str, error_type: type | None, *_: object) -> None:
 
 
 def side_by_side(function: Callable[[str], Any], paths: Sequence[str]) -> list[Any]:
-    """Every call is made, though one fails."""
+    """Calls `function` on each path, concurrently for a bucket. All calls run even if one fails."""
     threads = CALLS_AT_ONCE if any(map(files.is_remote, paths)) else 1
     with concurrent.futures.ThreadPoolExecutor(threads) as pool:
         calls = [pool.submit(function, path) for path in paths]
@@ -165,7 +180,10 @@ class Writer(contextlib.ExitStack):
         vocabulary: Vocabulary,
         is_attempt: bool = False,
     ) -> None:
-        """An attempt is moved to its place by another, who puts the vocabulary there."""
+        """`is_attempt` marks a Beam worker's shard, which the launcher moves into place later.
+
+        The launcher also writes the vocabulary file, so an attempt leaves it out.
+        """
         super().__init__()
         self.recipe, self._vocabulary, self._is_attempt = recipe, vocabulary, is_attempt
         self._partial: dict[str, str] = {}
@@ -179,8 +197,9 @@ class Writer(contextlib.ExitStack):
             self.push(stack.pop_all())
 
     def _begin(self, path: str) -> None:
-        # Undone in reverse: the old sidecar goes, the shard arrives, then its sidecar. So no
-        # sidecar ever lies beside a shard that it does not describe.
+        # The stack unwinds in reverse: it removes the old sidecar, renames the shard into place,
+        # then renames the new sidecar. So a sidecar never lies beside a shard that it does not
+        # describe.
         stack = self._shards[path]
         for name in (sidecar_path(path), path):
             self._partial[name] = stack.enter_context(files.staged(name, is_locked=True))
@@ -191,7 +210,8 @@ class Writer(contextlib.ExitStack):
             nonlocal failure
             try:
                 self._shards[path].__exit__(*failure)
-            except BaseException:  # The shards that are still hidden stay so.
+            # After one failure, the remaining shards must not get their final names.
+            except BaseException:
                 failure = sys.exc_info()
                 raise
 
@@ -210,7 +230,7 @@ class Writer(contextlib.ExitStack):
         for index, path in enumerate(paths):
             share, digest = len(range(index, count, len(paths))), hashlib.sha256()
             with files.writing(path), files.open_binary(self._partial[path], "wb") as file:
-                for batch in blocks_of(itertools.islice(records, share), _RECORDS_A_WRITE):
+                for batch in blocks_of(itertools.islice(records, share), _RECORDS_PER_WRITE):
                     file.write(b"".join(map(frame, batch)))
                     digest.update(b"".join(batch))
                     on_write(len(batch))

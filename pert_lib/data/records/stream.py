@@ -1,8 +1,8 @@
 """Batches of records, in an order that is a function of the seed and the step.
 
-Each epoch shuffles the shards and reads them a few at a time, in turn. That stream is shuffled
-within fixed blocks. Knowing the count of each shard, a resumed run goes straight to the shards
-that it was reading, and re-reads only those. In training, each host parses and permutes only
+Each epoch shuffles the shards and interleaves them a few at a time. That stream is shuffled within
+blocks of a fixed size. Since each shard's record count is known, a resumed run goes straight to the
+shards that it was reading, and re-reads only those. In training, each host parses and permutes only
 its own rows.
 """
 
@@ -17,7 +17,8 @@ from pert_lib.data.records.inspection import RecordSet
 
 _READERS = 4
 _BLOCK = 8192
-_MASKED_TOGETHER = 64  # In evaluation, whose masks must not depend on its batch size.
+# Evaluation masks rows in groups of this fixed size, so its masks do not depend on the batch size.
+_MASKED_TOGETHER = 64
 
 
 def training_batches(
@@ -29,9 +30,10 @@ def training_batches(
     host: Host = ONLY_HOST,
     masks: AddedMasks | None = None,
 ) -> tf.data.Dataset:
-    """A host's rows of endless batches, beginning with that of `first_step`.
+    """Returns this host's rows of an endless stream of batches, starting at `first_step`.
 
-    With a `permuter`, each record is restored and permuted afresh whenever it is read.
+    With a `permuter`, each record is put back in its original order and permuted anew every time it
+    is read.
     """
 
     def prepare(step: tf.Tensor, serialized: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -51,7 +53,7 @@ def training_batches(
 def evaluation_batches(
     records: RecordSet, batch_size: int, host: Host = ONLY_HOST, masks: AddedMasks | None = None
 ) -> tf.data.Dataset:
-    """Every record once. The last batch is filled with empty rows, which carry no weight."""
+    """Yields every record once. The last batch is padded with empty rows of zero weight."""
 
     def filled(rows: permutation.Rows, size: int) -> dict[str, tf.Tensor]:
         return {
@@ -105,7 +107,7 @@ def _random_order(count: tf.Tensor | int, seed: tf.Tensor) -> tf.Tensor:
 
 
 def _shuffled(records: RecordSet, seed: int, start: int) -> tf.data.Dataset:
-    """Endless serialised records, from number `start` on."""
+    """Returns the endless shuffled stream of serialised records, without its first `start`."""
     paths, counts = tf.constant(list(records.sidecars)), tf.constant(records.counts, tf.int64)
     total = sum(records.counts)
 

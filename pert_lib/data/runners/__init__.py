@@ -1,1 +1,1 @@
-"""What spreads the chunks over workers and shuffles their records: this machine, or Beam."""
+"""Runners that spread chunks over workers and shuffle the records, locally or on Apache Beam."""

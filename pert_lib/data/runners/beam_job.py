@@ -1,8 +1,9 @@
-"""Makes records with Apache Beam. This is the part on the launching machine.
+"""Makes records with Apache Beam. This module is the part that runs on the launching machine.
 
-It cuts the text into the chunks that a local job would make, because a document's number, and so
-its chunk and whether it is held out, depends on all the text before it. The records never come
-here: workers write the shards, and this machine renames them once all are complete.
+The launcher reads the text and cuts it into the same chunks as a local job. That step is
+sequential, because a document's number, and so its chunk and whether it is held out, depends on all
+the text before it. The records do not pass through the launcher: workers write the shards, and the
+launcher renames them once all are complete.
 """
 
 import collections
@@ -28,7 +29,8 @@ class BeamJob(contextlib.ExitStack):
     ) -> None:
         super().__init__()
         self._destinations = destinations
-        # Not in the work folder, which may lie on another disk than a shard's final name.
+        # Workers write each shard into a folder beside its final path. The work folder may be on
+        # another disk, from which the shard could not be renamed.
         attempts = {
             held_out: [work_folder.beside(path, ".attempts") for path in paths]
             for held_out, paths in destinations.items()
@@ -60,7 +62,11 @@ class BeamJob(contextlib.ExitStack):
         return tally
 
     def _check_shard_size(self, expected: int) -> None:
-        """Chunks are of about one size, so the first tells of all."""
+        """Refuses shards too big for a worker's memory.
+
+        `expected` is the total size in bytes. Chunks are about equal in size, so it is extrapolated
+        from the first.
+        """
         if (needed := math.ceil(expected / _LARGEST_SHARD)) > len(self._destinations[False]):
             raise UserError(
                 f"The records will take about {expected / 1e9:,.1f} GB, and this runner holds a "
@@ -102,6 +108,6 @@ class BeamJob(contextlib.ExitStack):
 
 
 def _stage(finished: str, path: str) -> None:
-    """Gives a file the name that `files.staged` has made ready for the locked `path`."""
+    """Moves `finished` to the temporary name that `files.staged` uses for a locked `path`."""
     with files.writing(path):
         storage.of(finished).rename(finished, files.hidden(path, ".partial"))

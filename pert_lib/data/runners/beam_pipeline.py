@@ -1,8 +1,8 @@
-"""What Beam's workers do: make the records of each chunk, deal them out, and write each shard.
+"""The Beam pipeline: makes each chunk's records, distributes them to shards, and writes those.
 
-A runner may repeat any step, even twice at once. So a step's files appear whole, and have either
-the same content each time or a name of their own. All counts travel as elements, which a runner
-delivers once, and not as metrics, which it need not.
+A runner may repeat any step, and may even run two copies at once. So each step writes its files
+atomically, and they have either the same content every time or a unique name. Counts are passed as
+pipeline elements, which a runner delivers exactly once. Beam's metrics have no such guarantee.
 """
 
 import dataclasses
@@ -21,24 +21,30 @@ from pert_lib.data.examples.making import ChunkRecords, ExampleMaker
 from pert_lib.data.records import report, shards
 from pert_lib.messages import UserError
 
-TEXT, RECORDS = ".text", ".records"  # After a chunk's key, the names of its two files.
+TEXT, RECORDS = ".text", ".records"  # A chunk's two files are named by its key and these.
 
 _Block = tuple[int, int, bytes]  # A chunk's index, the size of a record, and some of its records.
 _Made = tuple[int, str, bool, int, dict[str, int]]  # Index, key, held out, records, counts.
 _Numbered = tuple[int, str, int]  # Index, key, and the number of its first record.
 _Written = tuple[tuple[bool, int], str]  # Held out and the shard's number, and its path.
-_ALL = 0  # The key that gathers everything in one place.
-_MOST_PARTS = 4096  # So many workers at most can make records.
+_ALL = 0  # The single key under which GroupByKey gathers all elements.
+# The chunks are grouped into at most this many tasks, which caps how many workers make records.
+_MAX_PARTS = 4096
 
 
 @dataclasses.dataclass(frozen=True)
 class PipelinePlan:
-    """Large things lie in the work folder, because runners limit the size of a pipeline."""
+    """What every step of the pipeline needs to know.
+
+    Large objects are saved in the work folder instead, because runners limit a pipeline's size.
+    """
 
     folder: str
-    attempts: Mapping[bool, Sequence[str]]  # By held out or not, the folder to write each shard in.
+    # The folder in which each shard is written, for training (False) and held-out (True) shards.
+    attempts: Mapping[bool, Sequence[str]]
     seed: int
-    # A job that lost its launcher may still be running, and must not answer for this one.
+    # A unique prefix for this job's files. An earlier job whose launcher died may still be running,
+    # and its results must not be mistaken for this job's.
     name: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex[:12])
 
     @property
@@ -61,11 +67,13 @@ class PipelinePlan:
 
 
 def build(pipeline: beam.Pipeline, plan: PipelinePlan, chunks: int) -> None:
-    """Needs NAME.maker, NAME.keys and each chunk's text. Leaves NAME.tally and NAME.shards.
+    """Adds the steps to `pipeline`.
 
-    It has only Create, ParDo and GroupByKey, since Dask's runner skips any other step.
+    They read NAME.maker, NAME.keys and each chunk's text from the work folder, and write NAME.tally
+    and NAME.shards there, where NAME is `plan.name`. Only Create, ParDo and GroupByKey are used,
+    because the Dask runner skips any other transform.
     """
-    parts = min(max(chunks, 1), _MOST_PARTS)
+    parts = min(max(chunks, 1), _MAX_PARTS)
     (
         pipeline
         | beam.Create(list(range(parts)))
@@ -130,7 +138,7 @@ def _deal(
 def _write_shard(
     element: tuple[tuple[bool, int], Iterable[_Block]], plan: PipelinePlan
 ) -> tuple[int, _Written]:
-    """Shuffles on the worker's disk. The order in which the blocks arrive changes nothing."""
+    """Shuffles a shard on the worker's disk and writes it. The blocks may arrive in any order."""
     (held_out, shard), blocks = element
     maker: ExampleMaker = plan.load(f"{plan.name}.maker")
     path = files.join(plan.attempts[held_out][shard], uuid.uuid4().hex)

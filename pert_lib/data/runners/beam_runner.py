@@ -22,12 +22,13 @@ from pert_lib.messages import UserError, log
 
 _LOCAL = "FnApiRunner"
 _FEWEST_DASK_PARTITIONS = 24
-_LOCAL_TRIES = 4  # The local runner, unlike a cluster's, gives up with the first worker it loses.
+# Beam's local runner fails as soon as it loses one worker, unlike a cluster, so it is retried.
+_LOCAL_TRIES = 4
 
 
 class Runner:
     def __init__(self, arguments: str, folders: Sequence[str]) -> None:
-        """Checks the options now, before the text is read. Workers must see the `folders`."""
+        """Validates the options before any text is read. Workers need access to `folders`."""
         try:
             self._options = PipelineOptions(shlex.split(arguments))
             standard = self._options.view_as(StandardOptions)
@@ -54,7 +55,7 @@ class Runner:
         import distributed
         from apache_beam.runners.dask.dask_runner import DaskOptions, DaskRunner
 
-        # Beam does not know it by its short name.
+        # Beam does not recognise the short name "DaskRunner", so give the full import path.
         self._options.view_as(StandardOptions).runner = f"{DaskRunner.__module__}.DaskRunner"
         dask = self._options.view_as(DaskOptions)
         if not dask.address:  # Dask would start a cluster here, with a dashboard open to all.
@@ -68,7 +69,8 @@ class Runner:
             raise ValueError(
                 f"{error}. Check that Dask's scheduler is running, and at that address."
             ) from None
-        # Dask's graph grows faster than its partitions, so they follow the cluster, not the text.
+        # Dask's task graph grows faster than the number of partitions, so base that number on the
+        # size of the cluster and not on the amount of text.
         if not dask.partition_size:
             dask.npartitions = dask.npartitions or max(2 * threads, _FEWEST_DASK_PARTITIONS)
 
@@ -109,14 +111,17 @@ class Runner:
 
 
 def _wait_for(job: Any) -> None:
-    """A job is of no use without its launcher, and a cloud would go on charging for it."""
+    """Waits for the job, and cancels it if the launcher is interrupted or terminated.
+
+    Only the launcher can finish the shards, and a cloud would keep charging for an orphaned job.
+    """
     if hasattr(job, "job_id"):
         log.info("The job's id is %s.", job.job_id())
     with (
         signals.handled_by(lambda number: sys.exit(128 + number), signal.SIGTERM),
         contextlib.ExitStack() as stack,
     ):
-        if hasattr(job, "client"):  # Dask's.
+        if hasattr(job, "client"):  # Only Dask's jobs have a client.
             stack.callback(job.client.close)
         try:
             job.wait_until_finish()

@@ -14,9 +14,10 @@ _IN_MEMORY_BYTES = 16 << 20
 
 
 class DiskShuffle(contextlib.AbstractContextManager):
-    """Deals records of one size onto random piles, then shuffles each pile by itself.
+    """Scatters equal-sized records over random files ("piles"), then shuffles each in memory.
 
-    Unless given, the piles are nameless files under TMPDIR, so not even a kill leaves them.
+    A pile that is too large for memory is shuffled the same way, recursively. By default the piles
+    are unnamed files under TMPDIR, which disappear even if the process is killed.
     """
 
     def __init__(self, seed: Sequence[int], piles: Sequence[IO[bytes]] = ()) -> None:
@@ -27,7 +28,7 @@ class DiskShuffle(contextlib.AbstractContextManager):
         self._piles = piles or [tempfile.TemporaryFile() for _ in range(PILES)]  # noqa: SIM115
 
     def add(self, records: np.ndarray) -> None:
-        """Takes [records, bytes]."""
+        """Adds a uint8 array of shape [records, bytes]."""
         self.count += len(records)
         self._record_size = records.shape[1]
         choices = self._rng.integers(PILES, size=len(records))

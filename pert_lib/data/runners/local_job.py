@@ -1,7 +1,8 @@
-"""Makes records on this machine, and goes on from the finished chunks of a job that was stopped.
+"""Makes records on this machine, and resumes a stopped job from its finished chunks.
 
-The piles of the shuffle are the saved work, so nothing is written twice. After each chunk, a line
-of the journal says how long they are. To resume is to cut them back to a line that still holds.
+The files ("piles") of the `DiskShuffle` double as the saved progress, so nothing is written twice.
+After each chunk, a line in a journal file records the size of every pile. A resumed job truncates
+the piles to the sizes in the last line that is still valid.
 """
 
 import collections
@@ -32,7 +33,7 @@ class LocalJob(contextlib.ExitStack):
         self._journal = self.enter_context(_WorkFile(files.join(folder, "journal")))
         self._piles = {
             held_out: self.enter_context(
-                _KeptShuffle([seed % 2**64, held_out], files.join(folder, name))
+                _ResumableShuffle([seed % 2**64, held_out], files.join(folder, name))
             )
             for held_out, name in ((False, "train"), (True, "eval"))
             if held_out in destinations
@@ -67,7 +68,10 @@ class LocalJob(contextlib.ExitStack):
     def _resume(
         self, chunks: Iterator[tuple[str, Chunk]], tally: report.Tally
     ) -> Iterator[tuple[str, Chunk]]:
-        """Counts the chunks that the journal has, up to the first it has not. Returns the rest."""
+        """Skips the leading chunks that match the journal, adding their counts to `tally`.
+
+        Returns the chunks that remain to be processed.
+        """
         states = {held_out: pile.state() for held_out, pile in self._piles.items()}
         finished = end = 0
         self._journal.seek(0)
@@ -75,7 +79,7 @@ class LocalJob(contextlib.ExitStack):
             line = self._journal.readline()
             try:
                 saved_key, held_out, records, counts, state = json.loads(line)
-            except ValueError:  # The end, or a line that the kill cut short.
+            except ValueError:  # The journal has ended, or a kill truncated its last line.
                 saved_key = None
             if saved_key != key or line[-1:] != b"\n" or not self._piles[held_out].holds(state):
                 chunks = itertools.chain([(key, chunk)], chunks)
@@ -84,7 +88,8 @@ class LocalJob(contextlib.ExitStack):
                 break
             tally.add(held_out, records, counts)
             states[held_out], finished, end = state, finished + 1, end + len(line)
-        self._journal.cut(end)  # First, so that it never tells of records that are gone.
+        # Truncate the journal before the piles, so that it never lists records that are gone.
+        self._journal.cut(end)
         for held_out, pile in self._piles.items():
             pile.restore(states[held_out])
         report.log_resumed(finished)
@@ -92,7 +97,7 @@ class LocalJob(contextlib.ExitStack):
 
 
 class _WorkFile(io.BufferedRandom):
-    """Keeps what it held, and hands each write to the system, where it outlives a kill."""
+    """A file that keeps its content on opening, and flushes every write so it survives a kill."""
 
     def __init__(self, path: str) -> None:
         with files.writing(path):
@@ -114,8 +119,8 @@ class _WorkFile(io.BufferedRandom):
             super().close()
 
 
-class _KeptShuffle(DiskShuffle):
-    """A shuffle whose piles have names, and which can go back to an earlier `state`."""
+class _ResumableShuffle(DiskShuffle):
+    """A `DiskShuffle` whose piles are named files, and which can return to an earlier `state`."""
 
     def __init__(self, seed: Sequence[int], prefix: str) -> None:
         self._files = [_WorkFile(f"{prefix}-{index:02}") for index in range(PILES)]
@@ -126,7 +131,7 @@ class _KeptShuffle(DiskShuffle):
         return [sizes, self.count, self._record_size, self._rng.bit_generator.state]
 
     def holds(self, state: list[Any]) -> bool:
-        """After a power cut, the journal can be ahead of the piles."""
+        """Returns whether the piles are as long as `state` says. A power cut can shorten them."""
         sizes = (os.fstat(file.fileno()).st_size for file in self._files)
         return all(size >= saved for size, saved in zip(sizes, state[0], strict=True))
 

@@ -1,4 +1,4 @@
-"""Where a job keeps its finished chunks, and how a later job knows them for its own."""
+"""The folder where a job keeps its finished chunks, and the keys by which a rerun reuses them."""
 
 import contextlib
 import hashlib
@@ -19,12 +19,12 @@ _WORTH_KEEPING_BYTES = 1 << 20
 
 
 def beside(shard: str, suffix: str) -> str:
-    """A hidden name that all the shards of one set share."""
+    """Returns a hidden path beside `shard` that is the same for all the shards of its set."""
     return files.canonical(files.hidden(shards.NUMBERED.sub(r"\1", shard), suffix))
 
 
 def choose(shard: str, work_dir: str | None, needs_disk: bool) -> str:
-    """A folder of the job's own. `needs_disk` rules out a bucket, which cannot append."""
+    """Returns the job's work folder. `needs_disk` rules out a bucket, which cannot append."""
     folder = beside(shard, ".work")
     if needs_disk and not work_dir and files.is_remote(folder):
         work_dir = tempfile.gettempdir()
@@ -32,13 +32,15 @@ def choose(shard: str, work_dir: str | None, needs_disk: bool) -> str:
         return folder
     if needs_disk and files.is_remote(work_dir):
         raise UserError("`work_dir` must be on a disk, unless `beam_options` is given.")
-    place = hashlib.sha256(folder.encode()).hexdigest()[:12]  # Outputs elsewhere may share a name.
+    # Hash the full path, because jobs that share `work_dir` may have outputs with the same file
+    # name.
+    place = hashlib.sha256(folder.encode()).hexdigest()[:12]
     return files.join(files.canonical(work_dir), f"{posixpath.basename(folder)[1:]}-{place}")
 
 
 @contextlib.contextmanager
 def kept(folder: str) -> Iterator[str]:
-    """The folder outlasts the block only if that fails with some work done."""
+    """Removes the folder on exit, but keeps it if the job failed with work worth resuming."""
     files.check_writable(folder)
     log.info("Working in %s. If this job is stopped, the same command goes on from there.", folder)
     try:
@@ -65,9 +67,10 @@ def remove(folder: str) -> None:
 
 
 def keyed(chunks: Iterable[Chunk], maker: ExampleMaker) -> Iterator[tuple[str, Chunk]]:
-    """A chunk's key is a digest of all that decides its records.
+    """Yields (key, chunk), where the key is a digest of everything that determines the records.
 
-    Names and dates of files play no part. So a pipe resumes too, and no edit goes unseen.
+    File names and dates are not part of the key. So a job that reads a pipe can resume too, and any
+    edit to the text is noticed.
     """
     vocabulary, segmenter = maker.vocabulary, maker.segmenter
     settings = [maker.recipe.saved(), vocabulary.tokens, vocabulary.settings, segmenter.name]

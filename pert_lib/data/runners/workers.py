@@ -25,7 +25,10 @@ def available_cores() -> int:
 
 
 def warm_up() -> None:
-    """Starts importing what workers need, once for all, while the caller does its own."""
+    """Starts the fork server, which imports the workers' modules once for all of them.
+
+    Calling this early lets those imports overlap with the caller's own.
+    """
     if available_cores() > 1:
         multiprocessing.set_forkserver_preload(["pert_lib.data.examples.making"])
         multiprocessing.forkserver.ensure_running()
@@ -34,7 +37,7 @@ def warm_up() -> None:
 def ordered_map(
     function: Callable[[_Item], _Result], items: Iterable[_Item], workers: int
 ) -> Iterator[_Result]:
-    _expect_large_blocks()
+    _raise_mmap_threshold()
     if workers == 1:
         yield from map(function, items)
         return
@@ -57,7 +60,10 @@ def ordered_map(
 
 @contextlib.contextmanager
 def without_main() -> Iterator[None]:
-    """A new worker would run the caller's script again, which few users guard against."""
+    """Hides `__main__` while workers start, so that they do not run the caller's script again.
+
+    Few users guard their scripts with `if __name__ == "__main__"`.
+    """
     main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
     try:
         yield
@@ -65,10 +71,11 @@ def without_main() -> Iterator[None]:
         sys.modules["__main__"] = main
 
 
-def _expect_large_blocks() -> None:
-    """Takes and frees one block, untouched, just under the 32 MB that glibc learns from.
+def _raise_mmap_threshold() -> None:
+    """Raises glibc's mmap threshold by allocating and freeing one untouched 31 MB block.
 
-    It then reuses freed blocks up to that size, and no longer faults in fresh pages for each chunk.
+    glibc adapts the threshold to freed blocks of up to 32 MB. It then reuses freed memory for
+    allocations up to that size, instead of page-faulting in fresh memory for each chunk.
     """
     bytes(31 << 20)
 
@@ -76,7 +83,7 @@ def _expect_large_blocks() -> None:
 def _start_worker(function: Callable[..., object]) -> None:
     global _function
     _function = function
-    _expect_large_blocks()
+    _raise_mmap_threshold()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 

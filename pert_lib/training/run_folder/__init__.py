@@ -1,10 +1,10 @@
-"""An `output_dir`. `folder.RunFolder` opens one, and has a piece for each of its jobs.
+"""Manages a run's `output_dir`. `folder.RunFolder` opens one, and delegates to these modules.
 
-| Piece | Job |
+| Module | Job |
 |---|---|
-| `paths` | Names its files, and keeps outputs off the job's inputs |
-| `identity` | Checks that a command goes on with the run that the folder holds |
+| `paths` | Names the folder's files, and keeps outputs from overwriting the job's inputs |
+| `identity` | Checks that a command resumes the same run that the folder holds |
 | `saver` | Saves the manifest and checkpoints, under a lock |
-| `retention` | Tidies old checkpoints away |
+| `retention` | Deletes old checkpoints |
 | `journal` | Logs summaries, evaluations and results |
 """

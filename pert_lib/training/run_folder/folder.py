@@ -27,7 +27,7 @@ class RunFolder:
     def __init__(
         self, settings: TrainingSettings, is_chief: bool, model: sources.Source | None = None
     ) -> None:
-        """A `model` in memory takes the place of `init_checkpoint` and of the folder's own."""
+        """If `model` is given, it replaces both `init_checkpoint` and the folder's checkpoints."""
         self.path, self._settings, self._is_chief = settings.output_dir, settings, is_chief
         if is_chief:
             files.check_writable(self.path)
@@ -35,7 +35,8 @@ class RunFolder:
         self.journal = Journal(paths, is_chief)
         self.saver = saver = Saver(paths, is_chief, Retention.asked_for(settings))
         if settings.do_train:
-            with saver.locked():  # A second job is refused now, and not after reading its data.
+            # Try the lock, so that a second job is refused before it spends time reading its data.
+            with saver.locked():
                 pass
         self._steps = bundle.steps_in(self.path)
         self.latest = None if model else sources.open_latest(self.path, settings.do_train)
@@ -44,7 +45,11 @@ class RunFolder:
         self.initial = model or (sources.open_source(named) if named else None)
 
     def open_records(self, patterns: str, setting: str) -> inspection.RecordSet:
-        """Records in the order in which the run began. Those without a sidecar are counted once."""
+        """Opens the record files, in the order that the run used when it began.
+
+        Files without a sidecar have to be read to count their records, so the counts are cached in
+        the folder.
+        """
         path = self.paths.file(COUNTS_FILE)
         known = files.read_json_object(path) if files.is_file(path) else {}
         found = inspection.inspect(patterns, setting, known)
@@ -57,9 +62,11 @@ class RunFolder:
         return found.ordered_as_patterns(self.paths.earlier_settings().get(setting, ""))
 
     def source_to_use(self) -> sources.Source | None:
-        """As in BERT, the folder's own checkpoint comes before `init_checkpoint`.
+        """Returns the checkpoint to load.
 
-        But without training, one that the folder did not start from is meant to be used.
+        As in BERT, the folder's own checkpoint takes precedence over `init_checkpoint`. But in a
+        job that does not train, `init_checkpoint` wins if it lies in this folder or is not the
+        model that the run started from, because the user then evidently wants that model.
         """
         latest, initial = self.latest, self.initial
         if not latest or self._settings.do_train:
@@ -73,19 +80,19 @@ class RunFolder:
         return sources.prefer_best(self.path, latest)
 
     def open_best(self) -> sources.Source | None:
-        """After training: the checkpoint to report from, if that is the best and not the last."""
+        """Returns the best checkpoint to report from after training, if the run kept one."""
         description = self.saver.description
         return sources.open_best(self.path, description.run if description else Manifest())
 
     def release_weights(self) -> None:
-        """Once the trainer has them, a second copy would only fill memory."""
+        """Frees the checkpoints' arrays. Call this once the trainer has its own copy of them."""
         self.latest, self.initial = (
             x and sources.left_on_disk(x) for x in (self.latest, self.initial)
         )
 
     @property
     def _origin(self) -> sources.Source | None:
-        """`init_checkpoint`, unless it is the run's own."""
+        """The model that the run starts from: `init_checkpoint`, unless it is in this folder."""
         return None if not self.initial or self.paths.holds(self.initial.name) else self.initial
 
     def check_same_run(self, new: Description) -> None:
@@ -97,7 +104,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def training(self, description: Description, settings: TrainingSettings) -> Iterator[None]:
-        """Keeps other jobs from training here for the block, in which the run begins or resumes."""
+        """Locks the folder against other jobs for the block, and begins or resumes the run."""
         with self.saver.locked(), contextlib.closing(self.journal):
             if self._is_chief and bundle.steps_in(self.path) != self._steps:
                 raise UserError(
@@ -109,7 +116,7 @@ class RunFolder:
         self._steps = bundle.steps_in(self.path)
 
     def begin_training(self, description: Description, settings: TrainingSettings) -> None:
-        """Records the run that is about to begin or resume. `settings` have no gaps left."""
+        """Records the run that is about to begin or resume. `settings` must be fully resolved."""
         latest, keeping = self.latest, Retention.asked_for(settings)
         if latest:
             earlier = self.paths.earlier_settings()
@@ -121,7 +128,9 @@ class RunFolder:
         run["keeps_best"] = settings.keep_best_checkpoint
         last_step = run.get("schedule", {}).get("num_train_steps")
         is_finished = latest and last_step and latest.step >= last_step
-        if latest and is_finished:  # This command trains nothing, so it is not what was done.
+        # The run is already complete and this command trains nothing, so keep the record of the
+        # settings that it was really trained with.
+        if latest and is_finished:
             run["keeps_best"] |= latest.run.get("keeps_best", True)
             run |= cast(Manifest, {key: x for key, x in latest.run.items() if key in _RECIPE})
         spare = self.paths.users_own(description, None if latest else self.initial)
@@ -129,5 +138,6 @@ class RunFolder:
         if not (is_finished and self.paths.earlier_settings()):
             arguments = fields.as_arguments(fields.flag_values(settings))
             self.journal.write(SETTINGS_FILE, "\n".join(arguments) + "\n")
-        if latest and self._is_chief:  # The job before may have ended between saving and tidying.
+        # The previous job may have stopped after saving a checkpoint but before deleting old ones.
+        if latest and self._is_chief:
             retention.tidy(self.path, bundle.step_of(latest.name), keeping)

@@ -1,4 +1,4 @@
-"""Tells whether a command goes on with the run that its folder holds, or with another."""
+"""Checks that a command resumes the run that its folder holds, and not a different run."""
 
 import dataclasses
 from typing import Any
@@ -10,7 +10,7 @@ from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.checkpoints.sources import Source
 from pert_lib.messages import UserError, log
 
-# What a resumed run may not change, as its refusal words it.
+# The manifest entries that a resumed run may not change, and how the error message names each.
 _IDENTITY = {
     "job": "objective or task",
     "problem_type": "`problem_type`",
@@ -39,7 +39,7 @@ def identify(description: Description, initial: Source | None) -> Manifest:
 
 
 def began_from(latest: Source, initial: Source) -> bool:
-    """True too where the run does not say."""
+    """Returns whether `latest`'s run started from `initial`, or did not record its start."""
     recorded = latest.run.get("init", initial.fingerprint)
     return recorded in (initial.fingerprint, *initial.earlier_fingerprints)
 
@@ -47,7 +47,7 @@ def began_from(latest: Source, initial: Source) -> bool:
 def check(folder: str, latest: Source, new: Description, initial: Source | None) -> None:
     """Refuses to mix two runs in one folder."""
     run = identify(new, None if initial and began_from(latest, initial) else initial)
-    # Records fix their own casing.
+    # Pre-training records are already tokenized, so the tokenizer settings cannot change them.
     exempt = ("do_lower_case", "tokenizer") if "shards" in run else ()
     changed = [
         words

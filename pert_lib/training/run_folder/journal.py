@@ -1,4 +1,4 @@
-"""What a run tells its user in files: summaries, evaluations, results and predictions."""
+"""Writes a run's output files: TensorBoard summaries, evaluations, results and predictions."""
 
 import contextlib
 import json
@@ -13,7 +13,7 @@ from pert_lib.training.run_folder.summaries import Summaries
 
 
 class Journal:
-    """Every worker keeps the history. Only the chief writes."""
+    """Every worker keeps the evaluation history in memory, but only the chief writes files."""
 
     def __init__(self, paths: RunPaths, is_chief: bool) -> None:
         self._paths, self._is_chief = paths, is_chief
@@ -31,14 +31,14 @@ class Journal:
             files.write(self._paths.file(name), content)
 
     def deliver(self, name: str, content: str | bytes | Iterator[str]) -> None:
-        """Writes a file that the user asked for, and says so."""
+        """Writes a file that the user asked for, and logs its path."""
         self._paths.check_outputs(name)
         if self._is_chief:
             results.deliver(self._paths.file(name), content)
 
     @contextlib.contextmanager
     def delivering(self, name: str) -> Iterator[Callable[[str | bytes], None]]:
-        """As `deliver`, for a file that is made piece by piece. Yields what adds a piece."""
+        """Like `deliver`, for a file written in pieces. Yields a function that appends a piece."""
         self._paths.check_outputs(name)
         if not self._is_chief:
             yield lambda piece: None
@@ -63,7 +63,11 @@ class Journal:
         results.report(metrics, self._paths.path if self._is_chief else None, name)
 
     def report_apart(self, metrics: Mapping[str, float], name: str) -> None:
-        """For other splits than dev. eval_results.txt gains their scores, and keeps any of dev."""
+        """Reports the scores of splits other than dev, in the file `name`.
+
+        They also go into eval_results.txt, which keeps any dev scores that it has for the same
+        step.
+        """
         self.report(metrics, name)
         if not self._is_chief:
             return

@@ -1,4 +1,4 @@
-"""What the `output_dir` of a model's training says of that model."""
+"""Finds the `output_dir` in which a model was trained, and the scores that it got there."""
 
 import posixpath
 
@@ -10,7 +10,7 @@ from pert_lib.training.run_folder import results
 
 
 def output_dir_of(source: Source) -> str | None:
-    """That of the run which trained the source, if the source still lies in it."""
+    """Returns the `output_dir` of the run that trained `source`, if `source` is still in it."""
     if "data" not in source.run:
         return None
     folder = posixpath.dirname(files.canonical(source.name))
@@ -28,7 +28,7 @@ def lines_in(folder: str | None, name: str) -> list[str]:
 
 
 def scores_of(source: Source) -> dict[str, float]:
-    """The final report if it is of the source's step, or else an evaluation during training."""
+    """Returns the scores for `source`'s step, from the final report or else from the history."""
     folder = output_dir_of(source)
     reports = [results.saved_scores(folder)] if folder else []
     if folder and lines_in(folder, results.HISTORY_FILE):

@@ -1,4 +1,4 @@
-"""The names in an `output_dir`, and the job's inputs, which no output may replace."""
+"""Names the files in an `output_dir`, and keeps them from overwriting the job's inputs."""
 
 import posixpath
 
@@ -14,7 +14,8 @@ from pert_lib.training.run_folder.results import HISTORY_FILE, RESULTS_FILE, SCO
 SETTINGS_FILE = "flags.txt"
 COUNTS_FILE = "record_counts.json"
 _RUN_OUTPUTS = (RUN_FILE, SETTINGS_FILE, HISTORY_FILE, "checkpoint", RESULTS_FILE, SCORES_FILE)
-# The tasks' usual files, so that a clash is found before training. Any other is found on writing.
+# The prediction files that tasks usually write, listed so that a clash with an input is found
+# before training. Any other file is checked when it is written.
 _PREDICTIONS = (
     "predict_results.txt", "test_results.tsv", "test_labels.txt", "labels.txt", "predictions.json",
     "nbest_predictions.json", "null_odds.json", "test_entities.jsonl", "test_predictions.txt",
@@ -39,7 +40,7 @@ class RunPaths:
         return files.canonical(path).startswith(files.canonical(self.path) + "/")
 
     def check_outputs(self, *names: str) -> None:
-        """Refuses names under which the folder holds one of the job's inputs."""
+        """Refuses any of these output names that would overwrite one of the job's inputs."""
         files.refuse_overwriting(map(self.file, names), self._inputs)
 
     def earlier_settings(self) -> dict[str, str]:
@@ -47,7 +48,11 @@ class RunPaths:
         return fields.from_arguments(list(files.read_lines(path)) if files.is_file(path) else ())
 
     def users_own(self, description: Description, start: sources.Source | None) -> list[str]:
-        """The config and vocabulary, where they lie here and are inputs or belong to `start`."""
+        """Returns the names of the folder's config and vocabulary files that must not be rewritten.
+
+        These are the ones that are inputs of the job, or belong to the initial checkpoint `start`.
+        If such a file disagrees with `description`, the run is refused.
+        """
         inputs = list(self._inputs)
         if start:
             home = start.name if files.is_folder(start.name) else posixpath.dirname(start.name)
@@ -65,7 +70,7 @@ class RunPaths:
 
 
 def _input_files(settings: TrainingSettings) -> list[str]:
-    """The files that the settings name, or that `data_dir` may stand for."""
+    """Returns the files that the settings name, and any test file to be read from `data_dir`."""
     values = vars(settings)
     lists = [value for name, value in values.items() if name.endswith(("_file", "_splits"))]
     paths = [*lists, *(x.rpartition("=")[2] for value in lists for x in fields.comma_list(value))]

@@ -14,7 +14,7 @@ SCORES_FILE = "eval_results.json"  # The same scores, for programs.
 
 
 def require_finite(outputs: Iterable[Any]) -> None:
-    """NaN would pass for an answer: its argmax is the first label."""
+    """Refuses NaN or infinite outputs. The argmax of NaNs is 0, which looks like a prediction."""
     if not all(np.isfinite(output).all() for output in outputs):
         raise UserError(
             "The model's outputs are not finite, so there is no result. Its training diverged: "
@@ -24,7 +24,7 @@ def require_finite(outputs: Iterable[Any]) -> None:
 
 
 def read_history(folder: str) -> list[dict[str, Any]]:
-    """Each evaluation that was made during training."""
+    """Returns the scores of each evaluation during training."""
     path = files.join(folder, HISTORY_FILE)
     lines = enumerate(files.read_lines(path), 1)
     return [files.parse_json(line, path, number) for number, line in lines if line.strip()]
@@ -35,7 +35,7 @@ def as_text(metrics: Mapping[str, object]) -> str:
 
 
 def saved_scores(folder: str) -> dict[str, float]:
-    """Those that a run reported last. There are none if it has not been evaluated."""
+    """Returns the scores that a run reported last, or {} if it has not been evaluated."""
     if files.is_file(path := files.join(folder, SCORES_FILE)):
         return files.read_json_object(path)
     return releases.scores_in(files.join(folder, RESULTS_FILE))

@@ -1,4 +1,8 @@
-"""Which of a run's checkpoints stay. Nothing else deletes one, and this only on a sound listing."""
+"""Decides which of a run's checkpoints to keep, and deletes the others.
+
+No other module deletes an intact checkpoint. This one does so only if the folder's listing includes
+the latest checkpoint, since a listing without it cannot be trusted.
+"""
 
 import dataclasses
 import re
@@ -15,7 +19,11 @@ _PIECE = re.compile(r"model\.ckpt-(\d+)\.(data-|index)")
 
 @dataclasses.dataclass(frozen=True)
 class Retention:
-    """It is saved with the run, so that a resumed run honours what the earlier ones kept."""
+    """Keeps the `recent` latest checkpoints, the multiples of `every`, and the `for_good` steps.
+
+    The policy is saved with the run, so that a resumed run never deletes a checkpoint that an
+    earlier job kept permanently. A `recent` of 0 keeps every checkpoint.
+    """
 
     recent: int
     every: int = 0
@@ -29,7 +37,7 @@ class Retention:
     def resumed(
         cls, run: Manifest, earlier: Mapping[str, str], settings: TrainingSettings, steps: list[int]
     ) -> "Retention":
-        """The rule from now on, in a folder that has the checkpoints of `steps`."""
+        """Returns the policy for a resumed run, whose folder has checkpoints for `steps`."""
         before, now = cls._of_earlier_run(run, earlier, steps), cls.asked_for(settings)
         recent = now.recent
         if recent == TrainingSettings.keep_checkpoint_max and before.recent > recent:
@@ -48,7 +56,8 @@ class Retention:
             return cls(**run["retention"])
         if stated := releases.retention(settings):
             return cls(*stated)
-        return cls(0, 0, steps)  # Another program's checkpoints, kept for reasons unknown.
+        # Another program wrote these checkpoints and its policy is unknown, so keep them all.
+        return cls(0, 0, steps)
 
     def as_saved(self) -> SavedRetention:
         return SavedRetention(recent=self.recent, every=self.every, for_good=list(self.for_good))
@@ -61,7 +70,10 @@ class Retention:
 
 
 def tidy(folder: str, latest: int, retention: Retention | None) -> None:
-    """Removes what is no longer wanted, and points at `latest`. With no rule, only that stays."""
+    """Deletes unwanted checkpoints, and points the `checkpoint` file at step `latest`.
+
+    If `retention` is None, only the checkpoint of `latest` is kept.
+    """
     steps = bundle.steps_in(folder)
     if latest not in steps:
         raise files.StorageError(
@@ -74,6 +86,6 @@ def tidy(folder: str, latest: int, retention: Retention | None) -> None:
     for step in unwanted:
         bundle.remove(bundle.prefix_for(folder, step))
     pieces = {int(match[1]) for match in map(_PIECE.match, files.names_in(folder)) if match}
-    for step in pieces - set(steps):  # Of checkpoints that a kill cut short.
+    for step in pieces - set(steps):  # Leftovers of checkpoints whose job was killed.
         if not files.is_file(f"{bundle.prefix_for(folder, step)}.index"):
             bundle.remove(bundle.prefix_for(folder, step))

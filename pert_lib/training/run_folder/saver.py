@@ -38,14 +38,14 @@ class Saver:
             yield
 
     def begin(self, description: Description, keeping: Retention, spare: Collection[str]) -> None:
-        """`spare` names the files of the description that are the user's own."""
+        """Writes the run's description, except the files in `spare`, which are the user's own."""
         self.description, self._keeping = description, keeping
         if self._is_chief:
             self._confirm_lock()
             description.write(self._paths.path, spare)
 
     def amend(self, entries: Manifest) -> None:
-        """Adds what was learnt of the model after its training, beside the best checkpoint too."""
+        """Adds entries found after training to the manifest, both here and in the best folder."""
         best = self._paths.file(BEST_FOLDER)
         if self._is_chief and self.description and entries:
             self._confirm_lock()
@@ -71,7 +71,7 @@ class Saver:
             _write(self._paths.file(BEST_FOLDER), arrays, None)
 
     def remedy(self, sound_step: int) -> str:
-        """What to do about a run that diverged, some time after the update to `sound_step`."""
+        """Returns advice for a run that diverged at some point after it reached `sound_step`."""
         if not (saved := bundle.steps_in(self._paths.path)):
             return "Nothing was saved. Try a lower `learning_rate` or a longer warm-up."
         if saved[-1] >= sound_step:
@@ -88,6 +88,6 @@ class Saver:
 def _write(folder: str, arrays: bundle.Arrays, keeping: Retention | None) -> None:
     step = int(arrays["global_step"])
     prefix = bundle.prefix_for(folder, step)
-    bundle.remove(prefix)  # What a kill cut short, or what was found damaged.
+    bundle.remove(prefix)  # Clear any partial or damaged checkpoint of the same step.
     bundle.write(prefix, {**arrays, bundle.VERSION_KEY: np.array(FORMAT_VERSION)})
     retention.tidy(folder, step, keeping)

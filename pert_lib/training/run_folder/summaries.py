@@ -1,4 +1,4 @@
-"""TensorBoard's event files, written so that a bucket is not sent the same bytes over and over."""
+"""Writes TensorBoard event files, without uploading the same bytes to a bucket over and over."""
 
 import collections
 import math
@@ -10,7 +10,8 @@ import tensorflow as tf
 
 from pert_lib import files
 
-_FLUSHES_PER_REMOTE_FILE = 12  # Then a new file is begun, which bounds the size of an upload.
+# Each flush to a bucket uploads the whole file, so start a new file after this many flushes.
+_FLUSHES_PER_REMOTE_FILE = 12
 _MAX_QUEUE = 10**6  # TensorFlow's default would flush after every ten scalars.
 
 
@@ -35,12 +36,12 @@ class Summaries:
             with files.writing(path := files.join(self._folder, kind)):
                 if kind not in self._writers:
                     self._writers[kind] = tf.summary.create_file_writer(path, _MAX_QUEUE)
-                with self._writers[kind].as_default():  # Leaving it flushes.
+                with self._writers[kind].as_default():  # Leaving this block flushes the writer.
                     for step, name, value in scalars:
                         tf.summary.scalar(name, value, step)
 
     def close(self) -> None:
-        """Writes what is waiting. A later summary begins a new file."""
+        """Writes the pending summaries and closes the files. A later summary starts a new file."""
         self._flush()
         with files.writing(self._folder):
             while self._writers:
