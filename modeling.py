@@ -156,7 +156,7 @@ def loss_and_prediction(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]
     return cross_entropy(logits, labels), ops.argmax(logits, axis=-1)
 
 
-def groups_of(inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+def attention_groups(inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
     """Returns group ids for queries and keys. A query attends only to the keys of its own group.
 
     In packed rows the group is the document id, and both shapes are [B, N]. Otherwise all queries
@@ -178,7 +178,7 @@ def visibility(inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
     Their shapes are [B, 1, N] and [1, N], or [B, N, N] and [B, N] for packed rows.
     """
     index = ops.arange(ops.shape(inputs["input_ids"])[1], dtype="int32")[None, :]
-    visible = _visible(groups_of(inputs))
+    visible = _visible(attention_groups(inputs))
     if "document_ids" in inputs:
         return visible, index - ops.argmax(ops.cast(visible, "int32"), axis=-1)
     return visible, index
@@ -196,8 +196,8 @@ def attention_bias(groups: Sequence[Tensor]) -> Tensor:
 def attend(projected: Tensor, groups: Sequence[Tensor], mask: DropoutMask | None) -> Tensor:
     """Standard attention, from stacked queries, keys and values [B, N, 3, A, D] to [B, N, A, D].
 
-    The queries are already scaled by 1 / sqrt(D). `groups` comes from `groups_of`, and `mask` is
-    the dropout mask for the attention weights [B, A, N, N].
+    The queries are already scaled by 1 / sqrt(D). `groups` comes from `attention_groups`, and
+    `mask` is the dropout mask for the attention weights [B, A, N, N].
     """
     query, key, value = ops.unstack(ops.transpose(projected, (2, 0, 3, 1, 4)))  # [B, A, N, D]
     scores = ops.matmul(query, ops.swapaxes(key, -1, -2))  # [B, A, N, N]
@@ -230,7 +230,7 @@ class Kernels:
     positionwise: Callable[[Mapping[str, Tensor], bool], Positionwise] = lambda *_: everywhere
     # The number of zero columns that pad the feed-forward layer, in training, to a width that suits
     # the CPU's cache.
-    spare_units: Callable[[BertConfig], int] = lambda _: 0
+    feed_forward_padding: Callable[[BertConfig], int] = lambda _: 0
     loss_and_prediction: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] = loss_and_prediction
 
 
@@ -288,11 +288,11 @@ class _Dense(_Block):
         self.kernel = self.weight("kernel", inputs or self.config.hidden_size, units)
         self.bias = self.weight("bias", units, fill=0)
 
-    def call(self, x: Tensor, spare_inputs: int = 0, spare_units: int = 0) -> Tensor:
+    def call(self, x: Tensor, padded_inputs: int = 0, padded_units: int = 0) -> Tensor:
         kernel, bias = self.kernel, self.bias
-        if spare_inputs or spare_units:
-            kernel = ops.pad(kernel, [[0, spare_inputs], [0, spare_units]])
-            bias = ops.pad(bias, [[0, spare_units]])
+        if padded_inputs or padded_units:
+            kernel = ops.pad(kernel, [[0, padded_inputs], [0, padded_units]])
+            bias = ops.pad(bias, [[0, padded_units]])
         return self.project(x, kernel, bias)
 
 
@@ -394,11 +394,12 @@ class _TransformerLayer(_Block):
         at: Positionwise,
     ) -> Tensor:
         def feed_forward(x: Tensor) -> Tensor:
-            spare, fuse = 0, kernels.recompute_cheap
+            padding, fuse = 0, kernels.recompute_cheap
             if seed is not None:
-                spare, fuse = kernels.spare_units(self.config), fuse or kernels.compile_activation
-            inner = self.activate(self.intermediate(x, spare_units=spare), fuse)
-            return self.after_intermediate.dense(inner, spare_inputs=spare)
+                padding = kernels.feed_forward_padding(self.config)
+                fuse = fuse or kernels.compile_activation
+            inner = self.activate(self.intermediate(x, padded_units=padding), fuse)
+            return self.after_intermediate.dense(inner, padded_inputs=padding)
 
         context = self.attention(x, groups=groups, seed=seed, kernels=kernels, at=at)
         if only is not None:
@@ -451,7 +452,7 @@ class BertModel(_Block):
         `only` holds indices into all B * N positions. The last layer is then computed just there,
         and its output has the shape of `only`, plus H.
         """
-        groups, (_, positions) = groups_of(inputs), visibility(inputs)
+        groups, (_, positions) = attention_groups(inputs), visibility(inputs)
         segments = inputs.get("segment_ids", ops.zeros_like(inputs["input_ids"]))
         outputs = [self.embeddings(inputs["input_ids"], segments, positions, seed=seed)]
         at = self.kernels.positionwise(inputs, seed is not None)
@@ -497,7 +498,7 @@ class BertModel(_Block):
         return cls(**{**config, "config": BertConfig.from_dict(config["config"])})
 
 
-def start_with_sinusoids(encoder: BertModel) -> None:
+def init_sinusoidal_positions(encoder: BertModel) -> None:
     """Initialises the position embeddings with sinusoids, so nearby positions start out similar."""
     length, width = encoder.embeddings.positions.shape
     column = np.arange(width)
@@ -506,7 +507,7 @@ def start_with_sinusoids(encoder: BertModel) -> None:
     encoder.embeddings.positions.assign(waves * 2**0.5 * encoder.config.initializer_range)
 
 
-def start_with_equal_queries_and_keys(encoder: BertModel, gain: float = 1) -> None:
+def init_equal_queries_and_keys(encoder: BertModel, gain: float = 1) -> None:
     """Copies the query weights to the keys, so each position first attends to similar ones."""
     for layer in encoder.encoder_layers:
         query, key, _ = layer.attention.parts

@@ -78,8 +78,8 @@ def permute(
 
 def restore(rows: Rows) -> Array:
     """The original `input_ids` of permuted rows."""
-    originals = pick(rows["input_ids"], rows["perlm_labels"])
-    return put(rows["input_ids"], rows["perlm_positions"], rows["perlm_weights"] > 0, originals)
+    originals = gather(rows["input_ids"], rows["perlm_labels"])
+    return scatter(rows["input_ids"], rows["perlm_positions"], rows["perlm_weights"] > 0, originals)
 
 
 # Step 1: select n-grams.
@@ -117,26 +117,26 @@ def select(
     # that many leave a choice of runs.
     priority = ops.where(sizes > 0, uniform(sizes, seeds[1], host), -1.0)
     order = ops.smallest(-priority, ops.minimum(length, 2 * slots + _SPARE_TILES))  # [B, M]
-    begins, sizes, words = pick(begins, order), pick(sizes, order), pick(words, order)
+    begins, sizes, words = gather(begins, order), gather(sizes, order), gather(words, order)
 
     # Try each tile as the start of a run, which goes on while it fits. The fullest run wins.
     after = ops.cumsum(sizes)
     before = after - sizes
-    stops = ops.count_up_to(after, before + budget)
-    totals = pick(after, stops - 1) - before
+    stops = ops.searchsorted(after, before + budget)
+    totals = gather(after, stops - 1) - before
     tie_break = uniform(totals, seeds[2], host) / 2  # Less than one token, even after rounding.
     first = ops.argmax(ops.cast(totals, "float32") + tie_break)[:, None]
     tiles = ops.range(ops.shape(order)[1])
-    taken = (tiles >= first) & (tiles < pick(stops, first)) & (sizes > 0)
+    taken = (tiles >= first) & (tiles < gather(stops, first)) & (sizes > 0)
 
     # Each token of that run gets a slot.
-    used = ops.range(slots) < pick(totals, first)  # [B, K]
-    counter = ops.range(slots) + pick(before, first)
-    ngrams = ops.minimum(ops.count_up_to(after, counter), tiles[-1])
-    positions = ops.where(used, pick(begins - before, ngrams) + counter, length)
+    used = ops.range(slots) < gather(totals, first)  # [B, K]
+    counter = ops.range(slots) + gather(before, first)
+    ngrams = ops.minimum(ops.searchsorted(after, counter), tiles[-1])
+    positions = ops.where(used, gather(begins - before, ngrams) + counter, length)
     ascending = ops.argsort(positions)
-    positions = ops.where(used, pick(positions, ascending), 0)
-    return Selection(positions, used, pick(ngrams, ascending), ops.where(taken, words, 0))
+    positions = ops.where(used, gather(positions, ascending), 0)
+    return Selection(positions, used, gather(ngrams, ascending), ops.where(taken, words, 0))
 
 
 def _tiles(
@@ -154,10 +154,10 @@ def _tiles(
     # The first threshold is 0, so a tile has at least one word.
     words = sum(ops.cast(draws >= thresholds[:, n, None], "int32") for n in range(len(shares)))
 
-    ends = ops.count_up_to(ops.cumsum(ops.cast(opens_word, "int32")), ops.cumsum(words))
+    ends = ops.searchsorted(ops.cumsum(ops.cast(opens_word, "int32")), ops.cumsum(words))
     begins = ops.pad(ends[:, :-1], 1, 0)
     sizes = ends - begins
-    others_by_end = pick(ops.cumsum(ops.cast(~text, "int32")), ends - 1)
+    others_by_end = gather(ops.cumsum(ops.cast(~text, "int32")), ends - 1)
     all_text = others_by_end == ops.pad(others_by_end[:, :-1], 1, 0)
     return begins, sizes * ops.cast(all_text & (sizes <= budget), "int32"), words
 
@@ -206,7 +206,7 @@ def shuffle(
     noise = uniform(positions, seeds[1], host, "float64") / 2
     in_order = ops.argsort(groups)
     shuffled = ops.argsort(ops.cast(groups, "float64") + noise)
-    return pick(positions, pick(shuffled, ops.argsort(in_order))), stays_put
+    return gather(positions, gather(shuffled, ops.argsort(in_order))), stays_put
 
 
 def _units(rows: Rows, selection: Selection, granularity: str) -> Array:
@@ -216,15 +216,15 @@ def _units(rows: Rows, selection: Selection, granularity: str) -> Array:
     units = rows.get("document_ids", rows["input_mask"])
     if granularity != "none":
         units = units + arrays.of(units).cumsum(rows[f"{granularity}_starts"])
-    return pick(units, selection.positions)
+    return gather(units, selection.positions)
 
 
 def move(rows: Rows, positions: Array, labels: Array, used: Array) -> dict[str, Array]:
     """Moves the token at each of `positions` to its label, and adds the features to predict."""
-    tokens = pick(rows["input_ids"], positions)
+    tokens = gather(rows["input_ids"], positions)
     return {
         **rows,
-        "input_ids": put(rows["input_ids"], labels, used, tokens),
+        "input_ids": scatter(rows["input_ids"], labels, used, tokens),
         "perlm_positions": positions,
         "perlm_labels": labels,
         "perlm_weights": arrays.of(used).cast(used, "float32"),
@@ -234,14 +234,14 @@ def move(rows: Rows, positions: Array, labels: Array, used: Array) -> dict[str, 
 # Operations on rows.
 
 
-def pick(values: Array, indices: Array) -> Array:
+def gather(values: Array, indices: Array) -> Array:
     """`values[b, indices[b, k]]` for each row b."""
-    return arrays.of(values, indices).pick(values, indices)
+    return arrays.of(values, indices).gather(values, indices)
 
 
-def put(values: Array, positions: Array, used: Array, new: Array) -> Array:
+def scatter(values: Array, positions: Array, used: Array, new: Array) -> Array:
     """Writes `new` [B, K] into `values` [B, N] at the `positions` of the `used` slots."""
-    return arrays.of(values, positions, used, new).put(values, positions, used, new)
+    return arrays.of(values, positions, used, new).scatter(values, positions, used, new)
 
 
 def uniform(like: Array, seed: Array, host: Host, dtype: str = "float32") -> Array:

@@ -93,7 +93,7 @@ def gradient(size: Size, flags: Mapping[str, Any], dropout: float) -> np.ndarray
     for name in ("perlm_positions", "perlm_labels"):
         batch[name][0] //= 2
     trainer = our_trainer(size, flags, batch, attention_probs_dropout_prob=dropout)
-    modeling.start_with_equal_queries_and_keys(trainer.objective.encoder, 2)  # Or all look alike.
+    modeling.init_equal_queries_and_keys(trainer.objective.encoder, 2)  # Or all look alike.
     trainer.train(1)
     state = trainer.snapshot()
     return np.hstack([state[name].ravel() for name in state if name.endswith("adam_m")])

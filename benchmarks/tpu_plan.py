@@ -14,7 +14,7 @@ from pert_lib.jobs.planning import isolation
 from pert_lib.settings.pretraining import PretrainingSettings
 
 if TYPE_CHECKING:
-    from pert_lib.jobs.planning.step import Figures, Step
+    from pert_lib.jobs.planning.step import CompilerReport, Step
 
 
 class Case(NamedTuple):
@@ -33,7 +33,7 @@ CASES = (
 )
 
 
-def of_peer(step: "Step", platform: str) -> "Figures":
+def of_peer(step: "Step", platform: str) -> "CompilerReport":
     import modeling
     from pert_lib.jobs.planning import compiler
     from pert_lib.training.on_jax.devices import Devices
@@ -57,7 +57,7 @@ def main() -> None:
             cli.parse(PretrainingSettings, [*common.split(), f"--plan_for={machine}"])
         )
         if (platform, machine) not in peers:
-            peers[platform, machine] = isolation.compile_apart(
+            peers[platform, machine] = isolation.compile_in_subprocess(
                 "benchmarks.tpu_plan:of_peer", step, platform
             )
         ours, peer = (

@@ -95,12 +95,12 @@ class Reading(NamedTuple):
 
     def detection(self) -> float:
         """ROC-AUC of `order_scores`, for the words that a correction displaces."""
-        moved, doubts = list[bool](), list[float]()
+        moved, move_probabilities = list[bool](), list[float]()
         for sentence, repair in zip(self.sentences, self.repairs, strict=True):
-            if isinstance(sentence, pairs.Mistaken) and (order := pairs.order_of(sentence)):
+            if isinstance(sentence, pairs.WrongSentence) and (order := pairs.order_of(sentence)):
                 moved += [place != word for place, word in enumerate(order)]
-                doubts += repair.doubts
-        return sklearn.metrics.roc_auc_score(moved, doubts)
+                move_probabilities += repair.move_probabilities
+        return sklearn.metrics.roc_auc_score(moved, move_probabilities)
 
 
 def reading(model_path: object, paths: list[Path]) -> Reading:

@@ -16,7 +16,7 @@ from pert_lib.tables.lines import numbered
 from pert_lib.tasks.tagging.sentence import Sentence
 from pert_lib.tasks.word_order import orders
 from pert_lib.tasks.word_order import pairs as word_order_pairs
-from pert_lib.tasks.word_order.errors import SHAPES, Errors, word_edges
+from pert_lib.tasks.word_order.errors import SHAPES, ErrorOptions, word_edges
 from pert_lib.tasks.word_order.tags import Span, align, reordered
 
 DRAWS = 30_000  # For each sentence.
@@ -53,7 +53,7 @@ def can_make(shape: str, error: Error) -> bool:
     sentence, wrong, spans = error
     words, edges = sentence.words, word_edges(sentence, JIEBA)
     wanted = {reordered(words, [span]) for span in spans} if spans else {reordered(wrong, ())}
-    rng, errors = random.Random(0), Errors()
+    rng, errors = random.Random(0), ErrorOptions()
     draws = {SHAPES[shape](words, edges, errors, rng) for _ in range(DRAWS * (len(edges) > 2))}
     made = (orders.after([move], range(len(words))) for move in draws if move)
     return wanted <= {reordered([words[i] for i in order], ()) for order in made}

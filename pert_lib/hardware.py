@@ -114,7 +114,7 @@ class MemoryEstimate:
         # Add the gradients, and working memory for the layer whose backward pass is running.
         return kept + 4 * self.parameters + 2 * layer
 
-    def calls_for_recompute(self, memory: float) -> bool:
+    def needs_recompute(self, memory: float) -> bool:
         """Whether to recompute activations so that a step fits in `memory` bytes.
 
         This errs towards yes: needless recomputation costs a third more work, but running out of

@@ -65,7 +65,7 @@ def load(
     config, vocabulary = resolution.resolve_with_vocabulary(settings, source)
     if isinstance(keep_tokens, str):
         raise UserError("Pass `keep_tokens` as a list of strings, as in ['[unused1]'].")
-    vocabulary = vocabulary.keeping(_strings(keep_tokens))
+    vocabulary = vocabulary.with_kept_tokens(_strings(keep_tokens))
     if head and not HEADS[head].fixed_size:
         size = onnx.head_size if onnx else saved_head.size_in(source, head)
         labels = labels or saved_head.labels_in(source, size) or [str(i) for i in range(size)]
@@ -205,7 +205,9 @@ class Model:
         found = [
             [
                 {"text": word, "start": start, "end": start + len(word), "score": round(doubt, 6)}
-                for word, start, doubt in zip(x.words, x.starts, repair.doubts, strict=True)
+                for word, start, doubt in zip(
+                    x.words, x.starts, repair.move_probabilities, strict=True
+                )
             ]
             for x, repair in self._repairs(texts, None)
         ]

@@ -15,7 +15,7 @@ from pert_lib.arrays import philox
 Array = Any  # A NumPy array or a tensor.
 
 
-class OnNumPy:
+class NumPyOps:
     shape = staticmethod(np.shape)
     where = staticmethod(np.where)
     minimum = staticmethod(np.minimum)
@@ -62,7 +62,7 @@ class OnNumPy:
         keys.sort()
         return keys[:, :count].astype(np.int32)
 
-    def count_up_to(self, ascending: Array, limits: Array) -> Array:
+    def searchsorted(self, ascending: Array, limits: Array) -> Array:
         """For each of `limits`, counts the entries in the same row of `ascending` that are <= it.
 
         This is a batched `searchsorted(side="right")`. Both arrays hold non-negative integers.
@@ -70,12 +70,12 @@ class OnNumPy:
         width = int(ascending[:, -1].max()) + 1
         histograms = np.bincount(_flat(ascending, width).ravel(), minlength=len(limits) * width)
         totals = histograms.reshape(-1, width).cumsum(1, np.int32)
-        return self.pick(totals, np.minimum(limits, width - 1))
+        return self.gather(totals, np.minimum(limits, width - 1))
 
-    def pick(self, values: Array, indices: Array) -> Array:
+    def gather(self, values: Array, indices: Array) -> Array:
         return values.take(_flat(indices, values.shape[1]))
 
-    def put(self, values: Array, positions: Array, used: Array, new: Array) -> Array:
+    def scatter(self, values: Array, positions: Array, used: Array, new: Array) -> Array:
         """Copies `values` [B, N], writing `new` [B, K] at `positions` wherever `used` is true."""
         values = values.copy()
         values.put(_flat(positions, values.shape[1])[used], new[used])
@@ -90,7 +90,7 @@ def _flat(indices: np.ndarray, width: int) -> np.ndarray:
     return indices + np.arange(len(indices))[:, None] * width
 
 
-class OnTensorFlow:
+class TensorFlowOps:
     def __init__(self) -> None:
         import tensorflow as tf
 
@@ -123,13 +123,13 @@ class OnTensorFlow:
     def smallest(self, values: Array, count: Array) -> Array:
         return self._tf.math.top_k(-values, count).indices
 
-    def count_up_to(self, ascending: Array, limits: Array) -> Array:
+    def searchsorted(self, ascending: Array, limits: Array) -> Array:
         return self._tf.searchsorted(ascending, limits, side="right")
 
-    def pick(self, values: Array, indices: Array) -> Array:
+    def gather(self, values: Array, indices: Array) -> Array:
         return self._tf.gather(values, indices, batch_dims=1)
 
-    def put(self, values: Array, positions: Array, used: Array, new: Array) -> Array:
+    def scatter(self, values: Array, positions: Array, used: Array, new: Array) -> Array:
         tf = self._tf
         rows = tf.broadcast_to(tf.range(tf.shape(values)[0])[:, None], tf.shape(positions))
         indices = tf.boolean_mask(tf.stack([rows, positions], -1), used)
@@ -143,4 +143,4 @@ class OnTensorFlow:
 
 def of(*arrays: Array) -> Any:
     """Returns the NumPy operations if every argument is a NumPy array, else TensorFlow's."""
-    return OnNumPy() if all(isinstance(x, np.ndarray) for x in arrays) else OnTensorFlow()
+    return NumPyOps() if all(isinstance(x, np.ndarray) for x in arrays) else TensorFlowOps()

@@ -79,7 +79,7 @@ def read(path: str | None) -> Manifest:
     return checked(files.read_json(path), path) if path else Manifest()
 
 
-def of_model_alone(run: Manifest) -> Manifest:
+def for_export(run: Manifest) -> Manifest:
     """Returns the entries that an exported model keeps, without those about the training run."""
     # If the run has a `TEXTS_FILE`, "held_out" is of no use without it, so it is left out too.
     left_out = {*_OF_THE_RUN, *["held_out"] * ("trained_texts" in run)}

@@ -13,7 +13,7 @@ from pert_lib.checkpoints import manifest, tokenizer_files
 from pert_lib.checkpoints.tokenizer_files import Locate
 from pert_lib.files import hub
 from pert_lib.messages import UserError, log
-from pert_lib.text.vocabulary import Vocabulary, has_marks
+from pert_lib.text.vocabulary import Vocabulary, has_accents
 
 CONFIG_FILES = ("bert_config.json", "pert_config.json", "config.json")
 WEIGHT_FILES = ("model.safetensors", "tf_model.h5")
@@ -49,7 +49,7 @@ def vocabulary_beside(locate: Locate, run: manifest.Manifest) -> Vocabulary | No
 
 def refuse_changed(vocabulary: Vocabulary | None, locate: Locate, run: manifest.Manifest) -> None:
     stamp, path = run.get("vocabulary"), locate("vocab.txt")
-    if vocabulary and stamp and path and not vocabulary.begins_as(stamp):
+    if vocabulary and stamp and path and not vocabulary.has_prefix(stamp):
         raise UserError(
             f"{path} is not the vocabulary that the model was trained with, so its results would "
             "be wrong. Put that one back. To train on with another, name it as `vocab_file`."
@@ -77,7 +77,7 @@ def _read_alone(path: str) -> Vocabulary:
     saved = manifest.read(rules_path(path) if files.is_file(rules_path(path)) else None)
     if saved.get("vocabulary") == vocabulary.stamp:
         return vocabulary.with_settings(saved)
-    has_many_marks = sum(map(has_marks, vocabulary.tokens)) > len(vocabulary.tokens) / 20
+    has_many_marks = sum(map(has_accents, vocabulary.tokens)) > len(vocabulary.tokens) / 20
     # Many accented tokens mean that the vocabulary was built without stripping accents, and was
     # then copied without its settings file.
     if vocabulary.do_lower_case and has_many_marks:

@@ -92,7 +92,7 @@ def _vocabulary(
             log.warning("`vocab_file` is not the vocabulary that came with the model.")
     elif own and of_records and may_grow and of_records.ids_added_to(own):
         chosen = dataclasses.replace(own, tokens=of_records.tokens)
-    return chosen and model_files.with_casing(chosen, casing).keeping(
+    return chosen and model_files.with_casing(chosen, casing).with_kept_tokens(
         fields.comma_list(settings.keep_tokens)
     )
 

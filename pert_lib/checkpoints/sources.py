@@ -51,7 +51,7 @@ class Source:
         return is_of_a_task or weights.has_linear_head(self.arrays)
 
 
-def left_on_disk(source: Source) -> Source:
+def with_lazy_arrays(source: Source) -> Source:
     """Returns a copy of `source` that holds no arrays, and rereads them from disk on first use."""
     return dataclasses.replace(source, arrays=cast(bundle.Arrays, _ReadOnDemand(source.name)))
 

@@ -171,7 +171,7 @@ def _read_pipeline(path: str | None) -> _Json:
     """Reads `tokenizer.json`, and adds each stage's settings under flat keys like `model.type`."""
     if not path:
         return {}
-    values = tokenizer_pipeline.as_berts(files.read_json_object(path))
+    values = tokenizer_pipeline.with_standard_stages(files.read_json_object(path))
     for stage in ("model", "normalizer", "pre_tokenizer", "post_processor"):
         settings = values.get(stage, {})
         settings = {"type": "nothing"} if settings is None else settings

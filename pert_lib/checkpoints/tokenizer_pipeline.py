@@ -63,7 +63,7 @@ def _normalizer(do_lower_case: bool, strip_accents: bool | None, splits_han: boo
     return normalizers.Sequence(stages)
 
 
-def as_berts(saved: dict[str, Any]) -> dict[str, Any]:
+def with_standard_stages(saved: dict[str, Any]) -> dict[str, Any]:
     """If `build` made this `tokenizer.json`, swaps its custom stages for the standard BERT ones.
 
     One reader can then handle both kinds of file. Any other pipeline is returned unchanged.

@@ -23,7 +23,7 @@ from pert_lib.data.records import report, shards
 from pert_lib.data.runners import work_folder
 from pert_lib.data.runners.local_job import LocalJob
 from pert_lib.messages import UserError, listing, log
-from pert_lib.text.vocabulary import Vocabulary, check_known
+from pert_lib.text.vocabulary import Vocabulary, check_unknown_rate
 
 if TYPE_CHECKING:
     from pert_lib.data.runners.beam_job import BeamJob
@@ -36,7 +36,7 @@ _MIN_CHUNK_CHARACTERS = 50_000
 
 
 @dataclasses.dataclass(frozen=True)
-class Reading:
+class CorpusOptions:
     """How to read the text, and where the work is done."""
 
     input_file: str
@@ -54,7 +54,7 @@ class Reading:
 
 
 def create_records(
-    reading: Reading,
+    reading: CorpusOptions,
     recipe: RecordRecipe,
     vocabulary: Vocabulary,
     train_paths: Sequence[str],
@@ -93,12 +93,12 @@ def create_records(
             # Check a sample for too many [UNK] tokens, so that a wrong vocabulary fails at once and
             # not after hours of work.
             if unknown > reading.max_unknown * len(ids):
-                check_known(unknown, len(ids), reading.max_unknown)
+                check_unknown_rate(unknown, len(ids), reading.max_unknown)
             segmenter = Segmenter.choose(reading.segmenter, reading.ltp_model, sample)
             maker = ExampleMaker(recipe, vocabulary, segmenter)
             tally = job.make(maker, itertools.chain(head, chunks))
         _check_enough(tally, inputs, destinations)
-        check_known(tally.counts["unknown"], tally.counts["tokens"], reading.max_unknown)
+        check_unknown_rate(tally.counts["unknown"], tally.counts["tokens"], reading.max_unknown)
         with _progress("Writing", tally.records.total(), " records") as bar:
             job.write(writer, bar.update)
         # Give the shards their final names before the work folder is removed.
@@ -113,7 +113,7 @@ def create_records(
 
 
 def _job(
-    reading: Reading, folder: str, destinations: _Destinations, seed: int
+    reading: CorpusOptions, folder: str, destinations: _Destinations, seed: int
 ) -> "LocalJob | BeamJob":
     if not reading.beam_options:
         return LocalJob(folder, destinations, seed, reading.num_workers)
@@ -130,7 +130,10 @@ def _job(
 
 
 def _read(
-    inputs: Sequence[str], reading: Reading, recipe: RecordRecipe, counts: collections.Counter[str]
+    inputs: Sequence[str],
+    reading: CorpusOptions,
+    recipe: RecordRecipe,
+    counts: collections.Counter[str],
 ) -> Generator[Document, None, None]:
     # A pipe has no size, so the progress bar may have no total.
     size = sum(found.length for found in map(files.stat, inputs) if found)

@@ -55,7 +55,7 @@ def is_far_off(actual: float, wanted: float) -> bool:
     return high > 3 * low and abs(actual - wanted) > 0.15
 
 
-class Divider(contextlib.ExitStack):
+class HoldoutSplitter(contextlib.ExitStack):
     """Holds out a share of the keys in each stratum as they arrive, in bounded memory."""
 
     def __init__(self, share: float) -> None:
@@ -85,6 +85,6 @@ class Divider(contextlib.ExitStack):
 def marks(keys: Sequence[int], strata: Sequence[Hashable], share: float) -> list[bool]:
     """Returns whether each key is held out. Keys are sorted first, so row order has no effect."""
     pairs = sorted(set(zip(keys, map(str, strata), strict=True)))
-    with Divider(share) as divider:
+    with HoldoutSplitter(share) as divider:
         held = {key for key, stratum in pairs if divider.takes(key, stratum)}
     return [key in held for key in keys]

@@ -322,7 +322,7 @@ def _misencoded(path: str, line: int, problem: str, others: str | None) -> UserE
 
 
 @contextlib.contextmanager
-def data_in(encoding: str) -> Iterator[None]:
+def using_encoding(encoding: str) -> Iterator[None]:
     """Sets `DATA_ENCODING` for the block."""
     try:
         "".encode(encoding)

@@ -19,7 +19,7 @@ def run(settings: QuestionSettings) -> dict[str, float]:
         files.refuse_overwriting(
             outputs, [predictions_file, settings.eval_file, settings.predict_file]
         )
-    with files.data_in(settings.encoding):
+    with files.using_encoding(settings.encoding):
         found = score.score_file(predictions_file, gold_file, settings.scoring_rule)
     scores = {f"eval_{name}": x for name, x in found.items()}
     results.report(scores, folder)

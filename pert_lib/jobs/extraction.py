@@ -38,7 +38,7 @@ def run(settings: ExtractionSettings) -> None:
 
     predictor = on_devices.for_states(encoder, layers, devices)
     lines = json_lines(settings.input_file, setup, predictor, layers, settings.batch_size)
-    with files.data_in(settings.encoding):
+    with files.using_encoding(settings.encoding):
         if devices.is_chief:
             files.write(settings.output_file, lines)
             log.info("Wrote %s.", settings.output_file)

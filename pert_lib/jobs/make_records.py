@@ -22,7 +22,7 @@ def run(settings: RecordSettings) -> collections.Counter[str]:
 
 def open_vocabulary(settings: RecordSettings) -> Vocabulary:
     vocabulary = model_files.load_vocabulary(settings.vocab_file, settings.do_lower_case)
-    return vocabulary.keeping(fields.comma_list(settings.keep_tokens))
+    return vocabulary.with_kept_tokens(fields.comma_list(settings.keep_tokens))
 
 
 def recipe_for(settings: RecordSettings) -> RecordRecipe:
@@ -47,11 +47,11 @@ def write(
     model_files.refuse_overwriting([*outputs, *held_out], settings.vocab_file, settings.ltp_model)
     reading = fields.subset(
         settings,
-        creation.Reading,
+        creation.CorpusOptions,
         num_workers=settings.num_workers or workers.available_cores(),
         text_field=settings.text_column or settings.text_field,
     )
-    with files.data_in(settings.encoding):
+    with files.using_encoding(settings.encoding):
         return creation.create_records(reading, recipe, vocabulary, outputs, held_out)
 
 

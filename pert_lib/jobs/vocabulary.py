@@ -10,7 +10,7 @@ from pert_lib.data.corpus import loader
 from pert_lib.messages import UserError, listing, log
 from pert_lib.settings.vocabulary import VocabularySettings
 from pert_lib.text import word_pieces
-from pert_lib.text.vocabulary import Vocabulary, has_marks
+from pert_lib.text.vocabulary import Vocabulary, has_accents
 from tokenization import Rules
 
 _USUAL_SIZE = 30522  # BERT's.
@@ -33,15 +33,15 @@ def create(settings: VocabularySettings) -> Vocabulary:
     slots = [index for index in base.unused_ids if base.tokens[index].strip() not in kept]
     room = _room(settings, size, len(base.tokens), len(slots), len(required))
 
-    with files.data_in(settings.encoding), files.writer(settings.output_file) as write:
+    with files.using_encoding(settings.encoding), files.writer(settings.output_file) as write:
         counts = _count_words(settings, inputs, base)
         if settings.extend:
             found = word_pieces.worth_adding(counts, base, room, required)
         else:
             found = word_pieces.learn(counts, room, required)
-            if not any(map(has_marks, counts)):  # Then BERT's own rules lose nothing.
+            if not any(map(has_accents, counts)):  # Then BERT's own rules lose nothing.
                 base = base.with_settings({"tokenizer": {}})
-        vocabulary = base.with_tokens([*required, *found], slots).keeping(kept)
+        vocabulary = base.with_tokens([*required, *found], slots).with_kept_tokens(kept)
         write(vocabulary.text)
         # A vocab.txt holds only tokens.
         files.write_json(rules_file, vocabulary.settings | {"vocabulary": vocabulary.stamp})

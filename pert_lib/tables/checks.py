@@ -50,7 +50,7 @@ class RowChecks:
             self._check_several_lines(record)
         return True
 
-    def settle_doubts(self, labels: collections.Counter[str]) -> None:
+    def check_ambiguous_rows(self, labels: collections.Counter[str]) -> None:
         """Raises for an ambiguous row that was probably misparsed, given the file's label counts.
 
         A row counts as misparsed if no other row has its label, while the other parse gives a label
@@ -105,7 +105,7 @@ class RowChecks:
         separator, gaps = self._separator, self._width - 1
         counts = {(x.count(separator), x.count(f"{separator} ")) for x in record.lines}
         are_rows = counts in ({(gaps, 0)}, {(gaps, gaps)})
-        if are_rows if gaps else not self._layout.has_long_cells and not is_deliberate(record):
+        if are_rows if gaps else not self._layout.has_multiline_cells and not is_deliberate(record):
             doubt = (
                 f"{self._place(record)}: a quote opens here, and takes in {len(record.lines)} "
                 "lines. If they are one text, put the header in quotes too, or add a column of "

@@ -71,7 +71,7 @@ class Columns:
         usual = [
             index
             for index, name in enumerate(headers)
-            if len(headers) == 1 or (names_text(name) and "title" not in name.lower())
+            if len(headers) == 1 or (is_text_header(name) and "title" not in name.lower())
             if index not in found.values()
         ]
         return {"text": usual[0]} | found if self.guesses_text and len(usual) == 1 else found
@@ -100,7 +100,7 @@ def is_position(column: str) -> bool:
     return bool(re.fullmatch(r"0*[1-9][0-9]{0,8}", column))
 
 
-def numbers_rows(header: str) -> bool:
+def is_index_header(header: str) -> bool:
     return bool(re.fullmatch(r"|id|idx|index|unnamed:\d+", key(header)))
 
 
@@ -113,9 +113,9 @@ def are_names(cells: Sequence[str]) -> bool:
     return all(is_name(cell) or not cell for cell in cells)
 
 
-def names_text(cell: str) -> bool:
+def is_text_header(cell: str) -> bool:
     return is_name(cell) and bool(_TEXT_HEADER.fullmatch(cell.strip()))
 
 
-def names_label(cell: str) -> bool:
+def is_label_header(cell: str) -> bool:
     return is_name(cell) and bool(_LABEL_HEADER.fullmatch(cell.strip()))

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from pert_lib.tables.columns import are_names, names_text
+from pert_lib.tables.columns import are_names, is_text_header
 
 SEPARATORS = "\t,;|"
 _TABLE_FORMATS = {"\t": "TSV", ",": "CSV"}
@@ -16,7 +16,7 @@ def has_suffix(path: str, suffix: str) -> bool:
     return re.sub(r"\.(gz|bz2|xz|zstd?)$", "", path.lower()).endswith(f".{suffix}")
 
 
-def natural_separator(path: str) -> str:
+def default_separator(path: str) -> str:
     return "," if any(has_suffix(path, x) for x in ("csv", "xlsx", "xlsm")) else "\t"
 
 
@@ -51,16 +51,16 @@ def table_separator(path: str, head: Sequence[str]) -> str | None:
     texts = [text.strip()[:100_000] for text in head if text.strip()]
     for separator in SEPARATORS:
         header, *below = (next(csv.reader([text], delimiter=separator)) for text in texts[:2])
-        if len(header) > 1 and any(map(names_text, header)):
+        if len(header) > 1 and any(map(is_text_header, header)):
             is_prose = separator != "\t" and any(cell.startswith(" ") for cell in header)
             fits = below and (len(below[0]) == len(header) or '"' in texts[1])
             if fits and not is_prose and are_names(header):
                 return separator
     if len(texts) > 1 and sum("\t" in text for text in texts) > 0.9 * len(texts):
         return "\t"
-    if natural_separator(path) == ",":
+    if default_separator(path) == ",":
         return ","
     below_title = (cell for text in texts[:20] if "\t" in text for cell in text.split("\t"))
-    has_header = names_text(texts[0]) or any(map(names_text, below_title))
+    has_header = is_text_header(texts[0]) or any(map(is_text_header, below_title))
     is_tsv = has_suffix(path, "tsv") and ("\t" in texts[0] or has_header)
     return "\t" if is_tsv else None

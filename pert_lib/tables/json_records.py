@@ -58,7 +58,7 @@ def without_surrogates(text: str) -> str:
     return text if text.isascii() else text.encode(errors="ignore").decode()
 
 
-def with_whole_characters(text: str) -> str:
+def replace_surrogates(text: str) -> str:
     """Replaces lone surrogates with U+FFFD, for texts where dropping them would shift offsets."""
     return re.sub("[\ud800-\udfff]", "\ufffd", text)
 

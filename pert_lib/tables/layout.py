@@ -13,10 +13,10 @@ from pert_lib.tables.columns import (
     NUMBER,
     Columns,
     are_names,
+    is_label_header,
     is_name,
+    is_text_header,
     key,
-    names_label,
-    names_text,
 )
 from pert_lib.tables.delimited import Dialect, Record
 from pert_lib.tables.lines import Line
@@ -33,7 +33,7 @@ class TableLayout:
     start: int = 0  # Data rows begin after this line number.
     rows_end_in_separator: bool = False
     # Multi-line cells are normal in this file, so they do not suggest a stray quote.
-    has_long_cells: bool = False
+    has_multiline_cells: bool = False
 
     def records(self, head: Sequence[Line]) -> list[Record]:
         return self.dialect.sample([line for line in head if line[0] > self.start])
@@ -60,7 +60,7 @@ def find(
     The default separator is `separator`, or else the one that the file name implies. It is used
     unless `head` clearly has another.
     """
-    natural = separator or formats.natural_separator(path)
+    natural = separator or formats.default_separator(path)
     top = _top(head, natural)
     if columns.are_among(columns.numbered):
         layout = _by_position(path, head, natural, columns, columns.numbered)
@@ -82,7 +82,7 @@ def find(
     long_ones = [row for row in rows if len(row.lines) > 1]
     return dataclasses.replace(
         layout,
-        has_long_cells=bool(layout.header and first.startswith('"'))
+        has_multiline_cells=bool(layout.header and first.startswith('"'))
         or len(long_ones) > 2
         or any(map(delimited.is_deliberate, long_ones)),
         dialect=dialect.fitted(first, rows),
@@ -141,7 +141,7 @@ def _may_be_header(line: _TopLine, index: int, columns: Columns) -> bool:
     name = line.cells[index].strip()
     is_plain = len(line.cells) > 1 and not delimited.is_spaced([line.text], line.separator)
     is_sure = is_plain or " " not in name or columns.is_corpus
-    return are_names(line.cells) and names_text(name) and is_sure
+    return are_names(line.cells) and is_text_header(name) and is_sure
 
 
 def _by_position(
@@ -200,7 +200,7 @@ def _header_of_corpus(records: Sequence[Record], index: int) -> Record | None:
     if not rows or not are_names(rows[0].cells):
         return None
     stands_out = not any(are_names(row.cells) for row in rows[1:])
-    return rows[0] if stands_out or names_text(rows[0].cells[index]) else None
+    return rows[0] if stands_out or is_text_header(rows[0].cells[index]) else None
 
 
 def _header_among(
@@ -221,7 +221,7 @@ def _header_among(
         return None
     # A cell of several words, such as "Great article", is more likely data than a column name.
     words = [cells[index] for index in texts if " " not in cells[index].strip()]
-    is_header = _has_usual_names(cells) or any(map(names_text, words))
+    is_header = _has_usual_names(cells) or any(map(is_text_header, words))
     if not is_labelled:
         return row if is_header or _has_name_above_numbers(cells, others) else None
 
@@ -230,11 +230,11 @@ def _header_among(
         return None
     stands_out = bool(words) and 2 <= len(set(labels)) <= len(labels) / 2
     stands_out = stands_out or _has_name_above_numbers([label], [[other] for other in labels])
-    return row if is_header or stands_out or names_label(label) else None
+    return row if is_header or stands_out or is_label_header(label) else None
 
 
 def _has_usual_names(cells: Sequence[str]) -> bool:
-    return any(map(names_text, cells)) and any(map(names_label, cells))
+    return any(map(is_text_header, cells)) and any(map(is_label_header, cells))
 
 
 def _has_name_above_numbers(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:

@@ -30,7 +30,7 @@ def preview(path: str, head: Sequence[Line], columns: Columns) -> list[dict[str,
     Nothing is logged.
     """
     if not formats.is_json([text for _, text in head]):
-        if not (found := layout.by_name(head, columns, formats.natural_separator(path))):
+        if not (found := layout.by_name(head, columns, formats.default_separator(path))):
             return None
         return [dict(zip(found.header, row.cells, strict=False)) for row in found.records(head)]
     records: list[dict[str, Any]] = []
@@ -156,7 +156,7 @@ class Table:
                 if len(texts) > 1:
                     self._amounts["row(s) of several lines"] += 1
                 yield number, {x: cells[i] for x, i in positions.items() if i < len(cells)}, cells
-        checks.settle_doubts(self._labels)
+        checks.check_ambiguous_rows(self._labels)
 
     def _note_keys(self, found: dict[str, int], names: Sequence[str], place: str) -> dict[str, str]:
         if not self.columns.are_among(found):

@@ -36,7 +36,7 @@ class Head(abc.ABC):
     # Whether a checkpoint's unnamed labels can be assumed to be in the order of the data's labels.
     sorts_labels = False
     # The scope under which other programs save this head's weights, without label names.
-    borrowed_scope: str | None = None
+    fallback_scope: str | None = None
 
     def owns(self, weight: str) -> bool:
         return weight.startswith(f"{self.scope}/")

@@ -70,7 +70,7 @@ class Task(abc.ABC):
     reads_files = True
     scores_predictions = False  # Whether `write` also scores a file that has gold answers.
     # Whether to hold out a dev set for a later evaluation, even if this run does not evaluate.
-    always_sets_aside = False
+    always_holds_out_dev = False
     # How many examples are predicted at a time. The rest wait on disk, so they must be picklable.
     block_size = 2048
 
@@ -100,11 +100,11 @@ class Task(abc.ABC):
         """A group for each example. A dev set takes the same share of each group."""
         return [None] * len(examples)
 
-    def more_to_train_on(self) -> list[Any]:
+    def extra_training_examples(self) -> list[Any]:
         """Returns training examples from outside the training file. They are never held out."""
         return []
 
-    def made_from(self, examples: list[Any], training: bool) -> list[Any]:
+    def prepare_examples(self, examples: list[Any], training: bool) -> list[Any]:
         """Returns the examples for `encode`, made from those that were read and split.
 
         For example, the word order task corrupts clean sentences here.
@@ -114,7 +114,7 @@ class Task(abc.ABC):
     def labels_in(self, examples: Sequence[Any]) -> Sequence[str]:
         return self.fixed_labels
 
-    def can_keep(self, head_labels: Sequence[str], data_labels: Sequence[str]) -> bool:
+    def can_reuse_head(self, head_labels: Sequence[str], data_labels: Sequence[str]) -> bool:
         """Whether training on `data_labels` may go on from a head with `head_labels`."""
         return sorted(head_labels) == sorted(data_labels)
 

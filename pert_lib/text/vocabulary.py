@@ -88,7 +88,7 @@ class Vocabulary:
             return []
         return [*changed, *range(len(old.tokens), len(self.tokens))]
 
-    def keeping(self, tokens: Sequence[str]) -> "Vocabulary":
+    def with_kept_tokens(self, tokens: Sequence[str]) -> "Vocabulary":
         """Returns a copy whose tokenizer never splits `tokens`.
 
         A marker such as "[E1]", which has no letter or digit at either end, is matched exactly,
@@ -131,7 +131,7 @@ class Vocabulary:
     def stamp(self) -> str:
         return f"{len(self.tokens)}-{self.digest}"
 
-    def begins_as(self, stamp: str) -> bool:
+    def has_prefix(self, stamp: str) -> bool:
         """Whether this vocabulary starts with the one that `stamp` was taken from.
 
         Only the prefix is compared, because other programs may have appended tokens since.
@@ -139,12 +139,12 @@ class Vocabulary:
         return Vocabulary(self.tokens[: int(stamp.partition("-")[0])]).stamp == stamp
 
 
-def has_marks(text: str) -> bool:
+def has_accents(text: str) -> bool:
     """Whether BERT's accent stripping would change `text`. It also decomposes Hangul into jamo."""
     return not unicodedata.is_normalized("NFD", text) or "Mn" in map(unicodedata.category, text)
 
 
-def check_known(unknown: int, total: int, most: float) -> None:
+def check_unknown_rate(unknown: int, total: int, most: float) -> None:
     said = f"{unknown / max(total, 1):.0%} of the text's tokens are [UNK]"
     if unknown > most * total:
         raise UserError(

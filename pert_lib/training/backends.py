@@ -60,7 +60,7 @@ def trainer(
     return on_jax.Trainer(objective, schedule, devices, batches_from)
 
 
-def start_alike(layer: keras.Layer, config: modeling.BertConfig, seed: int) -> None:
+def init_as_on_tensorflow(layer: keras.Layer, config: modeling.BertConfig, seed: int) -> None:
     """Gives a new model the random weights that it would have on TensorFlow."""
     if keras.backend.backend() == "tensorflow":
         return

@@ -9,7 +9,7 @@ def is_lower_better(metric: str) -> bool:
     return metric.endswith(_LOWER_IS_BETTER)
 
 
-def evaluations_since(history: Sequence[Mapping[str, float]], metric: str) -> int:
+def evaluations_since_best(history: Sequence[Mapping[str, float]], metric: str) -> int:
     """Counts the evaluations after the best one. Ties go to the lower loss, then the earlier."""
     sign = -1 if is_lower_better(metric) else 1
     scores = [(sign * x[metric], -x.get("loss", 0)) for x in history if metric in x]

@@ -61,5 +61,5 @@ class Devices(Protocol):
         into NumPy arrays.
         """
 
-    def share(self, *values: float) -> np.ndarray:
+    def all_gather(self, *values: float) -> np.ndarray:
         """All-gathers `values`, giving one row per host. All hosts must call this together."""

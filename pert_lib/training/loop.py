@@ -59,7 +59,7 @@ class Loop:
             trainer.restore(self.folder.latest.arrays)
         self.folder.release_weights()
         step = trainer.step
-        if trainer.devices.share(step).std():
+        if trainer.devices.all_gather(step).std():
             raise UserError(
                 f"The workers see different checkpoints. {self.folder.path} must be shared."
             )
@@ -101,7 +101,7 @@ class Loop:
                 self.folder.saver.save(trainer.snapshot())
                 # Wait for all workers: one that exited now could crash the chief while it saves.
                 if stop:
-                    trainer.devices.share(0)
+                    trainer.devices.all_gather(0)
             # Also stop for a signal that arrived during the save. In a cluster, the other workers
             # have not been told of that signal.
             if stop := stop or max(received, default=0):
@@ -153,7 +153,7 @@ class Loop:
                 f"{self.folder.saver.remedy(step - count)}"
             )
         progress.add(totals, count, seconds)
-        seconds, stop = self.trainer.devices.share(seconds, max(received, default=0)).max(0)
+        seconds, stop = self.trainer.devices.all_gather(seconds, max(received, default=0)).max(0)
         return seconds, int(stop)
 
     def _is_evaluated_at(self, step: int) -> bool:
@@ -169,23 +169,25 @@ class Loop:
 
     def _evaluate_if_due(self, step: int) -> None:
         history = self.folder.journal.history
-        is_done = self.trainer.devices.share(any(e["global_step"] == step for e in history)).all()
+        is_done = self.trainer.devices.all_gather(
+            any(e["global_step"] == step for e in history)
+        ).all()
         if not self.evaluate or not step or is_done or not self._is_evaluated_at(step):
             return
         metrics = self.evaluate()
         log.info("Step %d, evaluation: %s", step, _headline(self.trainer.objective, metrics))
         name = self.best_metric
-        if name and not best.evaluations_since([*history, metrics], name):
+        if name and not best.evaluations_since_best([*history, metrics], name):
             self.folder.saver.save_best(self.trainer.snapshot(with_slots=False))
         self.folder.journal.record_evaluation(step, metrics)
 
     def _has_stalled(self, step: int) -> bool:
         if not (self.patience and self.best_metric):
             return False
-        waited = best.evaluations_since(self.folder.journal.history, self.best_metric)
+        waited = best.evaluations_since_best(self.folder.journal.history, self.best_metric)
         # All workers stop if any would. Their scores may differ in the last bits, and a worker that
         # went on alone would hang.
-        if not self.trainer.devices.share(waited >= self.patience).any():
+        if not self.trainer.devices.all_gather(waited >= self.patience).any():
             return False
         log.info(
             "Stopping early at step %d: %s has not improved in %d evaluations.",

@@ -38,11 +38,11 @@ class Schedule:
     random_seed: int
     adam_bias_correction: bool = False
 
-    def part_size(self, devices: Devices) -> int:
+    def micro_batch_size(self, devices: Devices) -> int:
         """The micro-batch size: the examples that one replica handles in one forward pass."""
-        return self.part_size_among(devices.replicas)
+        return self.micro_batch_size_among(devices.replicas)
 
-    def part_size_among(self, replicas: int) -> int:
+    def micro_batch_size_among(self, replicas: int) -> int:
         parts = replicas * self.gradient_accumulation_steps
         if self.train_batch_size % parts:
             raise UserError(
@@ -73,7 +73,7 @@ class Trainer(abc.ABC):
     def __init__(
         self, objective: Objective, schedule: Schedule, devices: Devices, batches_from: MakeBatches
     ) -> None:
-        schedule.part_size(devices)
+        schedule.micro_batch_size(devices)
         self.objective, self.schedule, self.devices = objective, schedule, devices
         self.flops_per_step = 0  # Known once a step has been built.
         self._batches_from = batches_from
@@ -149,7 +149,7 @@ class Trainer(abc.ABC):
         recompute = devices.recompute
         if recompute is None and devices.memory:
             needed = memory_estimate(self.objective, rows // parts, length, devices.fused_attention)
-            recompute = needed.calls_for_recompute(devices.memory)
+            recompute = needed.needs_recompute(devices.memory)
             if recompute and not encoder.kernels.recompute:
                 log.info(
                     "A step would take about %.1f GiB of %.1f, so each layer is computed twice "

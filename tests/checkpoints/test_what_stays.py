@@ -110,7 +110,7 @@ def test_a_kept_word_follows_the_models_case_and_cuts_no_other(tmp_path):
     assert tokenize("Covid-19 involve INV x<e>x") == ["COVID-19", "involve", "inv", "x", "<e>", "x"]
     assert tokenize("covid-195") == ["covid", "-", "195"]
     old = Vocabulary.read(path).with_settings({"tokenizer": {"special_tokens": ["inv"]}})
-    assert old.keeping(["inv"]) == old
+    assert old.with_kept_tokens(["inv"]) == old
 
 
 def test_text_that_is_mostly_unknown_is_refused_unless_that_is_allowed(tmp_path, capsys):

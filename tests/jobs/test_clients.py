@@ -79,7 +79,7 @@ def models(classifier, tmp_path_factory):
 
 
 def test_a_kept_word_is_found_only_as_a_word(tmp_path):
-    vocabulary = awkward_vocabulary(True, {}).keeping(["of ox"])
+    vocabulary = awkward_vocabulary(True, {}).with_kept_tokens(["of ox"])
     tokenizer_files.write_pipeline(vocabulary, str(tmp_path))
     text, pipeline = "Of OX, of oxa", tokenizers.Tokenizer.from_file(f"{tmp_path}/tokenizer.json")
     tokens = [vocabulary.tokens[x] for x in pipeline.encode(text).ids[1:-1]]

@@ -184,13 +184,13 @@ def test_a_corrector_copies_a_small_text(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("metric", "own", "rule", "is_useless"),
+    ("metric", "own", "rule", "is_no_better"),
     [("accuracy", 0.51, 0.5, True), ("accuracy", 0.6, 0.5, False), ("f1", 0.01, 0, True),
      ("mae", 99, 100, True), ("mae", 50, 100, False)],
 )  # fmt: skip
-def test_a_model_must_close_some_of_the_gap(metric, own, rule, is_useless):
-    assert baseline_check.is_useless({metric: own}, {metric: rule}, metric, 1000) == is_useless
-    assert baseline_check.is_useless({"accuracy": 0.6}, {"accuracy": 0.5}, "accuracy", 10)
+def test_a_model_must_close_some_of_the_gap(metric, own, rule, is_no_better):
+    assert baseline_check.is_no_better({metric: own}, {metric: rule}, metric, 1000) == is_no_better
+    assert baseline_check.is_no_better({"accuracy": 0.6}, {"accuracy": 0.5}, "accuracy", 10)
 
 
 def train(folder, path, **flags):

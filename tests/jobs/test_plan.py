@@ -10,7 +10,7 @@ import modeling
 import run_pretraining
 from pert_lib import cli, fields, hardware
 from pert_lib.jobs.planning import isolation, plan
-from pert_lib.jobs.planning.step import Figures
+from pert_lib.jobs.planning.step import CompilerReport
 from pert_lib.messages import UserError
 from pert_lib.settings.pretraining import PretrainingSettings
 from tests import support
@@ -89,12 +89,12 @@ def test_both_steps_go_through_a_compiler_and_are_named(capsys, monkeypatch):
 def test_an_overflow_names_only_flags_that_were_compiled_and_fit(monkeypatch):
     def compile_step(step, backend, platform):
         fits = step.settings.recompute and step.settings.gradient_accumulation_steps > 1
-        return Figures(1, 1, 1, 1) if fits else Figures(overflow="RESOURCE_EXHAUSTED")
+        return CompilerReport(1, 1, 1, 1) if fits else CompilerReport(overflow="RESOURCE_EXHAUSTED")
 
     monkeypatch.setattr(plan, "compile_step", compile_step)
     with pytest.raises(UserError, match=r"fits with `recompute` `gradient_accumulation_steps=2`\."):
         plan.report(parsed(**TINY), "cpu")
-    assert not dataclasses.replace(Figures(), temporaries=2).fits(1)
+    assert not dataclasses.replace(CompilerReport(), temporaries=2).fits(1)
 
 
 @pytest.mark.slow

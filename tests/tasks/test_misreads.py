@@ -12,7 +12,7 @@ from pert_lib.tasks.classification.task import Classification
 from pert_lib.tasks.entities import spans
 from pert_lib.tasks.entities.task import Entities
 from pert_lib.tasks.split import Split
-from pert_lib.tasks.word_order.pairs import Mistaken
+from pert_lib.tasks.word_order.pairs import WrongSentence
 from pert_lib.tasks.word_order.task import WordOrder
 from tests import support
 
@@ -41,7 +41,7 @@ def entities(sentences):
 )
 def test_one_known_name_settles_both_columns_of_pairs(read, header):
     found = read(WordOrder(), f"{header}\nI eat an apple\tI an apple eat\n", "f.tsv")
-    assert [x.text for x in found if isinstance(x, Mistaken)] == ["I an apple eat"]
+    assert [x.text for x in found if isinstance(x, WrongSentence)] == ["I an apple eat"]
 
 
 def test_pairs_under_names_that_settle_nothing_are_refused(read):

@@ -48,7 +48,7 @@ def test_an_encoding_is_asked_for_and_then_followed(encoding, text, tmp_path, ca
     assert "--encoding" in support.refusal(capsys, create_vocabulary, **flags)
     support.run(create_vocabulary, **flags, encoding=encoding)
     assert text[-1] in flags["output_file"].read_text()
-    with files.data_in(encoding):
+    with files.using_encoding(encoding):
         assert read(Classification(), path)[0].text_a == text
 
 

@@ -16,7 +16,7 @@ from pert_lib.tasks.split import Split
 from pert_lib.tasks.tagging.sentence import Sentence
 from pert_lib.tasks.word_order import orders, pairs, score, search
 from pert_lib.tasks.word_order.decode import Repair
-from pert_lib.tasks.word_order.errors import Errors, corrupt
+from pert_lib.tasks.word_order.errors import ErrorOptions, corrupt
 from pert_lib.tasks.word_order.orders import Move
 from pert_lib.tasks.word_order.task import WordOrder
 from pert_lib.text.vocabulary import Vocabulary
@@ -56,7 +56,7 @@ def test_several_errors_of_a_long_sentence_are_found_in_windows(head):
     (repair,) = repairs(head, [sentence], 42, perfect)
     assert orders.mended(sentence, repair.order) == " ".join(words)
     assert len(repair.describe(sentence)) == 4
-    assert max(repair.doubts[5:12]) < 0.01 < 0.4 < min(repair.doubts[38:])
+    assert max(repair.move_probabilities[5:12]) < 0.01 < 0.4 < min(repair.move_probabilities[38:])
 
 
 @HEADS
@@ -92,7 +92,7 @@ def test_no_move_leaves_its_sentence(head):
 def test_all_the_moved_words_are_doubted_and_their_neighbours_are_not(head):
     sentence, _ = pairs.as_examples([pairs.Pair("a e f g b c d h", "a b c d e f g h")], "f")
     (repair,) = repairs(head, [sentence], 32, perfect)
-    np.testing.assert_allclose(repair.doubts, [0, 1, 1, 1, 1, 1, 1, 0], atol=0.01)
+    np.testing.assert_allclose(repair.move_probabilities, [0, 1, 1, 1, 1, 1, 1, 0], atol=0.01)
 
 
 @HEADS
@@ -113,7 +113,7 @@ def test_a_moves_gain_is_the_change_in_the_orders_log_probability(head):
 
 def test_varied_errors_are_undone_by_their_order_and_some_are_beyond_the_tags():
     text, rng = "我们要认真讨论并解决这个问题，大家都很努力", random.Random(0)
-    errors = Errors(error_shapes="varied", error_rate=1)
+    errors = ErrorOptions(error_shapes="varied", error_rate=1)
     made = [corrupt(text, Segmenter("jieba"), errors, rng) for _ in range(300)]
     assert {orders.mended(x, pairs.order_of(x)) for x in made} == {text}
     assert 10 < sum(x.tags is None for x in made) < 100

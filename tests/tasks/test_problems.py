@@ -241,6 +241,8 @@ def test_a_saved_model_reads_windows_and_takes_their_mean():
 
 def test_a_loss_is_best_where_it_is_lowest():
     history = [{"eval_loss": x, "eval_mcc": x} for x in (0.5, -3, 0.9, 0.9, -3)]
-    assert best.evaluations_since(history, "eval_loss") == 3
-    assert best.evaluations_since(history, "eval_mcc") == 2
-    assert best.evaluations_since([{"eval_f1": 0, "loss": x} for x in (3, 1, 2)], "eval_f1") == 1
+    assert best.evaluations_since_best(history, "eval_loss") == 3
+    assert best.evaluations_since_best(history, "eval_mcc") == 2
+    assert (
+        best.evaluations_since_best([{"eval_f1": 0, "loss": x} for x in (3, 1, 2)], "eval_f1") == 1
+    )

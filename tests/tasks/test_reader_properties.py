@@ -16,7 +16,7 @@ from pert_lib.tasks.classification.task import Classification
 from pert_lib.tasks.entities.task import Entities
 from pert_lib.tasks.questions import read as questions
 from pert_lib.tasks.split import Split
-from pert_lib.tasks.word_order.errors import Errors
+from pert_lib.tasks.word_order.errors import ErrorOptions
 from pert_lib.tasks.word_order.task import WordOrder
 
 seeded = hypothesis.settings(
@@ -184,7 +184,7 @@ ANYTHING = st.one_of(
 @given(ANYTHING, st.sampled_from(["f.txt", "f.csv", "f.tsv"]), st.booleans())
 def test_anything_else_is_read_as_text_or_refused(save, content, name, labelled):
     path = save(content, name=name)
-    tasks = [Entities(), Entities("columns"), WordOrder(Errors(input_format="tagged"))]
+    tasks = [Entities(), Entities("columns"), WordOrder(ErrorOptions(input_format="tagged"))]
     tasks += [Classification(), Classification("cola"), Classification(None, {"text": "1"})]
     tasks += [Classification(None, {"text": "2", "label": "1"})]
     texts = []

@@ -6,7 +6,7 @@ from pert_lib.messages import UserError
 from pert_lib.tasks.entities.tags import entities_in
 from pert_lib.tasks.entities.task import Entities
 from pert_lib.tasks.split import Split
-from pert_lib.tasks.word_order.errors import Errors
+from pert_lib.tasks.word_order.errors import ErrorOptions
 from pert_lib.tasks.word_order.task import WordOrder
 
 JOHN = [(["John", "ran"], ["B-PER", "O"])]
@@ -77,7 +77,7 @@ def test_other_layouts_and_tags_are_refused(content, message, read):
 
 def test_word_order_names_its_own_tags(read):
     with pytest.raises(UserError, match="O, B, I or E"):
-        read("a X", task=WordOrder(Errors(input_format="tagged")))
+        read("a X", task=WordOrder(ErrorOptions(input_format="tagged")))
 
 
 @pytest.mark.parametrize("task", [Entities, WordOrder])
@@ -127,5 +127,5 @@ def test_of_two_columns_of_entities_the_fuller_is_read_or_it_asks(read):
 def test_the_column_to_tag_may_be_named_or_numbered(read):
     for column, header in (("Prose", "id,prose\n"), ("2", "")):
         content = header + "1,John ran\n2,to Rome"
-        for task in (Entities(text_column=column), WordOrder(Errors(text_field=column))):
+        for task in (Entities(text_column=column), WordOrder(ErrorOptions(text_field=column))):
             assert [s.text for s in read(content, False, "f.csv", task)] == ["John ran", "to Rome"]

@@ -16,7 +16,7 @@ from pert_lib.tasks.tagging import tagged_text
 from pert_lib.tasks.tagging.sentence import Sentence
 from pert_lib.tasks.word_order import orders
 from pert_lib.tasks.word_order.decode import best_tags
-from pert_lib.tasks.word_order.errors import Errors, corrupt
+from pert_lib.tasks.word_order.errors import ErrorOptions, corrupt
 from pert_lib.tasks.word_order.pairs import order_of
 from pert_lib.tasks.word_order.tags import LABELS
 from pert_lib.text.vocabulary import Vocabulary
@@ -95,7 +95,7 @@ def test_the_papers_example_is_mended_by_its_tags():
     ],
 )
 def test_the_tags_of_a_made_error_mend_it(text):
-    rng, errors = random.Random(0), Errors(error_rate=1)
+    rng, errors = random.Random(0), ErrorOptions(error_rate=1)
     made = [corrupt(text, Segmenter("jieba"), errors, rng) for _ in range(300)]
     assert np.mean([sentence.text != text for sentence in made]) > 0.8
     assert {orders.mended(s, order_of(s)) for s in made} == {text}

@@ -16,7 +16,7 @@ from pert_lib.tasks.split import Split
 from pert_lib.tasks.word_order import orders
 from pert_lib.tasks.word_order import score as word_order_scores
 from pert_lib.tasks.word_order.decode import Repair, from_tags, with_confidence
-from pert_lib.tasks.word_order.errors import Errors, corrupt
+from pert_lib.tasks.word_order.errors import ErrorOptions, corrupt
 from pert_lib.tasks.word_order.pairs import Pair, order_of
 from pert_lib.tasks.word_order.tags import LABELS, align, reordered, spans_in
 from pert_lib.tasks.word_order.task import WordOrder
@@ -48,9 +48,9 @@ def repair_of(tags):
 def read(path, content, split="dev", labelled=True, **errors):
     path.write_bytes(content.encode())
     errors.setdefault("input_format", "m2" if path.suffix == ".m2" else "pairs")
-    task = WordOrder(Errors(**errors), head="tagging")
+    task = WordOrder(ErrorOptions(**errors), head="tagging")
     found = list(task.read(Split(split, str(path), None, labelled)))
-    return task.made_from(found, split == "train")
+    return task.prepare_examples(found, split == "train")
 
 
 def tags_of(sentences):
@@ -96,8 +96,8 @@ def test_alignment_finds_the_smallest_tagging_exactly_where_one_exists():
 def test_pairs_give_tags_where_those_can_express_them(name, content, tmp_path):
     assert tags_of(read(tmp_path / name, content)) == TAGS
     assert "a b c" not in tags_of(read(tmp_path / name, content, "train"))
-    to_mend = read(tmp_path / name, content, "test", labelled=False)
-    assert [x.text for x in to_mend if x.text] == [wrong for wrong, _ in PAIRS]
+    read_unlabelled = read(tmp_path / name, content, "test", labelled=False)
+    assert [x.text for x in read_unlabelled if x.text] == [wrong for wrong, _ in PAIRS]
 
 
 M2 = """S 他 们 喜 欢 很 猫 猫
@@ -165,7 +165,7 @@ def test_real_errors_are_recognised(name, content, tmp_path):
 
 def test_a_model_remembers_that_its_files_are_pairs(tmp_path):
     (path := tmp_path / "a.tsv").write_text("a b\ta b\nc d\tc d\n")
-    (task := WordOrder()).continue_from("tagging", {"errors": vars(Errors("pairs"))})
+    (task := WordOrder()).continue_from("tagging", {"errors": vars(ErrorOptions("pairs"))})
     assert [x.text for x in task.read(Split("test", str(path), None, False))] == ["a b", "c d"]
 
 
@@ -183,10 +183,10 @@ def test_pairs_that_change_words_are_counted_or_refused(tmp_path, caplog):
 
 
 def test_training_on_both_scripts_of_chinese_takes_each_sentence_in_both(tmp_path):
-    (task := WordOrder(Errors(real_copies=20))).choose_defaults()
+    (task := WordOrder(ErrorOptions(real_copies=20))).choose_defaults()
     for other, count in (("我们学习汉语\t我们汉语学习", 4), ("我們學習漢語\t我們漢語學習", 8)):
         (path := tmp_path / "a.tsv").write_text(f"书他看\t他看书\n{other}\n")
-        found = task.made_from(task.read(Split("train", str(path), None, True)), True)
+        found = task.prepare_examples(task.read(Split("train", str(path), None, True)), True)
         assert len({x.text for x in found}) == count
         assert {"".join(x.words) for x in found} == {x.text for x in found}
 
@@ -206,7 +206,7 @@ def test_confidence_is_the_geometric_mean_of_a_spans_tags():
     repair = from_tags(np.log(rows), LABELS)
     assert dataclasses.replace(repair, least=0.59).tags == ["O", "B", "E"]
     assert dataclasses.replace(repair, least=0.61).tags == ["O", "O", "O"]
-    assert repair.doubts == pytest.approx([0.3, 0.9, 0.7])
+    assert repair.move_probabilities == pytest.approx([0.3, 0.9, 0.7])
 
 
 def test_clean_text_with_no_real_errors_is_refused_with_the_fix(tmp_path, capsys):
@@ -216,8 +216,8 @@ def test_clean_text_with_no_real_errors_is_refused_with_the_fix(tmp_path, capsys
 
 def test_old_seeds_keep_their_errors():
     rng, text = random.Random(7), "the quick brown fox, at last, jumps over the lazy dog"
-    made = [corrupt(text, Segmenter("none"), Errors(), rng).text for _ in range(3)]
-    made += [corrupt("我每天吃一个苹果，他也喜欢", Segmenter("jieba"), Errors(), rng).text]
+    made = [corrupt(text, Segmenter("none"), ErrorOptions(), rng).text for _ in range(3)]
+    made += [corrupt("我每天吃一个苹果，他也喜欢", Segmenter("jieba"), ErrorOptions(), rng).text]
     assert made == [
         "the quick brown fox, at last, jumps over lazy dog the",
         "the quick brown fox, at last, jumps the lazy over dog",
@@ -230,7 +230,7 @@ def test_errors_of_real_shapes_move_whole_phrases_and_their_tags_undo_them():
     rng, text = random.Random(0), " ".join(f"w{index}" for index in range(14))
     parts = collections.Counter()
     for _ in range(2000):
-        wrong = corrupt(text, Segmenter("none"), Errors(error_shapes="real"), rng)
+        wrong = corrupt(text, Segmenter("none"), ErrorOptions(error_shapes="real"), rng)
         spans = spans_in(wrong.tags)
         assert orders.mended(wrong, order_of(wrong)) == text
         parts.update((middle - first, end - middle) for first, middle, end in spans)

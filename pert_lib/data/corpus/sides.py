@@ -19,7 +19,7 @@ def of(documents: Iterable[Document], share: float) -> Iterator[tuple[bool, Docu
         yield from zip(itertools.repeat(False), documents)
         return
     sizes, number, is_held = collections.Counter[bool](), -1, False
-    with holdout.Divider(share) as divider:
+    with holdout.HoldoutSplitter(share) as divider:
         for document in documents:
             if document.number != number:
                 number, is_held = document.number, divider.takes(key_of(document))

@@ -60,13 +60,13 @@ class AddedMasks:
         ops = arrays.of(rows["input_mask"], seed)
         seeds = ops.split(seed, 4)
         selected = rows["perlm_positions"]
-        is_free = ops.put(
+        is_free = ops.scatter(
             permutation.is_text(rows), selected, rows["perlm_weights"] > 0, selected < 0
         )
         priority = ops.where(is_free, permutation.uniform(is_free, seeds[0], host), -1.0)
         positions = ops.smallest(-priority, self.slots)  # [B, K]
         budget = permutation.token_budget(rows, self.rate, seeds[1], host)[:, None]
-        used = (ops.range(self.slots) < budget) & ops.pick(is_free, positions)
+        used = (ops.range(self.slots) < budget) & ops.gather(is_free, positions)
         draws, shares = (permutation.uniform(positions, seeds[n], host) for n in (2, 3))
         random_ids = ops.cast(shares * self.vocab_size, "int32")
         return _corrupt(rows, ops.where(used, positions, 0), used, draws, self.mask_id, random_ids)
@@ -76,11 +76,11 @@ def _corrupt(
     rows: Rows, positions: Array, used: Array, draws: Array, mask_id: int, random_ids: Array
 ) -> dict[str, Array]:
     ops = arrays.of(positions, draws)
-    originals = ops.pick(rows["input_ids"], positions)
+    originals = ops.gather(rows["input_ids"], positions)
     unmasked = ops.where(draws < _REPLACED_BELOW, random_ids, originals)
     shown = ops.where(draws < _MASKED_BELOW, mask_id, unmasked)
     return {name: rows[name] for name in rows if not name.endswith("_starts")} | {
-        "input_ids": ops.put(rows["input_ids"], positions, used, shown),
+        "input_ids": ops.scatter(rows["input_ids"], positions, used, shown),
         "masked_lm_positions": positions,
         "masked_lm_ids": ops.where(used, originals, 0),
         "masked_lm_weights": ops.cast(used, "float32"),

@@ -147,13 +147,13 @@ class RecordSet:
             )
         if not given:
             return self.vocabulary()
-        fitted = given.with_settings(self.settings).keeping(sorted(given.rules.kept))
+        fitted = given.with_settings(self.settings).with_kept_tokens(sorted(given.rules.kept))
         if fitted != given:
             log.info("The model takes the records' way of tokenizing: %s.", fitted.settings)
         return fitted
 
     @contextlib.contextmanager
-    def naming_damage(self) -> Iterator[None]:
+    def locating_corruption(self) -> Iterator[None]:
         """Finds and names the damaged file when `tf.data` reports a bad checksum without a path."""
         try:
             yield

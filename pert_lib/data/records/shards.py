@@ -51,7 +51,7 @@ def check_destinations(paths: Sequence[str], inputs: Sequence[str]) -> None:
             raise UserError(f"{path} is named twice among the input and output files.")
         taken.add(files.canonical(path))
         if not NUMBERED.fullmatch(path) and not files.is_file(sidecar_path(path)):
-            files.refuse_replacing(path, opens_as_records, "records")
+            files.refuse_replacing(path, has_tfrecord_header, "records")
     folder, name = posixpath.split(paths[0])
     ours = NUMBERED.fullmatch(name)
     stem, count = ours.groups() if ours else (name, None)
@@ -64,7 +64,7 @@ def check_destinations(paths: Sequence[str], inputs: Sequence[str]) -> None:
 
 
 def division(opening: int, share: float, training_path: str) -> dict[str, object]:
-    """Describes a job's split into training and held-out text, for `check_apart` to compare.
+    """Describes a job's split into training and held-out text, for `check_same_split` to compare.
 
     `opening` is the `holdout.key` of the first document, and identifies the corpus.
     """
@@ -72,7 +72,7 @@ def division(opening: int, share: float, training_path: str) -> dict[str, object
     return {"opening": str(opening), "share": share, **named}
 
 
-def check_apart(training: Mapping[str, Any], held_out: Mapping[str, Any]) -> None:
+def check_same_split(training: Mapping[str, Any], held_out: Mapping[str, Any]) -> None:
     """Refuses held-out records from another job's split, which may overlap the training records.
 
     A training shard is suspect if it comes from the same corpus, or has the name of the shards that
@@ -97,7 +97,7 @@ def _stem(path: str) -> str:
     return NUMBERED.sub(r"\1", path)
 
 
-def opens_as_records(head: bytes) -> bool:
+def has_tfrecord_header(head: bytes) -> bool:
     return head[8:12] == _checksum(head[:8])
 
 
@@ -162,7 +162,7 @@ def _remove_on_success(path: str, error_type: type | None, *_: object) -> None:
         files.remove(path)
 
 
-def side_by_side(function: Callable[[str], Any], paths: Sequence[str]) -> list[Any]:
+def map_concurrently(function: Callable[[str], Any], paths: Sequence[str]) -> list[Any]:
     """Calls `function` on each path, concurrently for a bucket. All calls run even if one fails."""
     threads = CALLS_AT_ONCE if any(map(files.is_remote, paths)) else 1
     with concurrent.futures.ThreadPoolExecutor(threads) as pool:
@@ -193,7 +193,7 @@ class Writer(contextlib.ExitStack):
                 refusal = f"Another job is writing {stem}. Wait for it, or choose another name."
                 stack.enter_context(locks.hold(files.hidden(stem, ".claim"), refusal))
             stack.push(self._finish_all)
-            side_by_side(self._begin, paths)
+            map_concurrently(self._begin, paths)
             self.push(stack.pop_all())
 
     def _begin(self, path: str) -> None:
@@ -215,7 +215,7 @@ class Writer(contextlib.ExitStack):
                 failure = sys.exc_info()
                 raise
 
-        side_by_side(finish, list(self._shards)[::-1])
+        map_concurrently(finish, list(self._shards)[::-1])
 
     def write(
         self,

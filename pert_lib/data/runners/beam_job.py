@@ -88,7 +88,7 @@ class BeamJob(contextlib.ExitStack):
             _stage(sidecar, shards.sidecar_path(path))
             return count
 
-        on_write(sum(shards.side_by_side(move, list(places))))
+        on_write(sum(shards.map_concurrently(move, list(places))))
         for path in {shards.vocabulary_path(x, self._vocabulary.digest) for x in places}:
             files.write(path, self._vocabulary.text)
 

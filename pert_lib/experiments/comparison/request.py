@@ -62,7 +62,7 @@ def check(
     if settings.script:
         kind = BY_SCRIPT[settings.script]
     else:
-        with files.data_in(settings.encoding):
+        with files.using_encoding(settings.encoding):
             kind = task_choice.choose(settings.train_file or "", base.with_presets(rows[0].values))
     usual = _settings(kind, shared, "")
     for row in rows:

@@ -97,7 +97,7 @@ def _finetuning(
     if not config or not vocabulary:
         raise UserError(f"{settings.init_checkpoint} comes with no config, or no vocabulary.")
     config, task = _first_layers(config, settings), settings.make_task()
-    with files.data_in(settings.encoding):
+    with files.using_encoding(settings.encoding):
         examples = read_splits(task, settings).training
     length = trained.text_length(settings.max_seq_length, Manifest(), task.head, config)
     features = task.encode(examples, Setup(vocabulary, length, task.labels_in(examples)), True)

@@ -50,7 +50,7 @@ def make_plan(table: Table, settings: ExperimentSettings, tasks: Sequence[str] =
         if tasks and key not in wanted:
             continue
         splits = list(dict.fromkeys(c.split for c in table.columns if c.benchmark == key))
-        with files.data_in(settings.encoding):
+        with files.using_encoding(settings.encoding):
             found[key] = data.find(key, splits, settings.data_dir)
         if any(split in found[key].paths for split in splits):
             workloads.append(_workload(key, found[key].paths))

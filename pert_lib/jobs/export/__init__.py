@@ -39,7 +39,7 @@ def write(contents: Contents, folder: str, export_format: str, int8: bool = Fals
             with contextlib.suppress(files.StorageError):
                 files.clear(folder)
             raise
-    head = f"its {contents.kind}" if contents.kind else "no task"
+    head = f"its {contents.head_name}" if contents.head_name else "no task"
     log.info("Wrote %s from %s, with %s head.", folder, contents.origin, head)
 
 

@@ -26,24 +26,28 @@ class Contents:
         vocabulary: Vocabulary,
         max_seq_length: int | None = None,
     ) -> None:
-        self.source, self.kind = source, saved_head.name_in(source)
-        self.head = HEADS[self.kind] if self.kind else None
+        self.source, self.head_name = source, saved_head.name_in(source)
+        self.head = HEADS[self.head_name] if self.head_name else None
         self.architecture = (self.head or Head).architecture
         self.origin = source.name + f" (step {source.step})" * bool(source.step)
-        if reason := saved_head.why_unusable(source, self.kind):
+        if reason := saved_head.why_unusable(source, self.head_name):
             raise UserError(reason)
-        if not self.kind:
+        if not self.head_name:
             weights.require_tied_decoder(source.arrays, source.name)
-        self.run = manifest.of_model_alone(source.run)
-        self.max_seq_length = trained.text_length(max_seq_length, source.run, self.kind, config)
+        self.run = manifest.for_export(source.run)
+        self.max_seq_length = trained.text_length(
+            max_seq_length, source.run, self.head_name, config
+        )
         if max_seq_length:
             self.run["max_seq_length"] = max_seq_length
         self.config, self.vocabulary = config, vocabulary
         self.run["vocabulary"] = vocabulary.stamp
         self.pooling: Pooling | None = Pooling(("mean",))
         self._keep_pooling(max_seq_length)
-        self.head_size = saved_head.size_in(source, self.kind) if self.kind else 0
-        self.labels = list(saved_head.labels_in(source, self.head_size) or ()) if self.kind else []
+        self.head_size = saved_head.size_in(source, self.head_name) if self.head_name else 0
+        self.labels = (
+            list(saved_head.labels_in(source, self.head_size) or ()) if self.head_name else []
+        )
         self.model = trained.restore(source, config)
         weight_names = set(weights.names_in(source.arrays))
         # Keep the pre-training heads, so that pre-training can continue from an export.
@@ -51,7 +55,7 @@ class Contents:
             name: array
             for name, array in source.arrays.items()
             if name.startswith(tuple(f"{scope}/" for scope in objective_kinds.SCOPES))
-            and not self.kind
+            and not self.head_name
             and "/decoder/" not in name
             and name in weight_names
         }
@@ -67,7 +71,7 @@ class Contents:
             outputs["sentence_embedding"] = self.pooling.pool(states, mask, ops)
         return outputs
 
-    def describe_in(self, folder: str) -> None:
+    def write_description(self, folder: str) -> None:
         Description(self.config, self.vocabulary, self.run).write(folder)
 
     def _keep_pooling(self, max_seq_length: int | None) -> None:

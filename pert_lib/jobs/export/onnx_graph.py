@@ -30,11 +30,11 @@ def write(contents: Contents, folder: str, int8: bool) -> None:
         producer_name="pert",
         producer_version=__version__,
     )
-    if head := contents.kind:
+    if head := contents.head_name:
         helper.set_model_props(model, {"head": head, "classes": str(contents.head_size)})
     if model.ByteSize() > onnx.checker.MAXIMUM_PROTOBUF:
         raise UserError("An ONNX file holds at most 2 GB. Pass `int8`, or choose another `format`.")
-    contents.describe_in(folder)
+    contents.write_description(folder)
     # Turn off the tokenizer's truncation for heads with an output for each token. They need sliding
     # windows over a long text, and truncation would silently drop outputs.
     is_cut = not contents.head or contents.head.reads_pooler

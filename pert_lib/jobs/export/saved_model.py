@@ -52,6 +52,6 @@ def write(contents: Contents, folder: str) -> None:
     signatures = {"serving_default": serve, "serving_text": serve_texts}
     if contents.config.type_vocab_size > 1:
         signatures["serving_text_pairs"] = serve_pairs
-    contents.describe_in(files.join(folder, "assets.extra"))
+    contents.write_description(files.join(folder, "assets.extra"))
     with files.writing(folder):
         tf.saved_model.save(root, folder, signatures)

@@ -20,5 +20,5 @@ def write(contents: Contents, folder: str) -> None:
         log.warning("The original BERT's tokenizer does not follow %s.", listing(rules))
     if config.layer_norm_eps != modeling.BertConfig.layer_norm_eps:
         log.warning("The original BERT does not follow this model's layer_norm_eps.")
-    contents.describe_in(folder)
+    contents.write_description(folder)
     bundle.write(files.join(folder, "bert_model.ckpt"), contents.arrays)

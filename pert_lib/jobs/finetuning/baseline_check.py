@@ -16,7 +16,7 @@ def table(scores: Mapping[str, float], baseline: Mapping[str, float], rule: str)
     return "\n".join([f"Beside a rule that {rule}:", f"{'model':>12} {'rule':>12}", *rows])
 
 
-def is_useless(
+def is_no_better(
     scores: Mapping[str, float], baseline: Mapping[str, float], metric: str, rows: int
 ) -> bool:
     """On few `rows`, luck alone closes more of the gap."""

@@ -29,7 +29,7 @@ def run(settings: TaskSettings, model: Source | None = None) -> dict[str, float]
     task = settings.make_task()
     if not (settings.do_train or settings.do_eval or settings.do_predict or settings.eval_splits):
         raise UserError("Nothing to do. Pass `do_train`, `do_eval` or `do_predict`.")
-    with files.data_in(settings.encoding):
+    with files.using_encoding(settings.encoding):
         job = prepare(task, settings, model)
     step = train(job, job.description) if job.description else job.first_step
 
@@ -37,7 +37,7 @@ def run(settings: TaskSettings, model: Source | None = None) -> dict[str, float]
     if settings.do_eval or settings.eval_splits or (job.settings.offers_dev and job.data.scored):
         scores, verdict = evaluation.evaluate(job, step)
     if job.data.to_predict:
-        with files.data_in(settings.encoding):
+        with files.using_encoding(settings.encoding):
             scores = predict(job, job.data.to_predict, step) | scores
     if verdict:
         log.warning("%s %s", verdict, baseline_check.likeliest_cause(settings, job.data.training))
@@ -47,7 +47,7 @@ def run(settings: TaskSettings, model: Source | None = None) -> dict[str, float]
 def make_trainer(job: Job) -> Trainer:
     features, devices = job.data.training, job.predictor.devices
     schedule = schedule_for(job.settings, features)
-    size = schedule.part_size(devices)
+    size = schedule.micro_batch_size(devices)
     plan = batching.plan_training(
         features,
         schedule.num_train_steps,
@@ -84,7 +84,7 @@ def train(job: Job, description: Description) -> int:
     watch = (lambda: evaluation.as_eval(evaluation.score(job, watched))) if watched else None
     with job.folder.training(description, completed):
         Loop(trainer, job.folder, settings, watch, metric, patience=patience).run()
-        trainer.devices.share(0)  # The chief has written its last checkpoint by now.
+        trainer.devices.all_gather(0)  # The chief has written its last checkpoint by now.
         if best := job.folder.open_best():
             log.info("The best %s was at step %d: %s.", metric or "score", best.step, best.name)
             loading.assign(best, job.model)

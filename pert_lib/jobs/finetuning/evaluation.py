@@ -28,7 +28,7 @@ def evaluate(job: Job, step: int) -> Evaluation:
     if "dev" in scores:
         job.folder.journal.report(results)
     else:
-        job.folder.journal.report_apart(results, _named_for(first, RESULTS_FILE))
+        job.folder.journal.report_other_splits(results, _named_for(first, RESULTS_FILE))
     return Evaluation(results, _compare_with_baseline(job, first, scores[first], step))
 
 
@@ -66,7 +66,7 @@ def _compare_with_baseline(job: Job, split: str, scores: Metrics, step: int) -> 
     log.info("%s", summary)
 
     metric = task.headline_metric
-    if not baseline_check.is_useless(scores, baseline, metric, len(features.examples)):
+    if not baseline_check.is_no_better(scores, baseline, metric, len(features.examples)):
         return None
     return (
         f"This model is hardly better than a rule that {task.baseline_rule}: its {metric} is "

@@ -42,7 +42,7 @@ def choose(
     labels = saved_head.labels_in(source, size)
     is_ordered = named or head.sorts_labels
     if labels and (not named or sorted(named) == sorted(labels)):
-        if not training or task.can_keep(labels, wanted):
+        if not training or task.can_reuse_head(labels, wanted):
             log.info("Using the trained head, with its labels.")
             return source, labels
     elif len(wanted) == size and is_ordered and not (training and labels):
@@ -59,9 +59,9 @@ def choose(
 
 
 def _with_borrowed_weights(source: Source, head: Head, size: int) -> Source:
-    if head.borrowed_scope is None or source.run.get("labels") or "job" in source.run:
+    if head.fallback_scope is None or source.run.get("labels") or "job" in source.run:
         return source
-    theirs = linear_names(head.borrowed_scope)
+    theirs = linear_names(head.fallback_scope)
     if len(source.arrays.get(theirs[0], ())) != size:
         return source
     names = dict(zip(theirs, linear_names(head.scope), strict=True))

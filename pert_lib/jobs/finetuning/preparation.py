@@ -189,7 +189,7 @@ def _build_model(
     unit = head.unit(training.joined("targets")) if chooses else 1.0
     with devices.scope():
         model = TaskModel(config, task.head, size, seed, devices.dtype_policy, unit)
-    backends.start_alike(model, config, seed)
+    backends.init_as_on_tensorflow(model, config, seed)
     log.info("Parameters: %s.", f"{model.count_params():,}")
     if not source:
         log.warning("There is no `init_checkpoint`, so training starts from random weights.")

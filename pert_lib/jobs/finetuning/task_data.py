@@ -15,7 +15,7 @@ from pert_lib.settings.finetuning import FinetuningSettings
 from pert_lib.tasks.features import Features, Setup
 from pert_lib.tasks.split import Split
 from pert_lib.tasks.task import Task
-from pert_lib.text.vocabulary import check_known
+from pert_lib.text.vocabulary import check_unknown_rate
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +60,7 @@ def encode(
     if (features := data.training if settings.do_train else data.watched) and features.ids:
         ids, most = np.concatenate(features.ids), settings.max_unknown
         unknown = int(np.sum(ids == setup.vocabulary.id_of("[UNK]")))
-        check_known(unknown, len(ids), most if is_limited and settings.do_train else 1)
+        check_unknown_rate(unknown, len(ids), most if is_limited and settings.do_train else 1)
     return data
 
 

@@ -1,6 +1,6 @@
 """Compiles a training step with XLA, through JAX, for devices that need not be attached.
 
-Call these functions through `isolation.compile_apart`, which runs them in a separate process.
+Call these functions through `isolation.compile_in_subprocess`.
 """
 
 import re
@@ -15,7 +15,7 @@ from jax.extend.mlir.dialects import func
 from jax.interpreters import mlir
 from jax.sharding import PartitionSpec
 
-from pert_lib.jobs.planning.step import Figures, Step
+from pert_lib.jobs.planning.step import CompilerReport, Step
 from pert_lib.training.on_jax import devices
 
 
@@ -33,7 +33,7 @@ def described(arrays: Any, sharding: jax.sharding.Sharding) -> Any:
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), arrays)
 
 
-def of_jax_step(step: Step, platform: str) -> Figures:
+def of_jax_step(step: Step, platform: str) -> CompilerReport:
     found = find(step, platform)
     trainer = step.trainer(found)
     state = described(trainer.variables, found.everywhere)
@@ -41,7 +41,7 @@ def of_jax_step(step: Step, platform: str) -> Figures:
     return _compile(trainer.make_step(trainer.objective.losses_at(0)).lower(state, batch))
 
 
-def of_stablehlo(step: Step, platform: str, text: str) -> Figures:
+def of_stablehlo(step: Step, platform: str, text: str) -> CompilerReport:
     """Compiles `text`, the StableHLO of one TensorFlow replica's step, to run on every device."""
     found = find(step, platform)
     text = text.replace("mhlo.copy", "stablehlo.convert")
@@ -80,15 +80,15 @@ def _shape(tensor: Any) -> jax.core.ShapedArray:
     return jax.core.ShapedArray(tuple(tensor.shape), jax.numpy.dtype(dtype))
 
 
-def _compile(lowered: jax.stages.Lowered) -> Figures:
+def _compile(lowered: jax.stages.Lowered) -> CompilerReport:
     try:
         compiled = lowered.compile()
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
-        return Figures(overflow=str(error).strip().splitlines()[0])
+        return CompilerReport(overflow=str(error).strip().splitlines()[0])
     memory, cost = compiled.memory_analysis(), compiled.cost_analysis()
-    return Figures(
+    return CompilerReport(
         memory.argument_size_in_bytes,
         memory.temp_size_in_bytes,
         cost["flops"],

@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pert_lib.jobs.planning.step import Figures, Step
+    from pert_lib.jobs.planning.step import CompilerReport, Step
 
 _LIBTPU_OF_TENSORFLOW = "0.0.14"
 
@@ -35,7 +35,7 @@ def settings(accelerator_type: str, log_folder: str) -> dict[str, str]:
     }
 
 
-def compile_apart(function: str, step: "Step", *arguments: Any) -> "Figures":
+def compile_in_subprocess(function: str, step: "Step", *arguments: Any) -> "CompilerReport":
     """Calls `function` in a new process. It is given as "module:name" to avoid importing it."""
     with tempfile.TemporaryDirectory() as folder:
         environment = settings(step.machine.accelerator_type, folder)

@@ -10,7 +10,7 @@ import tensorflow as tf
 from pert_lib import hardware, objective_kinds
 from pert_lib.checkpoints import resolution, sources
 from pert_lib.jobs.planning import isolation
-from pert_lib.jobs.planning.step import Figures, Step
+from pert_lib.jobs.planning.step import CompilerReport, Step
 from pert_lib.jobs.pretraining import recipe
 from pert_lib.messages import UserError, log
 from pert_lib.settings.pretraining import PretrainingSettings
@@ -91,7 +91,7 @@ def _with_recompute_decided(step: Step, needs: hardware.MemoryEstimate) -> Step:
     if step.settings.recompute is not None:
         return step
     chip = step.machine.chip if step.settings.backend == "jax" else hardware.ASSUMED_BY_TENSORFLOW
-    return step.changed(recompute=needs.calls_for_recompute(chip.memory))
+    return step.changed(recompute=needs.needs_recompute(chip.memory))
 
 
 def _report_by_formula(step: Step, needs: hardware.MemoryEstimate) -> None:
@@ -134,9 +134,9 @@ def _report_by_compiler(step: Step, needs: hardware.MemoryEstimate, platform: st
     raise UserError(f"{_STEP_NAMES[backend]} does not fit a {step.settings.plan_for}. {advice}")
 
 
-def compile_step(step: Step, backend: str, platform: str) -> Figures:
+def compile_step(step: Step, backend: str, platform: str) -> CompilerReport:
     if backend == "jax":
-        return isolation.compile_apart(f"{_COMPILER}:of_jax_step", step, platform)
+        return isolation.compile_in_subprocess(f"{_COMPILER}:of_jax_step", step, platform)
     settings = step.settings
     one = devices.Devices(
         tf.distribute.get_strategy(), settings.dtype_policy, True, recompute=settings.recompute
@@ -148,10 +148,10 @@ def compile_step(step: Step, backend: str, platform: str) -> Figures:
         )
         batch = tf.nest.map_structure(tf.constant, step.batch(step.rows))
         text = update.experimental_get_compiler_ir(batch)(stage="stablehlo")
-    return isolation.compile_apart(f"{_COMPILER}:of_stablehlo", step, platform, text)
+    return isolation.compile_in_subprocess(f"{_COMPILER}:of_stablehlo", step, platform, text)
 
 
-def _compile_and_print(step: Step, backend: str, platform: str) -> Figures:
+def _compile_and_print(step: Step, backend: str, platform: str) -> CompilerReport:
     log.info("Compiling %s, which may take minutes.", _STEP_NAMES[backend])
     figures, limit = compile_step(step, backend, platform), step.machine.chip.memory
     note = ", less its sum over the devices" if backend == "tensorflow" else ""

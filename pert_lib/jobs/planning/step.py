@@ -49,7 +49,7 @@ class Step:
         return backends.trainer(objective, self.schedule, devices, list)
 
     def memory_estimate(self) -> hardware.MemoryEstimate:
-        settings, rows = self.settings, self.schedule.part_size_among(self.machine.devices)
+        settings, rows = self.settings, self.schedule.micro_batch_size_among(self.machine.devices)
         # Count the parameters on a model whose weights, however large, are never allocated.
         with keras.StatelessScope(initialize_variables=False):
             objective = self.build(settings.dtype_policy)
@@ -73,7 +73,7 @@ class Step:
 
 
 @dataclasses.dataclass(frozen=True)
-class Figures:
+class CompilerReport:
     """The compiler's memory (in bytes) and cost figures for one step on one device."""
 
     arguments: int = 0

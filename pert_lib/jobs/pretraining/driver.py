@@ -48,18 +48,18 @@ def build_model(job: Job, usual: type[objectives.PretrainingObjective]) -> Model
         batch = network.empty_batch(settings, 2, packed)
         tensors = {name: ops.convert_to_tensor(x) for name, x in batch.items()}
         own_code.check_model(objective, tensors, settings.objective_class)
-    backends.start_alike(objective, config, settings.random_seed)
+    backends.init_as_on_tensorflow(objective, config, settings.random_seed)
     log.info("Parameters: %s.", f"{objective.count_params():,}")
     objective.encoder.kernels = job.devices.kernels(recompute=False)
 
     if job.source:
         _load(job, job.source, objective)
-        job.source = sources.left_on_disk(job.source)
+        job.source = sources.with_lazy_arrays(job.source)
     else:
         if settings.sinusoidal_init:
-            modeling.start_with_sinusoids(objective.encoder)
+            modeling.init_sinusoidal_positions(objective.encoder)
         if gain := settings.query_key_init_gain:
-            modeling.start_with_equal_queries_and_keys(objective.encoder, gain)
+            modeling.init_equal_queries_and_keys(objective.encoder, gain)
     return Model(objective, Evaluator(job, objective))
 
 
@@ -90,12 +90,12 @@ def train(job: Job, model: Model) -> int:
     schedule = fields.subset(settings, Schedule)
     trainer = backends.trainer(model.objective, schedule, job.devices, batches_from)
     watch, patience = StallWatch(settings), settings.early_stopping_patience
-    with folder.training(job.description, settings), records.naming_damage():
+    with folder.training(job.description, settings), records.locating_corruption():
         Loop(trainer, folder, settings, model.score, metric, watch, patience).run()
     if job.inputs.is_text:
         watch.conclude()
 
-    job.devices.share(0)  # The chief has written its last checkpoint by now.
+    job.devices.all_gather(0)  # The chief has written its last checkpoint by now.
     if metric and (best := folder.open_best()):
         log.info("The best evaluation was at step %d: %s.", best.step, best.name)
         loading.assign(best, model.objective)

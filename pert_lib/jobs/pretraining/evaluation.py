@@ -45,5 +45,5 @@ class Evaluator:
             functools.partial(stream.evaluation_batches, data, size, masks=masks),
             min(count, job.settings.max_eval_steps or count),
         )
-        with data.naming_damage():
+        with data.locating_corruption():
             return sum(by_replica.sum(0, dtype="float64") for by_replica in batches)

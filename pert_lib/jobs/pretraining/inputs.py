@@ -57,7 +57,7 @@ def open_inputs(
     def make(text: own_text.TextRecords) -> str:
         if devices.is_chief:
             text.make()
-        devices.share(0)  # The other workers wait for the records.
+        devices.all_gather(0)  # The other workers wait for the records.
         return text.records
 
     def inspect(patterns: str, setting: str) -> inspection.RecordSet:
@@ -104,7 +104,7 @@ def open_inputs(
         held_out_file = make(scored)
     held_out = inspect(held_out_file, "eval_file") if held_out_file else None
     if held_out:
-        shards.check_apart(training.sidecars, held_out.sidecars)
+        shards.check_same_split(training.sidecars, held_out.sidecars)
     for data in filter(None, (training, held_out)):
         _check_records(data, training, config, vocabulary)
     return Inputs(settings, config, vocabulary, training, held_out, is_text)

@@ -33,7 +33,7 @@ def is_text(patterns: str | None, setting: str) -> bool:
             return True
         with files.RawFile(path) as file:
             if head := file.read(12):
-                return not shards.opens_as_records(head)
+                return not shards.has_tfrecord_header(head)
     return False
 
 
@@ -48,7 +48,7 @@ def size_of(patterns: str, setting: str) -> int:
 class TextRecords:
     """The files of one setting, and how they become records."""
 
-    reading: creation.Reading
+    reading: creation.CorpusOptions
     recipe: making.RecordRecipe
     vocabulary: Vocabulary
     folder: str  # Named by all that decides the records, so that no stale ones are ever used.
@@ -62,7 +62,7 @@ class TextRecords:
         share, size = (settings.eval_fraction or 0) * is_training, size_of(patterns, setting)
         reading = fields.subset(
             settings,
-            creation.Reading,
+            creation.CorpusOptions,
             input_file=patterns,
             text_field=settings.text_column or "text",
             eval_fraction=share,

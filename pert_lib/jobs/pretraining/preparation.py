@@ -65,7 +65,7 @@ def prepare(settings: PretrainingSettings, model: Source | None = None) -> Job:
     if folder.is_resumed:
         settings = recipe.resumed(settings, saved)
 
-    with files.data_in(settings.encoding):
+    with files.using_encoding(settings.encoding):
         found = inputs.open_inputs(settings, source, folder, devices)
     if settings.do_train:
         settings = _with_recipe(found, source, folder.is_resumed, devices.replicas)

@@ -57,7 +57,7 @@ def find(label: str, ids: Mapping[str, int], labels: Sequence[str], place: str) 
     return index
 
 
-def refusal_as_empty(example: InputExample, hint: str = "") -> UserError:
+def empty_label_error(example: InputExample, hint: str = "") -> UserError:
     return UserError(f"{example.guid}: the label is empty. Fill it in, or remove the row.{hint}")
 
 

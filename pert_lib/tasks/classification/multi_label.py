@@ -33,7 +33,7 @@ class MultiLabel(Problem):
             log.warning("No row has more than one label. Divide a row's labels with commas.")
         return class_labels.distinct(label for found in sets for label in found)
 
-    def can_keep(self, head_labels: Sequence[str], data_labels: Sequence[str]) -> bool:
+    def can_reuse_head(self, head_labels: Sequence[str], data_labels: Sequence[str]) -> bool:
         head, data = (sorted(map(class_labels.folded, x)) for x in (head_labels, data_labels))
         return head == data
 

@@ -8,7 +8,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pert_lib import fields
 from pert_lib.messages import UserError, listing, log
 from pert_lib.tables import delimited, formats, layout, parquet
-from pert_lib.tables.columns import Columns, is_position, key, names_label, names_text, numbers_rows
+from pert_lib.tables.columns import (
+    Columns,
+    is_index_header,
+    is_label_header,
+    is_position,
+    is_text_header,
+    key,
+)
 from pert_lib.tables.lines import Line, numbered, peek
 from pert_lib.tables.reader import Cells, Table, preview
 from pert_lib.tables.writer import Shape
@@ -131,12 +138,14 @@ class TextTable:
         if set(map(key, filter(None, headers))) & set(map(key, sure)):
             return {"label": sure[0]} if sure[0] and sure[0] in headers else {}
         usual = set(map(key, datasets.LABEL_NAMES))
-        found = [x for x in headers if key(x) in usual or names_label(x)]
+        found = [x for x in headers if key(x) in usual or is_label_header(x)]
         if not usual & set(map(key, found)) and len(_binary_columns(rows)) > 1:
             return {}
         # A "score" column is often only the confidence in a label, so look for other candidates.
         if list(map(key, found)) == ["score"]:
-            others = (x for x in headers if not (x in found or numbers_rows(x) or names_text(x)))
+            others = (
+                x for x in headers if not (x in found or is_index_header(x) or is_text_header(x))
+            )
             found += [x for x in others if 1 < len(_values(rows, x)) <= len(rows) / 2]
         if len(found) > 1:
             raise UserError(
@@ -200,7 +209,7 @@ def _check_one_text(path: str, rows: Sequence[Mapping[str, str]] | None, columns
     for index, name in enumerate(headers):
         values = _values(rows, name)
         is_prose = 2 * sum(bool(_PROSE.search(x[:200])) for x in values) > len(values)
-        is_text = len(values) > len(rows) / 2 and (is_prose or names_text(name))
+        is_text = len(values) > len(rows) / 2 and (is_prose or is_text_header(name))
         if is_text and index not in taken.values() and "title" not in name.lower():
             raise UserError(
                 f"{path}: {headers[taken['text']]!r} and {name!r} both look like texts. For "
@@ -228,6 +237,6 @@ def _binary_columns(rows: Sequence[Mapping[str, str]] | None) -> list[str]:
     found = []
     for name in rows[0] if rows else ():
         marks = [label_sets.mark(x[name]) for x in rows or () if x.get(name, "").strip()]
-        if 2 * marks.count(None) < len(marks) and not numbers_rows(name):
+        if 2 * marks.count(None) < len(marks) and not is_index_header(name):
             found.append(name)
     return found

@@ -26,7 +26,7 @@ class Regression(Problem):
     def check(self, examples: Examples) -> None:
         for example in examples:
             if not example.label:
-                raise class_labels.refusal_as_empty(example)
+                raise class_labels.empty_label_error(example)
             if not NUMBER.fullmatch(_cell(example)) or abs(_value(example)) > _LARGEST:
                 raise UserError(
                     f"{example.guid}: the label {_cell(example)!r} is not a number that regression "
@@ -45,7 +45,7 @@ class Regression(Problem):
             raise UserError(f"Every example has the score {values[0]:g}. Check `label_column`.")
         return ("score",)
 
-    def can_keep(self, head_labels: Sequence[str], data_labels: Sequence[str]) -> bool:
+    def can_reuse_head(self, head_labels: Sequence[str], data_labels: Sequence[str]) -> bool:
         return len(head_labels) == 1
 
     def targets(self, examples: Examples, labels: Sequence[str]) -> np.ndarray:

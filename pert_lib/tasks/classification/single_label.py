@@ -31,7 +31,7 @@ class SingleLabel(Problem):
         for example in examples:
             if not example.label:
                 hint = " With `problem_type=multi_label`, a row may have none."
-                raise class_labels.refusal_as_empty(example, hint)
+                raise class_labels.empty_label_error(example, hint)
             if not isinstance(cell := example.label_cell, str | None) and len(cell) > 1:
                 raise UserError(
                     f"{example.guid}: the row has several labels, where one class is expected. "
@@ -41,7 +41,7 @@ class SingleLabel(Problem):
     def labels_in(self, examples: Examples) -> Sequence[str]:
         return class_labels.distinct(example.label for example in examples)
 
-    def can_keep(self, head_labels: Sequence[str], data_labels: Sequence[str]) -> bool:
+    def can_reuse_head(self, head_labels: Sequence[str], data_labels: Sequence[str]) -> bool:
         known = self._ids(head_labels)
         return len(head_labels) == len(data_labels) and all(
             class_labels.folded(x) in known for x in data_labels

@@ -144,8 +144,8 @@ class Classification(Task):
             class_labels.check(examples, are_classes, self._table.columns.get("label", ""))
         return self._problem.labels_in(examples)
 
-    def can_keep(self, head_labels: Sequence[str], data_labels: Sequence[str]) -> bool:
-        return self._problem.can_keep(head_labels, data_labels)
+    def can_reuse_head(self, head_labels: Sequence[str], data_labels: Sequence[str]) -> bool:
+        return self._problem.can_reuse_head(head_labels, data_labels)
 
     def sizes(self, examples: Examples, vocabulary: Vocabulary) -> Sequence[int]:
         sample = examples[:: len(examples) // 5000 + 1]

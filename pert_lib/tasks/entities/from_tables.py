@@ -71,7 +71,7 @@ def _is_named(path: str, head: Sequence[Line]) -> bool:
 
     A tab-separated file with no sentence column does not count: `tagged_text` reads it as it is.
     """
-    found = layout.by_name(head, _WORD_ROWS, formats.natural_separator(path))
+    found = layout.by_name(head, _WORD_ROWS, formats.default_separator(path))
     if not found or len(found.positions) < 2:
         return False
     words = ("".join(x.cells[found.positions["word"] :][:1]) for x in found.records(head))

@@ -106,7 +106,7 @@ class Reader:
         if isinstance(text := record[key], list | dict):
             raise self._refusal(f"{key!r} is {repr(text)[:40]}, which is no text. {_EXPECTED}")
         self._chosen.setdefault("text", repr(key))
-        return json_records.with_whole_characters("" if text is None else str(text))
+        return json_records.replace_surrogates("" if text is None else str(text))
 
     def _words(self, record: Mapping[str, Any]) -> list[str] | None:
         key = _key(record, [self.text_column] if self.text_column else _WORDS)
@@ -114,7 +114,7 @@ class Reader:
         if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
             return None
         self._chosen.setdefault("words", repr(key))
-        return [json_records.with_whole_characters(word) or " " for word in words]
+        return [json_records.replace_surrogates(word) or " " for word in words]
 
     def _tags(self, values: Sequence[Any], words: int) -> list[str]:
         if len(values) != words:
@@ -129,7 +129,7 @@ class Reader:
             name = self.tag_names[value] if type(value) is int else value
             if not isinstance(name, str) or not (tag := parse_tag(name)):
                 raise self._refusal(f"{name!r} is no tag. A tag is {tagged_text.ENTITY_TAGS}.")
-            tags.append(json_records.with_whole_characters(tag))
+            tags.append(json_records.replace_surrogates(tag))
         self._labels.update(tags)
         return tags
 
@@ -217,7 +217,7 @@ class Reader:
             start, end = found
             self._moved.append(self._line)
         for kind in kinds:
-            yield Span(json_records.with_whole_characters(" ".join(str(kind).split())), start, end)
+            yield Span(json_records.replace_surrogates(" ".join(str(kind).split())), start, end)
 
     def _log(self) -> None:
         ignored = [key for key in self._keys if key not in self._chosen.values()]
@@ -262,4 +262,4 @@ def _holds_regions(value: Any) -> bool:
 
 def _unspaced(words: str) -> str:
     """Removes white space, and the backslash and n that Label Studio writes for a line break."""
-    return "".join(json_records.with_whole_characters(words).replace("\\n", "").split())
+    return "".join(json_records.replace_surrogates(words).replace("\\n", "").split())

@@ -54,7 +54,7 @@ class Entities(Task):
     def labels_in(self, examples: Sequence[Sentence]) -> Sequence[str]:
         return tags.labels_in(examples)
 
-    def can_keep(self, head_labels: Sequence[str], data_labels: Sequence[str]) -> bool:
+    def can_reuse_head(self, head_labels: Sequence[str], data_labels: Sequence[str]) -> bool:
         def kinds(labels: Sequence[str]) -> set[str]:
             return {(tags.parse_tag(label) or "O")[2:].casefold() for label in labels}
 

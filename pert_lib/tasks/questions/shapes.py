@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self, TypeVar
 import pydantic
 
 from pert_lib.messages import UserError, listing
-from pert_lib.tables.json_records import with_whole_characters
+from pert_lib.tables.json_records import replace_surrogates
 
 EXPECTED = (
     'Expected SQuAD\'s {"data": [{"paragraphs": [{"context": …, "qas": [{"id": …, "question": …, '
@@ -21,7 +21,7 @@ def _as_text(value: object) -> object:
     return str(value) if type(value) in (int, float) else value
 
 
-_Text = Annotated[str, pydantic.AfterValidator(with_whole_characters)]
+_Text = Annotated[str, pydantic.AfterValidator(replace_surrogates)]
 _TextOrNumber = Annotated[_Text, pydantic.BeforeValidator(_as_text)]
 
 

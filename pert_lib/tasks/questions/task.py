@@ -149,7 +149,7 @@ class ReadingComprehension(Task):
     def write(self, blocks: Blocks, setup: Setup, output: Output) -> dict[str, float] | None:
         """As in BERT, a file that has all its answers is scored too."""
         sums, count, is_scored = collections.defaultdict[str, float](float), 0, True
-        for block, answers in write.passing_on(
+        for block, answers in write.write_and_yield(
             blocks, self._options.version_2_with_negative, output
         ):
             count += len(block)

@@ -7,7 +7,7 @@ from typing import Any
 from pert_lib.tasks.task import Blocks, Output
 
 
-def passing_on(blocks: Blocks, with_null_odds: bool, output: Output) -> Iterator[Any]:
+def write_and_yield(blocks: Blocks, with_null_odds: bool, output: Output) -> Iterator[Any]:
     """Yields each block once it is written."""
     fields = {"predictions.json": "text", "nbest_predictions.json": "nbest"}
     if with_null_odds:

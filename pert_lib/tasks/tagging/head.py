@@ -12,7 +12,7 @@ class Tagger(Linear):
     scope = LinearHead.TAGGING
     architecture = "BertForTokenClassification"
     # Taggers built on BERT's run_classifier.py save their weights under the classifier's scope.
-    borrowed_scope = LinearHead.CLASSIFICATION
+    fallback_scope = LinearHead.CLASSIFICATION
 
     def logits(self, encoder: BertModel, layer: keras.Layer, batch: Batch, seed: Tensor) -> Tensor:
         return by_example(layer(encoder.encode(batch, seed)[-1], seed=seed), batch)  # [E, N, C]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from pert_lib.messages import UserError, log
 from pert_lib.tables import formats
-from pert_lib.tables.columns import is_name, names_label
+from pert_lib.tables.columns import is_label_header, is_name
 from pert_lib.tables.lines import Line, numbered, peek
 from pert_lib.tables.report import Report
 from pert_lib.tasks.tagging.sentence import Sentence
@@ -51,7 +51,7 @@ def _tags_in(field: str) -> Sequence[str]:
 
 def _is_header(text: str) -> bool:
     *others, last = fields_of(text) or [""]
-    is_named = bool(others) and names_label(last) and not _SURELY_A_TAG.fullmatch(last)
+    is_named = bool(others) and is_label_header(last) and not _SURELY_A_TAG.fullmatch(last)
     return is_named and all(map(is_name, others))
 
 

@@ -22,7 +22,7 @@ class Repair:
     """A model's proposed moves for a sentence. A move less confident than `least` is not made."""
 
     moves: Sequence[Move]  # Sorted by falling confidence.
-    doubts: Sequence[float]  # How likely each word is to be out of place.
+    move_probabilities: Sequence[float]  # How likely each word is to be out of place.
     least: float = 0
 
     @functools.cached_property
@@ -31,7 +31,7 @@ class Repair:
 
     @functools.cached_property
     def order(self) -> Order:
-        return orders.after(self.made, range(len(self.doubts)))
+        return orders.after(self.made, range(len(self.move_probabilities)))
 
     @property
     def tags(self) -> list[str]:
@@ -57,8 +57,10 @@ class Repair:
 def from_tags(scores: np.ndarray, labels: Sequence[str]) -> Repair:
     """Decodes the logits of the tagging head. `scores` is [words, labels]."""
     moves = itertools.starmap(Move.of_span, with_confidence(scores, labels).items())
-    doubts = 1 - np.exp(scores[:, labels.index("O")] - np.logaddexp.reduce(scores, axis=1))
-    return Repair(sorted(moves, key=lambda move: -move.confidence), doubts.tolist())
+    move_probabilities = 1 - np.exp(
+        scores[:, labels.index("O")] - np.logaddexp.reduce(scores, axis=1)
+    )
+    return Repair(sorted(moves, key=lambda move: -move.confidence), move_probabilities.tolist())
 
 
 def from_pointers(
@@ -73,8 +75,8 @@ def from_pointers(
     sums, counts = np.zeros(length), np.zeros(length)
     for (_, shift, edges), logits in windows if length else ():
         scores = search.SCORES[head](logits.astype(np.float64), edges)
-        own, doubts = search.moves_and_doubts(scores)
-        sums[shift : shift + scores.size] += doubts
+        own, move_probabilities = search.moves_and_probabilities(scores)
+        sums[shift : shift + scores.size] += move_probabilities
         counts[shift : shift + scores.size] += 1
         around = range(max(shift - 1, 0), min(shift + scores.size + 1, length))
         spelt = _until_words_merge([move.shifted(shift) for move in own], sentence, around)

@@ -9,7 +9,7 @@ from pert_lib.data.examples.segmentation import Segmenter
 from pert_lib.tasks.tagging.sentence import Sentence
 from pert_lib.tasks.word_order import orders
 from pert_lib.tasks.word_order.orders import Move
-from pert_lib.tasks.word_order.pairs import Mistaken
+from pert_lib.tasks.word_order.pairs import WrongSentence
 from pert_lib.tasks.word_order.tags import reordered, tags_for
 
 _WORDS_PER_ERROR = 15
@@ -28,7 +28,7 @@ _CONJUNCTIONS = frozenset(("并", "并且", "和", "、", "而且", "还", "更"
 
 
 @dataclasses.dataclass(frozen=True)
-class Errors:
+class ErrorOptions:
     """The settings for reading text and making synthetic errors in it."""
 
     input_format: str = "auto"
@@ -59,7 +59,7 @@ def _is_unpunctuated(words: Sequence[str]) -> bool:
 
 
 def _one_word(
-    words: Sequence[str], edges: Sequence[int], errors: Errors, rng: random.Random
+    words: Sequence[str], edges: Sequence[int], errors: ErrorOptions, rng: random.Random
 ) -> Move | None:
     """Draws the paper's kind of error: a word moves from one end of a short span to the other."""
     count = len(edges) - 1
@@ -70,7 +70,7 @@ def _one_word(
 
 
 def _like_real(
-    words: Sequence[str], edges: Sequence[int], errors: Errors, rng: random.Random
+    words: Sequence[str], edges: Sequence[int], errors: ErrorOptions, rng: random.Random
 ) -> Move | None:
     """Two neighbouring phrases change places. People do not always cut where a segmenter does."""
     left, right = rng.choices(range(1, len(_CUMULATIVE) + 1), cum_weights=_CUMULATIVE, k=2)
@@ -89,7 +89,7 @@ def _like_real(
 
 
 def _varied(
-    words: Sequence[str], edges: Sequence[int], errors: Errors, rng: random.Random
+    words: Sequence[str], edges: Sequence[int], errors: ErrorOptions, rng: random.Random
 ) -> Move | None:
     """Native writers also exchange parts that lie apart, often the two sides of an "and"."""
     if (draw := rng.random()) > _DISTANT + _COORDINATED:
@@ -114,7 +114,7 @@ SHAPES: dict[str, Callable[..., Move | None]] = {
 }
 
 
-def corrupt(text: str, segmenter: Segmenter, errors: Errors, rng: random.Random) -> Sentence:
+def corrupt(text: str, segmenter: Segmenter, errors: ErrorOptions, rng: random.Random) -> Sentence:
     """Returns `text` with a few moves that do not overlap, labelled with how to undo them."""
     clean = Sentence.from_text(text)
     edges, length = word_edges(clean, segmenter), len(clean.words)
@@ -142,4 +142,6 @@ def corrupt(text: str, segmenter: Segmenter, errors: Errors, rng: random.Random)
         spans = ((x.first, x.first + x.end - x.gap, x.end) for x in moves)
         return dataclasses.replace(wrong, tags=tags_for(spans, length))
     right, order = reordered(clean.words, ()), sorted(range(length), key=shuffled.__getitem__)
-    return Mistaken(words, wrong.text, wrong.starts, corrections=frozenset([right]), order=order)
+    return WrongSentence(
+        words, wrong.text, wrong.starts, corrections=frozenset([right]), order=order
+    )

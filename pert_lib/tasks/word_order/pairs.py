@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from pert_lib.data import holdout
 from pert_lib.messages import UserError, left_out, log
 from pert_lib.tables import formats
-from pert_lib.tables.columns import NO_COLUMN, Columns, key, numbers_rows
+from pert_lib.tables.columns import NO_COLUMN, Columns, is_index_header, key
 from pert_lib.tables.delimited import evenness
 from pert_lib.tables.lines import Line, peek
 from pert_lib.tables.reader import Table, preview
@@ -52,7 +52,7 @@ class Pair(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Mistaken(Sentence):
+class WrongSentence(Sentence):
     """A sentence with a word order error. `tags` is None if tags cannot express a correction."""
 
     corrections: frozenset[tuple[str, ...]] = frozenset()
@@ -62,7 +62,7 @@ class Mistaken(Sentence):
 def order_of(sentence: Sentence) -> Order | None:
     if sentence.tags is not None:
         return orders.after(map(Move.of_span, spans_in(sentence.tags)), range(len(sentence.words)))
-    return sentence.order if isinstance(sentence, Mistaken) else None
+    return sentence.order if isinstance(sentence, WrongSentence) else None
 
 
 def _columns(path: str, head: Sequence[Line]) -> Columns:
@@ -72,7 +72,7 @@ def _columns(path: str, head: Sequence[Line]) -> Columns:
     for role, other, names in (("wrong", "right", _WRONG), ("right", "wrong", _RIGHT)):
         known = Columns({role: names}, required=(role,))
         if rows := preview(path, head, known):
-            rest = [x for x in rows[0] if not known.named([x]) and not numbers_rows(x)]
+            rest = [x for x in rows[0] if not known.named([x]) and not is_index_header(x)]
             rest = [x for x in rest if key(x) in _EITHER] or rest
             if len(rest) == 1:
                 return dataclasses.replace(_COLUMNS, names={role: names, other: rest})
@@ -103,7 +103,7 @@ def from_table(path: str, lines: Iterable[Line]) -> Iterator[Pair]:
 
 def holds_pairs(path: str, head: Sequence[Line], is_likely: bool) -> bool:
     """Whether most of the first rows hold two cells that are reorderings of one sentence."""
-    named, separator = preview(path, head, _columns(path, head)), formats.natural_separator(path)
+    named, separator = preview(path, head, _columns(path, head)), formats.default_separator(path)
     texts = [text for _, text in head]
     is_headless = not formats.is_json(texts) and preview(path, head, _TEXTS) is None
     if is_likely and (named or (is_headless and evenness(texts, separator) == 1)):
@@ -209,15 +209,18 @@ def sources(
         found = (_as_text(tokens) for tokens, _ in _m2_sentences(path, lines))
         return map(Sentence.from_text, found) if is_m2 else None
     is_headless = not formats.is_json(texts) and not preview(path, head, _TEXTS)
-    separator = formats.natural_separator(path)
+    separator = formats.default_separator(path)
     columns = _columns(path, head)
     if preview(path, head, columns) or (is_headless and evenness(texts, separator)):
         rows = (table := Table(path, columns)).rows(lines)
-        return (to_mend(x["wrong"], plain_texts.by_header(row, table.shape)) for _, x, row in rows)
+        return (
+            read_unlabelled(x["wrong"], plain_texts.by_header(row, table.shape))
+            for _, x, row in rows
+        )
     return None
 
 
-def to_mend(text: str, row: dict[str, Any]) -> Sentence:
+def read_unlabelled(text: str, row: dict[str, Any]) -> Sentence:
     return dataclasses.replace(Sentence.from_text(text), fields=row)
 
 
@@ -231,7 +234,7 @@ def as_examples(pairs: Iterable[Pair], path: str) -> list[Sentence]:
         corrections[wrong].append(right)
         corrections[right].append(right)
     examples = [_tagged(text, rights) for text, rights in corrections.items() if text]
-    wrong_ones = [example for example in examples if isinstance(example, Mistaken)]
+    wrong_ones = [example for example in examples if isinstance(example, WrongSentence)]
     log.info(
         "%s gives %s wrong sentences and %s correct ones.",
         path, f"{len(wrong_ones):,}", f"{len(examples) - len(wrong_ones):,}",
@@ -257,4 +260,6 @@ def _tagged(text: str, rights: Iterable[str]) -> Sentence:
     wanted = frozenset(reordered(words, ()) for words in targets)
     others = () if found else (orders.between(sentence.words, words) for words in targets)
     order = min(filter(None, others), key=lambda x: len(orders.runs(x)), default=None)
-    return Mistaken(sentence.words, text, sentence.starts, tags, corrections=wanted, order=order)
+    return WrongSentence(
+        sentence.words, text, sentence.starts, tags, corrections=wanted, order=order
+    )

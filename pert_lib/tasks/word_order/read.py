@@ -16,7 +16,7 @@ from pert_lib.tasks import plain_texts
 from pert_lib.tasks.tagging import tagged_text
 from pert_lib.tasks.tagging.sentence import Sentence
 from pert_lib.tasks.word_order import chinese_scripts, pairs
-from pert_lib.tasks.word_order.errors import Errors, corrupt
+from pert_lib.tasks.word_order.errors import ErrorOptions, corrupt
 from pert_lib.tasks.word_order.tags import LABELS
 
 REAL_FORMATS = ("pairs", "m2", "tagged")
@@ -37,7 +37,7 @@ def _parse_tag(tag: str) -> str | None:
 
 
 class Reader:
-    def __init__(self, errors: Errors, ltp_model: str | None) -> None:
+    def __init__(self, errors: ErrorOptions, ltp_model: str | None) -> None:
         self.errors, self._ltp_model = errors, ltp_model
         self.likely_format = "auto"  # The `input_format` that the model was trained on.
         # Whether to enlarge the training data. A small clean text is repeated with fresh errors,
@@ -116,7 +116,7 @@ class Reader:
         made = [corrupt(text, segmenter, errors, rng) for text in texts * copies]
         return real + (_learnable(made, points) if training else made)
 
-    def to_mend(self, path: str) -> Iterator[Sentence]:
+    def read_unlabelled(self, path: str) -> Iterator[Sentence]:
         head, lines = peek(numbered(path, may_be_json=False), 200)
         input_format = self.errors.input_format
         if input_format == "auto" and self._format_of(path, head) in _PAIR_READERS:
@@ -131,7 +131,7 @@ class Reader:
             return map(Sentence.from_text, plain_texts.from_lines(path, lines))
         field = self.errors.text_field
         rows = plain_texts.from_table(path, lines, field, "`input_format=sentences`")
-        return itertools.starmap(pairs.to_mend, rows)
+        return itertools.starmap(pairs.read_unlabelled, rows)
 
 
 def _learnable(sentences: list[Sentence], points: bool) -> list[Sentence]:

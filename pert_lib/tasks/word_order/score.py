@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pert_lib.tasks.tagging.sentence import Sentence
 from pert_lib.tasks.word_order import orders
 from pert_lib.tasks.word_order.decode import Repair
-from pert_lib.tasks.word_order.pairs import Mistaken
+from pert_lib.tasks.word_order.pairs import WrongSentence
 from pert_lib.tasks.word_order.tags import reordered, spans_in
 
 _THRESHOLDS = (0.0, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99)
@@ -16,7 +16,7 @@ _MOST_FALSE_ALARMS = 0.05
 
 def comes_out_right(sentence: Sentence, repair: Repair) -> bool:
     result = reordered([sentence.words[index] for index in repair.order], ())
-    if isinstance(sentence, Mistaken):
+    if isinstance(sentence, WrongSentence):
         return result in sentence.corrections
     return result == reordered(sentence.words, spans_in(sentence.tags or ()))
 
@@ -27,7 +27,7 @@ def outcomes(
     """Whether each wrong sentence is restored, and whether each correct one is kept."""
     restored, kept = list[bool](), list[bool]()
     for sentence, repair in zip(examples, predictions, strict=True):
-        is_wrong = isinstance(sentence, Mistaken) or spans_in(sentence.tags or ())
+        is_wrong = isinstance(sentence, WrongSentence) or spans_in(sentence.tags or ())
         (restored if is_wrong else kept).append(comes_out_right(sentence, repair))
     return restored, kept
 

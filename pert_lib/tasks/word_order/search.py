@@ -79,7 +79,7 @@ class Places:
 SCORES: dict[str, type[Links | Places]] = {"pointer": Links, "positions": Places}
 
 
-def moves_and_doubts(scores: Links | Places) -> tuple[list[Move], np.ndarray]:
+def moves_and_probabilities(scores: Links | Places) -> tuple[list[Move], np.ndarray]:
     """Returns the moves in the order to apply them, and each word's doubt.
 
     A move's indices refer to the order that the earlier moves leave, and its confidence is at most

@@ -74,10 +74,10 @@ class WordOrderSettings(TaskSettings):
             )
 
     def make_task(self) -> "WordOrder":
-        from pert_lib.tasks.word_order.errors import Errors
+        from pert_lib.tasks.word_order.errors import ErrorOptions
         from pert_lib.tasks.word_order.task import WordOrder
 
-        errors = fields.subset(self, Errors, text_field=self.text_column or self.text_field)
+        errors = fields.subset(self, ErrorOptions, text_field=self.text_column or self.text_field)
         given = list(filter(self.is_given, vars(errors)))
         if self.text_column:
             given.append("text_field")

@@ -24,7 +24,7 @@ from pert_lib.tasks.word_order import (
     write,
 )
 from pert_lib.tasks.word_order.decode import Repair
-from pert_lib.tasks.word_order.errors import Errors
+from pert_lib.tasks.word_order.errors import ErrorOptions
 from pert_lib.tasks.word_order.read import REAL_FORMATS, Example, Reader
 from pert_lib.tasks.word_order.tags import LABELS
 
@@ -36,7 +36,7 @@ _HEADS = ("tagging", *search.SCORES)
 
 class WordOrderState(TaskState, frozen=True):
     min_confidence: float = 0
-    errors: Errors | None = None
+    errors: ErrorOptions | None = None
 
 
 class WordOrder(Task):
@@ -44,11 +44,11 @@ class WordOrder(Task):
     state: WordOrderState
     baseline_rule = "changes nothing"
 
-    always_sets_aside = True
+    always_holds_out_dev = True
 
     def __init__(
         self,
-        errors: Errors | None = None,
+        errors: ErrorOptions | None = None,
         given: Collection[str] | None = None,
         *,
         clean_file: str | None = None,
@@ -58,7 +58,7 @@ class WordOrder(Task):
         trains: bool = False,
     ) -> None:
         """`given` names the fields of `errors` that override a model's saved ones. Default: all."""
-        self._reader, self._clean_file = Reader(errors or Errors(), ltp_model), clean_file
+        self._reader, self._clean_file = Reader(errors or ErrorOptions(), ltp_model), clean_file
         values = vars(errors) if errors else {}
         self._given = {name: x for name, x in values.items() if given is None or name in given}
         self.state = WordOrderState.of({"min_confidence": min_confidence})
@@ -107,7 +107,7 @@ class WordOrder(Task):
 
     def read(self, split: Split) -> Iterable[Example]:
         if not split.labelled:
-            return self._reader.to_mend(split.locate())
+            return self._reader.read_unlabelled(split.locate())
         input_format, found = self._reader.examples(split.locate())
         if split.name == "train":
             errors = dataclasses.replace(self._reader.errors, input_format=input_format)
@@ -126,10 +126,10 @@ class WordOrder(Task):
         """Ignores order and script, so a sentence shares a split with all of its reorderings."""
         return holdout.key(chinese_scripts.simplified(example.text), in_any_order=True)
 
-    def more_to_train_on(self) -> list[Example]:
+    def extra_training_examples(self) -> list[Example]:
         return self._reader.clean_text(self._clean_file) if self._clean_file else []
 
-    def made_from(self, examples: list[Example], training: bool) -> list[Sentence]:
+    def prepare_examples(self, examples: list[Example], training: bool) -> list[Sentence]:
         return self._reader.with_errors(examples, training, self._points)
 
     def encode(
@@ -137,7 +137,7 @@ class WordOrder(Task):
     ) -> Features:
         if self._points:
             return pointing.encode(examples, setup, self.head)
-        if not self.can_keep(setup.labels, LABELS):
+        if not self.can_reuse_head(setup.labels, LABELS):
             raise UserError(
                 "This model tags something else than word order. Train one with run_wor.py."
             )

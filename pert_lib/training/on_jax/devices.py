@@ -126,7 +126,7 @@ class Devices:
 
         return run
 
-    def share(self, *values: float) -> np.ndarray:
+    def all_gather(self, *values: float) -> np.ndarray:
         row = np.array([values], np.float64)
         if jax.process_count() == 1:
             return row

@@ -53,7 +53,7 @@ INTERPRETED = dataclasses.replace(TPU, interpret=True)
 class _Side(NamedTuple):
     """The group ids and dropout numbers of either the queries or the keys.
 
-    See `modeling.groups_of` and `modeling.DropoutMask`.
+    See `modeling.attention_groups` and `modeling.DropoutMask`.
     """
 
     groups: Any  # [B, 1, 1, N]

@@ -104,7 +104,7 @@ class Devices:
 
         return run
 
-    def share(self, *values: float) -> np.ndarray:
+    def all_gather(self, *values: float) -> np.ndarray:
         """All-gathers `values`, giving one row per worker. All workers must call this together."""
         row = np.array([values], np.float64)
         return self._gather(tf.constant(row)).numpy() if self.is_cluster else row

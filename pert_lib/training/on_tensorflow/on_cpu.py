@@ -84,7 +84,7 @@ def _in_one_pass(activation: Activation, x: tf.Tensor, upstream: Any = None) -> 
     return result if upstream is None else tape.gradient(result, x, upstream)
 
 
-def _spare_units(config: modeling.BertConfig) -> int:
+def _feed_forward_padding(config: modeling.BertConfig) -> int:
     """The number of zero columns to pad the feed-forward layer with, to avoid cache conflicts.
 
     In a narrow model, oneDNN computes the weights' gradient by reading the feed-forward activations
@@ -120,6 +120,6 @@ def _loss_and_prediction(logits: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tenso
 KERNELS = modeling.Kernels(
     compile_activation=_compile_activation,
     positionwise=_skip_padding,
-    spare_units=_spare_units,
+    feed_forward_padding=_feed_forward_padding,
     loss_and_prediction=_loss_and_prediction,
 )

@@ -87,7 +87,7 @@ class RunFolder:
     def release_weights(self) -> None:
         """Frees the checkpoints' arrays. Call this once the trainer has its own copy of them."""
         self.latest, self.initial = (
-            x and sources.left_on_disk(x) for x in (self.latest, self.initial)
+            x and sources.with_lazy_arrays(x) for x in (self.latest, self.initial)
         )
 
     @property
@@ -133,7 +133,7 @@ class RunFolder:
         if latest and is_finished:
             run["keeps_best"] |= latest.run.get("keeps_best", True)
             run |= cast(Manifest, {key: x for key, x in latest.run.items() if key in _RECIPE})
-        spare = self.paths.users_own(description, None if latest else self.initial)
+        spare = self.paths.user_owned_files(description, None if latest else self.initial)
         self.saver.begin(dataclasses.replace(description, run=run), keeping, spare)
         if not (is_finished and self.paths.earlier_settings()):
             arguments = fields.as_arguments(fields.flag_values(settings))

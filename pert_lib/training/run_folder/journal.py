@@ -62,7 +62,7 @@ class Journal:
         self._paths.check_outputs(name)
         results.report(metrics, self._paths.path if self._is_chief else None, name)
 
-    def report_apart(self, metrics: Mapping[str, float], name: str) -> None:
+    def report_other_splits(self, metrics: Mapping[str, float], name: str) -> None:
         """Reports the scores of splits other than dev, in the file `name`.
 
         They also go into eval_results.txt, which keeps any dev scores that it has for the same

@@ -47,7 +47,7 @@ class RunPaths:
         path = self.file(SETTINGS_FILE)
         return fields.from_arguments(list(files.read_lines(path)) if files.is_file(path) else ())
 
-    def users_own(self, description: Description, start: sources.Source | None) -> list[str]:
+    def user_owned_files(self, description: Description, start: sources.Source | None) -> list[str]:
         """Returns the names of the folder's config and vocabulary files that must not be rewritten.
 
         These are the ones that are inputs of the job, or belong to the initial checkpoint `start`.

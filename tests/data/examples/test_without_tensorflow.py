@@ -37,7 +37,7 @@ def test_random_numbers_are_tensorflows(shape, dtype):
 
 def test_ties_are_broken_as_tensorflow_breaks_them():
     values = np.random.default_rng(0).choice(np.float32([-1, -0.5, -0.0, 2**-23, 1]), (50, 300))
-    ours, theirs = arrays.OnNumPy(), arrays.OnTensorFlow()
+    ours, theirs = arrays.NumPyOps(), arrays.TensorFlowOps()
     for count in (1, 40, 300):
         assert_same(ours.smallest(values, count), theirs.smallest(values, count))
     assert_same(ours.argsort(values), theirs.argsort(values))

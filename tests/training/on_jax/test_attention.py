@@ -29,7 +29,7 @@ def test_the_context_and_its_gradient_are_the_plain_ones(form, length, size, mar
     projected = rng.normal(0, 2 / size**0.5, (2, length, 3, 2, size)).astype("float32")
     upstream = rng.normal(size=(2, length, 2, size)).astype("float32")
     documents = -np.sort(-rng.integers(0, 4, (2, length), "int32"))
-    groups = modeling.groups_of({"input_ids": documents, marks: documents})
+    groups = modeling.attention_groups({"input_ids": documents, marks: documents})
     shape, seed = (2, 2, length, length), jax.numpy.array([1, 2])
     mask = modeling.DropoutMask.draw(shape, rate, seed, "site") if rate else None
 

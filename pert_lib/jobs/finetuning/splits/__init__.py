@@ -42,7 +42,9 @@ def read_splits(task: Task, settings: FinetuningSettings, history: History | Non
         trained.update(map(task.key_of, training))
         tuned = set(map(task.key_of, tuning))
         aside = itertools.chain(division.aside, tuning, *scored.values())
-        more = leaks.without_scored(task, task.more_to_train_on(), aside, trained - tuned, history)
+        more = leaks.without_scored(
+            task, task.extra_training_examples(), aside, trained - tuned, history
+        )
         trained.update(tuned, map(task.key_of, more))
         training += more
 
@@ -51,9 +53,9 @@ def read_splits(task: Task, settings: FinetuningSettings, history: History | Non
             log.info("This model does not list its texts, so none of %s is known to be new.", name)
     return Splits(
         repeats={name: leaks.repeats(task, name, x, trained) for name, x in scored.items()},
-        scored={name: task.made_from(x, False) for name, x in scored.items()},
-        tuning=task.made_from(tuning, False),
-        training=reading.sample(task.made_from(training, True), settings.max_train_examples),
+        scored={name: task.prepare_examples(x, False) for name, x in scored.items()},
+        tuning=task.prepare_examples(tuning, False),
+        training=reading.sample(task.prepare_examples(training, True), settings.max_train_examples),
         with_labels=whole,
         held_out=division.held_out,
         tuning_share=tuning_share,
@@ -71,7 +73,7 @@ def _read_scored(
         paths = {"dev": settings.eval_file}
     else:
         paths = reading.scored_paths(task, settings)
-    wants_dev = "dev" in paths or (is_optional and task.always_sets_aside)
+    wants_dev = "dev" in paths or (is_optional and task.always_holds_out_dev)
     dev_file = paths.get("dev", settings.eval_file)
     lacks_dev = wants_dev and reading.is_missing(task, settings, "dev", dev_file)
     share = _dev_share(task, settings, history, len(whole), lacks_dev)
