@@ -13,7 +13,7 @@ import pytest
 import tensorflow as tf
 
 import modeling
-from pert_lib import cli, fields
+from pert_lib import cli, fields, files
 from pert_lib.checkpoints import bundle
 from pert_lib.tasks.catalog import BY_SCRIPT
 
@@ -70,7 +70,7 @@ def needs(module):
 
 
 def results(folder, name="eval_results.txt"):
-    pairs = (line.split(" = ") for line in Path(folder, name).read_text().splitlines())
+    pairs = (line.split(" = ") for line in files.read_lines(f"{folder}/{name}") if line)
     return {key: float(value) for key, value in pairs}
 
 

@@ -38,7 +38,7 @@ def test_no_message_below_the_scripts_names_a_flag():
     ]
     texts = [(name, x.value) for name, x in nodes(paths) if isinstance(x, ast.Constant)]
     # These are flags of zstd, Beam and XLA.
-    flag = re.compile(r"(?<![\w=`-])--(?!long|dask_|xla_)[a-z]{2}")
+    flag = re.compile(r"(?<![\w=`-])--(?!long|runner|dask_|xla_)[a-z]{2}")
     assert [x for x in texts if flag.search(str(x[1]))] == []
 
 
@@ -80,7 +80,7 @@ def test_the_library_imports_no_script_and_starts_no_command():
     graph = grimp.build_graph("pert_lib", include_external_packages=True, cache_dir=None)
     assert len(scripts) == 12 and not graph.modules & {*scripts, "subprocess"}
     by_name = [x.name for x in LIBRARY.rglob("*.py") if "import_module" in x.read_text()]
-    assert by_name == ["user_code.py"]
+    assert sorted(by_name) == ["storage.py", "user_code.py"]  # The first imports TensorFlow.
 
 
 def test_contributing_lists_the_layers_that_the_linter_enforces():

@@ -15,7 +15,7 @@ class Row(NamedTuple):
 
 
 def parse(checkpoints: str | None, unnamed: str | None = None) -> list[Row]:
-    """Reads NAME=model --flag=value,NAME=model. A bare model is named `unnamed`, or as itself."""
+    """Reads NAME=model and any flags, with commas between. A bare model is named `unnamed`."""
     rows: dict[str, Row] = {}
     # A flag's value may hold commas, in single quotes.
     for item in re.findall(r"(?:='[^']*'|[^,])+", checkpoints or ""):

@@ -13,6 +13,7 @@ from pert_lib.tasks.features import Features
 from pert_lib.tasks.task import Task
 
 Row = tuple[np.ndarray, ...]  # The model's outputs for one feature.
+_SECONDS_WITHOUT_A_BAR = 5  # Most evaluations and calls of the API end sooner.
 
 
 class Logits(NamedTuple):
@@ -28,8 +29,9 @@ class Predictor(abc.ABC):
         """Yields each feature's block and outputs, in order. `sizes` are those of all features."""
 
     def logits(self, features: Features, batch_size: int) -> Logits:
-        blocks = self._by_block([features], features.sizes(), len(features.examples), batch_size)
-        found = [logits for _, logits in blocks]
+        results = self.stream([features], features.sizes(), batch_size)
+        with progress_bar(len(features.examples), _SECONDS_WITHOUT_A_BAR) as bar:
+            found = [logits for _, logits in _by_block(results, bar)]
         return found[0] if found else Logits([], None)
 
     def predict(
@@ -48,29 +50,29 @@ class Predictor(abc.ABC):
         batch_size: int,
     ) -> Generator[tuple[Sequence[Any], list[Any]], None, None]:
         """For `count` examples that do not fit in memory: each block's, with their predictions."""
-        for features, logits in self._by_block(blocks, sizes, count, batch_size):
-            yield features.examples, task.decode(features, logits.rows)
-
-    def _by_block(
-        self, blocks: Iterable[Features], sizes: Sequence[int], count: int, batch_size: int
-    ) -> Iterator[tuple[Features, Logits]]:
-        results = self.stream(blocks, sizes, batch_size)
         with progress_bar(count) as bar:
-            for features, its_results in itertools.groupby(results, operator.itemgetter(0)):
-                rows, total, weight, done = [], 0.0, 0.0, bar.n
-                for _, (row, *loss) in its_results:
-                    rows.append(row)
-                    if loss:
-                        total, weight = total + float(loss[0]), weight + float(loss[1])
-                    # The bar counts examples, and a long example has several features.
-                    examples = len(features.examples) * len(rows) // len(features.ids)
-                    bar.update(done + examples - bar.n)
-                yield features, Logits(rows, total / weight if weight else None)
+            for features, logits in _by_block(self.stream(blocks, sizes, batch_size), bar):
+                yield features.examples, task.decode(features, logits.rows)
 
 
-def progress_bar(total: int) -> tqdm.tqdm:
-    """Shows only on a terminal, and only for a wait that a person would notice."""
+def _by_block(
+    results: Iterable[tuple[Features, Row]], bar: tqdm.tqdm
+) -> Iterator[tuple[Features, Logits]]:
+    for features, its_results in itertools.groupby(results, operator.itemgetter(0)):
+        rows, total, weight, done = [], 0.0, 0.0, bar.n
+        for _, (row, *loss) in its_results:
+            rows.append(row)
+            if loss:
+                total, weight = total + float(loss[0]), weight + float(loss[1])
+            # The bar counts examples, and a long example has several features.
+            examples = len(features.examples) * len(rows) // len(features.ids)
+            bar.update(done + examples - bar.n)
+        yield features, Logits(rows, total / weight if weight else None)
+
+
+def progress_bar(total: int, delay: float = 0) -> tqdm.tqdm:
+    """Shows only on a terminal, and only after `delay` seconds."""
     layout = "{l_bar}{bar}| {n:,.0f}/{total:,} [{elapsed}<{remaining}]"
     return tqdm.tqdm(
-        desc="Predicting", total=total, bar_format=layout, delay=2, leave=False, disable=None
+        desc="Predicting", total=total, bar_format=layout, delay=delay, leave=False, disable=None
     )

@@ -38,7 +38,7 @@ class RecordSettings(PermutationSettings, CorpusSettings):
         None, "Set whole documents aside, as records in this file."
     )
     eval_fraction: float = setting(0.02, "The share of documents to set aside.", low=1e-9, high=0.5)
-    num_shards: int = setting(1, "Split --output_file into numbered shards.", low=1, high=99999)
+    num_shards: int = setting(1, "Split `output_file` into numbered shards.", low=1, high=99999)
     keep_tokens: str | None = setting(
         None, "Tokens never to split, with commas: [unused1],[unused2]."
     )

@@ -15,7 +15,7 @@ class TaskSettings(FinetuningSettings):
     TASK: ClassVar[str]  # Its name in the Python API.
 
     def make_task(self) -> "Task":
-        """Each imports its task only here, so that --help does not wait for its libraries."""
+        """A subclass imports its task only here, so that reading flags stays instant."""
         raise NotImplementedError
 
     @property

@@ -81,7 +81,7 @@ def test_the_originals_mrpc_commands_train_and_then_predict(data, tmp_path):
 def test_a_flag_file_is_overridden_by_what_follows_and_a_stray_word_is_refused(tmp_path, capsys):
     (path := tmp_path / "my.flags").write_text("--doc_stride=7\n--max_seq_length=99\n")
     flags = support.task_settings(
-        run_squad, f"--flagfile={path}", "--doc_stride=9", "--preset=squad2"
+        run_squad, f"--flagfile={path}", "--doc_stride=9", "--preset=squad2", "--output_dir=x"
     )
     assert (flags.doc_stride, flags.max_seq_length, flags.train_batch_size) == (9, 99, 64)
     assert "Unexpected argument 'False'" in support.refusal(

@@ -19,6 +19,7 @@ from pert_lib.jobs import onnx_runner
 from pert_lib.tasks import saved_head
 from pert_lib.tasks.heads import HEADS
 from pert_lib.tasks.model import TaskModel
+from pert_lib.training.run_folder import results
 from tests import support
 
 TEXTS = ["The cat, 研究 and 42 singing .", "ox", "a b c d e f g " * 4]
@@ -124,12 +125,12 @@ def test_a_hugging_face_export_states_its_problem_type(head, tmp_path):
 def test_a_card_has_the_scores_of_the_exported_step_alone_and_no_path(classifier, tmp_path):
     folder = shutil.copytree(classifier, tmp_path / "run")
     best = bundle.steps_in(f"{folder}/best")[-1]
-    (folder / "eval_results.txt").write_text(f"eval_accuracy = 0.125\nglobal_step = {best}\n")
+    results.save({"eval_accuracy": 0.125, "global_step": best}, str(folder))
     card = (export(folder, tmp_path / "best") / "README.md").read_text()
     assert "| `eval_accuracy` | `0.1250` |" in card and "| `learning_rate` | `0.003` |" in card
     assert "a local checkpoint" in card and "/" not in card
 
-    (folder / "eval_results.txt").write_text("eval_accuracy = 0.125\nglobal_step = 7\n")
+    results.save({"eval_accuracy": 0.125, "global_step": 7}, str(folder))
     history = [{"global_step": step, "eval_accuracy": step / 1000} for step in (100, 150)]
     (folder / "eval_history.jsonl").write_text("".join(json.dumps(x) + "\n" for x in history))
     card = (export(folder / "model.ckpt-150", tmp_path / "last") / "README.md").read_text()
