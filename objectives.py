@@ -29,7 +29,7 @@ class Objective(keras.Layer):
 
     metric_names: Sequence[str] = ()
     progress_only: Sequence[str] = ()  # Metrics that are shown in training, but are not results.
-    switch_step = 0  # The step at which `losses_at` changes its answer.
+    switch_step = 0  # The step from which `losses_at` returns the final set of losses.
 
     def __init__(self, config: modeling.BertConfig, seed: int, dtype: str) -> None:
         super().__init__(dtype=dtype, autocast=False)
@@ -42,23 +42,26 @@ class Objective(keras.Layer):
         raise NotImplementedError
 
     def metric_values(self, batch: Batch, seed: Tensor, losses: Sequence[str]) -> dict[str, Tensor]:
-        """Runs the model, for the metrics that go with `losses`. A `seed` turns dropout on."""
+        """Runs the model, and returns the unreduced values of the metrics that go with `losses`.
+
+        Passing a `seed` turns dropout on.
+        """
         raise NotImplementedError
 
     def metric_weights(self, batch: Batch) -> dict[str, Tensor]:
-        """How much each of `metric_values` counts. The model is not run."""
+        """The weight of each element of `metric_values` in its mean. The model is not run."""
         raise NotImplementedError
 
     def scale_of(self, loss: str) -> float:
-        """What that loss is multiplied by in the sum."""
+        """The coefficient of `loss` in the total loss."""
         return 1.0
 
     def unit_of(self, weight: str) -> float:
-        """What that weight is multiplied by when it is saved."""
+        """The factor by which the variable named `weight` is multiplied when it is saved."""
         return 1.0
 
     def headline(self, metrics: Mapping[str, float]) -> list[str]:
-        """What a line of progress says after the loss."""
+        """The metrics to print after the loss in each progress line, already formatted."""
         return []
 
     def loss_and_accuracy(self, prefix: str, logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
@@ -79,7 +82,10 @@ class Objective(keras.Layer):
                 weight.assign(keras.random.truncated_normal(weight.shape, 0, deviation, seed=seed))
 
     def measure(self, batch: Batch, seed: Tensor, losses: Sequence[str]) -> Tensor:
-        """Returns [metrics, 2]: weighted sums and total weights, or zeros for one not computed."""
+        """Returns [metrics, 2]: each metric's weighted sum and total weight.
+
+        A metric that is not computed for these `losses` gets zeros.
+        """
         weights, values = self.metric_weights(batch), self.metric_values(batch, seed, losses)
         return ops.stack(
             [
@@ -103,7 +109,7 @@ class PretrainingObjective(Objective):
     docs/objectives.md has an example.
     """
 
-    extra_losses: ClassVar[Mapping[str, float]] = {}  # What each is multiplied by, by name.
+    extra_losses: ClassVar[Mapping[str, float]] = {}  # Each extra loss's coefficient, by name.
     extra_metrics: ClassVar[Sequence[str]] = ()
 
     def __init__(self, config: modeling.BertConfig, seed: int, dtype: str) -> None:
@@ -124,7 +130,7 @@ class PretrainingObjective(Objective):
         return {}
 
     def extra_weights(self, batch: Batch) -> dict[str, Tensor]:
-        """The weights of `extra_values`. By default those are [B, N], and every token counts."""
+        """The weights of `extra_values`. The default is [B, N]: 1 for a token, 0 for padding."""
         return dict.fromkeys(self.extra_names, ops.cast(batch["input_mask"], "float32"))
 
     def scale_of(self, loss: str) -> float:
@@ -192,14 +198,16 @@ class PerLM(PretrainingObjective):
         if "perlm_loss" in losses:
             logits = self.position_head(states, positions, batch, seed=seed)  # [B, K, N]
             values |= self.loss_and_accuracy("perlm", logits, labels)
-            values["perlm_moved_accuracy"] = values["perlm_accuracy"]  # With other weights.
+            # The same values, but `metric_weights` counts only the tokens that moved.
+            values["perlm_moved_accuracy"] = values["perlm_accuracy"]
             values["perlm_identity_baseline"] = ops.cast(ops.equal(positions, labels), "float32")
             values["perlm_moved_chance"] = _chance(batch, positions)
         if "perlm_vocab_loss" in losses:
             logits = self._token_logits(states, positions)  # [B, K, V]
             originals = modeling.gather_positions(batch["input_ids"][:, :, None], labels)[:, :, 0]
             values |= self.loss_and_accuracy("perlm_vocab", logits, originals)
-        # Evaluation scores the masks in a pass of their own, which must not count the extras again.
+        # Evaluation scores the masked tokens in a second pass. `values` is empty in that pass, so
+        # the extra metrics are not counted twice.
         if values:
             values |= self.extra_values(states, batch, seed)
         if "masked_lm_loss" in losses:
@@ -240,7 +248,7 @@ class PerLM(PretrainingObjective):
         return self.position_loss_weight if loss == "perlm_loss" else super().scale_of(loss)
 
     def headline(self, metrics: Mapping[str, float]) -> list[str]:
-        """Each accuracy stands beside what a rule that reads no text would score."""
+        """Shows each accuracy beside the score of a baseline that ignores the text."""
         beside = {
             "perlm_moved_accuracy": ("chance", "perlm_moved_chance"),
             "perlm_accuracy": ("identity baseline", "perlm_identity_baseline"),
@@ -260,7 +268,7 @@ def _all_positions(batch: Batch) -> Tensor:
 
 
 def _chance(batch: Batch, positions: Tensor) -> Tensor:
-    """The odds of a right answer when pointing at any token of the document at random."""
+    """The probability of being right when pointing at a random token of the same document."""
     visible, _ = modeling.visibility(batch)
     choices = ops.sum(ops.cast(visible, "float32"), -1, keepdims=True)  # [B, 1 or N, 1]
     if "document_ids" in batch:

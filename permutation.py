@@ -28,11 +28,12 @@ from pert_lib.arrays.hosts import ONLY_HOST, Host
 
 # The paper's settings.
 SELECTION_RATE = 0.15
-NGRAM_SHARES = (0.4, 0.3, 0.2, 0.1)  # Of the n-grams of 1, 2, 3 and 4 words.
+NGRAM_SHARES = (0.4, 0.3, 0.2, 0.1)  # The shares of n-grams with 1, 2, 3 and 4 words.
 STAY_PUT_PROB = 0.1
 
-# `select` looks at twice as many candidates as there are slots, and at this many more for the
-# sake of short rows. The number sets the shape of a random draw, so changing it changes records.
+# `select` considers twice as many candidate n-grams as there are slots, plus this many, so that
+# short rows have enough. The number sets the shape of a random draw, so changing it changes
+# records.
 _SPARE_TILES = 16
 # A segment of w words has w - n + 1 places for an n-gram, which is 0 or less if n is too long.
 # This floor keeps the odds of such an n-gram finite, so that it does not crowd out the short ones.
@@ -40,7 +41,7 @@ _FEWEST_PLACES = 2.0
 # A run of b words has b - n + 1 places for an n-gram. But `select` chooses among many runs, which
 # acts as if the run were longer. This was fitted on lengths from 64 to 512: docs/permutation.md.
 _RUN_SLACK = 10.0
-# Beyond this, the correction above is too rough to give the shares that were asked for.
+# For longer n-grams, the two corrections above are too rough to give the requested shares.
 LONGEST_NGRAM = 8
 
 # Features by name, each [B, N]: input_ids, input_mask, segment_ids, word_starts, sentence_starts
@@ -86,7 +87,7 @@ def restore(rows: Rows) -> Array:
 
 
 def token_budget(rows: Rows, rate: float, seed: Array, host: Host = ONLY_HOST) -> Array:
-    """How many tokens to select in each row. Rounding by chance keeps the mean at `rate`."""
+    """How many tokens to select in each row. Stochastic rounding keeps the mean at `rate`."""
     ops = arrays.of(rows["input_mask"], seed)
     tokens = ops.cast(ops.count(is_text(rows)), "float32")[:, None]
     return ops.cast(rate * tokens + uniform(tokens, seed, host), "int32")[:, 0]
@@ -245,7 +246,7 @@ def scatter(values: Array, positions: Array, used: Array, new: Array) -> Array:
 
 
 def uniform(like: Array, seed: Array, host: Host, dtype: str = "float32") -> Array:
-    """Random numbers in the shape of `like`. A row gets the same ones however many hosts run."""
+    """Random numbers in the shape of `like`. A row's numbers do not depend on the host count."""
     ops = arrays.of(like, seed)
     shape = ops.shape(like)
     rows = shape[0] * host.hosts

@@ -1,4 +1,4 @@
-"""Tells a failure that the user or the machine caused from a bug of ours, and words it."""
+"""Tells user errors and machine failures from bugs of ours, and writes their messages."""
 
 import os
 import re
@@ -20,7 +20,8 @@ def explain(error: Exception) -> str | None:
         return _OUT_OF_MEMORY
     if isinstance(error, UserError | OSError):
         return str(error)
-    # TensorFlow wraps what a user's permutation rule causes inside its input pipeline.
+    # A user's permutation rule runs inside `tf.data`, which wraps a UserError in an error of its
+    # own.
     if wrapped := re.search(rf"{UserError.__module__}\.UserError: (.*)", str(error)):
         return wrapped[1]
     if not (fault := _machine_fault(error)):
@@ -36,7 +37,7 @@ def _machine_fault(error: Any) -> tuple[str, bool] | None:
     """The message, and whether a resource ran out. None if the machine is not to blame."""
     tf, jax = sys.modules.get("tensorflow"), sys.modules.get("jax")
     if jax and isinstance(error, jax.errors.JaxRuntimeError | ValueError):
-        # JAX passes on XLA's status, whose code opens the message.
+        # JAX's message begins with XLA's status code.
         codes = "RESOURCE_EXHAUSTED|UNAVAILABLE|DEADLINE_EXCEEDED|ABORTED|.*Gloo"
         message = str(error).strip().partition("\n")[0]
         return (message, "EXHAUSTED" in message) if re.match(codes, message) else None

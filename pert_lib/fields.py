@@ -21,10 +21,10 @@ def setting(
     group: str = "data",
     training_only: bool = False,
 ) -> Any:
-    """A field with its meaning and its limits. Its annotation gives its type.
+    """A dataclass field with its help `text` and its limits. Its annotation gives its type.
 
-    A `required` one may be left out if the one that `unless` names is given. `--help` lists it
-    under its `group`. One that is `training_only` has no effect on an evaluation.
+    A `required` field may be left out if the field that `unless` names is given. `--help` lists the
+    field under its `group`. A `training_only` field has no effect on an evaluation.
     """
     metadata = {
         "text": text,
@@ -54,13 +54,16 @@ def flag_values(settings: Any) -> dict[str, Any]:
 
 
 def subset(settings: Any, kind: type[_Settings], **overrides: Any) -> _Settings:
-    """Builds the dataclass `kind` from those of `settings` that have its fields' names."""
+    """Builds the dataclass `kind`, taking each field from the setting of the same name."""
     names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
     return kind(**{name: x for name, x in vars(settings).items() if name in names} | overrides)
 
 
 class CommaList(str):
-    """A list from Python, as a flag spells it. It keeps its items, since one may hold a comma."""
+    """A Python list as comma-separated flag text.
+
+    The original items are kept too, since splitting the text would break an item with a comma.
+    """
 
     items: tuple[str, ...]
 
@@ -78,12 +81,12 @@ def comma_list(value: str | None) -> list[str]:
 
 
 def as_arguments(values: Mapping[str, Any]) -> list[str]:
-    """As a person types them, and as a run's `flags.txt` holds them."""
+    """Formats values as `--name=value`, for a command line or a run's `flags.txt`."""
     return [f"--{name}={value}" for name, value in values.items() if value is not None]
 
 
 def from_arguments(arguments: Iterable[str]) -> dict[str, Any]:
-    """The inverse of `as_arguments`. A bare switch is True, or False with "no" in front."""
+    """The inverse of `as_arguments`. A bare `--name` gives True, and `--noname` gives False."""
     values: dict[str, Any] = {}
     for argument in arguments:
         name, equals, value = argument.lstrip("-").partition("=")

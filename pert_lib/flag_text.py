@@ -1,4 +1,7 @@
-"""Settings as people read and write them on a command line. No job is ever started this way."""
+"""Converts settings to and from command-line text, for messages and for flags in a string.
+
+Jobs are started from settings objects, never from this text.
+"""
 
 import re
 import shlex
@@ -12,12 +15,13 @@ from pert_lib import fields, messages
 from pert_lib.messages import UserError
 from pert_lib.settings import base
 
-# A message of one job may name a setting of another, so `base.all_names` must know these.
+# One job's message may name another job's setting, and `base.all_names` knows only the settings
+# classes that have been imported.
 from pert_lib.settings import extraction, finetuning, pretraining  # isort: skip  # noqa: F401
 
 
 def with_flags(message: str) -> str:
-    """Spells each setting that the message names as a flag."""
+    """Rewrites each setting in a message as a flag: `vocab_file` becomes --vocab_file."""
     return messages.spelled(message, {name: name for name in base.all_names()}, "--{}")
 
 
@@ -29,7 +33,7 @@ def as_command(script: str, values: Mapping[str, object]) -> str:
 
 
 def read(text: str, origin: str) -> dict[str, Any]:
-    """The flags that a user wrote in one string. `origin` says where, for a message."""
+    """Parses flags that a user wrote in one string. `origin` names that string in errors."""
     try:
         words = shlex.split(text)
     except ValueError:  # A quotation is not closed.

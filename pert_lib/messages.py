@@ -18,7 +18,12 @@ class UserError(ValueError):
 
 
 def spelled(message: str, names: Mapping[str, str], form: str) -> str:
-    """Rewrites each setting that `names` has: under its name there, and placed in `form`."""
+    """Rewrites the settings that `message` names in backticks.
+
+    `names` maps a setting to the name to show, and `form` is a format string around it. With
+    {"train_file": "train"} and "<{}>", `train_file=a.csv` becomes <train=a.csv>. A setting that is
+    not in `names` is left alone.
+    """
 
     def spell(setting: re.Match[str]) -> str:
         if setting["name"] not in names:
@@ -69,7 +74,7 @@ def listing(items: Iterable[object], limit: int = 12) -> str:
 
 
 def left_out(path: str, count: int, total: int, what: str, remedy: str, most: float = 0.5) -> None:
-    """Counts what cannot be used, and refuses a file in which that is over `most` of it."""
+    """Warns that `count` of a file's `total` items are unusable. Fails above the share `most`."""
     said = f"{path}: {count:,} of {total:,} {what}."
     if count > max(most * total, 1):
         raise UserError(f"{said} That is too many to leave out. {remedy}")

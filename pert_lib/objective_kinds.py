@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 from permutation import SELECTION_RATE
 
 INPUTS = ("input_ids", "input_mask", "segment_ids")
-EXTRA_SCOPE = "cls/extra"  # Of the heads that a user's own objective adds.
+EXTRA_SCOPE = "cls/extra"  # The weight-name prefix of heads that a user's objective adds.
 NEXT_SENTENCE_LABELS = "next_sentence_labels"
 _BOUNDARIES = ("word_starts", "sentence_starts")  # They let a record be permuted afresh.
 OPTIONAL_FEATURES = (*_BOUNDARIES, "document_ids", NEXT_SENTENCE_LABELS)
@@ -19,7 +19,7 @@ OPTIONAL_FEATURES = (*_BOUNDARIES, "document_ids", NEXT_SENTENCE_LABELS)
 @dataclasses.dataclass(frozen=True)
 class ObjectiveKind:
     name: str
-    scopes: tuple[str, ...]  # Of its heads' weights, here and in every export.
+    scopes: tuple[str, ...]  # The prefixes of its heads' weight names, in checkpoints and exports.
     # The features of a record that say where to predict, what, and which slots are used.
     positions: str
     labels: str
@@ -27,7 +27,8 @@ class ObjectiveKind:
     permutes: bool = False  # If not, the selected tokens are masked.
     selects_ngrams: bool = True  # If not, it selects single word pieces, as the original BERT does.
     next_sentence: bool = False
-    usual_predictions: int | None = None  # Without it, as many as a full record needs.
+    # The default `max_predictions_per_seq`. If None, it is as many as a full record needs.
+    usual_predictions: int | None = None
     weight_decay_rate: float = 0.01
     adam_bias_correction: bool = False
     # The settings that only this objective has, and the value at which each is off.
@@ -68,7 +69,7 @@ _PERLM = ObjectiveKind(
     },
     data_variants={"dynamic_permutation": False},
 )
-# The paper's baseline, which selects as PerLM does.
+# The paper's baseline: it selects n-grams as PerLM does, but masks them.
 _MLM_ALONE = ObjectiveKind(
     "mlm_no_nsp",
     scopes=("cls/predictions",),

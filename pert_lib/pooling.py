@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-# Older configs concatenate several in this order.
+# Older sentence-transformers configs can turn on several modes, which are concatenated in this
+# order.
 MODES = ("cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken")
 
 
@@ -18,7 +19,8 @@ class Pooling:
     poolings: tuple[str, ...]  # Some of `MODES`. Their vectors are concatenated.
     normalize: bool = False
     max_seq_length: int | None = None
-    do_lower_case: bool = False  # Before the tokenizer, which may be cased.
+    # Lower-case the text before the tokenizer, which may itself be cased.
+    do_lower_case: bool = False
     prompt: str = ""
     truncate_dim: int | None = None
 

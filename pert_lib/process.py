@@ -1,4 +1,4 @@
-"""How a command tunes its own process. A job never does, since its process may be a caller's."""
+"""Process-wide tuning for commands. Jobs never apply it: they may run in a user's process."""
 
 import contextlib
 import ctypes
@@ -15,7 +15,7 @@ _RESTARTS = "PERT_RESTARTS"
 
 
 def prepare() -> None:
-    """All the tuning for TensorFlow, for good. Call it before that is imported."""
+    """Permanently applies all the tuning for TensorFlow. Call it before importing TensorFlow."""
     if "tensorflow" not in sys.modules:
         os.environ |= environment_for("tensorflow")
     collect_seldom()
@@ -23,7 +23,10 @@ def prepare() -> None:
 
 
 def collect_seldom() -> None:
-    """Importing and tracing make millions of lasting objects, which each collection would visit."""
+    """Makes garbage collection rare.
+
+    Importing and tracing create millions of long-lived objects, which each collection would visit.
+    """
     gc.set_threshold(100_000)
 
 
@@ -36,9 +39,13 @@ def reuse_freed_memory() -> None:
 
 
 def environment_for(name: str) -> dict[str, str]:
-    """What TensorFlow and Keras read once, when they are imported. The user's own values win."""
+    """The environment variables that TensorFlow and Keras read once, when they are imported.
+
+    `name` is the Keras back end. For the other variables, a value that the user has set wins.
+    """
     usual = {"TF_CPP_MIN_LOG_LEVEL": "3"}
-    if platform.machine() == "x86_64":  # TensorFlow leaves it off with AVX2, where it also helps.
+    # TensorFlow leaves oneDNN off on CPUs that have only AVX2, although it helps there too.
+    if platform.machine() == "x86_64":
         usual["TF_ENABLE_ONEDNN_OPTS"] = "1"
     return {key: os.environ.get(key, x) for key, x in usual.items()} | {"KERAS_BACKEND": name}
 
@@ -75,7 +82,10 @@ def may_restart(count: int, limit: int) -> bool:
 
 
 def restart(limit: int) -> None:
-    """A process can join a cluster only once, so it begins again. Returns if it has too often."""
+    """Replaces this process with a fresh copy, since a process can join a cluster only once.
+
+    It returns instead if the command has already restarted `limit` times.
+    """
     if may_restart(count := int(os.environ.get(_RESTARTS, 0)), limit):
         sys.stdout.flush()
         command = [sys.executable, *sys.orig_argv[1:]]

@@ -16,7 +16,10 @@ from pert_lib.messages import UserError
 
 
 def load(reference: str, setting: str) -> Any:
-    """`reference` reads file.py:name or module:name. `setting` is the one that gave it."""
+    """Loads the object that `reference` names, as file.py:name or module:name.
+
+    `setting` is the setting that supplied the reference, for the error message.
+    """
     place, _, name = reference.rpartition(":")
     try:
         if place.endswith(".py"):
@@ -29,7 +32,7 @@ def load(reference: str, setting: str) -> Any:
 
 
 def digest(reference: str) -> str:
-    """Changes when the named file does. What that file imports is not followed."""
+    """A fingerprint of the referenced name and its file. Files that it imports are not covered."""
     place, _, name = reference.rpartition(":")
     path = place if place.endswith(".py") else importlib.import_module(place).__file__
     return f"{name} {files.fingerprint(str(path), whole=True)}"

@@ -7,7 +7,8 @@ model.classify(["a fine film", "a waste of two hours"])
 
 from pert_lib import process
 
-with process.backend(None, sets_keras=False):  # So that it computes as the scripts do, to the bit.
+# Import TensorFlow with the scripts' environment variables, so that results match bit for bit.
+with process.backend(None, sets_keras=False):
     from pert_lib.api.model import Model, load
     from pert_lib.api.training import compare, finetune, pretrain
 from pert_lib.messages import UserError

@@ -18,13 +18,13 @@ _KINDS = "a path, a list of strings or of dicts, a pandas or Arrow table, or a d
 
 
 def is_path(data: Data) -> bool:
-    """Several count too, if they cannot be taken for texts."""
+    """Whether `data` is a path, or a list of `os.PathLike`s. A list of strings counts as texts."""
     paths = data if isinstance(data, Sequence) and data else [data]
     return isinstance(data, str) or all(isinstance(x, os.PathLike) for x in paths)
 
 
 def as_file(data: Data, keyword: str) -> tuple[bytes, str]:
-    """The contents, and the suffix of their format."""
+    """Serialises `data`. Returns the file's bytes and its suffix: parquet or jsonl."""
     if isinstance(data, Mapping) and any(map(_library_of, data.values())):
         raise UserError(f"`{keyword}` has the splits {listing(data)}. Pass one of them.")
     if isinstance(data, bytes) or not (isinstance(data, Iterable) or _library_of(data)):
@@ -46,7 +46,10 @@ def as_file(data: Data, keyword: str) -> tuple[bytes, str]:
 
 
 def _library_of(data: Data) -> str | None:
-    """That of a table. It is known by its methods, so that no library need be installed."""
+    """The library that a table comes from, or None if `data` is not a table.
+
+    The library is recognised by the object's attributes, so none has to be installed.
+    """
     if hasattr(data, "with_format") and hasattr(data, "num_rows"):
         return None if isinstance(data, Mapping) else "datasets"
     if hasattr(data, "columns") and hasattr(data, "iloc"):
@@ -56,7 +59,9 @@ def _library_of(data: Data) -> str | None:
 
 def _as_arrow(data: Data) -> pyarrow.Table:
     match _library_of(data):
-        case "datasets":  # This follows its shuffles and filters, and keeps its labels' names.
+        # `with_format` respects the dataset's shuffles and filters. The metadata has the label
+        # names.
+        case "datasets":
             described = data.features.arrow_schema.metadata
             return data.with_format("arrow")[:].replace_schema_metadata(described)
         case "pandas":
@@ -74,7 +79,10 @@ def _as_line(row: object, place: str) -> str:
 
 
 def _plain(value: object) -> object:
-    """What JSON does not know. Widened directly, a float32's 3.8 would be 3.799999952316284."""
+    """Converts a value that `json` cannot serialise.
+
+    A NumPy float goes through `str`, since `float` turns a float32's 3.8 into 3.799999952316284.
+    """
     if isinstance(value, np.floating):
         return float(str(value))
     if isinstance(value, np.generic | np.ndarray):

@@ -23,7 +23,7 @@ from pert_lib.tasks.catalog import TASKS
 def scores(
     model: Source, data: Data, max_seq_length: int, keywords: Mapping[str, Any]
 ) -> dict[str, float]:
-    """On labelled data or, if the model has no task, on text."""
+    """Scores `model` on labelled data or, if it has no fine-tuned head, on plain text."""
     arguments = {"init_checkpoint": Argument("self", model.name)}
     job: Any
     kind: type[Settings]
@@ -42,7 +42,7 @@ def scores(
                 f"or use {function}."
             )
 
-    # The folder takes any data from memory, and the reports. No weights are written.
+    # The temporary folder receives any in-memory data and the reports. No weights are written.
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         values = {**usual, "output_dir": folder, **keywords, "do_eval": True}
         with as_settings(kind, arguments, values, logging.WARNING) as settings:

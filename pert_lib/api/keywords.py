@@ -1,4 +1,4 @@
-"""Turns a call's arguments into a job's settings, and words the job's messages for that call."""
+"""Turns an API call's arguments into a job's settings, and uses their names in its messages."""
 
 import contextlib
 import hashlib
@@ -17,7 +17,7 @@ from pert_lib.settings.base import Settings
 
 _Settings = TypeVar("_Settings", bound=Settings)
 _OF_DATA = ("input_file", "train_file", "eval_file", "predict_file", "clean_file")
-# What other libraries call a keyword.
+# Other libraries' names for our keywords, used to suggest the right one.
 _ELSEWHERE = {
     "lr": "learning_rate", "epochs": "num_train_epochs", "batch_size": "train_batch_size",
     "model": "init_checkpoint", "seed": "random_seed", "max_length": "max_seq_length",
@@ -27,7 +27,7 @@ _GIVE_NO_MODEL = ("plan_for", "predictions_file", "dry_run", "table")
 
 
 class Argument(NamedTuple):
-    """An argument of the function itself, which stands for one of the job's settings."""
+    """A named parameter of an API function, such as `train`, which supplies one setting."""
 
     name: str
     value: Any
@@ -52,7 +52,12 @@ def as_settings(
     keywords: Mapping[str, Any],
     level: int = logging.INFO,
 ) -> Iterator[_Settings]:
-    """The block runs the job. `arguments` are by the setting that each stands for."""
+    """Yields the settings for a job, which the caller runs inside the `with` block.
+
+    `arguments` is keyed by setting, as in {"train_file": Argument("train", rows)}. In-memory data
+    is written to `output_dir` for the duration of the block. Logs and errors name the caller's
+    arguments instead of those settings and files.
+    """
     check_known(keywords, known := names_of(kind))
     if twice := sorted(arguments.keys() & keywords.keys()):
         raise UserError(
@@ -66,7 +71,7 @@ def as_settings(
     values |= {name: x for name, x in keywords.items() if x is not None}
     values |= {setting: argument.value for setting, argument in arguments.items()}
 
-    in_memory: dict[str, tuple[str, bytes]] = {}  # By its file, the keyword and the contents.
+    in_memory: dict[str, tuple[str, bytes]] = {}  # Maps a file's path to (keyword, contents).
     for setting in (x for x in _OF_DATA if x in values and not data.is_path(values[x])):
         content, suffix = data.as_file(values[setting], keyword := names.get(setting, setting))
         # The file is named by its contents, so that a repeated call has the same settings.
@@ -90,7 +95,8 @@ def as_settings(
             stack.enter_context(messages.logging_to_terminal(spell, level))
             yield settings
     except SystemExit as stop:
-        if stop.code == 128 + signal.SIGINT:  # The job has saved. A notebook's kernel must live on.
+        # The job has saved a checkpoint after Ctrl-C. SystemExit would end a notebook's kernel.
+        if stop.code == 128 + signal.SIGINT:
             raise KeyboardInterrupt from None
         raise
     except Exception as error:

@@ -1,4 +1,4 @@
-"""A loaded model: it takes raw strings."""
+"""Loads a trained model, and runs it on raw strings."""
 
 import dataclasses
 import functools
@@ -96,7 +96,7 @@ class Model:
         onnx: onnx_runner.Export | None = None,
     ) -> None:
         self.tokenizer, self.labels = setup.vocabulary.tokenizer, list(setup.labels)
-        self.scores = origin.scores_of(source)  # Those of its training, if that has any.
+        self.scores = origin.scores_of(source)  # The scores that its training run saved, if any.
         self._path, self._source = path, source
         self._config, self._setup, self._batch_size = config, setup, batch_size
         self._run, self._embedding_length, self._onnx = source.run, embedding_length, onnx
@@ -105,14 +105,15 @@ class Model:
         self._pooling: Pooling | UserError | None
         try:
             self._pooling = sentence_embedding.pooling_of(source)
-        except UserError as error:  # Only `embed` needs it, so only that raises it.
+        # Only `embed` needs the pooling, so the error is kept for `embed` to raise.
+        except UserError as error:
             self._pooling = UserError(
                 f"{error} Pass pooling='mean' or 'cls' for its encoder alone."
             )
         self._head_fault = None  # Why the head cannot be used. `embed` works regardless.
         if not onnx:
             self._head_fault = saved_head.why_unusable(source, self._head)
-            if not self._head:  # PerLM's own head can reorder.
+            if not self._head:  # A pre-trained PerLM head can serve `reorder` without fine-tuning.
                 source = saved_head.with_inherited(source, "positions")
                 self._head = saved_head.name_in(source)
             self._network = trained.restore(source, config)
@@ -120,7 +121,7 @@ class Model:
             self._source = dataclasses.replace(self._source, arrays=arrays)
 
     def __fspath__(self) -> str:
-        """So that it can be an `init_checkpoint`."""
+        """Lets a loaded model be passed as an `init_checkpoint`."""
         return self._path
 
     @functools.cached_property
@@ -191,7 +192,10 @@ class Model:
     @overload
     def reorder(self, texts: Iterable[str], min_confidence: float | None = None) -> list[str]: ...
     def reorder(self, texts: Texts, min_confidence: float | None = None) -> Any:
-        """Mends the word order of each sentence. It needs a corrector, or a PerLM checkpoint."""
+        """Corrects the word order of each sentence.
+
+        The model must be fine-tuned for word order, or pre-trained with PerLM.
+        """
         found = self._repairs(texts, min_confidence)
         return _as_given([mended(sentence, repair.order) for sentence, repair in found], texts)
 
@@ -250,9 +254,9 @@ class Model:
         return _as_given(np.array(vectors, np.float32).reshape(-1, width), texts)
 
     def evaluate(self, data: Data, **keywords: Any) -> dict[str, float]:
-        """Its scores on labelled data or, if it has no task, on text.
+        """Scores the model on labelled data or, if it has no fine-tuned head, on plain text.
 
-        The keywords are the script's flags, except those of training.
+        The keywords are the script's flags, except those that only affect training.
         """
         return evaluation.scores(
             self._saved("be scored"), data, self._setup.max_seq_length, keywords
@@ -261,13 +265,13 @@ class Model:
     def export(
         self, folder: str | os.PathLike[str], format: str = "huggingface", int8: bool = False
     ) -> None:
-        """As `export_model.py`. `format` is huggingface, tf1, saved_model or onnx."""
+        """Exports as `export_model.py` does. `format` is huggingface, tf1, saved_model or onnx."""
         source, vocabulary = self._saved("be exported"), self._setup.vocabulary
         contents = Contents(source, self._config, vocabulary, self._embedding_length)
         export.write(contents, os.fspath(folder), format, int8)
 
     def _saved(self, action: str) -> sources.Source:
-        """The model as it is now: its `encoder` may have been trained since it was loaded."""
+        """The model with its current weights, since a caller may have trained its `encoder`."""
         if self._onnx:
             raise UserError(f"An ONNX export cannot {action}. Load what it was made from.")
         run = self._run.copy()
@@ -303,7 +307,7 @@ class Model:
             return features, predictor.predict(task, features, self._batch_size)[0]
 
     def _pairs(self, texts: Texts, others: Texts | None) -> list[tuple[str, str | None]]:
-        """A single string goes with every one of the other list."""
+        """Zips the two arguments. A single string is paired with every text of the other one."""
         firsts = _strings(texts)
         if others is None:
             return [(text, None) for text in firsts]

@@ -31,12 +31,12 @@ _OF_A_COMPARISON = {
 
 
 def pretrain(corpus: Data, **keywords: Any) -> Model:
-    """As `run_pretraining.py`. Each string of a list is a document."""
+    """Pre-trains as `run_pretraining.py` does. In a list, each string is one document."""
     return _trained(PretrainingSettings, {"input_file": Argument("corpus", corpus)}, keywords)
 
 
 def finetune(task: str, train: Data, **keywords: Any) -> Model:
-    """As the script of `task`: classification, entities, questions or word_order."""
+    """Fine-tunes as a script does. `task` is classification, entities, questions or word_order."""
     setting = "data_dir" if _holds_splits(train) else "train_file"
     return _trained(_settings_of(task), {setting: Argument("train", train)}, keywords)
 
@@ -44,10 +44,11 @@ def finetune(task: str, train: Data, **keywords: Any) -> Model:
 def compare(
     train: Data, checkpoints: Mapping[str, Any], task: str | None = None, **keywords: Any
 ) -> Comparison:
-    """As `run_experiments.py` does on your own data. The first of `checkpoints` is the baseline.
+    """Compares models on your own data, as `run_experiments.py` does.
 
-    Each is a path, a hub name or a loaded model, or a dict of `init_checkpoint` and keywords for
-    that row alone. A keyword of fine-tuning goes to every run.
+    The first of `checkpoints` is the baseline. Each is a path, a hub name, a loaded model, or a
+    dict of `init_checkpoint` and keywords for that row alone. Any fine-tuning keyword passed to
+    this function applies to every run.
     """
     from pert_lib.experiments.comparison import job, report  # Matplotlib is slow to import.
 
@@ -68,7 +69,7 @@ def compare(
     with as_settings(ExperimentSettings, arguments, own) as settings:
         shared = settings.passed_on("finetuning_flags") | shared
         comparison = job.run(request.check(settings, rows, shared))
-    assert comparison  # Only a dry run has none, and that is not a keyword.
+    assert comparison  # Only a dry run returns None, and the API does not accept `dry_run`.
     print(report.for_terminal(comparison))
     return comparison
 
@@ -92,7 +93,7 @@ def _trained(
         with as_settings(kind, arguments, {"do_train": True, **keywords}) as settings:
             dispatch.run(settings)
     finally:
-        gc.collect()  # A traced model is full of cycles.
+        gc.collect()  # A traced model has many reference cycles, so only this frees its memory.
     return load(settings.output_dir)
 
 
@@ -106,5 +107,8 @@ def _row(name: object, model: Any, known: Collection[str]) -> Row:
 
 
 def _as_texts(values: Mapping[str, Any]) -> dict[str, Any]:
-    """As the script gets them, so that the two find each other's runs."""
+    """Converts values to flag text, so that the API and the script name a run's folder alike.
+
+    Each can then reuse the runs that the other has finished.
+    """
     return {name: as_text(x, name) for name, x in values.items() if x is not None}

@@ -26,8 +26,8 @@ def run(
 ) -> None:
     """Runs `job` on the parsed flags. `argv` holds the arguments, without the program's name.
 
-    With no `argv` the process is the job's own, and is tuned for it. Otherwise it is left as it
-    was found.
+    With no `argv`, the job owns the process, so the garbage collector and the allocator are tuned
+    for it. With an `argv`, the process belongs to a caller and is left as it was found.
     """
     if owns_process := argv is None:
         process.collect_seldom()
@@ -61,7 +61,8 @@ def parse(kind: type[_Settings], arguments: Sequence[str], usage: str = "") -> _
         leftovers = flags(["", *arguments])[1:]
     except (absl_flags.Error, ValueError) as error:
         raise UserError(f"{error} (--help lists the flags)") from None
-    # `--do_train True` worked in the original, by accident. `--do_train False` also meant True.
+    # The original BERT accepted `--do_train True` by accident: absl ignores the second word. So
+    # `--do_train False` also meant True, which is why any other stray word is refused.
     if stray := [word for word in leftovers if word.lower() != "true"]:
         raise UserError(
             f"Unexpected argument {stray[0]!r}. Write flags as --name=value, and quote patterns "

@@ -15,7 +15,7 @@ _WIDTH, _INDENT = 100, " " * 6
 
 
 def page(kind: type[Settings], usage: str) -> str:
-    """A first run's flags are those that are required, or in the first command of `usage`."""
+    """The help text. The required flags, and those in `usage`'s first command, come first."""
     command = re.search(r"^python (.*\\\n)*.*", usage, re.MULTILINE)
     shown = re.findall(r"--(\w+)", command[0]) if command else []
     groups: dict[str, list[str]] = {name: [] for name in (_FIRST, *fields.GROUPS)}

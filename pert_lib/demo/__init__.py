@@ -1,4 +1,4 @@
-"""What the two demo scripts show, and what both need."""
+"""Helpers and displays for the two demo scripts."""
 
 import os
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ _Settings = TypeVar("_Settings", bound=Settings)
 
 
 def announced(kind: type[_Settings], values: Mapping[str, object]) -> _Settings:
-    """The settings of a step, after showing the command that would do the same."""
+    """Logs the command that is equivalent to a step of the demo, and returns its settings."""
     log.info("\n$ %s", flag_text.as_command(kind.SCRIPT, values))
     return kind.of(values)
 
@@ -25,7 +25,10 @@ def new_folder(parent: str) -> str:
 
 
 def hide_xlas_first_message() -> None:
-    """XLA announces its first compilation, whatever the log level. This makes it do so unseen."""
+    """Compiles a trivial function with stderr closed off, to hide XLA's start-up message.
+
+    XLA prints that message on its first compilation, whatever the log level.
+    """
     terminal = os.dup(2)
     try:
         with open(os.devnull, "w") as nowhere:

@@ -17,7 +17,7 @@ def moved_accuracy_by_step(model_dir: str) -> list[tuple[int, float]]:
 
 
 def chance(eval_file: str, rows: int) -> float:
-    """The moved accuracy, on the first `rows`, of pointing at any token of the row at random."""
+    """The `perlm_moved_accuracy` of pointing at a random token, on the file's first `rows`."""
     batch = first_rows(eval_file, rows)
     is_moved = np.not_equal(batch["perlm_positions"], batch["perlm_labels"])
     moved = np.sum(is_moved * batch["perlm_weights"], 1)

@@ -23,7 +23,7 @@ class Repair:
     original: Sequence[str]
     shuffled: Sequence[str]
     restored: Sequence[str]
-    places: Sequence[int]  # Of the selected tokens.
+    places: Sequence[int]  # The positions of the selected tokens.
 
     @property
     def is_right(self) -> bool:
@@ -31,14 +31,21 @@ class Repair:
 
     @property
     def odds_of_a_guess(self) -> float:
-        """That the right order is drawn, among all of the selected tokens' but the one given."""
+        """The probability of guessing the original order of the selected tokens.
+
+        The guess is among all their distinct orders, except the shuffled one that the model was
+        given.
+        """
         repeats = collections.Counter(self.original[place] for place in self.places).values()
         orders = math.factorial(len(self.places)) // math.prod(map(math.factorial, repeats))
         return 1 / (orders - 1)
 
     @property
     def is_easy_to_read(self) -> bool:
-        """Plain sentences in which only whole words moved. The model's answer plays no part."""
+        """Whether the text is plain sentences in which only whole words moved.
+
+        The model's answer is not looked at, so the examples are not picked for being right.
+        """
         text = "".join(self.original).replace("[CLS]", "").replace("[SEP]", "").replace("##", "")
         is_plain = re.fullmatch(r"[^\W\d_]+([,.，。、][^\W\d_]+)*[.。]", text)
         moved = [self.original[place] for place in self.places]
@@ -56,7 +63,7 @@ class Repair:
 
 
 def held_out_repairs(model_dir: str, eval_file: str, rows: int = 1024) -> list[Repair]:
-    """Those of the first `rows` whose text the shuffle changed, in the order of the file."""
+    """A `Repair` for each of the file's first `rows` whose text the shuffle changed, in order."""
     source = sources.open_source(model_dir)
     config, vocabulary = resolution.resolve_with_vocabulary(ModelSettings(), source)
     model = PerLM(config)
@@ -76,7 +83,11 @@ def held_out_repairs(model_dir: str, eval_file: str, rows: int = 1024) -> list[R
 
 
 def _likeliest_other_order(scores: np.ndarray, tokens: np.ndarray) -> np.ndarray:
-    """Uses each token once. Some place must get another token, so each is tried as that place."""
+    """The best-scoring order of `tokens` that differs from the given one.
+
+    At least one position must change its token. Each position in turn is forbidden its own token,
+    the assignment problem is solved, and the best of those solutions wins.
+    """
     options = []
     for place, token in enumerate(tokens):
         allowed = scores.copy()
@@ -87,7 +98,7 @@ def _likeliest_other_order(scores: np.ndarray, tokens: np.ndarray) -> np.ndarray
 
 
 def lines_for(found: Sequence[Repair], count: int) -> Iterator[str]:
-    """The first that are easy to read or, where the text has too few such, simply the first."""
+    """The lines that show `count` repairs: the easy-to-read ones first, then the others."""
     by_ending: dict[tuple[str, ...], Repair] = {}  # The records hold each text several times.
     for repair in sorted(found, key=lambda repair: not repair.is_easy_to_read):
         by_ending.setdefault(tuple(repair.original[-5:]), repair)

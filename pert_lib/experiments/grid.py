@@ -23,10 +23,11 @@ class Model:
     row: Row
     identity: str  # A digest of its weights, its config and its tokenizer.
     weights: str = ""  # The checkpoint itself, where the row names a folder.
-    first_identity: str = ""  # Release 0.1's `identity`, where that differs.
+    first_identity: str = ""  # The digest that release 0.1 computed, to find its finished runs.
     config: BertConfig | None = None
     vocabulary: Vocabulary | None = None
-    preparation: Sequence[Run] = ()  # The runs that make it, if it does not exist yet.
+    # For a model that does not exist yet, the runs that make its records and pre-train it.
+    preparation: Sequence[Run] = ()
 
     @classmethod
     def open(cls, row: Row) -> "Model":
@@ -49,11 +50,11 @@ class Model:
 class Workload:
     """A task with its data and its settings."""
 
-    key: str  # It begins the names of its runs' folders. A grid's only workload needs none.
+    key: str  # The prefix of its runs' folder names. It may be empty in a grid with one workload.
     kind: type[TaskSettings]
     values: Mapping[str, Any]
-    fingerprints: Mapping[str, str]  # Of its data files, by path.
-    inputs: object  # What identifies it, beyond `values`.
+    fingerprints: Mapping[str, str]  # The fingerprint of each data file, by path.
+    inputs: object  # Anything beyond `values` that goes into the digest in a run's folder name.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Grid:
 
     @functools.cached_property
     def cells(self) -> dict[tuple[str, str], list[Run]]:
-        """By a row's name and a workload's key, a run for each seed."""
+        """Maps (row name, workload key) to that cell's runs, one for each seed."""
         return {
             (model.row.name, workload.key): [
                 self.run_for(model, workload, {"random_seed": seed}, f"seed{seed}", f"seed {seed}")
@@ -77,7 +78,11 @@ class Grid:
 
     @property
     def runs(self) -> list[Run]:
-        """Seed by seed, so that an interrupted experiment has the same seeds for every row."""
+        """Every distinct run, in the order to do them.
+
+        All rows finish a seed before the next seed starts, so an interrupted experiment has the
+        same seeds for every row.
+        """
         runs = [run for model in self.models for run in model.preparation]
         for workload in self.workloads:
             by_row = (self.cells[model.row.name, workload.key] for model in self.models)

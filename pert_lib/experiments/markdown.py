@@ -1,4 +1,4 @@
-"""Keeps a user's names and paths plain text in a report."""
+"""Escapes a user's names and paths, so that Markdown shows them as plain text."""
 
 import re
 

@@ -1,7 +1,8 @@
-"""Runs a job in a process of its own, which gets the settings as data and sends back its log.
+"""Runs a job in a child process, which receives the settings and sends back its log.
 
-A process chooses its back end and joins a cluster only once, and keeps each step that XLA has
-compiled until it ends. So runs that may differ in these, or last for days, cannot share one.
+A process can choose its back end and join a cluster only once, and it keeps everything that XLA has
+compiled until it exits. So runs cannot share a process if they may differ in back end or cluster,
+or if together they last for days.
 """
 
 import contextlib
@@ -66,7 +67,7 @@ def _call_once(job: Job, settings: Settings) -> _Failure | None:
                         case _Failure() as reported:
                             failure = reported
             child.join()
-    finally:  # If this process fails, the job must not go on without its lock.
+    finally:  # If this process fails, it releases the run's lock, so the child must stop too.
         child.terminate()
         receiver.close()
         child.join()

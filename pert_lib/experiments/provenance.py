@@ -1,4 +1,4 @@
-"""Names a run's folder after all that its result depends on, so that no result is ever stale."""
+"""Names a run's folder by a digest of all its inputs, so that no stale result is reused."""
 
 import hashlib
 import json
@@ -33,7 +33,11 @@ def of_model(source: sources.Source) -> str:
 
 
 def folder_for(stem: str, values: Mapping[str, object], inputs: object, earlier: object) -> str:
-    """`inputs` identifies the model and the data. `earlier` does so as release 0.1 did."""
+    """The folder of a run: `stem`, followed by a digest of its settings and its inputs.
+
+    `inputs` identifies the model and the data. `earlier` identifies them as release 0.1 did, so
+    that a folder from that release is found and reused.
+    """
     if files.is_folder(folder := f"{stem}-{_digest([values, earlier])}"):
         log.warning(
             "%s is from a release that did not record what its preset held. Remove it to have it "
@@ -42,13 +46,14 @@ def folder_for(stem: str, values: Mapping[str, object], inputs: object, earlier:
         return folder
     settings = {name: str(value) for name, value in base.with_presets(values).items()}
     contents = {name: _contents(name, settings[name]) for name in _FILE_FLAGS if name in settings}
-    if "input_file" in values and "init_checkpoint" in settings:  # The user's, to pre-train from.
+    # Pre-training starts from the user's checkpoint, which `inputs` does not cover.
+    if "input_file" in values and "init_checkpoint" in settings:
         contents["init"] = of_model(sources.open_source(settings["init_checkpoint"]))
     return f"{stem}-{_digest([settings, contents, inputs])}"
 
 
 def _contents(flag: str, value: str) -> object:
-    """A hub name stands for itself."""
+    """Fingerprints the files that a setting names. A hub name has none: its name is the key."""
     if flag == "vocab_file" and files.is_folder(value):
         vocabulary = model_files.load_vocabulary(value, None)
         return vocabulary.digest, vocabulary.settings

@@ -15,7 +15,10 @@ class Row(NamedTuple):
 
 
 def parse(checkpoints: str | None, unnamed: str | None = None) -> list[Row]:
-    """Reads NAME=model and any flags, with commas between. A bare model is named `unnamed`."""
+    """Parses `checkpoints`, as in `base=MODEL,slow=MODEL --learning_rate=1e-5`.
+
+    A model without a name is called `unnamed` or, if that is None, by its own text.
+    """
     rows: dict[str, Row] = {}
     # A flag's value may hold commas, in single quotes.
     for item in re.findall(r"(?:='[^']*'|[^,])+", checkpoints or ""):
@@ -33,6 +36,9 @@ def parse(checkpoints: str | None, unnamed: str | None = None) -> list[Row]:
 
 
 def refuse_reserved(values: Mapping[str, Any], reserved: Collection[str], origin: str) -> None:
-    """Overriding what the experiment sets would give a row or a seed the score of another."""
+    """Refuses settings that the experiment sets for each run, such as `random_seed`.
+
+    Overriding one would report one row's or seed's score as another's.
+    """
     if taken := [name for name in reserved if name in values]:
         raise UserError(f"{origin} may not hold `{taken[0]}`, which is set for each run.")

@@ -14,12 +14,15 @@ from pert_lib.training.run_folder import results
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    row: str = dataclasses.field(compare=False)  # Rows that are alike share a run.
+    # Not compared, since rows with identical settings share one run.
+    row: str = dataclasses.field(compare=False)
     title: str = dataclasses.field(compare=False)
     settings: Settings
-    values: Mapping[str, Any]  # What `settings` were made from, with any preset by its name.
-    folder: str  # See `provenance`.
-    fingerprints: Mapping[str, str]  # Of the data files, when the folder was named after them.
+    # The values that `settings` was built from. A preset is not expanded.
+    values: Mapping[str, Any]
+    folder: str  # Named by `provenance.folder_for`.
+    # The data files' fingerprints at the time when the folder was named.
+    fingerprints: Mapping[str, str]
 
     @classmethod
     def of(
@@ -31,7 +34,7 @@ class Run:
         folder: str,
         fingerprints: Mapping[str, str] | None = None,
     ) -> "Run":
-        """The settings are checked now, so that a slip does not wait for the runs before it."""
+        """Builds and checks the settings, so that a mistake is found before any run starts."""
         if kind is RecordSettings:
             values = {**values, "output_file": files.join(folder, "train.tfrecord")}
         else:
@@ -44,7 +47,7 @@ class Run:
 
     @property
     def is_done(self) -> bool:
-        """Judged by the job's last file, so a run that the user started by hand counts too."""
+        """Whether the job's last output file exists, so that a run started by hand counts too."""
         if isinstance(settings := self.settings, RecordSettings):
             first_shard = shards.paths_for(settings.output_file, settings.num_shards)[0]
             return files.is_file(shards.sidecar_path(first_shard))
@@ -60,5 +63,5 @@ class Run:
 
     @property
     def command(self) -> str:
-        """What a person would type to do the same."""
+        """The shell command that does this run."""
         return flag_text.as_command(self.settings.SCRIPT, self.values)

@@ -16,9 +16,10 @@ _SECONDS_BETWEEN_PROGRESS = 20
 
 @contextlib.contextmanager
 def to_file(path: str, row: str, warned: set[str] | None) -> Iterator[None]:
-    """A resumed run adds to its log.
+    """Appends the block's log and stdout to `path`, so that a resumed run keeps its earlier log.
 
-    `warned` collects the warnings that were shown, so that none is shown twice. None shows none.
+    `warned` collects the warnings that were shown on the terminal, so that none is shown twice. If
+    it is None, no warning is shown there.
     """
     files.make_folder(posixpath.dirname(path))
     with (

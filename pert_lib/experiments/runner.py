@@ -1,4 +1,4 @@
-"""Does the runs of an experiment that are not yet done. The same command goes on after a stop."""
+"""Does an experiment's unfinished runs, so that repeating a command resumes the experiment."""
 
 import datetime
 import gc
@@ -56,13 +56,14 @@ def remove_checkpoints(output_dir: str) -> None:
 
 
 def _are_alike(runs: Sequence[Run]) -> bool:
-    """Whether they have one job and the same data, so that one's time tells another's."""
+    """Whether the runs share a job and data, so that one's duration predicts the others'."""
     return len({(type(run.settings), *run.fingerprints) for run in runs}) == 1
 
 
 def _do(run: Run, in_own_process: bool, warned: set[str] | None) -> None:
     for path, fingerprint in run.fingerprints.items():
-        if files.fingerprint(path, whole=True) != fingerprint:  # The run is named after the old.
+        # The run's folder was named after the file's earlier contents.
+        if files.fingerprint(path, whole=True) != fingerprint:
             raise UserError(f"{path} changed during the experiment. Run the same command again.")
 
     script = run.settings.SCRIPT
@@ -80,6 +81,8 @@ def _do(run: Run, in_own_process: bool, warned: set[str] | None) -> None:
             raise RunFailed(
                 f"Row {run.row}: {script} failed: {reason} See {run.log_file}."
             ) from None
-    gc.collect()  # A traced model is full of cycles, and a command seldom collects them.
+    # A traced model has many reference cycles, and `process.collect_seldom` makes automatic
+    # collection rare.
+    gc.collect()
     if not run.is_done:
         raise RunFailed(f"Row {run.row}: {script} wrote no results. See {run.log_file}.")

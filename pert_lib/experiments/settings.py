@@ -79,7 +79,10 @@ class ExperimentSettings(EncodingSettings):
         return str(values.get("backend", "tensorflow")).lower()
 
     def passed_on(self, name: str) -> dict[str, Any]:
-        """What `data_flags`, `pretraining_flags` or `finetuning_flags` has for each such run."""
+        """Parses the setting `name`: `data_flags`, `pretraining_flags` or `finetuning_flags`.
+
+        The experiment's own `encoding` is added, unless those flags give another.
+        """
         values = flag_text.read(getattr(self, name), f"`{name}`")
         if self.encoding != EncodingSettings.encoding:
             return {"encoding": self.encoding, **values}

@@ -1,4 +1,4 @@
-"""Runs whichever job some settings are for. Each job is imported only if it is run."""
+"""Runs the job that matches the type of its settings. A job is imported only if it is run."""
 
 from pert_lib.settings.base import Settings
 from pert_lib.settings.pretraining import PretrainingSettings

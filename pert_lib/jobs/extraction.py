@@ -64,7 +64,8 @@ def json_lines(
     path: str, setup: Setup, predictor: Predictor, layers: Sequence[int], batch_size: int
 ) -> Iterator[str]:
     blocks, count, cut = DiskList(), 0, 0
-    for block in blocks_of(_pairs(path), _LINES_AT_ONCE):  # Bad bytes are found before the work.
+    # Read the whole file first, so that a decoding error is found before the model runs.
+    for block in blocks_of(_pairs(path), _LINES_AT_ONCE):
         blocks.append(block)
         count += len(block)
     if not count:

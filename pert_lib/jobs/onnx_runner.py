@@ -42,7 +42,7 @@ def open_export(path: str) -> Export | None:
     """The export that `path` names, by its folder or its file, if it names one."""
     folder = posixpath.dirname(path) if posixpath.basename(path) == MODEL_FILE else path
     locate = model_files.in_folder(folder)
-    # Many a model from the hub has a model.onnx of another make beside its weights.
+    # Many hub models have a model.onnx beside their weights that is not one of our exports.
     if not files.is_folder(folder or ".") or not locate(MODEL_FILE):
         return None
     if not (run_file := locate(manifest.RUN_FILE)) or locate("checkpoint"):
@@ -56,7 +56,8 @@ def open_export(path: str) -> Export | None:
 
 def _session(path: str) -> Any:
     require_extra("onnxruntime")
-    # Otherwise its official builds send usage reports to Microsoft. It is read once, on loading.
+    # ONNX Runtime's official builds send usage reports to Microsoft unless this variable is set. It
+    # is read once, when the library is loaded.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
@@ -64,5 +65,5 @@ def _session(path: str) -> Any:
         model = file.read() if files.is_remote(path) else path
     try:
         return onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-    except Exception as error:  # Its errors have no other class in common.
+    except Exception as error:  # ONNX Runtime's errors have no narrower base class.
         raise UserError(f"ONNX Runtime cannot load {path}. Export it again. {error}") from None

@@ -1,4 +1,4 @@
-"""Rebuilds a trained model, and finds its length, alike for the scripts, the API and exports."""
+"""Rebuilds a trained model and finds its sequence length, for the scripts, API and exports."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ def restore(source: Source, config: modeling.BertConfig) -> Any:
 def text_length(
     asked: int | None, run: Manifest, head: str | None, config: modeling.BertConfig
 ) -> int:
-    """That which is `asked` for, or else that of its training, or else its head's usual one."""
+    """The sequence length: `asked`, or else the length used in training, or the head's default."""
     usual = run.get("max_seq_length", (HEADS[head] if head else Head).default_length)
     return resolution.usable_length(asked, usual, config)
 

@@ -39,11 +39,12 @@ def create(settings: VocabularySettings) -> Vocabulary:
             found = word_pieces.worth_adding(counts, base, room, required)
         else:
             found = word_pieces.learn(counts, room, required)
-            if not any(map(has_accents, counts)):  # Then BERT's own rules lose nothing.
+            # With no accents in the text, BERT's default of stripping them loses nothing.
+            if not any(map(has_accents, counts)):
                 base = base.with_settings({"tokenizer": {}})
         vocabulary = base.with_tokens([*required, *found], slots).with_kept_tokens(kept)
         write(vocabulary.text)
-        # A vocab.txt holds only tokens.
+        # A vocab.txt holds only tokens, so the tokenizer's rules go in a file beside it.
         files.write_json(rules_file, vocabulary.settings | {"vocabulary": vocabulary.stamp})
 
     if len(found) < room:

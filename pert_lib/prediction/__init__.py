@@ -1,5 +1,6 @@
-"""Runs a trained model over features. `predictor.Predictor` is the one way to do that.
+"""Runs a trained model over features. All prediction goes through `predictor.Predictor`.
 
-Its two subclasses only form the batches. `on_devices` gives them the one fixed shape that a TPU
-needs. `by_length` builds no input pipeline, which takes longer than a few texts take to run.
+Its two subclasses differ only in how they form batches. `on_devices` gives every batch one fixed
+shape, as a TPU needs. `by_length` feeds NumPy arrays directly, since building an input pipeline
+takes longer than running a few texts.
 """

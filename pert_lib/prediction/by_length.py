@@ -20,11 +20,14 @@ from pert_lib.training import backends
 from pert_lib.training.interface import Batch
 from pert_lib.training.run_folder.results import require_finite
 
-# From the `INPUTS`, stacked as [3, B, N], to a row for each example. More arguments are slower.
+# Maps the `INPUTS`, stacked as [3, B, N], to an output row for each example. One stacked argument
+# is faster to pass than three.
 Function = Callable[[np.ndarray], np.ndarray]
-# Sorted by length, a batch ends before more than this share of it would be padding.
+# Texts are sorted by length, and a batch ends before more than `_MOST_PADDING` of it would be
+# padding. A batch of up to `_FEW_TOKENS` tokens is exempt.
 _MOST_PADDING, _FEW_TOKENS = 0.1, 256
-# Only the results of so many features wait for their turn, and a progress bar moves that often.
+# Features are sorted in groups of this size. That limits how many results are buffered to restore
+# the input order, and lets the progress bar move after each group.
 _SORTED_TOGETHER = 4096
 
 
@@ -95,8 +98,9 @@ def _compiled(
 
         spec = tf.TensorSpec([len(INPUTS), None, None], tf.int32)
         graph = tf.function(of_stack, autograph=False).get_concrete_function(spec)
-        # Each step waits for the last, so handing them to other threads only costs time. An
-        # operation still uses all cores. That executor cannot span a CPU and a GPU.
+        # Each operation depends on the previous one, so scheduling them on other threads only costs
+        # time. One operation still uses all cores. The single-threaded executor cannot span a CPU
+        # and a GPU.
         executor = "" if tf.config.get_visible_devices("GPU") else "SINGLE_THREADED_EXECUTOR"
 
         def call(inputs: np.ndarray) -> np.ndarray:
@@ -112,7 +116,7 @@ def _compiled(
             return of_stack(inputs)
 
     def padded(inputs: np.ndarray) -> np.ndarray:
-        """XLA compiles once for each shape, so both sides are rounded up to a power of two."""
+        """Pads the rows and the length to powers of two, since XLA compiles once for each shape."""
         _, rows, length = inputs.shape
         longer = min(max(_power_of_two(length), 16), encoder.config.max_position_embeddings)
         inputs = np.pad(inputs, [(0, 0), (0, _power_of_two(rows) - rows), (0, longer - length)])

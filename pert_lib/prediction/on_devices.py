@@ -26,7 +26,7 @@ class OnDevices(Predictor):
     function: Callable[[Batch], tuple[Tensor, ...]]
     devices: Devices
     pack: bool = True
-    weights: Sequence[Any] = ()  # Those that `function` reads.
+    weights: Sequence[Any] = ()  # The model variables that `function` reads.
 
     def __post_init__(self) -> None:
         self._map = self.devices.mapper(self.function, self.weights)
@@ -44,7 +44,8 @@ class OnDevices(Predictor):
             shape = shape or batching.shape_for(sizes, block.setup.max_seq_length, rows, self.pack)
             features = block.after(*left_over) if left_over else block
             plan = batching.plan_prediction(features, replicas, rows, self.pack, shape)
-            # The last step waits for the next block, whose first features may fit in it.
+            # A block's last batch is put off until the next block, whose first features may fit in
+            # it.
             left_over = features, plan.members[-1, 0, 0]
             if steps := len(plan.members) - bool(following):
                 results = self._map(functools.partial(batching.batches, features, plan), steps)

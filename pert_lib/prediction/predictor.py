@@ -26,7 +26,7 @@ class Predictor(abc.ABC):
     def stream(
         self, blocks: Iterable[Features], sizes: Sequence[int], batch_size: int
     ) -> Iterator[tuple[Features, Row]]:
-        """Yields each feature's block and outputs, in order. `sizes` are those of all features."""
+        """Yields (block, outputs) for each feature in order. `sizes` has every feature's length."""
 
     def logits(self, features: Features, batch_size: int) -> Logits:
         results = self.stream([features], features.sizes(), batch_size)
@@ -49,7 +49,7 @@ class Predictor(abc.ABC):
         count: int,
         batch_size: int,
     ) -> Generator[tuple[Sequence[Any], list[Any]], None, None]:
-        """For `count` examples that do not fit in memory: each block's, with their predictions."""
+        """Yields each block's examples and predictions, for data that does not fit in memory."""
         with progress_bar(count) as bar:
             for features, logits in _by_block(self.stream(blocks, sizes, batch_size), bar):
                 yield features.examples, task.decode(features, logits.rows)

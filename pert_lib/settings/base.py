@@ -18,17 +18,21 @@ _TYPES_IN_WORDS = {bool: "true or false", int: "a whole number", float: "a numbe
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """A setting that the user gave is obeyed. One that is left out may be chosen, once."""
+    """The base class of every job's settings.
+
+    `given` names the settings that the user supplied, which are never overridden. `chosen` names
+    those that a recipe filled in. The first choice of a setting stands.
+    """
 
     SCRIPT: ClassVar[str]  # The command that takes these settings as flags.
-    CHOSEN: ClassVar[Collection[str]] = ()  # Those that a recipe may choose, for --help.
+    CHOSEN: ClassVar[Collection[str]] = ()  # The settings that a recipe may choose, for `--help`.
 
     given: frozenset[str] = dataclasses.field(default=frozenset(), compare=False, kw_only=True)
     chosen: frozenset[str] = dataclasses.field(default=frozenset(), compare=False, kw_only=True)
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
-        """From a user's values, as text or in their own types. None counts as left out."""
+        """Builds settings from a user's values, as text or Python values. None means left out."""
         known = {field.name: field for field in fields.flags_of(cls)}
         for preset in _presets_in(values):
             if configs.values_of(preset).keys() - known.keys():
@@ -51,31 +55,31 @@ class Settings:
 
     @property
     def keras_backend(self) -> str | None:
-        """What Keras must be imported on, if the job computes in this process."""
+        """The Keras back end that the job needs, or None if it runs no model in this process."""
         return None
 
     def is_given(self, name: str) -> bool:
-        """Whether the user named it: by a flag, a keyword or a preset."""
+        """Whether the user set `name`, by a flag, a keyword or a preset."""
         is_set = name in self.given or getattr(self, name) != getattr(type(self), name)
         return is_set and name not in self.chosen
 
     def is_decided(self, name: str) -> bool:
-        """Whether the user gave it, or an earlier rule chose it."""
+        """Whether the user set `name`, or a recipe has already chosen it."""
         return self.is_given(name) or name in self.chosen
 
     def choosing(self, values: Mapping[str, Any]) -> Self:
-        """Takes those of `values` that are not yet decided."""
+        """A copy with `values` applied to the settings that are neither given nor chosen yet."""
         free = {name: value for name, value in values.items() if not self.is_decided(name)}
         return dataclasses.replace(self, **free, chosen=self.chosen | set(free))
 
     def filling(self, values: Mapping[str, Any]) -> Self:
-        """Takes those of `values` for which the setting is still None."""
+        """A copy with `values` applied to the settings that are still None."""
         gaps = {name: value for name, value in values.items() if getattr(self, name) is None}
         return dataclasses.replace(self, **gaps, chosen=self.chosen | set(gaps))
 
 
 def with_presets(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Adds the values of each `preset`, which all others override. None is left out."""
+    """Adds the values of each `preset`, which explicit values override. Drops any None."""
     found: dict[str, Any] = {}
     for preset in _presets_in(values):
         found |= configs.values_of(preset)
@@ -87,7 +91,7 @@ def _presets_in(values: Mapping[str, Any]) -> list[str]:
 
 
 def all_names() -> set[str]:
-    """Those of every setting that has been imported."""
+    """The names of all the settings in the `Settings` subclasses imported so far."""
     names, kinds = {"preset"}, [Settings]
     while kinds:
         kind = kinds.pop()
@@ -103,7 +107,7 @@ def nearest(name: str, known: Iterable[str]) -> str:
 
 
 def as_text(value: object, name: str) -> str:
-    """As a flag spells it. A list has commas between its items, and a dict has `key=value`."""
+    """Converts a Python value to flag text: [1, 2] gives "1,2", and {"a": 1} gives "a=1"."""
     if isinstance(value, str | os.PathLike):
         return os.fspath(value)
     if isinstance(value, numbers.Number):

@@ -148,7 +148,11 @@ class TrainingSettings(DeviceSettings, ModelSettings):
     )
 
     def evaluating_every(self, steps: int) -> Self:
-        """Each evaluation also saves a checkpoint, so fewer are kept if nobody asked for them."""
+        """Chooses an evaluation every `steps` steps, unless `eval_every_steps` is already decided.
+
+        Each evaluation also saves a checkpoint. The user did not ask for those, so only two are
+        kept.
+        """
         if self.is_decided("eval_every_steps"):
             return self
         return self.choosing({"eval_every_steps": steps, "keep_checkpoint_max": 2})

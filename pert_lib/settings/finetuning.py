@@ -61,12 +61,12 @@ class FinetuningSettings(TextSettings, TrainingSettings):
 
     @property
     def offers_dev(self) -> bool:
-        """Whether a dev set is used if there can be one, without being asked for."""
+        """Whether the run uses a dev set if one is available, although the user did not ask."""
         return self.do_train and self.recipe == "chosen" and not self.is_given("do_eval")
 
     @property
     def is_berts_command(self) -> bool:
-        """Whether it names what only a user of the original BERT's scripts would."""
+        """Whether the flags look like a command written for the original BERT's scripts."""
         return False
 
     def steps_for(self, epoch_size: int) -> int:

@@ -54,11 +54,11 @@ class PermutationSettings(Settings):
                 )
 
     def permutation_values(self) -> dict[str, Any]:
-        """Those of these settings that have a value, with the shares as numbers that sum to 1."""
+        """The permutation settings that are not None, with `ngram_shares` scaled to sum to 1."""
         values = {name: getattr(self, name) for name in PAPERS if getattr(self, name) is not None}
         if self.ngram_shares is not None:
             values["ngram_shares"] = _shares_in(self.ngram_shares)
-        if self.permutation_rule == "":  # This says that no rule is wanted.
+        if self.permutation_rule == "":  # An empty value explicitly asks for no rule.
             values["permutation_rule"] = None
         return values
 
@@ -82,5 +82,6 @@ def _shares_in(text: str) -> tuple[float, ...]:
             f"`ngram_shares={text}` must be 1 to {permutation.LONGEST_NGRAM} numbers with commas, "
             "none below 0 and not all 0, as in 40,30,20,10."
         )
-    total = round(sum(shares), 6)  # Shares that were saved sum to 1 already, and stay as they are.
+    # Rounding the total keeps saved shares, which already sum to 1, from changing when read again.
+    total = round(sum(shares), 6)
     return tuple(round(share / total, 9) for share in shares)

@@ -20,7 +20,8 @@ from pert_lib.settings.permuting import PermutationSettings
 @dataclasses.dataclass(frozen=True)
 class PretrainingSettings(PermutationSettings, CorpusSettings, TrainingSettings):
     SCRIPT: ClassVar = "run_pretraining"
-    # Left out, these follow from the model and the data. Their defaults serve BERT's own records.
+    # If left out, these are chosen from the model and the data. Their declared defaults apply to
+    # MLM on ready-made records, as in the original BERT.
     CHOSEN: ClassVar = (
         "max_seq_length", "eval_fraction", "train_batch_size", "learning_rate", "num_train_steps",
         "num_warmup_steps", "weight_decay_rate", "adam_bias_correction", "prediction_space",
@@ -90,5 +91,5 @@ class PretrainingSettings(PermutationSettings, CorpusSettings, TrainingSettings)
 
     @property
     def keras_backend(self) -> str | None:
-        """A plan is compiled in another process."""
+        """None under `plan_for`, which compiles the model in another process."""
         return None if self.plan_for else self.backend

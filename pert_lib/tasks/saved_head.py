@@ -17,7 +17,10 @@ def name_in(source: Source) -> str | None:
 
 
 def task_of(source: Source) -> str | None:
-    """As `catalog.TASKS` names it. Entities and word order share a head."""
+    """The checkpoint's task, as a key of `catalog.TASKS`, or None if it has no fine-tuned head.
+
+    Entities and word order share the tagging head, so the saved job name tells them apart.
+    """
     if not (head := name_in(source)):
         return None
     return "word_order" if source.run.get("job") == "word_order" else HEADS[head].task
@@ -54,13 +57,13 @@ def with_inherited(source: Source, head: str) -> Source:
 
 
 def foreign_weights(source: Source) -> list[str]:
-    """Those of layers that PERT does not have, such as a CRF."""
+    """The names of the weights that belong to layers which PERT does not have, such as a CRF."""
     others = weights.beyond_bert(source.arrays)
     return [name for name in others if not any(head.owns(name) for head in HEADS.values())]
 
 
 def why_unusable(source: Source, head: str | None) -> str | None:
-    """Why a head's answers here would not be those that it gave where it was trained, if so."""
+    """Says why the head would predict differently here than where it was trained, or gives None."""
     if not head:
         return None
     described, size = HEADS[head], size_in(source, head)

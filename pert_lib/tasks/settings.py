@@ -1,4 +1,4 @@
-"""What the settings of every task do: they build their task."""
+"""The base class of each task's settings, which build the task that they describe."""
 
 import dataclasses
 from typing import TYPE_CHECKING, ClassVar, Self
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class TaskSettings(FinetuningSettings):
-    TASK: ClassVar[str]  # Its name in the Python API.
+    TASK: ClassVar[str]  # The task's name in the Python API.
 
     def make_task(self) -> "Task":
         """A subclass imports its task only here, so that reading flags stays instant."""
@@ -20,11 +20,14 @@ class TaskSettings(FinetuningSettings):
 
     @property
     def named_labels(self) -> list[str]:
-        """Those that the user listed, in a task that has a setting for them."""
+        """The user's `labels`. Empty if none are given, or if the task has no such setting."""
         return fields.comma_list(getattr(self, "labels", None))
 
     def with_implied(self) -> Self:
-        """Adds what the user's flags imply: a file to predict is predicted."""
+        """Adds what the user's flags imply: `predict_file` turns on `do_predict`.
+
+        It does not if the file is there to be scored, or in a command for the original BERT.
+        """
         is_scored = self.eval_splits or self.predict_file == self.eval_file
         if self.predict_file and not (is_scored or self.is_berts_command):
             return self.choosing({"do_predict": True})

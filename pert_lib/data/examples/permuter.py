@@ -16,17 +16,17 @@ from pert_lib.messages import UserError
 
 
 class Row(NamedTuple):
-    """What a user's rule is told of one row. Each array has an item for each position."""
+    """The view of one row that a user's rule receives. Each array has an item per position."""
 
     ngrams: list[list[int]]  # The positions of each selected n-gram, from left to right.
     input_ids: np.ndarray
     word_starts: np.ndarray
     sentence_starts: np.ndarray
     is_text: np.ndarray  # False at [CLS], [SEP] and padding.
-    documents: np.ndarray  # A number for each document of the row. A token may not leave its own.
+    documents: np.ndarray  # Each position's document number. A token must stay in its own document.
 
 
-# Returns, for each position to predict, the position that its token moves to.
+# A rule returns {old position: new position}, with an entry for each position to predict.
 Rule = Callable[[Row, np.random.Generator], Mapping[int, int]]
 
 
@@ -44,7 +44,7 @@ class Permuter:
     def __call__(
         self, rows: Rows, slots: int, seed: Array, host: Host = ONLY_HOST
     ) -> tuple[dict[str, Array], Selection, Array]:
-        """As `permutation.permute`."""
+        """Like `permutation.permute`, but applies the user's rule if there is one."""
         permuted, selection, stays_put = permutation.permute(rows, slots, self.options, seed, host)
         if not self.rule:
             return permuted, selection, stays_put
@@ -103,7 +103,7 @@ def _grouped(positions: np.ndarray, ngram_numbers: np.ndarray) -> list[list[int]
 
 
 def _fault_of(moves: Any, row: Row, slots: int) -> str | None:
-    """Why the labels of these `moves` would be wrong, if they would."""
+    """Says what is wrong with the `moves` that a rule returned. None if they are valid."""
     if not isinstance(moves, Mapping):
         return f"must return a dict from old positions to new ones, not {moves!r:.60}"
     if not all(isinstance(x, int | np.integer) for x in (*moves, *moves.values())):

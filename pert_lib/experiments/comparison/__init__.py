@@ -1,1 +1,1 @@
-"""Compares models, or flags, on the user's own data. `job` has the steps, from the top."""
+"""Compares models, or flags, on the user's own data. Start reading at `job.run`."""

@@ -25,12 +25,12 @@ from pert_lib.messages import log
 from pert_lib.settings import base
 
 _USUAL_SEEDS, _DEV_SHARE = 5, 0.1
-# By its first step, a run has read all the data and loaded the model.
+# The settings of a trial run. One step is enough to read all the data and load the model.
 _TRIAL = {"learning_rate": 0, "num_train_steps": 1}
 
 
 def run(request: ComparisonRequest) -> Comparison | None:
-    """A dry run has no result."""
+    """Runs the comparison and writes its reports. A dry run prints commands and returns None."""
     settings, best_model = request.settings, best_model_in(request.settings.output_dir)
     grid = _grid(request)
     first_trial = _try_each_row(grid)
@@ -41,7 +41,8 @@ def run(request: ComparisonRequest) -> Comparison | None:
         return None
 
     outputs = [files.join(settings.output_dir, name) for name in REPORTS]
-    for path in outputs:  # If a run fails, earlier results must not pass for this one's.
+    # Remove old reports, so that a failed run does not leave them looking current.
+    for path in outputs:
         files.remove(path)
     runner.remove_checkpoints(best_model)
 
@@ -91,7 +92,7 @@ def _grid(request: ComparisonRequest) -> Grid:
     values = {"train_file": settings.train_file, "do_train": True, "do_eval": True}
     if settings.eval_file:
         values["eval_file"] = settings.eval_file
-    else:  # What a run sets aside depends on neither its seed nor its model.
+    else:  # Every run holds out the same dev set, whatever its seed and its model.
         given = base.with_presets(request.rows[0].values)
         values["eval_fraction"] = given.get("eval_fraction", _DEV_SHARE)
     paths = filter(None, (settings.train_file, settings.eval_file))
@@ -104,7 +105,10 @@ def _grid(request: ComparisonRequest) -> Grid:
 
 
 def _try_each_row(grid: Grid) -> Run:
-    """One step each, so that a fault of the last row does not wait for the runs of the others."""
+    """Trains each row for one step, so that a faulty row fails before any full run starts.
+
+    Returns the first row's trial, whose results show which metrics the task has.
+    """
     (workload,) = grid.workloads
     trials = [grid.run_for(x, workload, _TRIAL, "check", "a trial step") for x in grid.models]
     waiting = {run.folder: run for run in trials if not run.is_done}
@@ -132,7 +136,10 @@ def _best_kept(runs: Sequence[SeedResult], metric: Metric) -> SeedResult | None:
 
 
 def _keep_first_and_best(runs: Sequence[SeedResult], metric: Metric) -> None:
-    """The first stays too, so that a later command with fewer seeds still has a model."""
+    """Deletes the checkpoints of all of a row's runs, except the best and the first seed's.
+
+    The first seed's is kept so that a later command with fewer seeds still has a model.
+    """
     best = _best_kept(runs, metric)
     for run in runs[1:]:
         if run is not best:
@@ -163,7 +170,7 @@ def _result(
 
 
 def _copy_model(row: RowResult, folder: str) -> None:
-    """Gives it a path that is known in advance, as a run's is not."""
+    """Copies the row's best model to a fixed path, since a run's folder name holds a digest."""
     if row.model:
         source = sources.open_source(row.model)
         files.write(files.join(folder, ORIGIN_FILE), f"Row {row.name}, from {source.name}\n")

@@ -7,7 +7,7 @@ from pert_lib import fields, flag_text
 from pert_lib.experiments.comparison.results import CONFIDENCE, Comparison, Difference, RowResult
 from pert_lib.experiments.markdown import escape
 
-_FEW_EXAMPLES = 200  # An accuracy on so many has a standard error of about 3 points.
+_FEW_EXAMPLES = 200  # On 200 examples, an accuracy has a standard error of about 3 points.
 
 
 def number(comparison: Comparison, value: float, sign: str = "") -> str:
@@ -20,7 +20,7 @@ def _interval(comparison: Comparison, difference: Difference) -> str:
 
 
 def verdict(comparison: Comparison, row: RowResult) -> str:
-    """One row against the first, in a sentence or two."""
+    """Says in a sentence or two how `row` compares with the first row."""
     first, difference, seeds = comparison.rows[0], row.difference, len(comparison.seeds)
     if not difference:
         return f"{row.name} has a mean {comparison.metric} of {number(comparison, row.mean)}."
@@ -51,7 +51,7 @@ def verdict(comparison: Comparison, row: RowResult) -> str:
 
 
 def cautions(comparison: Comparison) -> list[str]:
-    """More seeds mend neither of these."""
+    """Warnings about the dev set, which running more seeds would not resolve."""
     count, found = comparison.dev_examples, []
     if 0 < count < _FEW_EXAMPLES:
         found.append(
@@ -76,7 +76,7 @@ def measure(comparison: Comparison) -> str:
 
 
 def table(comparison: Comparison, as_cell: Callable[[str], str] = str) -> str:
-    """Padded, so that it also reads well on a terminal."""
+    """The scores as a Markdown table, padded so that it also reads well on a terminal."""
     lines = [["Row", "Mean", "Std. dev.", "Difference", f"{CONFIDENCE:.0%} interval", "Each seed"]]
     for row in comparison.rows:
         difference = row.difference
@@ -96,7 +96,7 @@ def table(comparison: Comparison, as_cell: Callable[[str], str] = str) -> str:
 
 
 def _prediction(comparison: Comparison) -> list[str]:
-    """A sentence, and a command."""
+    """A sentence that names the best row, and the command that predicts with its model."""
     if not comparison.best_model:
         return []
     flags = {"init_checkpoint": comparison.best_model, "predict_file": "FILE"}

@@ -15,12 +15,14 @@ from pert_lib.tasks.catalog import BY_SCRIPT
 from pert_lib.tasks.settings import TaskSettings
 
 REPORTS = ("comparison.json", "comparison.md", "comparison.svg")
-ORIGIN_FILE = "origin.txt"  # Marks a `best_model` as a comparison's, which the next may replace.
+# Marks a `best_model` folder as written by a comparison, so the next comparison may replace it.
+ORIGIN_FILE = "origin.txt"
 _SET_FOR_EACH_RUN = (
     "init_checkpoint", "random_seed", "train_file", "eval_file", "eval_splits", "data_dir",
     "output_dir", "do_train", "do_eval",
 )  # fmt: skip
-# These decide the dev set or how it is scored. The last two last as long as the process.
+# These settings decide the dev set or how it is scored. The last two cannot change within a
+# process, and all rows run in one.
 _SAME_IN_EVERY_ROW = (
     "eval_fraction", "max_eval_examples", "task_name", "processor", "problem_type", "labels",
     "text_column", "text_b_column", "label_column", "text_field", "input_format", "segmenter",
@@ -33,7 +35,7 @@ _SAME_IN_EVERY_ROW = (
 class ComparisonRequest:
     settings: ExperimentSettings
     kind: type[TaskSettings]
-    rows: Sequence[Row]  # Each with all its values: its own, over those for every row.
+    rows: Sequence[Row]  # Each row's values are the shared ones, overridden by its own.
 
 
 def best_model_in(output_dir: str) -> str:
@@ -43,7 +45,7 @@ def best_model_in(output_dir: str) -> str:
 def check(
     settings: ExperimentSettings, rows: Sequence[Row], shared: Mapping[str, Any]
 ) -> ComparisonRequest:
-    """`shared` are settings of fine-tuning for every row."""
+    """Validates the rows and finds their task. `shared` has fine-tuning settings for all rows."""
     if not rows:
         raise UserError("Give the models to compare: `checkpoints=before=MODEL,after=MODEL`.")
     refuse_reserved(shared, _SET_FOR_EACH_RUN, "`finetuning_flags`")

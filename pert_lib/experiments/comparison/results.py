@@ -1,4 +1,4 @@
-"""What the seeds show: each row's mean and spread, and its paired difference from the first row."""
+"""Statistics over seeds: each row's mean and spread, and its paired difference from the first."""
 
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
@@ -11,7 +11,8 @@ from pert_lib.messages import UserError, listing
 from pert_lib.training import best
 
 CONFIDENCE = 0.95
-_MAIN_METRICS = ("mae", "micro_f1", "mcc", "f1", "accuracy")  # A task's own is its first.
+# A task's main metric is the first of these that it reports.
+_MAIN_METRICS = ("mae", "micro_f1", "mcc", "f1", "accuracy")
 _IN_OWN_UNITS = ("loss", "mae")
 _ROUNDING = 1e-12
 
@@ -46,23 +47,23 @@ class RowResult:
     mean: float
     deviation: float | None
     difference: Difference | None  # None for the first row.
-    model: str | None  # The folder of its best run, unless the user has removed the weights.
+    model: str | None  # The folder of the row's best run. None if the user has removed the weights.
     runs: Sequence[SeedResult]
 
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
-    """`comparison.json` holds this."""
+    """The result of a comparison, as it is saved in `comparison.json`."""
 
     script: str
     train_file: str
     eval_file: str | None
     dev_examples: int
-    keeps_best: bool  # Each score is the best of a run's evaluations.
+    keeps_best: bool  # Whether each score is the best of a run's evaluations, rather than the last.
     metric: str
     lower_is_better: bool
     seeds: Sequence[int]
-    best_row: str  # By its mean, whether or not its lead is more than noise.
+    best_row: str  # The row with the best mean, whether or not its lead is significant.
     best_model: str | None  # A copy of that row's model.
     rows: Sequence[RowResult]
 
@@ -73,7 +74,11 @@ class Comparison:
 
 
 def choose_metric(asked: str | None, known: Collection[str], watched: str | None) -> Metric:
-    """`watched` picks each run's best checkpoint, where the task's usual score would mislead."""
+    """The metric to compare: the one `asked` for, or else the task's main one.
+
+    `watched` is the metric that picked each run's best checkpoint. If there is one, it replaces
+    accuracy as the default, since it is set where accuracy would mislead.
+    """
     usual = next((name for name in _MAIN_METRICS if name in known), "loss")
     name = asked or (watched if watched and usual == "accuracy" else usual)
     if (name := name.removeprefix("eval_")) not in known:
@@ -86,10 +91,14 @@ def choose_metric(asked: str | None, known: Collection[str], watched: str | None
 def paired(
     scores: Sequence[float], baseline: Sequence[float], sign: int = 1, comparisons: int = 1
 ) -> Difference:
-    """Student's paired test. Bonferroni's correction keeps a sweep from a lucky winner."""
+    """A paired t-test over seeds, with Bonferroni's correction for `comparisons` rows.
+
+    Without the correction, one of many rows would often look better by luck.
+    """
     gaps = np.subtract(scores, baseline)
     mean = float(gaps.mean())
-    if np.ptp(gaps) < _ROUNDING:  # One seed, or a tie that few dev examples make likely.
+    # The differences have no variance: there is one seed, or a small dev set has made them tie.
+    if np.ptp(gaps) < _ROUNDING:
         is_same = len(gaps) > 1 and abs(mean) < _ROUNDING
         return Difference(mean, None, None, "same" if is_same else "unknown")
     test = scipy.stats.ttest_rel(scores, baseline)

@@ -19,7 +19,7 @@ _ENDS_IN_A_TAG = re.compile(r"[ \t\x02](O|[BIESMLU][-_](?P<type>\S.*))\s*$")
 
 
 def choose(path: str, given: Collection[str]) -> type[TaskSettings]:
-    """A `given` setting that only one task has decides. Otherwise the file's first lines do."""
+    """Picks the task from a `given` setting that only one task has, or from the file's start."""
     for kind in TASKS.values():
         others = (_names_of(other) for other in TASKS.values() if other is not kind)
         if _names_of(kind).difference(*others).intersection(given):
@@ -53,7 +53,9 @@ def _by_layout(path: str) -> str | None:
     if len(tags) > 0.8 * len(head) and any(tag["type"] for tag in tags):
         return "entities"
     if len(tags) > 0.5 * len(head) or _are_reorderings(head):
-        return None  # Tags without types and pairs look like tables, and may be for word order.
+        # Untyped tags and sentence pairs look like tables but may be word order data, so do not
+        # guess.
+        return None
     return "classification" if formats.table_separator(path, head) else None
 
 

@@ -1,1 +1,1 @@
-"""The tables of the paper. `job` is the way in."""
+"""Reproduces the tables of the paper. Start reading at `job.run`."""

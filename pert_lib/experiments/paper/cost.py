@@ -22,9 +22,9 @@ from pert_lib.text.vocabulary import Vocabulary
 
 class Cost(NamedTuple):
     title: str
-    runs: int  # Those still to do.
-    steps: int  # Of each.
-    flops: float  # Of each: the encoder's matrix products in training.
+    runs: int  # How many runs are still to do.
+    steps: int  # The training steps of one run.
+    flops: float  # The FLOPs of one run, counting the encoder's matrix products in training.
 
 
 def of_grid(grid: Grid) -> Iterator[Cost]:
@@ -39,7 +39,7 @@ def of_grid(grid: Grid) -> Iterator[Cost]:
             yield Cost(f"{name}, pre-training", waiting, training.num_train_steps, flops)
         for workload in grid.workloads:
             runs = grid.cells[name, workload.key]
-            # The plan has read these files already, and said so.
+            # Planning has already read these files and logged that, so the log is silenced.
             with messages.logging_to(logging.NullHandler()):
                 each = _finetuning(runs[0].settings, config, vocabulary)
             waiting = sum(not run.is_done for run in runs)
@@ -62,7 +62,7 @@ def report(grid: Grid) -> None:
 
 
 def _preparation_of(model: Model) -> list[Any]:
-    """The settings of making its records, and of its pre-training."""
+    """The settings of the two runs that make the model: record creation, then pre-training."""
     return [run.settings for run in model.preparation]
 
 
@@ -87,7 +87,7 @@ def _first_layers(config: BertConfig, settings: ModelSettings) -> BertConfig:
 def _finetuning(
     settings: Any, config: BertConfig | None, vocabulary: Vocabulary | None
 ) -> tuple[int, float]:
-    """The steps and the FLOPs of one run, which has a task's `settings`."""
+    """The steps and the FLOPs of one fine-tuning run with these `settings`."""
     settings = dataclasses.replace(settings, eval_splits=None)
     if settings.vocab_file:
         vocabulary = model_files.load_vocabulary(settings.vocab_file, settings.do_lower_case)

@@ -17,11 +17,16 @@ _OFTEN_UNLABELLED = ("test", "challenge")
 class Files:
     paths: Mapping[str, str]  # By split: train, and those that can be scored.
     missing: Mapping[str, str]  # By split: why it cannot be scored.
-    counts: Mapping[str, int]  # By split: its examples. Word order has none until it is run.
+    # By split: how many examples. Empty for word order, whose examples a run makes.
+    counts: Mapping[str, int]
 
 
 def find(key: str, scored_splits: Sequence[str], data_dir: str) -> Files:
-    """A file that is absent, or published without labels, is missing. A faulty one is an error."""
+    """Finds and reads a benchmark's files.
+
+    A split that is absent, or published without labels, is listed as missing. A malformed train or
+    dev file is an error.
+    """
     task = _task_for(key)
     paths, missing, counts = {}, {}, {}
     for split in ("train", *scored_splits):
@@ -48,7 +53,10 @@ def find(key: str, scored_splits: Sequence[str], data_dir: str) -> Files:
 
 
 def _task_for(key: str) -> Task | None:
-    """None for word order, whose data is plain text that takes long to turn into examples."""
+    """The task that reads a benchmark's files.
+
+    It is None for word order, whose data is plain text that takes long to turn into examples.
+    """
     if not (benchmark := BENCHMARKS[key]).preset:
         return None
     return (

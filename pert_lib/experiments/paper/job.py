@@ -12,7 +12,7 @@ from pert_lib.tasks.settings import TaskSettings
 
 
 def run(settings: ExperimentSettings) -> str | None:
-    """Returns the table in Markdown. A dry run has none."""
+    """Returns the table in Markdown. A dry run prints commands and costs, and returns None."""
     table = TABLES[settings.table]
     known = list(dict.fromkeys(column.benchmark for column in table.columns))
     tasks = fields.comma_list((settings.tasks or "").lower()) or known
@@ -41,7 +41,7 @@ def run(settings: ExperimentSettings) -> str | None:
     files.check_writable(settings.output_dir)
     try:
         runner.complete(runs, tidy, in_own_processes=True)
-    finally:  # After a failure too, with the cells that are complete.
+    finally:  # Write the report after a failure too, with the cells that are complete.
         text = _write_report(table, whole, settings, stem)
     return text
 
@@ -73,7 +73,7 @@ def _write_report(table: Table, plan: TablePlan, settings: ExperimentSettings, s
 
 
 def _cell(plan: TablePlan, row: str, column: Column) -> report.Cell:
-    """Its score under each seed, in percent, or else why there is none."""
+    """A cell's score under each seed, in percent, or else the reason why it has none."""
     if column.benchmark not in plan.found:
         return "not run"
     if column.split in plan.found[column.benchmark].missing:

@@ -30,7 +30,8 @@ _SET_FOR_EACH_RUN = {
 @dataclasses.dataclass(frozen=True)
 class TablePlan:
     grid: Grid
-    found: Mapping[str, data.Files]  # By benchmark. One that has no data has no workload.
+    # The files of each benchmark. A benchmark with no data is listed here, but is not in the grid.
+    found: Mapping[str, data.Files]
 
     def only(self, benchmarks: Sequence[str]) -> "TablePlan":
         workloads = [x for x in self.grid.workloads if x.key in benchmarks]
@@ -39,7 +40,11 @@ class TablePlan:
 
 
 def make_plan(table: Table, settings: ExperimentSettings, tasks: Sequence[str] = ()) -> TablePlan:
-    """With `tasks`, the others are planned only if they have runs, whose scores the table shows."""
+    """Plans the table's runs.
+
+    If `tasks` is given, another benchmark is included only if `output_dir` already has runs of it,
+    so that the table still shows their scores.
+    """
     if not files.is_folder(settings.data_dir):
         raise UserError(f"`data_dir`: {settings.data_dir} is not a folder.")
     models = _models(table, settings)
@@ -139,7 +144,7 @@ def _pretrained(
     settings: ExperimentSettings,
     corpus: Sequence[object],
 ) -> Model:
-    """Section 6 trains Chinese PERT-base for 300,000 steps."""
+    """Plans a model of the paper's section 6: Chinese PERT-base, pre-trained for 300,000 steps."""
     values = {
         "preset": "pert_data_zh",
         "input_file": settings.corpus,
@@ -160,7 +165,8 @@ def _pretrained(
         **for_training,
         **_passed_on(settings, "pretraining_flags"),
     }
-    variant = name if for_data or for_training else "default"  # All three tables share this one.
+    # Tables 10, 11 and 12 share the model that has no changed settings.
+    variant = name if for_data or for_training else "default"
     stem = files.join(settings.output_dir, "pretraining", variant)
     folder = provenance.folder_for(stem, values, None, None)
     training = Run.of(name, f"{name}, pre-training", PretrainingSettings, values, folder)

@@ -58,7 +58,7 @@ def notes(
     counts: Mapping[str, Mapping[str, int]],
     models: Mapping[str, str] | None = None,
 ) -> Iterator[str]:
-    """What may set a table apart from the paper's: other models or flags, or part of a data set."""
+    """Notes on what may differ from the paper: the models, extra flags, and data set sizes."""
     if models:
         yield " ".join(["Models.", *(f"{row}: {path}." for row, path in models.items())])
     for stage, text in extra_flags.items():
@@ -135,7 +135,7 @@ def as_csv(table: Table, rows: Rows) -> str:
 
 
 def plot(table: Table, rows: Rows) -> bytes:
-    """Figure 2: each score less that of the first checkpoint. `rows` are named by their steps."""
+    """Draws Figure 2: each score minus the first checkpoint's. `rows` are named by step."""
     picture = figure.Figure((13, 4), layout="constrained")
     for axes, (task, title) in zip(picture.subplots(1, 3), _PANELS.items(), strict=True):
         for index, column in enumerate(table.columns):

@@ -9,8 +9,8 @@ from pathlib import Path
 @dataclasses.dataclass(frozen=True)
 class Benchmark:
     title: str
-    task: str  # As `catalog.TASKS` names it.
-    folders: Sequence[str]  # Where in `data_dir` its files are: the first that exists.
+    task: str  # A key of `catalog.TASKS`.
+    folders: Sequence[str]  # Subfolders of `data_dir` to look in. The first that exists is used.
     preset: str | None
 
 

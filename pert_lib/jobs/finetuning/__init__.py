@@ -1,1 +1,1 @@
-"""Fine-tuning, for every task. `driver` is the way in."""
+"""Fine-tuning, for every task. Start reading at `driver.run`."""

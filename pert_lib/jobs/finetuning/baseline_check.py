@@ -1,4 +1,4 @@
-"""Sets a model's scores beside those of a rule that reads no text, and says if it is no better."""
+"""Compares a model with a baseline that ignores the text, and explains a poor result."""
 
 from collections.abc import Mapping
 
@@ -7,7 +7,8 @@ from pert_lib.settings.finetuning import FinetuningSettings
 from pert_lib.tasks.features import Features
 from pert_lib.training import best
 
-_LEAST_GAIN = 0.05  # Of the way from the rule's score to a perfect one.
+# The share of the gap from the baseline to a perfect score that a model must close.
+_LEAST_GAIN = 0.05
 _FEW_ROWS, _FEW_STEPS = 500, 200
 
 
@@ -19,7 +20,10 @@ def table(scores: Mapping[str, float], baseline: Mapping[str, float], rule: str)
 def is_no_better(
     scores: Mapping[str, float], baseline: Mapping[str, float], metric: str, rows: int
 ) -> bool:
-    """On few `rows`, luck alone closes more of the gap."""
+    """Whether the model closes too little of the gap between the baseline and a perfect score.
+
+    The bar is higher for a dev set of few `rows`, where luck alone closes more of the gap.
+    """
     if metric not in scores or metric not in baseline:
         return False
     perfect = 0 if best.is_lower_better(metric) else 1
@@ -31,7 +35,10 @@ def is_no_better(
 
 
 def likeliest_cause(settings: FinetuningSettings, training: Features) -> str:
-    """`settings` are as the user gave them."""
+    """Advice for a model that is no better than the baseline.
+
+    `settings` must be as the user gave them, before the recipe filled in the rest.
+    """
     rows, unknown = len(training.examples), training.setup.vocabulary.id_of("[UNK]")
     if not rows:
         return "If it did better in training, check that this data is like that."

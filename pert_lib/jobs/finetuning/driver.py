@@ -66,7 +66,7 @@ def train(job: Job, description: Description) -> int:
     """Returns the step of the weights that the model is left with: the best, or the last."""
     settings, training, watched = job.settings, job.data.training, job.data.watched
     chosen = description.run["best_metric"]
-    # Only an evaluation tells all the names, since some come from the labels.
+    # Some metric names depend on the labels, so checking `best_metric` takes an evaluation.
     if watched and settings.best_metric and chosen:
         known = evaluation.score(job, watched)
         if chosen not in known:
@@ -106,7 +106,7 @@ def predict(job: Job, encoded: predictions.Encoded, step: int) -> dict[str, floa
         log.warning("%.1f%% of these texts were trained on.", 100 * scores["overlap"])
     results = {"global_step": step, **evaluation.as_eval(scores)}
 
-    # As in BERT, these are the run's results, unless it has those of a dev set.
+    # As in BERT, these scores go to eval_results.txt, unless a dev set's scores belong there.
     had_dev = not settings.do_train and files.is_file(
         job.folder.paths.file(evaluation.SUMMARY_FILE)
     )

@@ -15,8 +15,8 @@ SUMMARY_FILE = "eval_summary.txt"
 
 
 class Evaluation(NamedTuple):
-    scores: dict[str, float]  # As eval_results.txt has them.
-    verdict: str | None  # A warning, if a rule that reads no text does as well.
+    scores: dict[str, float]  # Under the names that eval_results.txt uses.
+    verdict: str | None  # A warning, if the model is hardly better than the baseline.
 
 
 def evaluate(job: Job, step: int) -> Evaluation:
@@ -33,7 +33,7 @@ def evaluate(job: Job, step: int) -> Evaluation:
 
 
 def score(job: Job, features: Features, split: str | None = None) -> Metrics:
-    """Naming the `split` asks for its reports too."""
+    """Scores `features`. With a `split` name, also writes reports and measures training overlap."""
     task, examples, setup = job.task, features.examples, features.setup
     predictions, loss = job.predictor.predict(task, features, job.settings.eval_batch_size)
     scores = task.score(examples, predictions, setup)
@@ -49,7 +49,7 @@ def score(job: Job, features: Features, split: str | None = None) -> Metrics:
 
 
 def as_eval(scores: Metrics) -> dict[str, float]:
-    """Under BERT's names: eval_accuracy, and both eval_loss and loss."""
+    """Renames scores as BERT does: accuracy becomes eval_accuracy, and loss has both names."""
     loss = {"loss": scores["loss"]} if "loss" in scores else {}
     return {f"eval_{name}": value for name, value in scores.items()} | loss
 
@@ -75,6 +75,6 @@ def _compare_with_baseline(job: Job, split: str, scores: Metrics, step: int) -> 
 
 
 def _named_for(split: str, name: str) -> str:
-    """eval_errors.csv is for dev, and eval_errors.test.csv for test."""
+    """A report's file name for a split: eval_errors.csv for dev, eval_errors.test.csv for test."""
     mark = "" if split == "dev" else "." + re.sub(r"\W", "_", split)
     return mark.join(posixpath.splitext(name))

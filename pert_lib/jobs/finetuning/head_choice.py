@@ -16,7 +16,7 @@ from pert_lib.tasks.task import Task
 def choose(
     task: Task, source: Source | None, named: Sequence[str], examples: Sequence[Any], training: bool
 ) -> tuple[Source | None, Sequence[str]]:
-    """Returns the weights to load and the labels. `named` are those of `labels`."""
+    """Returns the weights to load and the labels. `named` is the user's `labels` setting."""
     if len(set(named)) != len(named):
         raise UserError("`labels` names a label twice.")
     head = HEADS[task.head]

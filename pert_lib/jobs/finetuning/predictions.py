@@ -1,4 +1,4 @@
-"""Takes the file to predict through a task, with only a block of it in memory at a time."""
+"""Encodes, predicts and writes the file to predict, with one block in memory at a time."""
 
 import array
 import contextlib
@@ -19,10 +19,11 @@ from pert_lib.training.run_folder.journal import Journal
 @dataclasses.dataclass(frozen=True)
 class Encoded:
     setup: Setup
-    blocks: DiskList  # The fields of each block's `Features`, but for the setup that all share.
-    sizes: Sequence[int]  # Of every feature.
-    count: int  # Of examples.
-    seen: int  # Of those, the ones whose text was trained on.
+    # The fields of each block's `Features`, except `setup`, which all blocks share.
+    blocks: DiskList
+    sizes: Sequence[int]  # The length of every feature, in tokens.
+    count: int  # The number of examples.
+    seen: int  # The number of examples whose text the model was trained on.
 
 
 def encode(
@@ -32,7 +33,7 @@ def encode(
     check: Callable[[Features], None],
     trained_texts: Container[int] = (),
 ) -> Encoded:
-    """Goes through the whole file, so that a fault in its last row is found before the work."""
+    """Encodes the whole file to disk, so that an error in its last row is found before training."""
     blocks, sizes, count, too_long = DiskList(), array.array("i"), 0, 0
     seen = 0
     for examples in blocks_of(task.read(split), task.block_size):
@@ -60,7 +61,10 @@ def predict(
 def write(
     task: Task, blocks: Generator[Any, None, None], setup: Setup, journal: Journal
 ) -> dict[str, float] | None:
-    """No file replaces an earlier one until all are whole. Returns the scores, if there are any."""
+    """Writes the task's output files, and returns the scores if there are any.
+
+    Existing files are replaced only once all the new ones are complete.
+    """
     with contextlib.ExitStack() as outputs:
         output = functools.cache(lambda name: outputs.enter_context(journal.delivering(name)))
         return task.write(outputs.enter_context(contextlib.closing(blocks)), setup, output)

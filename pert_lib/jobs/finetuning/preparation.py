@@ -43,11 +43,15 @@ class Job:
     model: TaskModel
     predictor: on_devices.OnDevices
     first_step: int
-    description: Description | None  # Of the run, if there is training to do.
+    # What the run saves beside its checkpoints. None if there is no training to do.
+    description: Description | None
 
 
 def prepare(task: Task, given: TaskSettings, model: Source | None = None) -> Job:
-    """A `model` in memory takes the place of `init_checkpoint`."""
+    """Reads and checks the data, chooses the recipe, and builds the model.
+
+    A `model` in memory takes the place of `init_checkpoint`.
+    """
     devices = backends.connect(given)
     folder = RunFolder(given, devices.is_chief, model)
     source, continued = _open_start(task, given, folder)
@@ -56,8 +60,8 @@ def prepare(task: Task, given: TaskSettings, model: Source | None = None) -> Job
     if chooses := settings.do_train and settings.recipe == "chosen":
         task.choose_defaults()
 
-    # A resumed recipe may need a dev set, but that is not required yet. Check for changed data
-    # first: it would also explain a missing dev set.
+    # The saved recipe of a resumed run may need a dev set, but `read_splits` must not demand one.
+    # Check for changed data first, below: it would also explain a missing dev set.
     asked = settings if given.asks_for_dev else given.filling({"recipe": settings.recipe})
     splits = read_splits(task, asked, History.of(task, source, is_continued=bool(continued)))
     if not source and not settings.do_train:
@@ -73,7 +77,8 @@ def prepare(task: Task, given: TaskSettings, model: Source | None = None) -> Job
         settings = settings.choosing({"max_seq_length": recipe.length_for(sizes, config)})
     length = _text_length(task, settings, source, config)
     labels: Sequence[str] = settings.named_labels
-    if is_resumed and settings.max_train_examples:  # Its head may have only the sample's labels.
+    # The saved head may have only the labels that occur in the sample.
+    if is_resumed and settings.max_train_examples:
         labels = labels or continued.get("labels", ())
     source, labels = head_choice.choose(task, source, labels, splits.with_labels, settings.do_train)
     if labels:
@@ -105,7 +110,12 @@ def prepare(task: Task, given: TaskSettings, model: Source | None = None) -> Job
 def _text_length(
     task: Task, settings: FinetuningSettings, source: Source | None, config: BertConfig
 ) -> int:
-    """A model of this task keeps its own length. So does one from elsewhere that is only used."""
+    """The `max_seq_length` to use.
+
+    Unless the user gives one, a model that was fine-tuned for this task keeps its saved length. So
+    does a model from another library, if it is not trained here and the command is not in the
+    original BERT's style.
+    """
     usual_job = None if settings.do_train or settings.is_berts_command else task.job
     own = source.run if source and source.run.get("job", usual_job) == task.job else Manifest()
     return trained.text_length(settings.max_seq_length, own, task.head, config)
@@ -126,7 +136,11 @@ def _with_recipe(
 def _open_start(
     task: Task, settings: FinetuningSettings, folder: RunFolder
 ) -> tuple[Source | None, Manifest]:
-    """The weights to start from and, if their model is used or resumed, its run."""
+    """The weights to start from, and the manifest of the run that this job continues.
+
+    A job continues a run if it resumes it, or uses its fine-tuned model without training. Otherwise
+    the manifest is empty.
+    """
     source = folder.source_to_use()
     if settings.asks_for_best and not settings.do_train:
         source = sources.open_latest(folder.paths.file("best")) or source
@@ -144,7 +158,7 @@ def _manifest(
     splits: Splits,
     continued: Manifest,
 ) -> Manifest:
-    """What `pert_run.json` says of the training."""
+    """The description of this training run that is saved as `pert_run.json`."""
     usual = task.headline_metric if settings.recipe == "chosen" else task.best_metric
     metric = settings.best_metric or continued.get("best_metric") or usual
     metric, setup = metric.removeprefix("eval_"), data.training.setup

@@ -20,7 +20,7 @@ LENGTHS = ("num_train_steps", "num_train_epochs")
 
 
 def settled(settings: Settings, run: Mapping[str, Any], is_resumed: bool) -> Settings:
-    """Decides `recipe`. A resumed `run` keeps its own, and one that names none had BERT's."""
+    """Decides `recipe`. A resumed `run` keeps its saved choices, or BERT's if it saved none."""
     if is_resumed:
         began = run.get("chosen", {})
         if any(map(settings.is_given, LENGTHS)):  # Saved steps would override given epochs.
@@ -42,7 +42,7 @@ def to_save(settings: Settings) -> dict[str, Any]:
 
 
 def length_for(sizes: Sequence[int], config: BertConfig) -> int:
-    """Room for all but the longest twentieth of the texts, which are read in windows."""
+    """A `max_seq_length` that fits 95% of the texts. Longer texts are read in windows."""
     wanted = 64 * math.ceil(np.quantile(sizes, 0.95) / 64)
     return min(max(wanted, _USUAL_LENGTH), _LONGEST, config.max_position_embeddings)
 
@@ -55,9 +55,13 @@ def for_training(
     length: int,
     replicas: int,
 ) -> Settings:
-    """An epoch has `rows` examples, of at most `length` tokens."""
+    """Chooses the learning rate, the batch size and the number of steps.
+
+    An epoch has `rows` examples, of at most `length` tokens each.
+    """
     narrowness = min(_TINY_WIDTH / config.hidden_size, 1)
-    if not settings.is_decided("learning_rate"):  # One that is given means what it does in BERT.
+    # A rate that the user gives gets no bias correction, so that it means what it does in BERT.
+    if not settings.is_decided("learning_rate"):
         depth = max(config.num_hidden_layers / _TINY_DEPTH, 1)
         factor = defaults.wide_rate + (defaults.rate - defaults.wide_rate) * narrowness
         rate = _TINY_RATE * narrowness / depth**0.25 * factor
@@ -66,13 +70,14 @@ def for_training(
         )
     parts = replicas * settings.gradient_accumulation_steps
     if not settings.is_decided("train_batch_size") and narrowness < 0.5 and length > _USUAL_LENGTH:
-        # Long texts take no more memory than BERT's default does.
+        # Split each batch, so that long texts take no more memory than BERT's default length.
         settings = settings.choosing({"gradient_accumulation_steps": 2 if length <= 256 else 4})
         parts = replicas * settings.gradient_accumulation_steps
     fewest = min(defaults.fewest_steps * narrowness**0.5 * _USUAL_BATCH, _MOST_EPOCHS * rows)
     total, size = max(defaults.epochs * rows, fewest), _USUAL_BATCH  # Rows in the whole run.
     is_free = narrowness < 1 and not any(map(settings.is_decided, LENGTHS))
-    # A wide model's low rate needs many updates, and smaller batches give them for little more.
+    # A wide model has a low learning rate, so it needs many updates. Smaller batches give more
+    # updates for little more time.
     while is_free and size > _SMALLEST_BATCH and total / size < _FEWEST_UPDATES:
         size //= 2
     is_chosen = not settings.is_decided("train_batch_size")
@@ -88,7 +93,10 @@ def for_training(
 
 
 def for_watching(settings: Settings, steps: int) -> Settings:
-    """With a dev set. Early stopping has its own interval, of an epoch."""
+    """Chooses how often to evaluate, and to keep the best checkpoint, for a run with a dev set.
+
+    Early stopping is left alone, since the driver evaluates once an epoch for it.
+    """
     settings = settings.choosing({"keep_best_checkpoint": True})
     if settings.early_stopping_patience or not settings.keep_best_checkpoint:
         return settings

@@ -28,7 +28,7 @@ class EncodedData:
 
     @property
     def watched(self) -> Features | None:
-        """What is scored during training."""
+        """The split that is evaluated during training: the first of `scored`."""
         return next(iter(self.scored.values()), None)
 
 
@@ -65,7 +65,10 @@ def encode(
 
 
 def digest(features: Features) -> str:
-    """A stored run knows its data by this, so the arrays of a task must keep their order."""
+    """A hash of the encoded data, by which a resumed run checks that its data is unchanged.
+
+    Saved runs hold this hash, so a task must not change the order of its arrays.
+    """
     found = hashlib.sha256(np.concatenate(features.ids).tobytes())
     for name in features.arrays:
         found.update(features.joined(name).tobytes())

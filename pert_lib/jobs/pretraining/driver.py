@@ -24,7 +24,7 @@ from pert_lib.training.update import Schedule
 @dataclasses.dataclass(frozen=True)
 class Model:
     objective: objectives.PretrainingObjective
-    score: Evaluator  # Gives its scores on the job's held-out records.
+    score: Evaluator  # Scores the objective on the job's held-out records.
 
 
 def run(settings: PretrainingSettings, start: sources.Source | None = None) -> dict[str, float]:
@@ -39,7 +39,7 @@ def run(settings: PretrainingSettings, start: sources.Source | None = None) -> d
 
 
 def build_model(job: Job, usual: type[objectives.PretrainingObjective]) -> Model:
-    """Builds the `usual` objective, or the user's subclass of it, and gives it its weights."""
+    """Builds the built-in objective `usual`, or the user's subclass, and initialises it."""
     settings, config = job.settings, job.inputs.config
     with job.devices.scope():
         objective = network.build(usual, settings, config, job.devices.dtype_policy)

@@ -14,7 +14,7 @@ _MASKED_LOSS = "masked_lm_loss"
 
 
 class Evaluator:
-    """It keeps its compiled steps, since training calls it again and again."""
+    """Scores the model when called. It caches its compiled steps, as training calls it often."""
 
     def __init__(self, job: Job, model: Objective) -> None:
         self._job, self._model = job, model
@@ -24,7 +24,8 @@ class Evaluator:
         model = self._model
         losses = model.losses_at(model.switch_step)
         if masks := self._job.masks:
-            # Positions are scored with no masks in the way, as they are for any other recipe.
+            # Score the position loss on unmasked input, so that it is comparable with runs that
+            # have no `mask_rate`. The masked tokens get a second pass.
             plain = tuple(name for name in losses if name != _MASKED_LOSS)
             sums = self._sums(plain, None) + self._sums((_MASKED_LOSS,), masks)
         else:

@@ -129,7 +129,10 @@ def _for_text(
 
 
 def _check_same_text(text: own_text.TextRecords, folder: RunFolder) -> None:
-    """Refuses before any records are made. Those that were only deleted are made again."""
+    """Refuses to resume on a different text, before any records are made from it.
+
+    If the run's records were merely deleted, they are made again.
+    """
     if folder.is_resumed and text.has_others and not text.is_made:
         raise UserError(
             f"{folder.path} holds a run on another text, or on one that was read with other "
@@ -158,7 +161,7 @@ def _check_as_made(settings: PretrainingSettings, name: str, value: object) -> N
 
 
 def fitted(settings: PretrainingSettings, inputs: Inputs) -> PretrainingSettings:
-    """Refuses a recipe that the records cannot serve, and fills in what they decide."""
+    """Refuses settings that do not suit the records, and fills in those that the records decide."""
     objective = inputs.training.layout.kind
     for name, off in objective_kinds.VARIANTS.items():
         is_its_own = name in objective.model_variants or name in objective.data_variants
@@ -186,7 +189,10 @@ def fitted(settings: PretrainingSettings, inputs: Inputs) -> PretrainingSettings
 
 
 def _knows_rule(settings: PretrainingSettings, records: inspection.RecordSet) -> bool:
-    """Records say that they were made with a user's rule, but only the user can supply it."""
+    """Whether the rule that permuted the records is available.
+
+    Records note that a user's rule made them, but its code is loaded only if the user names it.
+    """
     return settings.is_given("permutation_rule") or not records.recorded("permutation_rule")
 
 
@@ -202,7 +208,7 @@ def _permuted_as(
 
 
 def _differences(settings: PretrainingSettings, records: inspection.RecordSet) -> dict[str, Any]:
-    """What the records were made with, for each setting of the permutation that asks otherwise."""
+    """The permutation settings that differ from the records', each with the records' value."""
     asked = settings.permutation_values()
     if settings.permutation_rule:
         asked["permutation_rule"] = user_code.digest(settings.permutation_rule)
@@ -217,7 +223,7 @@ def _differences(settings: PretrainingSettings, records: inspection.RecordSet) -
 
 
 def permuter_for(settings: PretrainingSettings, records: inspection.RecordSet) -> Permuter:
-    """What permutes the records afresh, under `dynamic_permutation`."""
+    """The `Permuter` that permutes each record again, under `dynamic_permutation`."""
     values = PAPERS | settings.permutation_values()
     options = permutation.Options(
         rate=records.recorded("masked_lm_prob", permutation.SELECTION_RATE),

@@ -12,7 +12,7 @@ from pert_lib.settings.pretraining import PretrainingSettings
 def build(
     usual: type[PretrainingObjective], settings: PretrainingSettings, config: BertConfig, dtype: str
 ) -> PretrainingObjective:
-    """The `usual` objective, or the user's own subclass of it."""
+    """Builds the built-in objective `usual`, or the subclass that `objective_class` names."""
     kind = objective_kinds.OBJECTIVES[settings.objective or ""]
     options = {name: getattr(settings, name) for name in kind.model_variants}
     if not kind.permutes:

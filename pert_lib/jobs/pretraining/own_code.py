@@ -1,4 +1,4 @@
-"""A user's own objective and permutation rule: loading them, and knowing them again."""
+"""Loads and checks a user's own objective and permutation rule, and notes them in the run."""
 
 import inspect
 from collections.abc import Mapping
@@ -16,9 +16,9 @@ _NAMES = ("objective_class", "permutation_rule")
 
 
 def check(settings: PretrainingSettings, saved: Mapping[str, Any], is_resumed: bool) -> None:
-    """Refuses code that cannot be loaded, and a command that leaves out what its run had.
+    """Refuses code that cannot be loaded, and a command that omits code which the saved run used.
 
-    The run's own files are not loaded unasked, since a model may come from a stranger.
+    A file that a saved run names is never loaded automatically, since the model may be untrusted.
     """
     for name in _NAMES:
         if saved.get(name) and not settings.is_given(name):
@@ -60,7 +60,7 @@ def objective_class(
 
 
 def check_model(model: PretrainingObjective, batch: Mapping[str, Any], reference: str) -> None:
-    """Runs a user's objective on one `batch`, so that a slip cannot train or save in silence."""
+    """Runs a user's objective on one `batch`, to catch unsaveable weights and faulty metrics."""
     built = len(model.weights)
     values = model.metric_values(batch, None, model.losses_at(0))
     weights, subject = model.metric_weights(batch), f"`objective_class={reference}`"

@@ -25,7 +25,10 @@ _BYTES_OF_COPIES = 1_000_000_000  # The longest run of the recipe reads about th
 
 
 def is_text(patterns: str | None, setting: str) -> bool:
-    """Judged by the first file with anything in it. Damaged records are still known by name."""
+    """Whether `patterns` names text rather than TFRecords, judged by the first non-empty file.
+
+    Names and sidecar files are checked first, so that corrupt records are not mistaken for text.
+    """
     for path in files.expand(patterns, setting) if patterns else ():
         if "tfrecord" in posixpath.basename(path) or files.is_file(shards.sidecar_path(path)):
             return False
@@ -46,12 +49,13 @@ def size_of(patterns: str, setting: str) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class TextRecords:
-    """The files of one setting, and how they become records."""
+    """The text files of `input_file` or `eval_file`, and how they become records."""
 
     reading: creation.CorpusOptions
     recipe: making.RecordRecipe
     vocabulary: Vocabulary
-    folder: str  # Named by all that decides the records, so that no stale ones are ever used.
+    # Named by a digest of the text and the settings, so that stale records are never reused.
+    folder: str
     is_piped: bool
 
     @classmethod
@@ -147,6 +151,6 @@ def _recipe(settings: PretrainingSettings, size: int, is_training: bool) -> maki
         pack_sequences=not objective.next_sentence,
         dupe_factor=copies if is_fixed and is_training else 1,
         random_seed=settings.random_seed,
-        splits_sentences=False,  # A task's sentence comes whole.
+        splits_sentences=False,  # Fine-tuning sees whole sentences, so pre-training does too.
         **PAPERS | settings.permutation_values(),
     )

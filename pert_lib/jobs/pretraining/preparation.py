@@ -19,7 +19,7 @@ from pert_lib.training.update import Schedule
 
 @dataclasses.dataclass
 class Job:
-    settings: PretrainingSettings  # With no gaps left.
+    settings: PretrainingSettings  # With the recipe's choices and the records' values filled in.
     devices: Devices
     folder: RunFolder
     inputs: inputs.Inputs
@@ -33,14 +33,14 @@ class Job:
 
     @property
     def is_evaluated(self) -> bool:
-        """A run that has held-out text is, unless the user says otherwise."""
+        """Whether to evaluate at the end. By default, only a run on text with a dev set does."""
         if self.settings.is_given("do_eval"):
             return self.settings.do_eval
         return bool(self.inputs.is_text and self.inputs.held_out)
 
     @property
     def masks(self) -> AddedMasks | None:
-        """Those that `mask_rate` adds to PerLM's batches."""
+        """The masking that `mask_rate` adds to PerLM's batches, if any."""
         rate, vocabulary = self.settings.mask_rate, self.inputs.vocabulary
         if not (rate and vocabulary):
             return None
@@ -49,7 +49,10 @@ class Job:
 
 
 def prepare(settings: PretrainingSettings, model: Source | None = None) -> Job:
-    """A `model` in memory takes the place of `init_checkpoint`."""
+    """Finds or makes the records, and chooses and checks the recipe.
+
+    A `model` in memory takes the place of `init_checkpoint`.
+    """
     if not (settings.do_train or settings.do_eval):
         raise UserError("Nothing to do. Pass `do_train`, `do_eval` or both.")
     devices = backends.connect(settings)
@@ -105,7 +108,7 @@ def _with_recipe(
 def _manifest(
     settings: PretrainingSettings, found: inputs.Inputs, source: Source | None, folder: RunFolder
 ) -> Manifest:
-    """What `pert_run.json` says of the training."""
+    """The description of this training run that is saved as `pert_run.json`."""
     best_metric = _best_metric(settings, bool(found.held_out), folder)
     schedule = dataclasses.asdict(fields.subset(settings, Schedule))
     run = Manifest(

@@ -53,7 +53,7 @@ class Start(enum.Enum):
 
 @dataclasses.dataclass(frozen=True)
 class DataSummary:
-    rows: int  # Of one copy of the text.
+    rows: int  # The number of records in one copy of the text.
     copies: int = 1
     is_text: bool = False
     can_permute: bool = False  # The records say where words begin, and their rule is known.
@@ -62,7 +62,7 @@ class DataSummary:
 
 
 def resumed(settings: Settings, saved: Mapping[str, Any]) -> Settings:
-    """The recipe that a run began with. What it did not save was at its plain default."""
+    """Restores the recipe that a run began with. A setting it did not save gets its default."""
     return settings.choosing(
         {name: saved.get(name, getattr(Settings, name)) for name in _OF_TRAINING}
     )
@@ -78,7 +78,7 @@ def to_save(settings: Settings, is_text: bool) -> dict[str, Any]:
 
 
 def for_text(settings: Settings, config: BertConfig, start: Start, size: int) -> Settings:
-    """How a text of `size` bytes is made into records."""
+    """Chooses the objective, record length and held-out share for a text of `size` bytes."""
     is_small_and_new = start is Start.RANDOM and config.hidden_size <= 2 * _TINY_WIDTH
     share = min(max(_HELD_OUT_BYTES / max(size, 1), 0.001), 0.05)
     sets_aside = size >= _FEWEST_BYTES_TO_DIVIDE and not settings.eval_file
@@ -93,9 +93,10 @@ def for_text(settings: Settings, config: BertConfig, start: Start, size: int) ->
 def for_training(
     settings: Settings, config: BertConfig, start: Start, data: DataSummary, replicas: int
 ) -> Settings:
-    """`settings` already name the objective and the length."""
+    """Chooses the training settings. `settings` must already have the objective and the length."""
     permutes = objective_kinds.OBJECTIVES[settings.objective or ""].permutes
-    if not (permutes or data.is_text):  # BERT's own workflow.
+    # MLM on ready-made records is the original BERT's workflow, and keeps BERT's defaults.
+    if not (permutes or data.is_text):
         outlasts = settings.num_warmup_steps >= settings.num_train_steps
         return settings.choosing(
             {"num_warmup_steps": settings.num_train_steps // 10} if outlasts else {}
@@ -118,7 +119,8 @@ def for_training(
         "adam_bias_correction": True,
     }
     if is_random:
-        # A head's score for its own position grows with the width, so the gain must fall.
+        # An attention head's score for a token's own position grows with the model's width, so a
+        # wider model gets a smaller gain.
         chosen |= {"sinusoidal_init": True, "query_key_init_gain": _rounded(4 * narrowness**0.5)}
     if permutes:
         repeats = data.is_text or steps > steps_per_pass * data.copies
@@ -128,7 +130,7 @@ def for_training(
 
 
 def for_watching(settings: Settings, is_text: bool, has_held_out: bool) -> Settings:
-    """A run on text is evaluated as it goes, and early stopping needs that of any run."""
+    """Turns on periodic evaluation for a run on text with a dev set, and for early stopping."""
     if not (settings.early_stopping_patience or (is_text and has_held_out)):
         return settings
     count = _EVALUATIONS * (4 if settings.early_stopping_patience else 1)
@@ -145,7 +147,11 @@ def _steps(start: Start, steps_per_pass: float) -> int:
 
 
 def _with_losses(settings: Settings, start: Start, can_mask: bool) -> Settings:
-    """Positions alone teach a new model nothing, and make a trained one forget."""
+    """Adds a token prediction loss, unless the user has chosen the losses.
+
+    With the position loss alone, a new model learns nothing, and a trained one forgets what it
+    knew.
+    """
     if not any(map(settings.is_decided, _LOSSES)):
         if start is Start.RANDOM:
             return settings.choosing({"vocab_warmup_steps": settings.num_train_steps // 4})

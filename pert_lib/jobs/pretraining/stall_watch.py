@@ -6,7 +6,7 @@ from pert_lib.training.loop import Metrics
 
 
 class StallWatch:
-    """Warns, at each doubling of the steps, of a model that has settled on pointing at itself."""
+    """Warns if the model predicts that no token has moved, and again each time the step doubles."""
 
     def __init__(self, settings: PretrainingSettings) -> None:
         warm_up = max(settings.num_warmup_steps, settings.vocab_warmup_steps)
@@ -27,7 +27,7 @@ class StallWatch:
             )  # fmt: skip
 
     def conclude(self) -> None:
-        """For a run that ends before a stall could be told from a slow start."""
+        """Warns of a run that ends at chance, but was too short to get a stall warning."""
         if self._is_at_chance and not self._has_warned:
             log.warning(
                 "The model finds %.1f%% of the moved tokens, which is about chance. It has "

@@ -79,5 +79,5 @@ class ClassificationSettings(TaskSettings):
 
 
 def _key(name: str) -> str:
-    """SST-2 is sst2, and BQ_corpus is bq."""
+    """Normalises a `task_name`: SST-2 becomes sst2, and BQ_corpus becomes bq."""
     return re.sub("[-_](corpus$)?", "", name.lower())

@@ -39,10 +39,11 @@ class QuestionSettings(TaskSettings):
 
     @property
     def is_berts_command(self) -> bool:
-        return bool(self.vocab_file and self.bert_config_file)  # The original required both.
+        # The original BERT's run_squad.py requires both of these flags.
+        return bool(self.vocab_file and self.bert_config_file)
 
     def with_implied(self) -> Self:
-        """The original had only `predict_file` to name a dev set with."""
+        """Also makes `predict_file` the dev set if no other is named, as the original BERT does."""
         settings = self
         if self.asks_for_dev and not (self.data_dir or self.eval_file):
             settings = dataclasses.replace(self, eval_file=self.predict_file)

@@ -12,7 +12,7 @@ from pert_lib.tasks.settings import TaskSettings
 if TYPE_CHECKING:
     from pert_lib.tasks.word_order.task import WordOrder
 
-_HEADS = {"tags": "tagging"}  # Their names in heads.py, where those differ.
+_HEADS = {"tags": "tagging"}  # Maps a value of `head` to its name in heads.py, where they differ.
 
 
 @dataclasses.dataclass(frozen=True)

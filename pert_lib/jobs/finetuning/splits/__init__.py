@@ -17,10 +17,12 @@ from pert_lib.tasks.task import Task
 @dataclasses.dataclass(frozen=True)
 class Splits:
     training: list[Any]
-    tuning: list[Any]  # Thresholds are chosen on these.
-    scored: dict[str, list[Any]]  # By split. The first is watched during training.
+    tuning: list[Any]  # Training examples that are held out to choose decision thresholds on.
+    # By split name. The first split is also evaluated during training.
+    scored: dict[str, list[Any]]
     repeats: dict[str, list[bool]]  # For each scored example, whether its text is trained on.
-    # The whole training file. A label that is set aside, or missed by a sample, is still its own.
+    # The whole training file, from which the labels are collected. It includes any label that
+    # occurs only in held-out examples, or that `max_train_examples` left out.
     with_labels: list[Any]
     # A run saves these three, so that a later command finds the same splits.
     held_out: HeldOut | None
@@ -59,7 +61,8 @@ def read_splits(task: Task, settings: FinetuningSettings, history: History | Non
         with_labels=whole,
         held_out=division.held_out,
         tuning_share=tuning_share,
-        # If such a run began to list its texts, its next command would set other rows aside.
+        # A run from release 0.2 or earlier must not start saving its texts. Its next command would
+        # then skip released.py, and hold out different examples.
         trained_texts=set() if history.lists_no_texts else trained,
     )
 
@@ -99,7 +102,10 @@ def _read_scored(
 def _dev_share(
     task: Task, settings: FinetuningSettings, history: History, count: int, lacks_dev: bool
 ) -> float:
-    """The share of the training file to set aside. `count` of its examples have been read."""
+    """The share of the training file to hold out as a dev set.
+
+    `count` is the number of training examples that were read, which is 0 without `do_train`.
+    """
     if history.run:
         has_file = count or (
             lacks_dev and not reading.is_missing(task, settings, "train", settings.train_file)

@@ -10,16 +10,20 @@ from pert_lib.tasks.task import Task
 
 @dataclasses.dataclass(frozen=True)
 class History:
-    """The default is that of a model which was never fine-tuned."""
+    """What is known of a model's earlier fine-tuning. The defaults mean that it had none."""
 
-    # That of the run which this job uses or resumes, whose dev set must be found again.
+    # The manifest of the run that this job resumes or evaluates, whose dev set must be rebuilt.
     run: Manifest = dataclasses.field(default_factory=Manifest)
     trained_texts: frozenset[int] = frozenset()  # The key of each text that the model has seen.
     checkpoint: str = ""
 
     @classmethod
     def of(cls, task: Task, source: Source | None, is_continued: bool) -> "History":
-        """A `source` that is not continued only gives a new run its first weights."""
+        """The history of the checkpoint `source`.
+
+        If it only initialises a new run (`is_continued` is False), its manifest is ignored, but the
+        texts that it was trained on still count as seen.
+        """
         if not source:
             return cls()
         is_of_task = source.run.get("job") == task.job
@@ -28,5 +32,8 @@ class History:
 
     @property
     def lists_no_texts(self) -> bool:
-        """Releases up to 0.2 listed none, and set other rows aside. See `released`."""
+        """Whether the run is from release 0.2 or earlier, which saved no list of trained texts.
+
+        Those releases also chose the dev set by other rules, which released.py reproduces.
+        """
         return bool(self.run) and "trained_texts" not in self.run

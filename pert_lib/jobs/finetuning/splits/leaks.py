@@ -11,12 +11,15 @@ from pert_lib.tasks.task import Task
 def without_scored(
     task: Task, more: list[Any], scored: Iterable[Any], trained: Set[int], history: History
 ) -> list[Any]:
-    """Those of `more` that may join the training file's examples, whose keys are `trained`."""
+    """Filters the extra training examples `more`, dropping those whose text is also scored.
+
+    `trained` holds the keys of the texts that the model is trained on in any case.
+    """
     if history.lists_no_texts or not more:
         return more
-    if history.run:  # A resumed run keeps exactly those that it began with.
+    if history.run:  # A resumed run keeps exactly the extra examples that it began with.
         return [x for x in more if task.key_of(x) in trained]
-    # A text that the training file has too stays, since a resumed run would keep it.
+    # A scored text that is also in the training file is kept, since a resumed run would keep it.
     unwanted = set(map(task.key_of, scored)) - trained
     kept = [x for x in more if task.key_of(x) not in unwanted]
     if dropped := len(more) - len(kept):

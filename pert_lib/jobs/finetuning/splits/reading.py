@@ -26,7 +26,7 @@ def is_missing(task: Task, settings: FinetuningSettings, name: str, path: str | 
 
 
 def scored_paths(task: Task, settings: FinetuningSettings) -> dict[str, str | None]:
-    """By split, the file that the user asked to have scored. None leaves it to `data_dir`."""
+    """Maps each split to score to its file. None means that it is to be found in `data_dir`."""
     usual = {"dev": settings.eval_file, "test": settings.predict_file}
     paths: dict[str, str | None] = {}
     for item in fields.comma_list(settings.eval_splits):
@@ -44,7 +44,7 @@ def scored_paths(task: Task, settings: FinetuningSettings) -> dict[str, str | No
 
 
 def sample(examples: list[Any], limit: int | None) -> list[Any]:
-    """The same examples under every seed, in their order."""
+    """At most `limit` examples, in their original order. `random_seed` does not affect which."""
     if not limit or limit >= len(examples):
         return examples
     log.info("Using a sample of %s.", f"{limit:,}")

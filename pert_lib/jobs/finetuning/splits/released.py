@@ -1,4 +1,4 @@
-"""Finds the dev set of a run that does not list its texts, as the release that began it did."""
+"""Rebuilds the dev set of a run from release 0.2 or earlier, by that release's rules."""
 
 import collections
 import hashlib
@@ -19,7 +19,7 @@ _WORD_ORDER = "word_order"
 
 
 def unrecorded_share(checkpoint: str, run: Manifest) -> float:
-    """Only `flags.txt` said what run_wor.py set aside."""
+    """The share that such a run of run_wor.py held out, which only its `flags.txt` records."""
     folder = posixpath.dirname(checkpoint).removesuffix(f"/{BEST_FOLDER}")
     path = files.join(folder, SETTINGS_FILE)
     if run.get("job") != _WORD_ORDER or not files.is_file(path):
@@ -34,7 +34,7 @@ def unrecorded_share(checkpoint: str, run: Manifest) -> float:
 def marks(
     job: str, examples: Sequence[Any], rows: Sequence[tuple[Hashable, Hashable]], share: float
 ) -> list[bool]:
-    """`rows` has the stratum and the text of each example."""
+    """Whether each example is held out. `rows` has the stratum and the text of each example."""
     if job != _WORD_ORDER:
         return _by_stratum(rows, share)
     if not isinstance(examples[0], Clean):

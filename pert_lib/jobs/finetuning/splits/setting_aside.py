@@ -87,7 +87,7 @@ def _marks(task: Task, examples: Sequence[Any], share: float) -> list[bool]:
 
 
 def _unseen_marks(task: Task, examples: list[Any], share: float, history: History) -> list[bool]:
-    """As `_marks`, but never an example that the model was trained on, in this run or before."""
+    """Like `_marks`, but never marks an example that the model has already been trained on."""
     is_unseen = [task.key_of(x) not in history.trained_texts for x in examples]
     if history.run or not any(is_unseen):
         return is_unseen
