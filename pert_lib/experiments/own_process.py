@@ -11,7 +11,9 @@ import itertools
 import logging
 import logging.handlers
 import multiprocessing
+import os
 import signal
+import tempfile
 import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
@@ -41,16 +43,34 @@ def call(job: Job, settings: Settings) -> None:
 
 
 def _call_once(job: Job, settings: Settings) -> _Failure | None:
-    """On SIGTERM or Ctrl-C, stops the job and waits while it saves."""
+    """Native code writes its errors to standard error, which is passed on when the job ends."""
+    with tempfile.NamedTemporaryFile("r", errors="replace") as errors:
+        try:
+            status, failure = _run_child(job, settings, errors.name)
+        finally:
+            print(written := errors.read(), end="")
+    if status == -signal.SIGKILL:
+        return _Failure(
+            "It was killed, as happens when memory runs out. Lower its batch size or length."
+        )
+    if status and not failure:
+        last_line = written.strip().rpartition("\n")[2]
+        return _Failure(f"It ended with the status {status}. {last_line}".strip())
+    return failure
+
+
+def _run_child(job: Job, settings: Settings, errors: str) -> tuple[int | None, _Failure | None]:
+    """Returns the exit status. On SIGTERM or Ctrl-C, stops the job and waits while it saves."""
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=_in_child, args=(job, settings, sender))
+    child = context.Process(target=_in_child, args=(job, settings, sender, errors))
     received: list[int] = []
     failure = None
 
     def pass_on(number: int) -> None:
         received.append(number)
         child.terminate()
+        log.warning("Stopping. A step in progress is finished and saved first.")
 
     with workers.without_main():
         child.start()
@@ -74,16 +94,11 @@ def _call_once(job: Job, settings: Settings) -> _Failure | None:
 
     if received:
         raise SystemExit(128 + received[0])
-    if child.exitcode == -signal.SIGKILL:
-        return _Failure(
-            "It was killed, as happens when memory runs out. Lower its batch size or length."
-        )
-    if child.exitcode and not failure:
-        return _Failure(f"It ended with the status {child.exitcode}.")
-    return failure
+    return child.exitcode, failure
 
 
-def _in_child(job: Job, settings: Settings, parent: Connection) -> None:
+def _in_child(job: Job, settings: Settings, parent: Connection, errors: str) -> None:
+    os.dup2(os.open(errors, os.O_WRONLY), 2)
     process.collect_seldom()
     if settings.keras_backend == "tensorflow":
         process.reuse_freed_memory()

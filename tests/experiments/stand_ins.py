@@ -30,6 +30,11 @@ def has_a_bug(settings):
     return 1 / 0
 
 
+def fails_natively(settings):
+    os.write(2, b"Starting\nCheck failed\n")
+    os._exit(6)
+
+
 def is_killed(settings):
     os.kill(os.getpid(), signal.SIGKILL)
 

@@ -53,7 +53,8 @@ def test_a_stopped_runner_waits_for_the_save(is_logged, stop, tmp_path, capfd):
     logged = run_log.to_file(str(log_file), "a", set()) if is_logged else contextlib.nullcontext()
     with pytest.raises(SystemExit, match=str(128 + stop)), logged:
         own_process.call(functools.partial(stand_ins.saves_when_stopped, stop.value), SETTINGS)
-    assert (log_file.read_text() if is_logged else capfd.readouterr().out) == "saved\n"
+    said = "Warning: Stopping. A step in progress is finished and saved first.\n" * is_logged
+    assert (log_file.read_text() if is_logged else capfd.readouterr().out) == f"{said}saved\n"
     assert signal.getsignal(stop) == usual
 
 
@@ -71,6 +72,7 @@ def test_the_warning_of_a_run_is_shown_once(tmp_path, caplog):
     [
         (stand_ins.refuses, "^Pass `vocab_file`.$"),
         (stand_ins.has_a_bug, "ZeroDivisionError"),
+        (stand_ins.fails_natively, "status 6. Check failed"),
         (stand_ins.is_killed, "killed, as happens when memory runs out"),
     ],
 )

@@ -17,7 +17,7 @@ from pert_lib import api
 from pert_lib.arrays.hosts import Host
 from pert_lib.data.examples.permuter import Permuter
 from pert_lib.data.records import stream
-from pert_lib.jobs.pretraining import inputs, preparation
+from pert_lib.jobs.pretraining import preparation, repermuting
 from pert_lib.settings.pretraining import PretrainingSettings
 from tests import support
 from tests.data.examples.test_permutation import SLOTS, make_rows
@@ -50,7 +50,7 @@ def first_batch(**flags):
     values = support.pretraining_flags("records", "out", **flags)
     job = preparation.prepare(PretrainingSettings.of(values))
     records, settings = job.inputs.training, job.settings
-    permuter = inputs.permuter_for(settings, records) if settings.dynamic_permutation else None
+    permuter = repermuting.permuter_for(settings, records) if settings.dynamic_permutation else None
     return next(stream.training_batches(records, 200, 0, permuter=permuter).as_numpy_iterator())
 
 
@@ -76,6 +76,18 @@ def test_records_follow_the_flags_and_so_does_permuting_them_afresh(corpus, caps
     flags = support.pretraining_flags("records", "out", dynamic_permutation=False)
     message = refusal(capsys, run_pretraining, **flags, stay_put_prob=0)
     assert "--stay_put_prob is 0.0, but the records were made with 1.0" in message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [{"stay_put_prob": 1}, {"permutation_rule": "still.py:rule"}])
+def test_records_are_scored_under_the_permutation_that_is_asked_for(
+    flags, records, plain, tmp_path
+):
+    (tmp_path / "still.py").write_text("def rule(row, rng):\n    return {1: 1}\n")
+    scored = {"input_file": records, "init_checkpoint": plain, "output_dir": "out", "do_eval": True}
+    run(run_pretraining, **scored, **flags)
+    assert support.results(plain)["perlm_identity_baseline"] < 0.9
+    assert support.results("out")["perlm_identity_baseline"] == 1
 
 
 @pytest.mark.parametrize(

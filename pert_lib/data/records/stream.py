@@ -39,9 +39,7 @@ def training_batches(
     def prepare(step: tf.Tensor, serialized: tf.Tensor) -> dict[str, tf.Tensor]:
         rows = records.layout.parse(host.rows_of(serialized))
         if permuter:
-            original = {**rows, "input_ids": permutation.restore(rows)}
-            slots = records.layout.max_predictions_per_seq
-            rows, _, _ = permuter(original, slots, _seed(seed, 0, step), host)
+            rows = _repermuted(rows, records, permuter, _seed(seed, 0, step), host)
         return _for_model(
             rows, records, batch_size // host.hosts, masks, _seed(seed, 3, step), host
         )
@@ -51,9 +49,16 @@ def training_batches(
 
 
 def evaluation_batches(
-    records: RecordSet, batch_size: int, host: Host = ONLY_HOST, masks: AddedMasks | None = None
+    records: RecordSet,
+    batch_size: int,
+    host: Host = ONLY_HOST,
+    masks: AddedMasks | None = None,
+    permuter: Permuter | None = None,
 ) -> tf.data.Dataset:
-    """Yields every record once. The last batch is padded with empty rows of zero weight."""
+    """Yields every record once. The last batch is padded with empty rows of zero weight.
+
+    A `permuter` permutes each record afresh, in the same way at every evaluation.
+    """
 
     def filled(rows: permutation.Rows, size: int) -> dict[str, tf.Tensor]:
         return {
@@ -64,7 +69,10 @@ def evaluation_batches(
         }
 
     def prepare(number: tf.Tensor, serialized: tf.Tensor) -> dict[str, tf.Tensor]:
-        rows = filled(records.layout.parse(serialized), _MASKED_TOGETHER)
+        rows = records.layout.parse(serialized)
+        if permuter:
+            rows = _repermuted(rows, records, permuter, _seed(0, 5, number), ONLY_HOST)
+        rows = filled(rows, _MASKED_TOGETHER)
         return _for_model(rows, records, _MASKED_TOGETHER, masks, _seed(0, 4, number), ONLY_HOST)
 
     def share(rows: permutation.Rows) -> dict[str, tf.Tensor]:
@@ -73,6 +81,13 @@ def evaluation_batches(
     blocks = tf.data.TFRecordDataset(list(records.sidecars)).batch(_MASKED_TOGETHER)
     rows = blocks.enumerate().map(prepare).unbatch().take(sum(records.counts))
     return rows.batch(batch_size).map(share)
+
+
+def _repermuted(
+    rows: permutation.Rows, records: RecordSet, permuter: Permuter, seed: tf.Tensor, host: Host
+) -> dict[str, tf.Tensor]:
+    original = {**rows, "input_ids": permutation.restore(rows)}
+    return permuter(original, records.layout.max_predictions_per_seq, seed, host)[0]
 
 
 def _for_model(

@@ -26,11 +26,10 @@ def run(settings: TaskSettings, model: Source | None = None) -> dict[str, float]
     A `model` in memory takes the place of `init_checkpoint`.
     """
     settings = settings.with_implied()
-    task = settings.make_task()
     if not (settings.do_train or settings.do_eval or settings.do_predict or settings.eval_splits):
         raise UserError("Nothing to do. Pass `do_train`, `do_eval` or `do_predict`.")
     with files.using_encoding(settings.encoding):
-        job = prepare(task, settings, model)
+        job = prepare(settings.make_task(), settings, model)
     step = train(job, job.description) if job.description else job.first_step
 
     scores, verdict = dict[str, float](), None

@@ -10,7 +10,7 @@ import objectives
 from pert_lib import fields
 from pert_lib.checkpoints import loading, sources
 from pert_lib.data.records import stream
-from pert_lib.jobs.pretraining import inputs, network, own_code
+from pert_lib.jobs.pretraining import network, own_code, repermuting
 from pert_lib.jobs.pretraining.evaluation import Evaluator
 from pert_lib.jobs.pretraining.preparation import Job, prepare
 from pert_lib.jobs.pretraining.stall_watch import StallWatch
@@ -84,7 +84,9 @@ def train(job: Job, model: Model) -> int:
         records,
         settings.train_batch_size,
         settings.random_seed,
-        permuter=inputs.permuter_for(settings, records) if settings.dynamic_permutation else None,
+        permuter=repermuting.permuter_for(settings, records)
+        if settings.dynamic_permutation
+        else None,
         masks=job.masks,
     )
     schedule = fields.subset(settings, Schedule)

@@ -8,6 +8,7 @@ from modeling import Tensor
 from objectives import Objective
 from pert_lib.data.examples.masking import AddedMasks
 from pert_lib.data.records import stream
+from pert_lib.jobs.pretraining import repermuting
 from pert_lib.jobs.pretraining.preparation import Job
 
 _MASKED_LOSS = "masked_lm_loss"
@@ -18,6 +19,9 @@ class Evaluator:
 
     def __init__(self, job: Job, model: Objective) -> None:
         self._job, self._model = job, model
+        training = job.inputs.training
+        self._records = job.inputs.held_out or training
+        self._permuter = repermuting.for_scoring(job.settings, training, self._records)
         self._mappers: dict[Sequence[str], Callable] = {}
 
     def __call__(self) -> dict[str, float]:
@@ -34,8 +38,7 @@ class Evaluator:
         return {name: x for name, x in means.items() if name not in model.progress_only}
 
     def _sums(self, losses: Sequence[str], masks: AddedMasks | None) -> Tensor:
-        job, model = self._job, self._model
-        data = job.inputs.held_out or job.inputs.training
+        job, model, data = self._job, self._model, self._records
         size = job.devices.round_up(job.settings.eval_batch_size)
         count = math.ceil(sum(data.counts) / size)
         if losses not in self._mappers:
@@ -43,7 +46,9 @@ class Evaluator:
                 lambda batch: model.measure(batch, None, losses)[None], model.weights
             )
         batches = self._mappers[losses](
-            functools.partial(stream.evaluation_batches, data, size, masks=masks),
+            functools.partial(
+                stream.evaluation_batches, data, size, masks=masks, permuter=self._permuter
+            ),
             min(count, job.settings.max_eval_steps or count),
         )
         with data.locating_corruption():

@@ -1,28 +1,20 @@
 """Finds or makes a run's records, and checks them against its settings and its model."""
 
 import dataclasses
-from typing import Any
 
 import modeling
-import permutation
-from pert_lib import objective_kinds, user_code
+from pert_lib import objective_kinds
 from pert_lib.checkpoints import resolution, sources
 from pert_lib.checkpoints.loading import START_OVER
-from pert_lib.data.examples.permuter import Permuter
 from pert_lib.data.records import inspection, shards
-from pert_lib.jobs.pretraining import own_text, recipe
+from pert_lib.jobs.pretraining import own_text, recipe, repermuting
 from pert_lib.messages import UserError, log
-from pert_lib.settings.permuting import PAPERS
 from pert_lib.settings.pretraining import PretrainingSettings
 from pert_lib.text.vocabulary import Vocabulary
 from pert_lib.training.interface import Devices
 from pert_lib.training.run_folder.folder import RunFolder
 
 _SHORTEST_RECORD = 8
-_RULE_IS_NEEDED = (
-    "The records were made with a `permutation_rule`. To {}, pass it again, or pass an empty "
-    "`permutation_rule=` for the paper's shuffle."
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,13 +29,12 @@ class Inputs:
     @property
     def summary(self) -> recipe.DataSummary:
         copies = self.training.recorded("dupe_factor", 1)
-        knows_rule = _knows_rule(self.settings, self.training)
         return recipe.DataSummary(
             rows=max(sum(self.training.counts) // copies, 1),
             copies=copies,
             is_text=self.is_text,
-            can_permute="word_starts" in self.training.layout.lengths and knows_rule,
-            must_permute=bool(_differences(self.settings, self.training)),
+            can_permute=repermuting.is_possible(self.settings, self.training),
+            must_permute=bool(repermuting.differences(self.settings, self.training)),
             can_mask=bool(self.vocabulary and "[MASK]" in self.vocabulary.tokenizer.vocab),
         )
 
@@ -96,9 +87,10 @@ def open_inputs(
             raise UserError(
                 "`eval_file` is text, and the model has no vocabulary. Give `vocab_file`."
             )
-        if not _knows_rule(settings, training):
-            raise UserError(_RULE_IS_NEEDED.format("permute the text of `eval_file` alike"))
-        scored = own_text.TextRecords.of(_permuted_as(settings, training), "eval_file", vocabulary)
+        repermuting.require_rule(settings, training, "permute the text of `eval_file` alike")
+        scored = own_text.TextRecords.of(
+            repermuting.filled_from(settings, training), "eval_file", vocabulary
+        )
         if is_text and devices.is_chief and not scored.is_made:
             own_text.log_overlap(scored, text)
         held_out_file = make(scored)
@@ -148,16 +140,16 @@ def _as_the_records(
         for name in ("objective", "max_seq_length", "max_predictions_per_seq")
     }
     for name, value in found.items():
-        _check_as_made(settings, name, value)
+        if getattr(settings, name) not in (None, value):
+            raise _not_as_made(settings, name, value)
     return dataclasses.replace(settings, **found)
 
 
-def _check_as_made(settings: PretrainingSettings, name: str, value: object) -> None:
-    if getattr(settings, name) not in (None, value):
-        raise UserError(
-            f"`{name}` is {getattr(settings, name)}, but the records were made with {value}. "
-            "Leave it out, or make the records again."
-        )
+def _not_as_made(settings: PretrainingSettings, name: str, made_with: object) -> UserError:
+    return UserError(
+        f"`{name}` is {getattr(settings, name)}, but the records were made with {made_with}. "
+        "Leave it out, or make the records again."
+    )
 
 
 def fitted(settings: PretrainingSettings, inputs: Inputs) -> PretrainingSettings:
@@ -171,67 +163,16 @@ def fitted(settings: PretrainingSettings, inputs: Inputs) -> PretrainingSettings
         raise UserError("`mask_rate` needs a `vocab_file` that has [MASK].")
     settings.check_permutation_suits(objective)
     records = inputs.training
-    if settings.dynamic_permutation and "word_starts" not in records.layout.lengths:
-        raise UserError("`dynamic_permutation` needs records with word_starts.")
-    if settings.dynamic_permutation and not inputs.summary.can_permute:
-        raise UserError(_RULE_IS_NEEDED.format("permute them afresh"))
-    if not settings.dynamic_permutation and (differences := _differences(settings, records)):
-        name, made_with = next(iter(differences.items()))
-        raise UserError(
-            f"`{name}` is {getattr(settings, name)}, but the records were made with {made_with}. "
-            "Leave it out, or make the records again."
-        )
+    if settings.dynamic_permutation:
+        repermuting.require_possible(settings, records)
+    elif settings.do_train or not repermuting.is_possible(settings, records):
+        for name, made_with in repermuting.differences(settings, records).items():
+            raise _not_as_made(settings, name, made_with)
     defaults = {
         "weight_decay_rate": objective.weight_decay_rate,
         "adam_bias_correction": objective.adam_bias_correction,
     }
-    return _permuted_as(settings, records).filling(defaults)
-
-
-def _knows_rule(settings: PretrainingSettings, records: inspection.RecordSet) -> bool:
-    """Whether the rule that permuted the records is available.
-
-    Records note that a user's rule made them, but its code is loaded only if the user names it.
-    """
-    return settings.is_given("permutation_rule") or not records.recorded("permutation_rule")
-
-
-def _permuted_as(
-    settings: PretrainingSettings, records: inspection.RecordSet
-) -> PretrainingSettings:
-    """Fills in what the user left out of the permutation, from how the records were made."""
-    shares = records.recorded("ngram_shares")
-    made_with = {"ngram_shares": shares and ",".join(map(str, shares))}
-    if records.layout.kind.permutes:
-        made_with |= {x: records.recorded(x) for x in ("permutation_granularity", "stay_put_prob")}
-    return settings.filling({name: x for name, x in made_with.items() if x is not None})
-
-
-def _differences(settings: PretrainingSettings, records: inspection.RecordSet) -> dict[str, Any]:
-    """The permutation settings that differ from the records', each with the records' value."""
-    asked = settings.permutation_values()
-    if settings.permutation_rule:
-        asked["permutation_rule"] = user_code.digest(settings.permutation_rule)
-    made_with = {name: records.recorded(name, papers) for name, papers in PAPERS.items()}
-    made_with["ngram_shares"] = tuple(made_with["ngram_shares"])
-    differences = {name: made_with[name] for name in asked if asked[name] != made_with[name]}
-    if "permutation_rule" in differences:
-        differences["permutation_rule"] = (
-            "another rule" if made_with["permutation_rule"] else "none"
-        )
-    return differences
-
-
-def permuter_for(settings: PretrainingSettings, records: inspection.RecordSet) -> Permuter:
-    """The `Permuter` that permutes each record again, under `dynamic_permutation`."""
-    values = PAPERS | settings.permutation_values()
-    options = permutation.Options(
-        rate=records.recorded("masked_lm_prob", permutation.SELECTION_RATE),
-        granularity=values["permutation_granularity"],
-        ngram_shares=values["ngram_shares"],
-        stay_put_prob=values["stay_put_prob"],
-    )
-    return Permuter(options, values["permutation_rule"])
+    return repermuting.filled_from(settings, records).filling(defaults)
 
 
 def _check_records(
