@@ -50,9 +50,9 @@ demo-wor: $(READY)
 test: $(READY)
 	$(PYTEST) -m 'not slow'
 
-# In one session, so that the fixtures are trained once.
+# In one session, so that the fixtures are trained once. It lists the 50 slowest tests.
 test-all: $(PEERS)
-	$(PYTEST)
+	$(PYTEST) --durations=50
 	KERAS_BACKEND=jax $(PYTEST) tests/training/on_jax
 
 test-wheel:

@@ -27,7 +27,7 @@ def explain(error: Exception) -> str | None:
     if not (fault := _machine_fault(error)):
         return None
     message, is_exhausted = fault
-    detail = message.split("\n\t [[")[0].splitlines()[-1]
+    detail = message.split("\n\t [[")[0].strip().rpartition("\n")[2]
     if is_exhausted and re.search("OOM|[Mm]emory", message):
         return f"{detail}. {_OUT_OF_MEMORY}"
     return detail

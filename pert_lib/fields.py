@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 _Settings = TypeVar("_Settings")
 GROUPS = ("data", "model", "objective", "training", "evaluation", "devices", "other")
@@ -59,25 +60,15 @@ def subset(settings: Any, kind: type[_Settings], **overrides: Any) -> _Settings:
     return kind(**{name: x for name, x in vars(settings).items() if name in names} | overrides)
 
 
-class CommaList(str):
-    """A Python list as comma-separated flag text.
-
-    The original items are kept too, since splitting the text would break an item with a comma.
-    """
-
-    items: tuple[str, ...]
-
-    @classmethod
-    def of(cls, items: Iterable[str]) -> Self:
-        kept = tuple(items)
-        joined = cls(",".join(kept))
-        joined.items = kept
-        return joined
-
-
 def comma_list(value: str | None) -> list[str]:
-    items = value.items if isinstance(value, CommaList) else (value or "").split(",")
-    return [item.strip() for item in items if item.strip()]
+    """The items of a list in a flag. A comma inside an item has a backslash before it."""
+    items = re.split(r"(?<!\\),", value or "")
+    return [item.strip().replace("\\,", ",") for item in items if item.strip()]
+
+
+def with_commas(items: Iterable[str]) -> str:
+    """The inverse of `comma_list`."""
+    return ",".join(item.replace(",", "\\,") for item in items)
 
 
 def as_arguments(values: Mapping[str, Any]) -> list[str]:

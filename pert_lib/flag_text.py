@@ -3,9 +3,9 @@
 Jobs are started from settings objects, never from this text.
 """
 
+import os
 import re
 import shlex
-import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,7 +27,7 @@ def with_flags(message: str) -> str:
 
 def as_command(script: str, values: Mapping[str, object]) -> str:
     """The command that a user would type: a script in a checkout, or else its installed name."""
-    is_script = sys.argv[0].endswith(".py")
+    is_script = os.path.isfile(f"{script}.py")
     program = ["python", f"{script}.py"] if is_script else [f"pert-{script.replace('_', '-')}"]
     return shlex.join([*program, *fields.as_arguments(values)])
 

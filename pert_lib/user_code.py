@@ -4,15 +4,18 @@ Only a flag or a keyword names such a file. A name that was saved with records o
 is never run, since those may come from a stranger.
 """
 
+import contextlib
 import functools
 import importlib
 import os
 import runpy
 import sys
+import traceback
+from collections.abc import Iterator
 from typing import Any
 
 from pert_lib import files
-from pert_lib.messages import UserError
+from pert_lib.messages import UserError, listing
 
 
 def load(reference: str, setting: str) -> Any:
@@ -21,14 +24,38 @@ def load(reference: str, setting: str) -> Any:
     `setting` is the setting that supplied the reference, for the error message.
     """
     place, _, name = reference.rpartition(":")
-    try:
-        if place.endswith(".py"):
-            return _run(os.path.abspath(place), digest(reference))[name]
-        return vars(importlib.import_module(place))[name]
-    except (ImportError, OSError, KeyError, ValueError) as error:
+    if not (place and name) or (place.endswith(".py") and not os.path.isfile(place)):
+        missing = f" There is no file {place}." if place and name else ""
         raise UserError(
-            f"`{setting}={reference}` must name a file.py:Class or file.py:function ({error!r})."
-        ) from None
+            f"`{setting}={reference}` must name a file.py:Class or file.py:function.{missing}"
+        )
+    with blamed(reference, setting):
+        if place.endswith(".py"):
+            defined = _run(os.path.abspath(place), digest(reference))
+        else:
+            defined = vars(importlib.import_module(place))
+    if name not in defined:
+        own = listing(x for x, value in defined.items() if callable(value) and x[0] != "_")
+        raise UserError(f"`{setting}`: {place} defines no {name}. It has: {own or 'nothing'}.")
+    return defined[name]
+
+
+@contextlib.contextmanager
+def blamed(reference: str, setting: str) -> Iterator[None]:
+    """Turns an exception from the user's code into a message with their file and line."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        place = reference.rpartition(":")[0]
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if frame.filename == os.path.abspath(place)]
+        where = f" at {place}, line {own[-1].lineno}" if own else ""
+        reason = " ".join(str(error).split())[:400]
+        raise UserError(
+            f"`{setting}={reference}` raised {type(error).__name__}{where} ({reason})."
+        ) from error
 
 
 def digest(reference: str) -> str:

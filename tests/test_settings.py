@@ -1,7 +1,6 @@
 """Settings take a user's values in any spelling, check them, and know who decided each."""
 
 import dataclasses
-import pickle
 from pathlib import Path
 
 import numpy as np
@@ -21,11 +20,10 @@ def test_flags_and_keywords_give_equal_settings():
     assert (called.learning_rate, called.train_batch_size, called.labels) == (2e-5, 64, "a,1")
 
 
-def test_an_item_keeps_its_comma_in_another_process():
-    settings = pickle.loads(
-        pickle.dumps(Settings.of({"output_dir": "out", "labels": ["a,b", "c"]}))
-    )
-    assert fields.comma_list(settings.labels) == ["a,b", "c"]
+def test_an_item_keeps_its_comma_when_it_is_saved_as_a_flag():
+    settings = Settings.of({"output_dir": "out", "labels": ["a, b", "c"]})
+    again = cli.parse(Settings, fields.as_arguments(fields.flag_values(settings)))
+    assert again == settings and again.named_labels == ["a, b", "c"]
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,8 @@ def scores(
         kind, job = PretrainingSettings, pretraining.run
         usual = {"max_eval_steps": 0, "eval_fraction": 0}
         arguments["input_file"] = Argument("data", data)
+    if "batch_size" in keywords:  # The usual hint for this slip names a keyword of training.
+        raise UserError("`batch_size` is not a keyword here. Did you mean `eval_batch_size`?")
     for field in fields.flags_of(kind):
         if field.metadata["training_only"] and keywords.get(field.name) is not None:
             function = "api.finetune" if task else "api.pretrain"

@@ -26,6 +26,7 @@ def page(kind: type[Settings], usage: str) -> str:
     groups["other"] += [_entry("preset", PRESET), _entry("only_check_args", ONLY_CHECK)]
     sections = (f"{name.capitalize()}:\n" + "\n".join(x) for name, x in groups.items() if x)
     ending = "A switch such as --name is turned off with --name=false. --flagfile=FILE reads flags."
+    ending += "\nIn a list with commas, write \\, for a comma inside an item."
     return "\n\n".join([usage, *sections, ending])
 
 

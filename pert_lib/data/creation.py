@@ -98,6 +98,8 @@ def create_records(
             maker = ExampleMaker(recipe, vocabulary, segmenter)
             tally = job.make(maker, itertools.chain(head, chunks))
         _check_enough(tally, inputs, destinations)
+        if recipe.permutation_rule and not tally.counts["selected"]:
+            raise UserError("`permutation_rule` returned no position to predict, in any row.")
         check_unknown_rate(tally.counts["unknown"], tally.counts["tokens"], reading.max_unknown)
         with _progress("Writing", tally.records.total(), " records") as bar:
             job.write(writer, bar.update)

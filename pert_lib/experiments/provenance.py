@@ -6,7 +6,6 @@ from collections.abc import Mapping
 
 from pert_lib import configs, files, user_code
 from pert_lib.checkpoints import model_files, sources
-from pert_lib.fields import CommaList
 from pert_lib.messages import log
 from pert_lib.settings import base
 
@@ -45,19 +44,12 @@ def folder_for(stem: str, values: Mapping[str, object], inputs: object, earlier:
             "run again.", folder,
         )  # fmt: skip
         return folder
-    settings = {name: _as_text(value) for name, value in base.with_presets(values).items()}
+    settings = {name: str(value) for name, value in base.with_presets(values).items()}
     contents = {name: _contents(name, settings[name]) for name in _FILE_FLAGS if name in settings}
     # Pre-training starts from the user's checkpoint, which `inputs` does not cover.
     if "input_file" in values and "init_checkpoint" in settings:
         contents["init"] = of_model(sources.open_source(settings["init_checkpoint"]))
     return f"{stem}-{_digest([settings, contents, inputs])}"
-
-
-def _as_text(value: object) -> str:
-    """As a flag spells it, except that ["a,b", "c"] must differ from ["a", "b,c"]."""
-    if isinstance(value, CommaList) and any("," in item for item in value.items):
-        return repr(value.items)
-    return str(value)
 
 
 def _contents(flag: str, value: str) -> object:

@@ -15,7 +15,7 @@ class Row(NamedTuple):
 
 
 def parse(checkpoints: str | None, unnamed: str | None = None) -> list[Row]:
-    """Parses `checkpoints`, as in `base=MODEL,slow=MODEL --learning_rate=1e-5`.
+    """Parses `checkpoints`, as in base=MODEL,slow=MODEL `--learning_rate=1e-5`.
 
     A model without a name is called `unnamed` or, if that is None, by its own text.
     """

@@ -15,7 +15,7 @@ _SECONDS_BETWEEN_PROGRESS = 20
 
 
 @contextlib.contextmanager
-def to_file(path: str, row: str, warned: set[str] | None) -> Iterator[None]:
+def to_file(path: str, title: str, warned: set[str] | None) -> Iterator[None]:
     """Appends the block's log and stdout to `path`, so that a resumed run keeps its earlier log.
 
     `warned` collects the warnings that were shown on the terminal, so that none is shown twice. If
@@ -25,7 +25,7 @@ def to_file(path: str, row: str, warned: set[str] | None) -> Iterator[None]:
     with (
         contextlib.closing(_LogFile(path)) as file,
         contextlib.redirect_stdout(file),
-        messages.logging_to(_Handler(file, log.handlers, row, warned)),
+        messages.logging_to(_Handler(file, log.handlers, title, warned)),
     ):
         yield
 
@@ -54,11 +54,11 @@ class _LogFile(io.TextIOBase):
 
 class _Handler(logging.Handler):
     def __init__(
-        self, file: Any, terminal: Sequence[logging.Handler], row: str, warned: set[str] | None
+        self, file: Any, terminal: Sequence[logging.Handler], title: str, warned: set[str] | None
     ) -> None:
         super().__init__()
         self.setFormatter(messages.Formatter(flag_text.with_flags))
-        self._file, self._terminal, self._row, self._warned = file, terminal, row, warned
+        self._file, self._terminal, self._title, self._warned = file, terminal, title, warned
         self._shown_at = time.monotonic()
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -67,7 +67,7 @@ class _Handler(logging.Handler):
         is_warning = record.levelno == logging.WARNING
         if is_warning and self._warned is not None and message not in self._warned:
             self._warned.add(message)
-            self._show(logging.WARNING, f"{self._row}: {message}")
+            self._show(logging.WARNING, f"{self._title}: {message}")
         is_due = time.monotonic() - self._shown_at >= _SECONDS_BETWEEN_PROGRESS
         if is_due and getattr(record, "is_progress", False):
             self._shown_at = time.monotonic()

@@ -21,11 +21,11 @@ class RunFailed(UserError):
 
 def complete(
     runs: Sequence[Run],
-    tidy: Callable[[Run], None],
+    on_done: Callable[[Run], None],
     in_own_processes: bool = False,
     shows_warnings: bool = True,
 ) -> None:
-    """Stops at the first failure. `tidy` is called after each run, to remove what is not kept."""
+    """Stops at the first failure. `on_done` is called after each run, to show and tidy it."""
     waiting = [run for run in runs if not run.is_done]
     if done := len(runs) - len(waiting):
         log.info("%d of %d runs are already done.", done, len(runs))
@@ -41,7 +41,7 @@ def complete(
         with locks.hold(files.join(run.folder, ".experiment"), refusal):
             if not run.is_done:  # Runs are shared, so another job may have done it meanwhile.
                 _do(run, in_own_processes, warned if shows_warnings else None)
-                tidy(run)
+                on_done(run)
 
 
 def print_commands(runs: Sequence[Run]) -> None:
@@ -67,7 +67,7 @@ def _do(run: Run, in_own_process: bool, warned: set[str] | None) -> None:
             raise UserError(f"{path} changed during the experiment. Run the same command again.")
 
     script = run.settings.SCRIPT
-    with run_log.to_file(run.log_file, run.row, warned):
+    with run_log.to_file(run.log_file, run.title, warned):
         print(f"$ {run.command}")
         try:
             if in_own_process:

@@ -56,7 +56,7 @@ def create(settings: VocabularySettings) -> Vocabulary:
             "%s are new, %s of them in [unused] slots: %s.",
             f"{added:,}", f"{min(added, len(slots)):,}", listing([*required, *found]) or "none",
         )  # fmt: skip
-        _log_fit("Before", counts, base)
+        _log_fit("Without them", counts, base)
     unknown, pieces = _log_fit("Now", counts, vocabulary)
     if unknown > pieces / 100:
         log.warning("Rare characters were left out. A larger `vocab_size` has room for more.")
@@ -106,7 +106,7 @@ def _count_words(
 def _log_fit(when: str, counts: word_pieces.Counts, vocabulary: Vocabulary) -> tuple[int, int]:
     unknown, pieces = word_pieces.unknown_and_total(counts, vocabulary)
     log.info(
-        "%s the text takes %.3f pieces a word, and %.2f%% of them are [UNK].",
+        "%s, the text takes %.3f pieces a word, and %.2f%% of them are [UNK].",
         when, pieces / counts.total(), 100 * unknown / pieces,
     )  # fmt: skip
     return unknown, pieces

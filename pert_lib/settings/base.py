@@ -113,10 +113,11 @@ def as_text(value: object, name: str) -> str:
     if isinstance(value, numbers.Number):
         return str(value)
     if isinstance(value, Mapping):
-        return fields.CommaList.of(f"{key}={as_text(x, name)}" for key, x in value.items())
+        return fields.with_commas(f"{key}={as_text(x, name)}" for key, x in value.items())
     if not isinstance(value, Iterable) or isinstance(value, bytes):
-        raise UserError(f"`{name}` cannot be {value!r:.40}.")
-    return fields.CommaList.of(as_text(item, name) for item in value)
+        hint = ' Put your code in a file, and pass "file.py:name".' if callable(value) else ""
+        raise UserError(f"`{name}` cannot be {value!r:.40}.{hint}")
+    return fields.with_commas(as_text(item, name) for item in value)
 
 
 def _converted(field: dataclasses.Field, value: object) -> Any:

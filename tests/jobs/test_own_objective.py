@@ -99,7 +99,7 @@ def test_records_are_scored_under_the_permutation_that_is_asked_for(
         ({"ngram_shares": "1", "objective": "mlm"}, "has no effect on mlm"),
         ({"stay_put_prob": 0.2, "objective": "mlm_no_nsp"}, "needs --objective=perlm"),
         ({"stay_put_prob": 0.2, "permutation_rule": RULE}, "--stay_put_prob would have no effect"),
-        ({"permutation_rule": "my_rule.py:other"}, "must name a file.py"),
+        ({"permutation_rule": "my_rule.py:other"}, "my_rule.py defines no other. It has: reverse."),
         ({"permutation_rule": "no_such.py:reverse"}, "no_such.py"),
         ({"permutation_rule": OBJECTIVE}, "must name a function"),
     ],
@@ -112,6 +112,9 @@ def test_a_wrong_flag_is_refused(flags, message, corpus, capsys):
     ("moves", "message"),
     [
         ("None", "must return a dict"),
+        ("{}", "returned no position to predict"),
+        ("row.ngram", "raised AttributeError at bad.py, line 2"),
+        ("(", "SyntaxError ('(' was never closed (bad.py, line 2)"),
         ("{1.0: 1.0}", "whole numbers"),
         ("{1: 2}", "would lose a token"),
         ("{0: 1, 1: 0}", "moves position 0, which holds no text"),
@@ -122,6 +125,12 @@ def test_a_rule_that_would_give_wrong_labels_is_refused(moves, message, corpus, 
     (tmp_path / "bad.py").write_text(f"def rule(row, rng):\n    return {moves}\n")
     flags = record_flags(corpus, permutation_rule="bad.py:rule")
     assert message in refusal(capsys, create_pretraining_data, **flags)
+
+
+def test_a_rule_that_fails_during_training_is_named_with_its_line(records, tmp_path, capsys):
+    (tmp_path / "bad.py").write_text("def rule(row, rng):\n    return row.ngrams[99]\n")
+    flags = support.pretraining_flags(records, "out", permutation_rule="bad.py:rule")
+    assert "raised IndexError at bad.py, line 2" in refusal(capsys, run_pretraining, **flags)
 
 
 def test_the_manuals_rule_reverses_each_ngram():
@@ -167,6 +176,7 @@ def test_records_of_a_rule_are_never_permuted_afresh_without_it(corpus, capsys):
         ('("spotting_accuracy",)', "()", "computes spotting_accuracy"),
         ('("spotting_accuracy",)', '("spotting_accuracy", "f1")', "must both give f1"),
         ('("spotting_accuracy",)', '("perlm_loss",)', "a name that is not taken"),
+        ("self.shifts(batch)", 'batch["masked_lm_ids"]', "KeyError at my_objective.py, line 16"),
         ('self.extra_head("spotter", ', "(", "with self.extra_head"),
         ("self.spotter(states), has_moved", "self.spotter(states)[:, 0], has_moved[:, 0]", "shape"),
     ],
@@ -198,6 +208,10 @@ def test_the_manuals_command_trains_evaluates_resumes_and_gives_a_model(tmp_path
     without = [x for x in arguments if not x.startswith("--objective_class")]
     message = refusal(capsys, run_pretraining, *without, **brief, output_dir="resumed")
     assert f"trained with --objective_class={OBJECTIVE}" in message
+    message = refusal(
+        capsys, run_pretraining, *without, **brief, output_dir="resumed", objective_class=""
+    )
+    assert "began with another --objective_class" in message
     run(run_pretraining, *arguments, **brief, output_dir="resumed")
     assert "Resuming resumed at step 15 of 30" in capsys.readouterr().err
     support.assert_same_state("whole", "resumed")
@@ -214,6 +228,7 @@ def test_the_manuals_command_trains_evaluates_resumes_and_gives_a_model(tmp_path
         run(run_classifier, **flags, init_checkpoint="whole", output_dir="tuned")
         assert "Warning" not in capsys.readouterr().err
         api.load("whole").export("exported")
+        assert "my_objective.py" not in (tmp_path / "exported/README.md").read_text()
         np.testing.assert_array_equal(
             api.load("exported").embed("ox"), api.load("whole").embed("ox")
         )

@@ -85,7 +85,8 @@ class _ByRule:
         for index, is_used in enumerate(is_selected):
             ngrams = _grouped(selected[index, is_used], ngram_numbers[index, is_used])
             row = Row(ngrams, *(x[index].copy() for x in features))
-            moves = self.rule(row, np.random.default_rng(int(seeds[index, 0] * 2**52)))
+            with user_code.blamed(self.reference, "permutation_rule"):
+                moves = self.rule(row, np.random.default_rng(int(seeds[index, 0] * 2**52)))
             if fault := _fault_of(moves, row, slots=len(is_used)):
                 raise UserError(f"`permutation_rule={self.reference}` {fault}.")
             ascending = sorted(moves)

@@ -78,7 +78,8 @@ def log_shares(counts: collections.Counter[str], recipe: RecordRecipe) -> None:
         100 * counts["kept"] / max(counts["selected"], 1),
     )
     shares = " / ".join(f"{count / max(sum(ngrams), 1):.1%}" for count in ngrams)
-    log.info("N-grams of %s words: %s.", " / ".join(map(str, sizes)), shares)
+    if not recipe.permutation_rule:  # A rule need not use the n-grams that were selected.
+        log.info("N-grams of %s words: %s.", " / ".join(map(str, sizes)), shares)
     can_pack = padding > 0.2 and not recipe.kind.next_sentence and not recipe.pack_sequences
     log.info("Padding: %.1f%%.%s", 100 * padding, " `pack_sequences` would fill it." * can_pack)
     if counts["pairs"]:

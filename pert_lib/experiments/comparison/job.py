@@ -46,11 +46,12 @@ def run(request: ComparisonRequest) -> Comparison | None:
         files.remove(path)
     runner.remove_checkpoints(best_model)
 
-    def tidy(run: Run) -> None:
+    def on_done(run: Run) -> None:
+        log.info("  %s %.4f", metric.name, _scores(run)[metric.name])
         if not settings.keep_checkpoints:
             _keep_first_and_best(_finished(grid, run.row), metric)
 
-    runner.complete(grid.runs, tidy)
+    runner.complete(grid.runs, on_done)
 
     found: list[RowResult] = []
     for row in request.rows:

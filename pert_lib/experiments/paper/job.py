@@ -31,8 +31,13 @@ def run(settings: ExperimentSettings) -> str | None:
         cost.report(plan.grid)
         return None
 
-    def tidy(run: Run) -> None:
-        if isinstance(run.settings, TaskSettings) and not settings.keep_checkpoints:
+    def on_done(run: Run) -> None:
+        if not isinstance(run.settings, TaskSettings):
+            return
+        in_table = {f"{column.split}_{column.metric}" for column in table.columns}
+        shown = (f"{name} {x:.4f}" for name, x in run.scores.items() if name in in_table)
+        log.info("  %s", ", ".join(shown))
+        if not settings.keep_checkpoints:
             runner.remove_checkpoints(run.folder)
 
     name = table.key if table.key == "figure2" else f"table{table.key}"
@@ -40,7 +45,7 @@ def run(settings: ExperimentSettings) -> str | None:
     files.refuse_overwriting([f"{stem}.md", f"{stem}.csv"], fields.comma_list(settings.corpus))
     files.check_writable(settings.output_dir)
     try:
-        runner.complete(runs, tidy, in_own_processes=True)
+        runner.complete(runs, on_done, in_own_processes=True)
     finally:  # Write the report after a failure too, with the cells that are complete.
         text = _write_report(table, whole, settings, stem)
     return text

@@ -38,6 +38,8 @@ def text(contents: Contents, family: families.Family) -> str:
     }
     training = {name: flags[name] for name in _SETTINGS if name in flags}
     training |= source.run.get("schedule", {})
+    for name in training.keys() & {"objective_class", "permutation_rule"}:
+        training[name] = training[name].rpartition(":")[2]  # The part before the colon is a path.
     if flags:
         other = "a local checkpoint" if flags.get("init_checkpoint") else "random weights"
         training = {"started from": base or other, **training}

@@ -1,13 +1,12 @@
 """The steps of pre-training, as run_pretraining.py lists them."""
 
+import contextlib
 import dataclasses
 import functools
 
-from keras import ops
-
 import modeling
 import objectives
-from pert_lib import fields
+from pert_lib import fields, user_code
 from pert_lib.checkpoints import loading, sources
 from pert_lib.data.records import stream
 from pert_lib.jobs.pretraining import network, own_code, repermuting
@@ -41,13 +40,13 @@ def run(settings: PretrainingSettings, start: sources.Source | None = None) -> d
 def build_model(job: Job, usual: type[objectives.PretrainingObjective]) -> Model:
     """Builds the built-in objective `usual`, or the user's subclass, and initialises it."""
     settings, config = job.settings, job.inputs.config
-    with job.devices.scope():
-        objective = network.build(usual, settings, config, job.devices.dtype_policy)
-    if settings.objective_class:
-        packed = "document_ids" in job.inputs.training.layout.lengths
-        batch = network.empty_batch(settings, 2, packed)
-        tensors = {name: ops.convert_to_tensor(x) for name, x in batch.items()}
-        own_code.check_model(objective, tensors, settings.objective_class)
+    own = settings.objective_class
+    with user_code.blamed(own, "objective_class") if own else contextlib.nullcontext():
+        with job.devices.scope():
+            objective = network.build(usual, settings, config, job.devices.dtype_policy)
+        if own:
+            packed = "document_ids" in job.inputs.training.layout.lengths
+            own_code.check_model(objective, network.empty_batch(settings, 2, packed), own)
     backends.init_as_on_tensorflow(objective, config, settings.random_seed)
     log.info("Parameters: %s.", f"{objective.count_params():,}")
     objective.encoder.kernels = job.devices.kernels(recompute=False)

@@ -54,6 +54,8 @@ def open_inputs(
     def inspect(patterns: str, setting: str) -> inspection.RecordSet:
         found = folder.open_records(patterns, setting)
         log.info("`%s`: %s records (%s).", setting, f"{sum(found.counts):,}", found.layout)
+        if rule := found.recorded("permutation_rule"):
+            log.info("They were permuted by a user's own rule, named %s.", rule.split()[0])
         return found
 
     held_out_file, vocabulary = settings.eval_file, None

@@ -4,8 +4,10 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+from keras import ops
+
 import modeling
-from objectives import PretrainingObjective
+from objectives import PerLM, PretrainingObjective
 from pert_lib import objective_kinds, user_code
 from pert_lib.checkpoints.loading import START_OVER
 from pert_lib.data.examples import permuter
@@ -20,21 +22,23 @@ def check(settings: PretrainingSettings, saved: Mapping[str, Any], is_resumed: b
 
     A file that a saved run names is never loaded automatically, since the model may be untrusted.
     """
-    for name in _NAMES:
-        if saved.get(name) and not settings.is_given(name):
-            raise UserError(
-                f"This model was trained with `{name}={saved[name]}`. Pass that again, or an empty "
-                f"`{name}=` to do without it."
-            )
+    if omitted := [name for name in _NAMES if saved.get(name) and not settings.is_given(name)]:
+        flags = " ".join(f"`{name}={saved[name]}`" for name in omitted)
+        other = "" if is_resumed else f" To score it without, pass an empty `{omitted[0]}=`."
+        raise UserError(f"This model was trained with {flags}. Pass that again.{other}")
     if settings.objective_class:
         user_code.load(settings.objective_class, "objective_class")
-    if rule := settings.permutation_rule:
-        permuter.load_rule(rule)
-        if is_resumed and saved.get("permutation_rule_digest") != user_code.digest(rule):
-            raise UserError(
-                f"{settings.output_dir} holds a run that began with another `permutation_rule`, or "
-                f"the rule's file has changed. {START_OVER}"
-            )
+    if settings.permutation_rule:
+        permuter.load_rule(settings.permutation_rule)
+    if not is_resumed:
+        return
+
+    now, began = to_save(settings), f"{settings.output_dir} holds a run that began with another"
+    if saved.get("permutation_rule_digest") != now.get("permutation_rule_digest"):
+        raise UserError(f"{began} `permutation_rule`, or the rule's file has changed. {START_OVER}")
+    # An edit of the class only gets a warning, since a slip in a metric should not cost a run.
+    if len({x.get("objective_class", "").rpartition(":")[2] for x in (saved, now)}) > 1:
+        raise UserError(f"{began} `objective_class`. {START_OVER}")
 
 
 def to_save(settings: PretrainingSettings) -> dict[str, str]:
@@ -62,7 +66,14 @@ def objective_class(
 def check_model(model: PretrainingObjective, batch: Mapping[str, Any], reference: str) -> None:
     """Runs a user's objective on one `batch`, to catch unsaveable weights and faulty metrics."""
     built = len(model.weights)
-    values = model.metric_values(batch, None, model.losses_at(0))
+    batch, losses = (
+        {name: ops.convert_to_tensor(x) for name, x in batch.items()},
+        model.losses_at(0),
+    )
+    if isinstance(model, PerLM):  # As in evaluation, whose batches lack the masked tokens.
+        batch = {name: x for name, x in batch.items() if name not in objective_kinds.MASKED_TARGETS}
+        losses = tuple(name for name in losses if name != "masked_lm_loss")
+    values = model.metric_values(batch, None, losses)
     weights, subject = model.metric_weights(batch), f"`objective_class={reference}`"
     scopes = ("bert/", *objective_kinds.SCOPES, objective_kinds.EXTRA_SCOPE)
     names = modeling.named_variables(model)
@@ -85,5 +96,6 @@ def check_model(model: PretrainingObjective, batch: Mapping[str, Any], reference
         if tuple(values[name].shape) != tuple(weights[name].shape):
             raise UserError(
                 f"{subject}: {name} has the shape {tuple(values[name].shape)}, but its weights "
-                f"{tuple(weights[name].shape)}. Give weights of its own shape in extra_weights."
+                f"{tuple(weights[name].shape)}. Return its values without taking their mean, or "
+                "give weights of its own shape in extra_weights."
             )

@@ -17,8 +17,7 @@ def parse(given: str | float | Mapping[str, float] | None) -> dict[str, float] |
     """Parses `thresholds`: one number for all labels, or pairs such as joy=0.3,fear=0.2."""
     if given is None:
         return None
-    text = given if isinstance(given, str) else str(given)
-    items = (item.rpartition("=") for item in fields.comma_list(text))
+    items = (item.rpartition("=") for item in fields.comma_list(str(given)))
     pairs = given.items() if isinstance(given, Mapping) else ((x[0], x[2]) for x in items)
     try:
         found = {label.strip() or ALL_LABELS: float(value) for label, value in pairs}
