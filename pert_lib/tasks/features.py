@@ -5,12 +5,13 @@
 
 import dataclasses
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from pert_lib.data.examples import sequences
+from pert_lib.tasks.multi_hot import MultiHot
 from pert_lib.text.vocabulary import Vocabulary
 
 NO_TARGET = -1
@@ -41,19 +42,37 @@ class Features:
     ids: list[np.ndarray] = dataclasses.field(default_factory=list)
     # The length of `[CLS] A [SEP]` in each feature.
     first_lengths: list[int] = dataclasses.field(default_factory=list)
-    # Where each feature came from: its example's index, or the task's own record of its window.
+    # Where each feature came from: its example's index, or a tuple that begins with that index.
     origins: list[Any] = dataclasses.field(default_factory=list)
     # Further arrays, which the head finds in a batch under the same names. Without `targets` there
     # is no loss. `target_weights` says how much each target counts in the loss.
-    arrays: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
+    # Each is a list with an entry for each feature or, for training, a `MultiHot`.
+    arrays: dict[str, Any] = dataclasses.field(default_factory=dict)
     per_token: Collection[str] = ()  # The arrays that have a value for each token.
     too_long: int = 0  # The number of overlong examples, which `Task.log_too_long` reports.
     # Whether an epoch's size is the number of windows. Otherwise it counts examples, as in BERT.
     counts_windows: bool = False
+    # Whether training takes the examples in turn, with one window of each, so that a long text
+    # weighs as much as a short one. Otherwise it takes the windows in turn.
+    samples_windows: bool = False
 
     @property
     def epoch_size(self) -> int:
+        if self.samples_windows:
+            # Long texts need more passes to be read whole. A few huge ones must not set that pace.
+            counts = np.bincount(self.owners())
+            return int(np.minimum(counts, np.quantile(counts, 0.95, method="lower")).sum())
         return len(self.ids if self.counts_windows else self.examples)
+
+    def owners(self) -> np.ndarray:
+        """The index of each feature's example."""
+        return np.array([x[0] if isinstance(x, tuple) else x for x in self.origins], np.int64)
+
+    def shares(self) -> np.ndarray:
+        """How many times a pass of training takes each feature, on average."""
+        if not self.samples_windows:
+            return np.ones(len(self.ids))
+        return 1 / np.bincount(owners := self.owners())[owners]
 
     def sizes(self) -> list[int]:
         return list(map(len, self.ids))
@@ -62,6 +81,21 @@ class Features:
         """Joins `arrays[name]` into one int32 or float32 array, indexed by token or by feature."""
         array = (np.concatenate if name in self.per_token else np.array)(self.arrays[name])
         return array.astype(np.float32 if array.dtype.kind == "f" else np.int32)
+
+    def blocks_of(self, name: str) -> Iterable[np.ndarray]:
+        """`joined(name)` in consecutive pieces, each of which fits in memory."""
+        array = self.arrays[name]
+        return array.blocks() if isinstance(array, MultiHot) else [self.joined(name)]
+
+    def weighted_targets(self) -> tuple[np.ndarray, np.ndarray]:
+        """The targets, and how much each counts in training. A `MultiHot` gives just two rows."""
+        targets, weights = self.arrays["targets"], self.arrays.get("target_weights")
+        shares = self.shares()
+        if isinstance(targets, MultiHot):
+            return targets.values, targets.counts(shares) * (weights.values if weights else 1)
+        targets = self.joined("targets")
+        weights = self.joined("target_weights") if weights else np.ones(targets.shape)
+        return targets, (weights.T * shares).T if self.samples_windows else weights
 
     def add(self, a: np.ndarray, b: np.ndarray | None, origin: Any = None, **arrays: Any) -> None:
         cls, sep = ([self.setup.vocabulary.id_of(token)] for token in ("[CLS]", "[SEP]"))

@@ -9,8 +9,10 @@ positions in a row.
 """
 
 import dataclasses
+import functools
+import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ import tensorflow as tf
 
 from pert_lib.arrays.hosts import ONLY_HOST, Host
 from pert_lib.tasks.features import NO_TARGET, Features
+from pert_lib.tasks.multi_hot import MultiHot
 
 _EMPTY = -1
 
@@ -39,12 +42,10 @@ def _row_length(sizes: Iterable[int], limit: int, pack: bool) -> int:
 def plan_training(
     features: Features, steps: int, parts: int, size: int, seed: int, pack: bool
 ) -> BatchPlan:
-    """Shuffles all the features anew for each epoch, and cuts that stream into batches."""
+    """Cuts a shuffled stream of the features into batches."""
     sizes = features.sizes()
-    count, length = len(sizes), _row_length(sizes, features.setup.max_seq_length, pack)
-    epochs = range(math.ceil(steps * parts * size / count))
-    order = np.concatenate([np.random.default_rng([seed, e]).permutation(count) for e in epochs])
-    members = order[: steps * parts * size].reshape(-1, size)
+    length = _row_length(sizes, features.setup.max_seq_length, pack)
+    members = _shuffled(features, steps * parts * size, seed).reshape(-1, size)
     starts, rows = np.broadcast_to(np.arange(size) * length, members.shape), size
     if pack:
         packed = _first_fit(np.array(sizes)[members], length)
@@ -53,6 +54,21 @@ def plan_training(
             starts, rows = packed, int(packed.max()) // length + 1
     shape = steps, parts, size
     return BatchPlan(members.reshape(shape), starts.reshape(shape), rows, length, rows < size)
+
+
+def _shuffled(features: Features, total: int, seed: int) -> np.ndarray:
+    """`total` indices of features, in passes that are each shuffled anew.
+
+    Under `samples_windows` a pass has one window of each example, and the next pass its next one.
+    """
+    owners = features.owners() if features.samples_windows else np.arange(len(features.ids))
+    _, firsts, counts = np.unique(owners, return_index=True, return_counts=True)
+    offsets = np.random.default_rng(seed).integers(counts)
+    passes = (
+        np.random.default_rng([seed, number]).permutation(firsts + (offsets + number) % counts)
+        for number in range(math.ceil(total / len(counts)))
+    )
+    return np.concatenate(list(passes))[:total]
 
 
 def _first_fit(sizes: np.ndarray, length: int) -> np.ndarray:
@@ -118,6 +134,25 @@ def plan_prediction(
     return plan
 
 
+def _gatherer(features: Features, name: str) -> Callable[[tf.Tensor], tf.Tensor]:
+    """A function that takes entries of `features.arrays[name]` by their indices."""
+    if not isinstance(array := features.arrays[name], MultiHot):
+        return functools.partial(tf.gather, tf.constant(features.joined(name)))
+    size = array.values.shape[1]
+    label_ids = tf.RaggedTensor.from_row_lengths(
+        np.fromiter(itertools.chain.from_iterable(array.label_ids), np.int64),
+        list(map(len, array.label_ids)),
+    )
+
+    def gather(rows: tf.Tensor) -> tf.Tensor:
+        own = tf.gather(label_ids, rows)
+        places = tf.stack([own.value_rowids(), own.values], 1)
+        marks = tf.scatter_nd(places, tf.ones_like(own.values), [rows.shape[0], size])
+        return tf.where(marks > 0, array.values[1], array.values[0])
+
+    return gather
+
+
 def batches(
     features: Features, plan: BatchPlan, first_step: int = 0, host: Host = ONLY_HOST
 ) -> tf.data.Dataset:
@@ -128,7 +163,7 @@ def batches(
     """
     sizes = np.array(features.sizes(), np.int32)
     all_ids = tf.constant(np.concatenate(features.ids))
-    arrays = {name: tf.constant(features.joined(name)) for name in features.arrays}
+    arrays = {name: _gatherer(features, name) for name in features.arrays}
     table = tf.constant(
         np.stack([np.cumsum(sizes) - sizes, sizes, features.first_lengths], 1), tf.int32
     )
@@ -149,12 +184,13 @@ def batches(
             return tf.reshape(flat, [parts * plan.rows, plan.length])
 
         def of_members(name: str) -> tf.Tensor:
-            values = arrays[name]
+            is_per_token = name in features.per_token
+            values = arrays[name](source if is_per_token else known)
             filler = tf.cast(NO_TARGET if name == "targets" else 0, values.dtype)
-            if name in features.per_token:
-                return tf.where(real, tf.gather(values, source), filler)
+            if is_per_token:
+                return tf.where(real, values, filler)
             is_empty = tf.reshape(members == _EMPTY, [-1] + [1] * (values.shape.rank - 1))
-            return tf.where(is_empty, filler, tf.gather(values, known))
+            return tf.where(is_empty, filler, values)
 
         batch = {
             "input_ids": spread(tf.gather(all_ids, source)),

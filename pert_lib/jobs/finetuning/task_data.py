@@ -71,5 +71,6 @@ def digest(features: Features) -> str:
     """
     found = hashlib.sha256(np.concatenate(features.ids).tobytes())
     for name in features.arrays:
-        found.update(features.joined(name).tobytes())
+        for block in features.blocks_of(name):
+            found.update(block.tobytes())
     return found.hexdigest()[:16]

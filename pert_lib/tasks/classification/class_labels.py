@@ -116,6 +116,20 @@ def sets_among(labels: Collection[str]) -> list[str]:
     return [label for label, is_phrase in _made_of_others(labels) if not is_phrase]
 
 
+def _undivided(label: str, place: str) -> UserError:
+    return UserError(
+        f"{place}: {label!r} may be several labels. If so, divide them with commas. If it is one "
+        "class, pass `problem_type=single_label`."
+    )
+
+
+def check_not_joined(places: Mapping[str, str]) -> None:
+    """Asks about `food#price`: doccano joins labels so, but some data sets name one class so."""
+    for label, place in places.items():
+        if re.search(r"\w#\w", label):
+            raise _undivided(label, place)
+
+
 def _check_sets(places: Mapping[str, str]) -> None:
     for label, is_phrase in _made_of_others(places):
         if is_phrase:
@@ -126,10 +140,8 @@ def _check_sets(places: Mapping[str, str]) -> None:
                 "`problem_type`: multi_label, regression or, for a class, single_label."
             )
         else:
-            raise UserError(
-                f"{places[label]}: {label!r} may be several labels. If so, divide them with "
-                "commas. If it is one class, pass `problem_type=single_label`."
-            )
+            raise _undivided(label, places[label])
+    check_not_joined(places)
     lists = {x: set(_LIST_MARK.split(x.casefold())) for x in places if not NUMBER.fullmatch(x)}
     uses = collections.Counter(part for parts in lists.values() for part in parts)
     for label, parts in lists.items():

@@ -10,6 +10,8 @@ from pert_lib.messages import UserError, log
 from pert_lib.tasks.classification import class_labels, label_sets, reports, thresholds
 from pert_lib.tasks.classification.problem import Examples, Problem, Results
 from pert_lib.tasks.classification.reports import Mistake, Tally
+from pert_lib.tasks.features import Features
+from pert_lib.tasks.multi_hot import MultiHot
 from pert_lib.tasks.task import rarest
 
 
@@ -28,8 +30,10 @@ class MultiLabel(Problem):
             return columns
         sets = label_sets.read(examples)
         pairs = zip(reversed(examples), reversed(sets), strict=True)
-        class_labels.check_missing({x: example.guid for example, found in pairs for x in found})
+        places = {x: example.guid for example, found in pairs for x in found}
+        class_labels.check_missing(places)
         if max(map(len, sets)) < 2:
+            class_labels.check_not_joined(places)
             log.warning("No row has more than one label. Divide a row's labels with commas.")
         return class_labels.distinct(label for found in sets for label in found)
 
@@ -38,23 +42,34 @@ class MultiLabel(Problem):
         return head == data
 
     def targets(self, examples: Examples, labels: Sequence[str]) -> np.ndarray:
+        return np.asarray(MultiHot.of(self._label_ids(examples, labels), len(labels)))
+
+    def _label_ids(self, examples: Examples, labels: Sequence[str]) -> list[list[int]]:
         if len(labels) < 2:
             raise UserError("`problem_type=multi_label` needs at least two `labels`.")
         ids = class_labels.ids_of(labels)
         # If no label is a number, a number in the data is an index into `labels`.
         if not any(map(str.isdecimal, labels)):
             ids |= {str(index): index for index in range(len(labels))}
-        targets = np.zeros((len(examples), len(labels)), np.int32)
-        for row, example, found in zip(targets, examples, label_sets.read(examples), strict=True):
-            row[[class_labels.find(label, ids, labels, example.guid) for label in found]] = 1
-        return targets
+        return [
+            sorted({class_labels.find(label, ids, labels, example.guid) for label in found})
+            for example, found in zip(examples, label_sets.read(examples), strict=True)
+        ]
 
-    def weights(self, targets: np.ndarray, balanced: bool) -> np.ndarray | None:
-        """For each label, the rows that have it count as much as those that do not."""
+    def arrays(self, features: Features, training: bool, balanced: bool) -> dict[str, Any]:
+        """Under `balanced`, the rows that have a label count as much as those that lack it."""
+        if not training:
+            return super().arrays(features, training, balanced)
+        label_ids = self._label_ids(features.examples, labels := features.setup.labels)
+        targets = MultiHot.of([label_ids[index] for index in features.origins], len(labels))
         if not balanced:
-            return None
-        having = targets.sum(0)
-        return len(targets) / (2 * np.where(targets, having, len(targets) - having))
+            return {"targets": targets}
+        counts = targets.counts(features.shares())
+        weights = counts.sum(0) / (2 * np.where(counts > 0, counts, 1))
+        return {
+            "targets": targets,
+            "target_weights": MultiHot(targets.label_ids, weights.astype(np.float32)),
+        }
 
     def strata(self, examples: Examples) -> Sequence[Hashable]:
         sets = [sorted(map(class_labels.folded, found)) for found in label_sets.read(examples)]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pert_lib.tasks.classification.processors import InputExample
+from pert_lib.tasks.features import Features
 
 Examples = Sequence[InputExample]
 
@@ -45,9 +46,19 @@ class Problem(abc.ABC):
     def targets(self, examples: Examples, labels: Sequence[str]) -> np.ndarray:
         """[E] or [E, C], as the head's loss takes them."""
 
-    @abc.abstractmethod
-    def weights(self, targets: np.ndarray, balanced: bool) -> np.ndarray | None:
-        """Returns loss weights. With `balanced`, rare labels count as much as common ones."""
+    def weights(self, targets: np.ndarray, balanced: bool, shares: np.ndarray) -> np.ndarray | None:
+        """Returns loss weights. With `balanced`, rare labels count as much as common ones.
+
+        `shares` says how often training takes each target, beside the others.
+        """
+        return None
+
+    def arrays(self, features: Features, training: bool, balanced: bool) -> dict[str, Any]:
+        """The `Features.arrays` that the head's loss needs."""
+        targets = self.targets(features.examples, features.setup.labels)[features.origins]
+        weights = self.weights(targets, balanced, features.shares())
+        arrays = {"targets": targets, "target_weights": weights}
+        return {name: list(x) for name, x in arrays.items() if x is not None}
 
     @abc.abstractmethod
     def predict(self, logits: np.ndarray) -> np.ndarray:

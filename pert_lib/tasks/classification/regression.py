@@ -56,7 +56,7 @@ class Regression(Problem):
             )
         return np.array([[_value(example)] for example in examples], np.float32)
 
-    def weights(self, targets: np.ndarray, balanced: bool) -> np.ndarray:
+    def weights(self, targets: np.ndarray, balanced: bool, shares: np.ndarray) -> np.ndarray:
         if balanced:
             raise UserError("Regression has no classes to weigh. Leave out `class_weights`.")
         return np.ones_like(targets)  # Any number may be a score, so none can mark padding.

@@ -57,9 +57,9 @@ class SingleLabel(Problem):
         found = [class_labels.find(x.label, ids, labels, x.guid) for x in examples]
         return np.array(found, np.int32)
 
-    def weights(self, targets: np.ndarray, balanced: bool) -> np.ndarray | None:
-        counts = np.bincount(targets)
-        return len(targets) / (np.count_nonzero(counts) * counts[targets]) if balanced else None
+    def weights(self, targets: np.ndarray, balanced: bool, shares: np.ndarray) -> np.ndarray | None:
+        counts = np.bincount(targets, shares)
+        return counts.sum() / (np.count_nonzero(counts) * counts[targets]) if balanced else None
 
     def strata(self, examples: Examples) -> Sequence[Hashable]:
         return [class_labels.folded(example.label) for example in examples]

@@ -48,6 +48,7 @@ class ClassificationState(TaskState, frozen=True):
     # Maps each role (text, text_b, label) to its column, as `text_column` and the like would.
     columns: Mapping[str, str] = {}
     class_weights: str = "none"
+    samples_windows: bool = False  # See `Features`. A run that release 0.3 began does not.
     thresholds: Mapping[str, float] = {}  # By label.
 
 
@@ -60,6 +61,7 @@ class Classification(Task):
     job = head = "classification"
     state: ClassificationState
     block_size = 4096
+    _is_continued = False
 
     def __init__(
         self,
@@ -93,6 +95,7 @@ class Classification(Task):
 
     def continue_from(self, head: str, run: Mapping[str, Any]) -> None:
         super().continue_from(head, run)
+        self._is_continued = True
         for problem in problems.PROBLEMS.values():
             if problem.head == head and not self._is_stated:
                 self._set_problem(problem)
@@ -161,14 +164,13 @@ class Classification(Task):
             self.state = self.state.model_copy(update={"thresholds": merged})
         features = Features(setup, examples, counts_windows=True)
         features.add_texts([(x.text_a, x.text_b) for x in examples], self.state.long_texts)
-        if any(example.label is not None for example in examples):
-            targets = self._problem.targets(examples, setup.labels)[features.origins]
-            features.arrays["targets"] = list(targets)
-            is_balanced = training and self.state.class_weights == "balanced"
-            if (weights := self._problem.weights(targets, is_balanced)) is not None:
-                features.arrays["target_weights"] = list(weights)
         if training and len(features.ids) > len(examples):
             log.info("The %d examples are read in %d windows.", len(examples), len(features.ids))
+            features.samples_windows = self.state.samples_windows or not self._is_continued
+            self.state = self.state.model_copy(update={"samples_windows": features.samples_windows})
+        if any(example.label is not None for example in examples):
+            is_balanced = training and self.state.class_weights == "balanced"
+            features.arrays |= self._problem.arrays(features, training, is_balanced)
         return features
 
     def decode(self, features: Features, logits: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -179,7 +181,8 @@ class Classification(Task):
         return list(map(self._problem.predict, logits))
 
     def baseline(self, features: Features) -> list[np.ndarray]:
-        guess = self._problem.baseline(features.joined("targets"), len(features.setup.labels))
+        targets = self._problem.targets(features.examples, labels := features.setup.labels)
+        guess = self._problem.baseline(targets, len(labels))
         return [guess] * len(features.examples)
 
     def tune(self, features: Features, logits: Sequence[np.ndarray]) -> None:
