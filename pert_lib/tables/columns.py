@@ -8,6 +8,10 @@ from pert_lib.messages import UserError, listing
 
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 NO_COLUMN = "no {role} column ({names}) among {headers}."
+_TOO_NARROW = (
+    f"{NO_COLUMN} This layout is unknown. Give each text and each label a column of CSV, TSV, "
+    "Excel or Parquet, or a key of JSON, or write fastText's lines: __label__tea some text."
+)
 _TEXT_HEADER = re.compile(
     r"(.*[\s_-])?(text|sentence|review|content|body|tweet|comment|question|query|message|document"
     r"|article|story|passage|abstract|title|premise|hypothesis|utterance|文本|句子|内容|评论|正文)s?"
@@ -82,7 +86,8 @@ class Columns:
 
     def missing(self, place: str, headers: Sequence[str], found: Mapping[str, int]) -> UserError:
         role = next((role for role in self.required if role not in found), self.required[0])
-        problem = self.refusal.format(
+        is_too_narrow = self.is_labelled and len(headers) < len(self.required)
+        problem = (_TOO_NARROW if is_too_narrow else self.refusal).format(
             # With one column per label, the roles are "label", "label 2" and so on.
             role=role.split()[0],
             name=self.names[role][0],

@@ -25,13 +25,30 @@ def read(lines: Iterable[Line], path: str, nested: Sequence[str] = ()) -> Iterat
     arrays = 0
     while cursor.next_character():
         arrays += (is_array := cursor.take("["))
-        for _ in cursor.items("]") if is_array else [None]:
-            if is_array and arrays > 1 and cursor.next_character() not in "{":
+        if not is_array:
+            yield from _parts(cursor, nested)
+            continue
+        values = (x for _ in cursor.items("]") for x in _parts(cursor, nested))
+        # JSON Lines of pairs: the array that has begun is itself a record.
+        first = list(itertools.islice(values, 3 if cursor.next_character() == '"' else 0))
+        if isinstance(pair := _from_pair([value for _, value in first]), dict):
+            yield first[0][0], pair
+            continue
+        for number, value in itertools.chain(first, values):
+            if arrays > 1 and not isinstance(value, dict):
                 raise UserError(
-                    f"{path}, line {cursor.number}: this is JSON with an array on each line, whose "
+                    f"{path}, line {number}: this is JSON with an array on each line, whose "
                     'values have no names. Write each record as an object: {"text": "…"}.'
                 )
-            yield from _parts(cursor, nested)
+            yield number, _from_pair(value)
+
+
+def _from_pair(value: Any) -> Any:
+    """Turns spaCy's pair of a text and its annotations into one record, and keeps other values."""
+    match value:
+        case [str(text), dict(annotations)] if annotations.keys() & {"entities", "cats"}:
+            return {"text": text, **annotations}
+    return value
 
 
 def _parts(cursor: "_Cursor", nested: Sequence[str]) -> Iterator[tuple[int, Any]]:

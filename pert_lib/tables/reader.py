@@ -9,6 +9,8 @@ from typing import Any
 
 from pert_lib.messages import UserError, listing
 from pert_lib.tables import annotation_tools, formats, json_records, layout, parquet
+from pert_lib.tables.annotation_tools import UNLABELLED
+from pert_lib.tables.cells import structured
 from pert_lib.tables.checks import RowChecks
 from pert_lib.tables.columns import Columns
 from pert_lib.tables.lines import Line, peek
@@ -20,7 +22,6 @@ Cells = dict[str, Any]
 # A row is (line number, cells by role, all the original cells).
 Row = tuple[int, Cells, list[str] | dict[str, Any]]
 _KEY_SETS_KEPT = 100
-_UNLABELLED = "rejected or unlabelled record(s) left out"
 _BLANK = "blank row(s) skipped"
 
 
@@ -33,10 +34,14 @@ def preview(path: str, head: Sequence[Line], columns: Columns) -> list[dict[str,
         if not (found := layout.by_name(head, columns, formats.default_separator(path))):
             return None
         return [dict(zip(found.header, row.cells, strict=False)) for row in found.records(head)]
+    numbered: list[tuple[int, Any]] = []
     records: list[dict[str, Any]] = []
     with contextlib.suppress(UserError):  # The look-ahead may end inside a record.
-        records.extend(x for _, x in json_records.read(head, path) if isinstance(x, dict))
-    records = list(filter(None, map(annotation_tools.as_row, records)))
+        numbered.extend(x for x in json_records.read(head, path) if isinstance(x[1], dict))
+    with contextlib.suppress(UserError):  # Reading the table reports this.
+        wanted = columns.names.get("label", ["label"])[0]
+        rows = annotation_tools.labelled_rows(numbered, path, wanted, collections.Counter())
+        records.extend(row for _, row in rows)
     if not records or not columns.are_among(columns.find(list(records[0]))):
         return None
     return [{key: str(value) for key, value in record.items()} for record in records]
@@ -73,11 +78,12 @@ class Table:
             rows = self.from_delimited(head, lines)
         for number, cells, whole in rows:
             if self.columns.is_labelled and self._is_unannotated(whole):
-                self._amounts[_UNLABELLED] += 1
+                self._amounts[UNLABELLED] += 1
                 continue
             self._amounts["row(s)"] += 1
             if "label" in self._chosen and "label 2" not in cells:
-                if isinstance(parsed := annotation_tools.structured(cells["label"]), dict):
+                parsed = structured(cells["label"], f"{self.path}, line {number}")
+                if isinstance(parsed, dict):
                     cells["label"] = self._labels_in(parsed, number)
                 label = cells["label"]
                 for name in [label.strip()] if isinstance(label, str) else label:
@@ -103,7 +109,13 @@ class Table:
     def from_json(self, lines: Iterable[Line]) -> Iterator[Row]:
         # Caches the key for each role, for each tuple of keys that a record has had.
         known: dict[tuple[str, ...], dict[str, str]] = {}
-        for number, record in json_records.read(lines, self.path):
+        records = json_records.read(lines, self.path)
+        if self.columns.is_labelled:
+            wanted = self.columns.names["label"][0]
+            records = annotation_tools.labelled_rows(
+                list(records), self.path, wanted, self._amounts
+            )
+        for number, record in records:
             if isinstance(record, str) and list(self.columns.required) == ["text"]:
                 record = {self.columns.names["text"][0]: record}
             if not isinstance(record, dict):
@@ -111,10 +123,8 @@ class Table:
                     f"{self.path}, line {number}: the record is {repr(record)[:40]}, which is no "
                     'text with a name. Write each as an object, such as {"text": "…"}.'
                 )
-            if self.columns.is_labelled and (record := annotation_tools.as_row(record)) is None:
-                self._amounts[_UNLABELLED] += 1
-                continue
-            if not (keys := known.get(names := tuple(record))):
+            row = record | record["data"] if annotation_tools.is_task(record) else record
+            if not (keys := known.get(names := tuple(row))):
                 found = self.columns.named(names) if known else self.columns.find(names)
                 keys = self._note_keys(found, names, f"{self.path}, line {number}")
                 # The first record fixes the keys of roles that were given by number or guessed.
@@ -123,7 +133,7 @@ class Table:
                     self.columns = self.columns.preferring(keys)
                 if len(known) < _KEY_SETS_KEPT:
                     known[names] = keys
-            yield number, {x: self._cell(record[key], x, number) for x, key in keys.items()}, record
+            yield number, {x: self._cell(row[key], x, number) for x, key in keys.items()}, record
 
     def from_delimited(
         self, head: Sequence[Line], lines: Iterable[Line], separator: str | None = None

@@ -54,6 +54,12 @@ def is_one_split(folder: str) -> bool:
     return any(name.endswith(".ann") for name in files.names_in(folder))
 
 
+def files_of(path: str) -> list[str]:
+    """The files that a split is read from. In brat's format, each .ann file has its .txt."""
+    names = [files.join(path, x) for x in files.names_in(path) if x.endswith(".ann")] or [path]
+    return names + [x.removesuffix(".ann") + ".txt" for x in names if x.endswith(".ann")]
+
+
 def find_split(folder: str, split: str, preferred: Sequence[str] = ()) -> str:
     """The one file in `folder` that is named after `split`, like dev.tsv or eng.testa."""
     if not files.is_folder(folder):

@@ -62,8 +62,8 @@ def test_spellings_of_a_type_are_one_type(read, caplog):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("John B-PER ran O to O Rome B-LOC", "line 1: several words, each with its tag"),
-        ("John ran far B-PER O O", "line 1: several words"),
+        ("John B-PER ran O to O Rome B-LOC", "line 1: its layout is unknown"),
+        ("John ran far B-PER O O", "line 1: its layout is unknown"),
         ("a O\nb O\nNew York B-LOC", "line 3: 3 columns, where other lines have 2"),
         ("a b\tO O\nJohn ran far\tB-PER O", r"line 2: 3 word\(s\) but 2 tag"),
         ("news John B-PER\nnews ran O\nnews far O", "the first column holds no words"),

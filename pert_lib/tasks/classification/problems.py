@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pert_lib.tables.annotation_tools import structured
+from pert_lib.tables.cells import structured
 from pert_lib.tables.columns import NUMBER
 from pert_lib.tasks.classification import class_labels, label_sets
 from pert_lib.tasks.classification.multi_label import MultiLabel

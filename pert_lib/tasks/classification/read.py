@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from pert_lib import fields
 from pert_lib.messages import UserError, listing, log
-from pert_lib.tables import delimited, formats, layout, parquet
+from pert_lib.tables import annotation_tools, delimited, formats, layout, parquet
 from pert_lib.tables.columns import (
     Columns,
     is_index_header,
@@ -38,7 +38,7 @@ class TextTable:
     def __init__(self, dataset: datasets.Dataset | None, chosen: Mapping[str, str]) -> None:
         self._dataset, self._is_published = dataset or datasets.Dataset(), bool(dataset)
         self._chosen = {**self._dataset.columns, **chosen}
-        self._remembered: Mapping[str, str] = {}
+        self._remembered: dict[str, str] = {}
         self._is_pair: bool | None = None
         # The columns of the first labelled file, by role, in the same form as `chosen`.
         self.columns: dict[str, str] = {}
@@ -47,10 +47,13 @@ class TextTable:
     def remember(self, columns: Mapping[str, str]) -> None:
         """Makes later reads try the columns that a model was trained on before the usual names."""
         if columns and not self._is_published:
-            self._remembered, self._is_pair = columns, "text_b" in columns
+            self._remembered, self._is_pair = dict(columns), "text_b" in columns
 
     def examples(self, path: str, labelled: bool) -> Iterator[InputExample]:
         head, lines = peek(numbered(path))
+        is_numbered = any(map(is_position, (self._remembered | self._chosen).values()))
+        if annotation_tools.is_fasttext(head) and not is_numbered:
+            head, lines = peek(annotation_tools.from_fasttext(lines))
         if not labelled and self._is_plain_text(path, head):
             self.shape = Shape(path, "\t", ["text"], 1)
             for number, text in enumerate(plain_texts.from_lines(path, lines), 1):
@@ -101,6 +104,8 @@ class TextTable:
         cell = row["label"]
         if len(roles := _label_roles(row)) > 1:
             cell = {names[role]: str(row[role]) for role in roles}
+        elif isinstance(cell, str) and len(annotation_tools.FASTTEXT_LABEL.findall(cell)) > 1:
+            cell = cell.split()
         label = class_labels.plain(cell if isinstance(cell, str) else ",".join(cell))
         is_xnli_spelling = label == "contradictory" and self._dataset.labels
         example.label, example.label_cell = "contradiction" if is_xnli_spelling else label, cell
@@ -120,7 +125,8 @@ class TextTable:
             return columns
         labels = fields.comma_list(chosen.get("label"))
         if not labels and not self._is_published:
-            labels = _binary_columns(preview(path, head, self._columns(chosen, False)))
+            unlabelled = self._columns(chosen, False)
+            labels = _columns_of_labels(path, preview(path, head, unlabelled), unlabelled)
         if len(labels) < 2:
             return columns
         roles = ["label", *(f"label {number}" for number in range(2, len(labels) + 1))]
@@ -227,6 +233,23 @@ def _delimits(mark: str, texts: Sequence[str]) -> bool:
     widths = delimited.widths(texts, mark)
     is_even = len(widths) > 1 and min(widths) == max(widths) > 1
     return is_even and not delimited.is_spaced(texts, mark)
+
+
+def _columns_of_labels(
+    path: str, rows: Sequence[Mapping[str, str]] | None, columns: Columns
+) -> list[str]:
+    """The columns of 0 and 1, unless another column could as well hold each row's class."""
+    if not rows or len(binary := _binary_columns(rows)) < 2:
+        return []
+    texts = columns.find(headers := list(rows[0])).values()
+    for index, name in enumerate(headers):
+        is_other = not (name in binary or index in texts or is_index_header(name))
+        if is_other and 1 < len(_values(rows, name)) < len(rows):
+            raise UserError(
+                f"{path}: the label could be {name!r}, or the columns of 0 and 1. Say which: "
+                f"`label_column={name}` or `label_column={fields.with_commas(binary)}`."
+            )
+    return binary
 
 
 def _binary_columns(rows: Sequence[Mapping[str, str]] | None) -> list[str]:

@@ -1,14 +1,17 @@
 """Reads brat's annotations: a .ann file beside each .txt."""
 
+import codecs
 import itertools
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from pert_lib import files
-from pert_lib.messages import UserError
+from pert_lib.messages import UserError, log
+from pert_lib.tasks.split import files_of
 
 _ENTITY = re.compile(r"T\d+\t(\S+) (\d+ \d+(?:;\d+ \d+)*)\t(.*)")
+_TRIGGER = re.compile(r"^E\d+\t[^\s:]+:(T\d+)", re.MULTILINE)
 
 
 def is_brat(path: str) -> bool:
@@ -20,35 +23,48 @@ def records(path: str) -> Iterator[tuple[int, dict[str, Any]]]:
 
     `path` is a .ann file, or a folder of them.
     """
-    names = [files.join(path, x) for x in files.names_in(path) if x.endswith(".ann")]
-    for name in names or [path]:
-        text = "".join(_pieces(name.removesuffix(".ann") + ".txt"))
-        entities = sorted(_entities(name, text), reverse=True)
-        start, reach, own = 0, 0, list[dict[str, Any]]()
-        for number, end in enumerate(itertools.accumulate(map(len, text.splitlines(True))), 1):
-            while entities and entities[-1][0] < end:
-                first, last, kind = entities.pop()
-                own.append({"start": first - start, "end": last - start, "label": kind})
-                reach = max(reach, last)
-            if reach <= end:
-                if text[start:end].strip():
-                    yield number, {"text": text[start:end].rstrip("\r\n"), "entities": own}
-                start, own = end, []
+    left_out = 0
+    for name in (x for x in files_of(path) if not x.endswith(".txt")):
+        text, annotations = _read(text_file := name.removesuffix(".ann") + ".txt"), _read(name)
+        # The word that signals an event has the form of an entity, but is none.
+        left_out += len(triggers := set(_TRIGGER.findall(annotations)))
+        lines = enumerate(annotations.split("\n"), 1)
+        listed = [(n, x) for n, x in lines if x[:1] == "T" and x.split("\t")[0] not in triggers]
+        try:
+            entities = list(_entities(name, listed, text))
+        except UserError:
+            # brat counts a byte order mark as a character, unless an editor added it afterwards.
+            if not files.begins_with(text_file, codecs.BOM_UTF8):
+                raise
+            entities = [(a - 1, b - 1, x) for a, b, x in _entities(name, listed, " " + text)]
+        yield from _by_line(text, sorted(entities, reverse=True))
+    if left_out:
+        log.info(
+            "%s: %d event trigger(s) are left out, since they are no entities.", path, left_out
+        )
 
 
-def _pieces(path: str) -> Iterator[str]:
+def _by_line(text: str, entities: list[tuple[int, int, str]]) -> Iterator[tuple[int, Any]]:
+    start, reach, own = 0, 0, list[dict[str, Any]]()
+    for number, end in enumerate(itertools.accumulate(map(len, text.splitlines(True))), 1):
+        while entities and entities[-1][0] < end:
+            first, last, kind = entities.pop()
+            own.append({"start": first - start, "end": last - start, "label": kind})
+            reach = max(reach, last)
+        if reach <= end:
+            if text[start:end].strip():
+                yield number, {"text": text[start:end].rstrip("\r\n"), "entities": own}
+            start, own = end, []
+
+
+def _read(path: str) -> str:
     """Reads a file without translating newlines, since brat's offsets count carriage returns."""
-    return files.read_pieces(path, 1 << 20, newline="", encoding=files.DATA_ENCODING.get())
+    return "".join(files.read_pieces(path, 1 << 20, newline="", encoding=files.DATA_ENCODING.get()))
 
 
-def _entities(path: str, text: str) -> Iterator[tuple[int, int, str]]:
-    """Yields (start, end, type) for each entity, skipping relations, events and notes.
-
-    Each fragment of a discontinuous entity counts as an entity of its own.
-    """
-    for number, line in enumerate("".join(_pieces(path)).split("\n"), 1):
-        if not line.startswith("T"):
-            continue
+def _entities(path: str, lines: list[tuple[int, str]], text: str) -> Iterator[tuple[int, int, str]]:
+    """Yields (start, end, type). Each fragment of a discontinuous entity counts as an entity."""
+    for number, line in lines:
         match = _ENTITY.match(line)
         stretches = [tuple(map(int, x.split())) for x in match[2].split(";")] if match else []
         covered = "".join(text[start:end] for start, end in stretches)

@@ -7,11 +7,12 @@ from typing import Any
 
 from pert_lib.messages import UserError
 from pert_lib.tables import formats, layout
-from pert_lib.tables.annotation_tools import structured
-from pert_lib.tables.columns import Columns, key
+from pert_lib.tables.cells import structured
+from pert_lib.tables.columns import Columns
 from pert_lib.tables.lines import Line, peek
 from pert_lib.tables.reader import Table, preview
 from pert_lib.tasks import plain_texts
+from pert_lib.tasks.tagging.sentence import Sentence
 
 _WORD_ROWS = Columns(
     {
@@ -34,22 +35,35 @@ def records(
 
     Returns None for any other file.
     """
-    names = [text_column] if text_column else [*plain_texts.TEXT_NAMES, "tokens", "words"]
-    columns = Columns({"text": names}, ["text"])
+    columns = _text_columns(text_column)
     cells = (cell for row in preview(path, head, columns) or () for cell in row.values())
     if not any(isinstance(structured(cell), list) for cell in cells):
         return None
-    table = Table(path, columns)
+    table, has_words = Table(path, columns), has_lists_of_words(path, head, text_column)
 
-    def record(row: Iterable[str]) -> dict[str, Any]:
+    def record(number: int, row: Iterable[str]) -> dict[str, Any]:
         named = dict(zip(map(str.strip, table.shape.header), row, strict=False))
-        parsed = {name: structured(cell) for name, cell in named.items()}
-        if key(name := table.names["text"]) not in ("tokens", "words"):
-            parsed[name] = named[name]
+        texts = () if has_words else (table.names["text"],)
+        parsed = {
+            name: cell if name in texts else structured(cell, f"{path}, line {number}")
+            for name, cell in named.items()
+        }
         is_unmarked = not any(isinstance(x, list) for x in parsed.values())
         return parsed | {"entities": []} if is_unmarked and "annotation_id" not in named else parsed
 
-    return ((number, record(row)) for number, _, row in table.rows(lines))
+    return ((number, record(number, row)) for number, _, row in table.rows(lines))
+
+
+def has_lists_of_words(path: str, head: Sequence[Line], text_column: str | None) -> bool:
+    """Whether the file is a table whose texts are lists, such as ['Ann', 'ran']."""
+    rows = preview(path, head, columns := _text_columns(text_column)) or []
+    texts = [row.get(list(rows[0])[columns.find(list(rows[0]))["text"]]) for row in rows]
+    return 2 * sum(isinstance(structured(text), list) for text in texts) > len(texts)
+
+
+def _text_columns(text_column: str | None) -> Columns:
+    names = [text_column] if text_column else [*plain_texts.TEXT_NAMES, "tokens", "words"]
+    return Columns({"text": names}, ["text"])
 
 
 def has_word_rows(path: str, head: Sequence[Line]) -> bool:
@@ -123,13 +137,27 @@ def _by_numbers(
             f"{path} looks like CoNLL-U, but has no entities: no column of tags such as B-PER, "
             "and no NER=B-PER in its last column."
         )
-    for number, text in lines:
-        first, *cells = text.split("\t")
-        if first.isdecimal() and len(cells) >= (column or 1):
-            in_misc = _IN_MISC.search(cells[-1])
-            tag = cells[column - 1] if column else in_misc[1] if in_misc else "O"
-            yield number, f"{cells[0]}\t{tag}"
-        elif not text.startswith("#") and not re.match(
-            r"\d+[-.]\d+\t", text
-        ):  # CoNLL-U's multiword tokens (1-2) and empty nodes (1.1) are skipped.
+
+    def tag_in(cells: Sequence[str]) -> str:
+        in_misc = _IN_MISC.search(cells[-1])
+        return cells[column] if column else in_misc[1] if in_misc else "O"
+
+    rest = (x for x in lines if not re.match(r"#|\d+\.\d+\t", x[1]))  # 1.1 is an empty node.
+    for number, text in rest:
+        cells = text.split("\t")
+        if cells[0].isdecimal() and len(cells) > (column or 1):
+            yield number, f"{cells[1]}\t{tag_in(cells)}"
+        elif span := re.match(r"(\d{1,4})-(\d{1,4})\t", text):
+            # A range gives the surface word, such as "del", of the words below it: "de" and "el".
+            below = itertools.islice(rest, max(int(span[2]) - int(span[1]) + 1, 0))
+            parts = [line.split("\t") for _, line in below]
+            if not parts or any(len(x) <= (column or 1) for x in parts):
+                raise UserError(f"{path}, line {number}: the words of {cells[0]} do not follow.")
+            words, tags = [x[1] for x in parts], list(map(tag_in, parts))
+            if (
+                Sentence.from_text(cells[1]).words != words
+            ):  # Raw text is cut so too, as "Ann's" is.
+                words, tags = [cells[1]], [next((tag for tag in tags if tag != "O"), "O")]
+            yield from ((number, f"{x}\t{tag}") for x, tag in zip(words, tags, strict=True))
+        else:
             yield number, text

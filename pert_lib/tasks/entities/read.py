@@ -37,12 +37,17 @@ def labelled(path: str, text_column: str | None, tag_names: Sequence[str]) -> li
 
 def unlabelled(path: str, text_column: str | None, layout: str) -> Iterator[Sentence]:
     """`layout` is a value of `predict_format`."""
+    reader = records.Reader(path, text_column)
+    if brat.is_brat(path):
+        return reader.unlabelled(brat.records(path))
     is_auto = layout == "auto" or parquet.is_parquet(path)
     head, lines = peek(numbered(path, may_be_json=is_auto), 500)
     if not head:
         return iter(())
     if is_auto and formats.is_json([text for _, text in head]):
-        return records.Reader(path, text_column).unlabelled(json_records.read(lines, path))
+        return reader.unlabelled(json_records.read(lines, path))
+    if is_auto and from_tables.has_lists_of_words(path, head, text_column):
+        return reader.unlabelled(from_tables.records(path, head, lines, text_column) or ())
     may_be_words = (is_auto and not text_column) or layout == "columns"
     if may_be_words and from_tables.has_word_rows(path, head):
         return tagged_text.stream(path, from_tables.word_lines(path, lines, False), None)

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -21,7 +22,7 @@ Records = Iterable[tuple[int, Any]]  # Each record comes with its line number.
 _WORDS = ("tokens", "words")
 _TAGS = ("ner_tags", "tags", "ner", "labels", "label")
 _SPANS = ("entities", "spans", "label", "labels", "annotations", "ner")
-_STARTS, _ENDS = ("start", "start_offset"), ("end", "end_offset")
+_STARTS, _ENDS = ("start", "start_offset", "start_idx"), ("end", "end_offset", "end_idx")
 _TYPES = ("label", "labels", "type", "entity_group")
 _EXPECTED = (
     'Expected {"text": "Ann ran", "label": [[0, 3, "PER"]]}, {"tokens": ["Ann", "ran"], '
@@ -45,14 +46,25 @@ class Reader:
         self._keys: dict[str, None] = {}
         self._moved: list[int] = []  # The lines of spans whose offsets were wrong.
         self._unannotated: list[int] = []
+        self._has_annotation_ids = False  # Whether the file is Label Studio's JSON-MIN or CSV.
 
     def labelled(self, records: Records) -> list[Sentence]:
+        records = list(records)
+        self._has_annotation_ids = any(
+            isinstance(x, dict) and "annotation_id" in x for _, x in records
+        )
         found = offsets.settled(list(self._annotated_records(records)))
         self._log()
         return [x if x.spans is None else with_word_tags(x) for x in found]
 
     def _annotated_records(self, records: Records) -> Iterator[Sentence]:
         for record in self._checked(records):
+            if record.get("_view_id") == "ner":
+                raise self._refusal(
+                    "this is a partial annotation, from a recipe such as Prodigy's ner.teach. It "
+                    "judges one span, so the text's other entities would be taught as O. Use "
+                    "records that mark every entity, as those of ner.manual and ner.correct do."
+                )
             if annotation_tools.is_refused(record):
                 self._amounts["rejected or ignored record(s) left out"] += 1
                 continue
@@ -68,7 +80,8 @@ class Reader:
 
     def unlabelled(self, records: Records) -> Iterator[Sentence]:
         for record in self._checked(records):
-            has_text = self.text_column or _key(record, TEXT_NAMES)
+            key = _key(record, [self.text_column] if self.text_column else TEXT_NAMES)
+            has_text = key and not isinstance(record[key], list)
             if not has_text and (words := self._words(record)) is not None:
                 yield self._placed(Sentence.from_words(words), fields=record)
             else:
@@ -99,9 +112,11 @@ class Reader:
             self._keys.pop("'data'", None)
             record, names = inner, names + list(inner) * (len(inner) == 1)
         if not (key := _key(record, names)):
+            has_text = any(isinstance(value, str) for value in record.values())
+            advice = "Name it with `text_column`." if has_text else "This layout is unknown."
             raise self._refusal(
                 f"no text column ({names[0]}) among {listing(map(repr, record)) or 'no keys'}. "
-                f"Name it with `text_column`. {_EXPECTED}"
+                f"{advice} {_EXPECTED}"
             )
         if isinstance(text := record[key], list | dict):
             raise self._refusal(f"{key!r} is {repr(text)[:40]}, which is no text. {_EXPECTED}")
@@ -109,7 +124,7 @@ class Reader:
         return json_records.replace_surrogates("" if text is None else str(text))
 
     def _words(self, record: Mapping[str, Any]) -> list[str] | None:
-        key = _key(record, [self.text_column] if self.text_column else _WORDS)
+        key = _key(record, [self.text_column] if self.text_column else (*_WORDS, *TEXT_NAMES))
         words = record[key] if key else None
         if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
             return None
@@ -151,12 +166,12 @@ class Reader:
         return self._placed(Sentence.from_text(text), spans=spans)
 
     def _items_of_task(self, annotations: Any) -> list[Any] | None:
-        try:
-            if (values := annotation_tools.result_of(annotations)) is None:
-                return None
-            others = sum(not x.get("was_cancelled") for x in annotations) - 1
-            self._amounts["other annotation(s) of the same texts left out"] += others
+        def spans_in(result: Any) -> list[Any]:
+            values = (x.get("value") or {} for x in result)
             return [x for x in values if "start" in x]  # This skips relations and choices.
+
+        try:
+            return annotation_tools.agreed(annotations, spans_in, self._amounts)
         except (AttributeError, KeyError, TypeError):
             raise self._refusal("the annotations are not as Label Studio exports them.") from None
 
@@ -174,8 +189,8 @@ class Reader:
         # Prodigy also omits the key if a text has no spans.
         if not keys and record.get("answer") == "accept":
             return []
-        if not keys and "annotation_id" in record:
-            return [] if record["annotation_id"] else None
+        if not keys and self._has_annotation_ids:
+            return [] if record.get("annotation_id") else None
         if not keys:
             raise self._refusal(f"no entities among {listing(map(repr, record))}. {_EXPECTED}")
         if len(filled := [key for key in keys if record[key]]) > 1:
@@ -209,6 +224,11 @@ class Reader:
         are_types = kinds and all(type(x) in (str, int) and str(x).strip() for x in kinds)
         if (start := _offset(start)) is None or (end := _offset(end)) is None or not are_types:
             raise self._refusal(f"the span {shown} needs a start, an end and a type. {_EXPECTED}")
+        if isinstance(item, dict) and not words:
+            # Under any key, words that lie one character off show that offsets count from 1, or
+            # that the end is inclusive.
+            nearby = text[start : end + 1], text[start - 1 : end], text[start - 1 : end - 1]
+            words = next((x for x in item.values() if x and x in nearby and x not in kinds), None)
         if isinstance(words, str) and words and _unspaced(text[start:end]) != _unspaced(words):
             # The offsets miss the span's words, so search for the words. Browsers count an emoji
             # twice, and some tools write inclusive ends.
@@ -217,7 +237,8 @@ class Reader:
             start, end = found
             self._moved.append(self._line)
         for kind in kinds:
-            yield Span(json_records.replace_surrogates(" ".join(str(kind).split())), start, end)
+            name = unicodedata.normalize("NFC", " ".join(str(kind).split()))
+            yield Span(json_records.replace_surrogates(name), start, end)
 
     def _log(self) -> None:
         ignored = [key for key in self._keys if key not in self._chosen.values()]

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from seqeval.metrics import sequence_labeling
@@ -21,7 +22,14 @@ def parse_tag(text: str) -> str | None:
     if not match or not match[1]:
         return match and "O"
     prefix = _OTHER_SPELLINGS.get(match[1].upper(), match[1].upper())
-    return f"{prefix}-{match[2] or 'ENTITY'}"
+    return f"{prefix}-{unicodedata.normalize('NFC', match[2] or 'ENTITY')}"
+
+
+def with_prefixes(labels: Sequence[str]) -> Sequence[str]:
+    """A head's labels as tags. Some taggers have bare types beside O: PER then means I-PER."""
+    if "O" not in labels:
+        return labels
+    return [label if parse_tag(label) else f"I-{label}" for label in labels]
 
 
 def entities_in(tags: Sequence[str]) -> list[tuple[str, int, int]]:

@@ -69,12 +69,12 @@ class Entities(Task):
             spanned = [dataclasses.replace(x, spans=spans.gold(x)) for x in examples]
             units, splits = windows.in_pieces(spanned, setup.vocabulary), np.arange(len(ids) + 1)
         units = spans.all_tagged(units, "word" + " piece" * self.state.tags_pieces, training)
-        label_ids = (tags.label_ids(unit, setup.labels) for unit in units)
+        label_ids = (tags.label_ids(unit, tags.with_prefixes(setup.labels)) for unit in units)
         features = windows.encode(units, label_ids, ids, splits, setup)
         return dataclasses.replace(features, examples=examples)
 
     def decode(self, features: Features, logits: Sequence[np.ndarray]) -> list[list[str]]:
-        units, labels = features.examples, features.setup.labels
+        units, labels = features.examples, tags.with_prefixes(features.setup.labels)
         if self.state.tags_pieces:
             units = windows.in_pieces(units, features.setup.vocabulary)
         rows = zip(
@@ -91,7 +91,8 @@ class Entities(Task):
     def score(
         self, examples: Sequence[Sentence], predictions: Sequence[Sequence[str]], setup: Setup
     ) -> dict[str, float]:
-        return score.scores(examples, predictions, setup.labels, self.state.tags_pieces)
+        labels = tags.with_prefixes(setup.labels)
+        return score.scores(examples, predictions, labels, self.state.tags_pieces)
 
     def write(self, blocks: Blocks, setup: Setup, output: Output) -> None:
         write.predictions(blocks, output)

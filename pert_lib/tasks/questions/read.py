@@ -13,9 +13,9 @@ import numpy as np
 from pert_lib.files.temporary import DiskList, blocks_of
 from pert_lib.messages import UserError, listing, log
 from pert_lib.tables import json_records
-from pert_lib.tables.annotation_tools import structured
+from pert_lib.tables.cells import structured
 from pert_lib.tables.columns import Columns
-from pert_lib.tables.lines import numbered, numbered_pieces, peek
+from pert_lib.tables.lines import Line, numbered, numbered_pieces, peek
 from pert_lib.tables.reader import Table, preview
 from pert_lib.tables.report import Report
 from pert_lib.tasks.questions import shapes
@@ -106,6 +106,12 @@ def stream(path: str, store: DiskList | list[list[tuple[Question, bool]]]) -> It
         )
 
 
+def is_answered_table(path: str, head: Sequence[Line]) -> bool:
+    """Whether the first lines are those of a table of questions, contexts and answers."""
+    rows = preview(path, head, _COLUMNS)
+    return bool(rows and _COLUMNS.find(list(rows[0])).keys() & {"answers", "answer_start"})
+
+
 def _entries(path: str, keys: shapes.Keys) -> Iterator[tuple[str, shapes.Entry]]:
     head, lines = peek(numbered_pieces(path), 20)
     if head and not head[0][1].lstrip().startswith(("{", "[")) and preview(path, head, _COLUMNS):
@@ -126,7 +132,8 @@ def _from_table(path: str, keys: shapes.Keys) -> Iterator[tuple[str, shapes.Entr
             raise UserError(f"{path}, line {number}: the {empty[0]} is empty.")
         record = {"id": number} | {role: cell for role, cell in cells.items() if cell}
         if "answers" in cells:
-            answer, start = structured(cells["answers"]), record.pop("answer_start", 0)
+            answer = structured(cells["answers"], f"{path}, line {number}")
+            start = record.pop("answer_start", 0)
             is_text = isinstance(answer, str) or cells["answers"] in cells["context"]
             word = re.search(rf"(?<!\w){re.escape(cells['answers'])}(?!\w)", cells["context"])
             # Prefer a whole-word match: the answer "5" is not the last digit of "1995".

@@ -14,6 +14,7 @@ from pert_lib.tables.columns import is_label_header, is_name
 from pert_lib.tables.lines import Line, numbered, peek
 from pert_lib.tables.report import Report
 from pert_lib.tasks.tagging.sentence import Sentence
+from tokenization import HAN
 
 ENTITY_TAGS = "O (the letter), or B-, I-, E- or S- and then a type, as in B-PER"
 ParseTag = Callable[[str], str | None]
@@ -21,6 +22,7 @@ _INVISIBLE = re.compile("[\u200b-\u200f\u2060\ufeff]")
 _COUNT = re.compile(r"[A-Za-z_]*\d+([-.]\d+)?|")
 _WORD_HEADER = re.compile("(word|token|form)s?", re.IGNORECASE)
 _SURELY_A_TAG = re.compile(r"[Oo]|[BIbi][-_].+|[SEMLU][-_][A-Z].*")
+_WITH_PLACE = re.compile(rf"[{HAN}]\d+")  # A character, and its place in its word.
 _ABBREVIATED = re.compile(r"[A-Z][-_].*[a-z.].*\.")  # B-Inc. or B-U.S., but not B-PER.
 
 
@@ -198,12 +200,17 @@ class _Reader:
             raise self._refusal(first, f"{cause} on each line. A tag is {self.valid_tags}")
         self.width = max(statistics.mode(map(len, rows)), 2 if self.parse_tag else 1)
         if self.width > 3 and all(map(_is_a_sentence, rows)):
-            raise self._refusal(first, "several words, each with its tag. Give each its own line")
+            cause = "its layout is unknown, since words and tags are mixed in its columns"
+            raise self._refusal(first, f"{cause}. Write one word and then its tag on each line")
         has_tags = bool(self.parse_tag or any(_SURELY_A_TAG.fullmatch(row[-1]) for row in rows))
         candidates = range(self.width - has_tags) if len(rows) > 1 else range(1)
         named = [i for i in candidates if _WORD_HEADER.fullmatch("".join(header[i : i + 1]))]
         uncounted = [i for i in candidates if not _is_index_column(i, blocks)]
         self.word_column = [*named, *uncounted, 0][0]
+        words = ["".join(row[self.word_column : self.word_column + 1]) for row in rows]
+        if sum(bool(_WITH_PLACE.fullmatch(word)) for word in words) > len(words) / 2:
+            cause = "each character has a number after it, which would be learnt too. Remove those"
+            raise self._refusal(first, cause)
         repeats = sum(a[0] == b[0] for a, b in itertools.pairwise(rows))
         self.has_sentence_ids = (
             self.word_column > 0 and len(blocks) == 1 and repeats > len(rows) / 3
