@@ -35,6 +35,7 @@ from pert_lib.tasks.task import Task
 from pert_lib.tasks.word_order.decode import Repair
 from pert_lib.tasks.word_order.orders import mended
 from pert_lib.tasks.word_order.task import WordOrder
+from pert_lib.text.word_piece_vocabulary import require_word_pieces
 from pert_lib.training.run_folder import origin
 
 Texts = str | Iterable[str]
@@ -126,7 +127,9 @@ class Model:
 
     @functools.cached_property
     def preprocessor(self) -> Preprocessor:
-        return Preprocessor(self._setup.vocabulary, self._setup.max_seq_length)
+        advice = "Run that file with the tokenizers library, and give `encoder` its ids."
+        vocabulary = require_word_pieces(self._setup.vocabulary, "`preprocessor`", advice)
+        return Preprocessor(vocabulary, self._setup.max_seq_length)
 
     @functools.cached_property
     def encoder(self) -> modeling.BertModel:
@@ -312,7 +315,8 @@ class Model:
         if others is None:
             return [(text, None) for text in firsts]
         seconds = _strings(others)
-        if self._config.type_vocab_size < 2 and any(seconds):
+        needs_segments = self._setup.vocabulary.special.marks_segments and any(seconds)
+        if needs_segments and self._config.type_vocab_size < 2:
             raise UserError("Pairs of texts need a model with a type_vocab_size of at least 2.")
         if isinstance(texts, str):
             firsts *= len(seconds)

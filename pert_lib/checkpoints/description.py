@@ -8,9 +8,9 @@ from pert_lib import files
 from pert_lib.checkpoints import trained_texts
 from pert_lib.checkpoints.manifest import FORMAT_VERSION, RUN_FILE, Manifest
 from pert_lib.text.vocabulary import Vocabulary
+from pert_lib.text.word_piece_vocabulary import WordPieceVocabulary
 
 CONFIG_FILE = "bert_config.json"
-VOCAB_FILE = "vocab.txt"
 BEST_FOLDER = "best"
 
 
@@ -21,12 +21,17 @@ class Description:
     run: Manifest
     trained_texts: Collection[int] = ()
 
+    @property
+    def model_files(self) -> tuple[str, ...]:
+        """The names of the config's file and the vocabulary's."""
+        return CONFIG_FILE, (self.vocabulary or WordPieceVocabulary).FILE
+
     def write(self, folder: str, spare: Collection[str] = ()) -> None:
         """Writes the files, except those named in `spare`, which are the user's own."""
         contents = {CONFIG_FILE: self.config.to_json_string()}
         run = {"format_version": FORMAT_VERSION, **self.run}
         if self.vocabulary:
-            contents[VOCAB_FILE] = self.vocabulary.text
+            contents[self.vocabulary.FILE] = self.vocabulary.text
             run |= self.vocabulary.settings | {"vocabulary": self.vocabulary.stamp}
         if self.trained_texts:
             trained_texts.write(folder, self.trained_texts)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from pert_lib.text.vocabulary import Vocabulary
+from pert_lib.text.word_piece_vocabulary import WordPieceVocabulary
 from tokenization import UNKNOWN, WordpieceTokenizer
 
 WORDS = "bert/embeddings/word_embeddings"
@@ -19,7 +19,7 @@ _BY_TOKEN = {
 
 
 def grown(
-    arrays: Mapping[str, np.ndarray], old: Vocabulary, new: Vocabulary, size: int
+    arrays: Mapping[str, np.ndarray], old: WordPieceVocabulary, new: WordPieceVocabulary, size: int
 ) -> dict[str, np.ndarray]:
     """Returns the per-token weights, resized to `size` tokens.
 
@@ -41,7 +41,7 @@ def grown(
 class _PieceSplitter:
     """Splits a new token into the WordPieces of a vocabulary that lacks it."""
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
+    def __init__(self, vocabulary: WordPieceVocabulary) -> None:
         self._tokenizer = vocabulary.tokenizer
         inner = {x: n for x, n in self._tokenizer.vocab.items() if x.startswith("##")}
         # A token such as "##ing" continues a word, so its first piece must be a "##" piece too.

@@ -13,7 +13,8 @@ from pert_lib.checkpoints import manifest, tokenizer_files
 from pert_lib.checkpoints.tokenizer_files import Locate
 from pert_lib.files import hub
 from pert_lib.messages import UserError, log
-from pert_lib.text.vocabulary import Vocabulary, has_accents
+from pert_lib.text.vocabulary import Vocabulary
+from pert_lib.text.word_piece_vocabulary import WordPieceVocabulary, has_accents
 
 CONFIG_FILES = ("bert_config.json", "pert_config.json", "config.json")
 WEIGHT_FILES = ("model.safetensors", "tf_model.h5")
@@ -48,7 +49,7 @@ def vocabulary_beside(locate: Locate, run: manifest.Manifest) -> Vocabulary | No
 
 
 def refuse_changed(vocabulary: Vocabulary | None, locate: Locate, run: manifest.Manifest) -> None:
-    stamp, path = run.get("vocabulary"), locate("vocab.txt")
+    stamp, path = run.get("vocabulary"), vocabulary and locate(vocabulary.FILE)
     if vocabulary and stamp and path and not vocabulary.has_prefix(stamp):
         raise UserError(
             f"{path} is not the vocabulary that the model was trained with, so its results would "
@@ -61,6 +62,8 @@ def for_new_run(vocabulary: Vocabulary, run: manifest.Manifest) -> Vocabulary:
 
     bert-base-chinese is published that way, and every capital letter would become [UNK].
     """
+    if not isinstance(vocabulary, WordPieceVocabulary):
+        return vocabulary
     if vocabulary.do_lower_case or vocabulary.is_cased or "do_lower_case" in run:
         return vocabulary
     log.info("The vocabulary has no capitals, so the text is lower-cased.")
@@ -73,7 +76,7 @@ def rules_path(vocab_file: str) -> str:
 
 
 def _read_alone(path: str) -> Vocabulary:
-    vocabulary = Vocabulary.read(path, None)
+    vocabulary = WordPieceVocabulary.read(path, None)
     saved = manifest.read(rules_path(path) if files.is_file(rules_path(path)) else None)
     if saved.get("vocabulary") == vocabulary.stamp:
         return vocabulary.with_settings(saved)
@@ -96,17 +99,8 @@ def load_vocabulary(
             raise UserError(f"`{setting}`: {source} has no vocab.txt or tokenizer.json.")
         if is_new_run and do_lower_case is None:
             return for_new_run(vocabulary, run)
-        return with_casing(vocabulary, do_lower_case)
-    return with_casing(_read_alone(source), do_lower_case)
-
-
-def with_casing(vocabulary: Vocabulary, do_lower_case: bool | None) -> Vocabulary:
-    if do_lower_case in (None, vocabulary.do_lower_case):
-        return vocabulary
-    if vocabulary.is_cased == do_lower_case:
-        has = "has capitals" if do_lower_case else "has no capitals"
-        log.warning("`do_lower_case` is %s, though the vocabulary %s.", do_lower_case, has)
-    return dataclasses.replace(vocabulary, do_lower_case=bool(do_lower_case))
+        return vocabulary.with_casing(do_lower_case)
+    return _read_alone(source).with_casing(do_lower_case)
 
 
 def refuse_changing_a_model(output: str) -> None:

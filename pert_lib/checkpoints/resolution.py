@@ -10,6 +10,7 @@ from pert_lib.checkpoints.sources import Source
 from pert_lib.messages import UserError, listing, log
 from pert_lib.settings.common import ModelSettings, TrainingSettings
 from pert_lib.text.vocabulary import Vocabulary
+from pert_lib.text.word_piece_vocabulary import WordPieceVocabulary
 
 
 def resolve(
@@ -36,7 +37,12 @@ def resolve(
     config = _first_layers(settings.num_hidden_layers, config, source, is_resumed)
     if not vocabulary:
         return config, None
-    if source and growable and (added := vocabulary.ids_added_to(growable)):
+    if (
+        source
+        and isinstance(growable, WordPieceVocabulary)
+        and isinstance(vocabulary, WordPieceVocabulary)
+        and (added := vocabulary.ids_added_to(growable))
+    ):
         # If the checkpoint's own vocabulary is too large for its embeddings, the checkpoint is
         # broken. Refuse it, because growing the embeddings would hide that.
         rows = dataclasses.replace(config, vocab_size=_rows(source) or config.vocab_size)
@@ -70,7 +76,7 @@ def _vocabulary(
 ) -> Vocabulary | None:
     casing = settings.do_lower_case
     if (
-        own
+        isinstance(own, WordPieceVocabulary)
         and casing not in (None, own.do_lower_case)
         and own.is_cased != casing
         and not is_new_run
@@ -80,21 +86,40 @@ def _vocabulary(
     if settings.vocab_file:
         if casing is None and own:
             casing = own.do_lower_case
-        chosen = model_files.load_vocabulary(settings.vocab_file, casing, is_new_run=is_new_run)
-        is_plain = chosen.rules == tokenization.BERT_RULES
-        # A vocab.txt cannot record the model's added tokens and tokenizer rules, so keep the
-        # model's own when the two vocabularies are compatible.
-        if own and (is_plain or files.is_file(settings.vocab_file)) and own.extends(chosen):
-            chosen = own
-        elif own and may_grow and chosen.ids_added_to(own):
-            chosen = dataclasses.replace(chosen, rules=own.rules) if is_plain else chosen
-        elif own and own.digest != chosen.digest:
-            log.warning("`vocab_file` is not the vocabulary that came with the model.")
-    elif own and of_records and may_grow and of_records.ids_added_to(own):
+        chooses_casing = is_new_run and casing is None
+        chosen = model_files.load_vocabulary(settings.vocab_file, None, is_new_run=chooses_casing)
+        if own:
+            chosen = _named_or_own(chosen, own, files.is_file(settings.vocab_file), may_grow)
+    elif (
+        isinstance(own, WordPieceVocabulary)
+        and isinstance(of_records, WordPieceVocabulary)
+        and may_grow
+        and of_records.ids_added_to(own)
+    ):
         chosen = dataclasses.replace(own, tokens=of_records.tokens)
-    return chosen and model_files.with_casing(chosen, casing).with_kept_tokens(
-        fields.comma_list(settings.keep_tokens)
-    )
+    kept = fields.comma_list(settings.keep_tokens)
+    return chosen and chosen.with_casing(casing).with_kept_tokens(kept)
+
+
+def _named_or_own(named: Vocabulary, own: Vocabulary, is_file: bool, may_grow: bool) -> Vocabulary:
+    """Reconciles the vocabulary that `vocab_file` names with the one that came with the model."""
+    if not (isinstance(named, WordPieceVocabulary) and isinstance(own, WordPieceVocabulary)):
+        if named.digest != own.digest:
+            raise UserError(
+                "`vocab_file` is not the model's vocabulary. Only a WordPiece vocabulary can grow "
+                "or be replaced, and only by another. Leave out `vocab_file`."
+            )
+        return own
+    is_plain = named.rules == tokenization.BERT_RULES
+    # A vocab.txt cannot record the model's added tokens and tokenizer rules, so keep the model's
+    # own when the two vocabularies are compatible.
+    if (is_plain or is_file) and own.extends(named):
+        return own
+    if may_grow and named.ids_added_to(own):
+        return dataclasses.replace(named, rules=own.rules) if is_plain else named
+    if own.digest != named.digest:
+        log.warning("`vocab_file` is not the vocabulary that came with the model.")
+    return named
 
 
 def _config(settings: ModelSettings, present: list[Source], tokens: int | None) -> BertConfig:

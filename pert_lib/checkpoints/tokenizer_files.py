@@ -10,7 +10,7 @@ from pert_lib import files
 from pert_lib.checkpoints import families, tokenizer_pipeline
 from pert_lib.checkpoints.model_config import require_neutral
 from pert_lib.messages import UserError
-from pert_lib.text.vocabulary import Vocabulary
+from pert_lib.text.word_piece_vocabulary import WordPieceVocabulary
 
 Locate = Callable[[str], str | None]  # From a file's name to its path, if the model has it.
 _Json = dict[str, Any]
@@ -50,7 +50,7 @@ _IN_PIPELINE = {
 }
 
 
-def read(locate: Locate) -> Vocabulary | None:
+def read(locate: Locate) -> WordPieceVocabulary | None:
     """Returns the vocabulary and tokenizer settings saved with a model, or None if it has none."""
     listed, pipeline_path = locate("vocab.txt"), locate(_PIPELINE)
     if not (origin := listed or pipeline_path):
@@ -62,12 +62,14 @@ def read(locate: Locate) -> Vocabulary | None:
         # does not say either, the casing is inferred from the tokens.
         casing = settings.pop("do_lower_case", True if config else None)
         if listed:
-            base = Vocabulary.read(listed, casing)
+            base = WordPieceVocabulary.read(listed, casing)
             # transformers would use the ids in tokenizer.json, so vocab.txt must agree with them.
             ids = pipeline.get("model.vocab", {})
             base = dataclasses.replace(base, tokens=_extended(base.tokens, ids, origin))
         else:  # transformers 5 saves tokenizer.json, but no vocab.txt.
-            base = Vocabulary(_extended((), pipeline["model.vocab"], origin), casing is not False)
+            base = WordPieceVocabulary(
+                _extended((), pipeline["model.vocab"], origin), casing is not False
+            )
         kept = _kept_tokens(config, pipeline, read_optional(locate(_ADDED)), origin)
         tokens = _extended(base.tokens, {x: kept[x]["id"] for x in kept if "id" in kept[x]}, origin)
     except (AttributeError, LookupError, TypeError) as error:
@@ -86,7 +88,7 @@ def read(locate: Locate) -> Vocabulary | None:
     return dataclasses.replace(base, tokens=tokens, rules=rules).checked(origin)
 
 
-def splits_special_tokens(vocabulary: Vocabulary) -> bool:
+def splits_special_tokens(vocabulary: WordPieceVocabulary) -> bool:
     """Returns transformers' `split_special_tokens` setting for this vocabulary.
 
     The setting covers [SEP], [MASK] and the other control tokens together, so it is true only if
@@ -96,7 +98,7 @@ def splits_special_tokens(vocabulary: Vocabulary) -> bool:
 
 
 def write(
-    vocabulary: Vocabulary, config: BertConfig, length: int, folder: str, fills_masks: bool
+    vocabulary: WordPieceVocabulary, config: BertConfig, length: int, folder: str, fills_masks: bool
 ) -> None:
     """Writes the tokenizer files for transformers.
 
@@ -133,9 +135,9 @@ def write(
     write_pipeline(vocabulary, folder)
 
 
-def write_pipeline(vocabulary: Vocabulary, folder: str, cut_at: int | None = None) -> None:
+def write_pipeline(vocabulary: WordPieceVocabulary, folder: str, cut_at: int | None = None) -> None:
     pipeline = tokenizer_pipeline.build(vocabulary)
-    pipeline.enable_padding(pad_id=vocabulary.tokenizer.vocab.get("[PAD]", 0))
+    pipeline.enable_padding(pad_id=vocabulary.special.padding)
     if cut_at:
         pipeline.enable_truncation(cut_at)
     files.write(files.join(folder, _PIPELINE), pipeline.to_str())

@@ -13,14 +13,14 @@ import tokenizers
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, processors
 
 import tokenization
-from pert_lib.text.vocabulary import Vocabulary
+from pert_lib.text.word_piece_vocabulary import WordPieceVocabulary
 
 _DROPPED = "(?![\t\n\r])[\\p{Cc}\\p{Cf}\ufffd]"
 _FINAL_SIGMA = r"Σ(?<=\p{Cased}\p{Case_Ignorable}{0,30}Σ)(?!\p{Case_Ignorable}*\p{Cased})"
 _PUNCTUATION = r"\p{P}$+<=>^`|~"
 
 
-def build(vocabulary: Vocabulary) -> tokenizers.Tokenizer:
+def build(vocabulary: WordPieceVocabulary) -> tokenizers.Tokenizer:
     rules, ids = vocabulary.rules, vocabulary.tokenizer.vocab
     pieces = models.WordPiece(
         ids,

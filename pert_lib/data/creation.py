@@ -63,7 +63,7 @@ def create_records(
     """Writes either all the shards or none. Returns the counts that the `report` module logs."""
     inputs = files.expand(reading.input_file, "input_file")
     shards.check_destinations([*train_paths, *eval_paths], inputs)
-    if not recipe.kind.permutes and "[MASK]" not in vocabulary.tokenizer.vocab:
+    if not recipe.kind.permutes and vocabulary.special.mask is None:
         raise UserError(f"`objective={recipe.objective}` needs [MASK] in `vocab_file`.")
     if recipe.permutation_rule:  # A mistyped name is refused before any text is read.
         permuter.load_rule(recipe.permutation_rule)
@@ -89,7 +89,7 @@ def create_records(
             lines = (line for chunk in head for part in chunk.documents for line in part.lines)
             sample = list(itertools.islice(lines, 2000))
             ids = vocabulary.tokenizer.encode_batch([line[:500] for line in sample]).ids
-            unknown = int((ids == vocabulary.id_of("[UNK]")).sum())
+            unknown = int((ids == vocabulary.special.unknown).sum())
             # Check a sample for too many [UNK] tokens, so that a wrong vocabulary fails at once and
             # not after hours of work.
             if unknown > reading.max_unknown * len(ids):

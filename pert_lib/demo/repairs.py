@@ -18,7 +18,10 @@ from pert_lib.settings.common import ModelSettings
 
 @dataclasses.dataclass(frozen=True)
 class Repair:
-    """A held-out text: as it was written, as the model got it, and as the model put it back."""
+    """A held-out text: as it was written, as the model got it, and as the model put it back.
+
+    Each has a string for every position, which is empty for a special token.
+    """
 
     original: Sequence[str]
     shuffled: Sequence[str]
@@ -46,7 +49,7 @@ class Repair:
 
         The model's answer is not looked at, so the examples are not picked for being right.
         """
-        text = "".join(self.original).replace("[CLS]", "").replace("[SEP]", "").replace("##", "")
+        text = "".join(self.original).replace("##", "")
         is_plain = re.fullmatch(r"[^\W\d_]+([,.，。、][^\W\d_]+)*[.。]", text)
         moved = [self.original[place] for place in self.places]
         return bool(is_plain) and len(moved) >= 3 and all(map(str.isalpha, moved))
@@ -57,7 +60,7 @@ class Repair:
             rows[1:] = [("Restored", self.restored, "  (wrong)"), ("Original", self.original, "")]
         for title, tokens, verdict in rows:
             marked = (f"«{token}»" if i in self.places else token for i, token in enumerate(tokens))
-            text = " ".join(token for token in marked if token not in ("[CLS]", "[SEP]"))
+            text = " ".join(filter(None, marked))
             text = re.sub(r" ##| (?=[,.])", "", text)
             yield textwrap.fill(f"{title}: {text}{verdict}", 100, subsequent_indent=" " * 10)
 
@@ -70,7 +73,11 @@ def held_out_repairs(model_dir: str, eval_file: str, rows: int = 1024) -> list[R
     loading.assign(source, model)
     batch = first_rows(eval_file, rows)
     logits = model.position_head(model.encoder.encode(batch)[-1], batch["perlm_positions"], batch)
-    words, repairs = vocabulary.tokenizer.convert_ids_to_tokens, []
+    frame, repairs = (vocabulary.special.cls, vocabulary.special.sep), []
+
+    def words(ids: np.ndarray) -> list[str]:
+        return ["" if x in frame else vocabulary.text_of(x) for x in ids.tolist()]
+
     for row, scores in enumerate(np.asarray(logits)):
         used, ids = batch["perlm_weights"][row] > 0, batch["input_ids"][row]
         places, shuffled = batch["perlm_positions"][row][used], ids[batch["input_mask"][row] > 0]

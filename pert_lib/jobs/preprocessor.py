@@ -9,7 +9,7 @@ import tensorflow as tf
 import tokenization
 from pert_lib.jobs.export.graph_tokenizer import GraphTokenizer, Tokens
 from pert_lib.objective_kinds import INPUTS
-from pert_lib.text.vocabulary import Vocabulary
+from pert_lib.text.word_piece_vocabulary import WordPieceVocabulary
 
 
 def _text() -> Any:
@@ -46,7 +46,7 @@ class Preprocessor(keras.Layer):
     Returns `input_ids`, `input_mask` and `segment_ids`, each cut or padded to `max_seq_length`.
     """
 
-    def __init__(self, vocabulary: Vocabulary, max_seq_length: int, **kwargs: Any) -> None:
+    def __init__(self, vocabulary: WordPieceVocabulary, max_seq_length: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.vocabulary, self.max_seq_length = vocabulary, max_seq_length
         with tf.init_scope():
@@ -84,7 +84,8 @@ class Preprocessor(keras.Layer):
     def _packed(self, parts: list[tf.RaggedTensor]) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         text, length = _text(), self.max_seq_length
         kept = text.RoundRobinTrimmer(length - 1 - len(parts)).trim(parts)
-        ids, segments = text.combine_segments(kept, *map(self.vocabulary.id_of, ("[CLS]", "[SEP]")))
+        special = self.vocabulary.special
+        ids, segments = text.combine_segments(kept, special.cls, special.sep)
         return *text.pad_model_inputs(ids, length), text.pad_model_inputs(segments, length)[0]
 
     def compute_output_spec(self, texts: Any, text_pairs: Any = None) -> dict[str, Any]:
@@ -96,5 +97,5 @@ class Preprocessor(keras.Layer):
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Preprocessor":
-        vocabulary = Vocabulary(tuple(config["tokens"])).with_settings(config["settings"])
+        vocabulary = WordPieceVocabulary(tuple(config["tokens"])).with_settings(config["settings"])
         return cls(vocabulary, config["max_seq_length"], name=config["name"])

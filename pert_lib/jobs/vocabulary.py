@@ -10,18 +10,24 @@ from pert_lib.data.corpus import loader
 from pert_lib.messages import UserError, listing, log
 from pert_lib.settings.vocabulary import VocabularySettings
 from pert_lib.text import word_pieces
-from pert_lib.text.vocabulary import Vocabulary, has_accents
-from tokenization import Rules
+from pert_lib.text.word_piece_vocabulary import (
+    WordPieceVocabulary,
+    has_accents,
+    require_word_pieces,
+)
+from tokenization import UNKNOWN, Rules
 
 _USUAL_SIZE = 30522  # BERT's.
 
 
-def create(settings: VocabularySettings) -> Vocabulary:
+def create(settings: VocabularySettings) -> WordPieceVocabulary:
     inputs = files.expand(settings.input_file, "input_file")
     files.refuse_overwriting([settings.output_file], inputs)
     model_files.refuse_overwriting([settings.output_file], settings.extend)
     model_files.refuse_changing_a_model(settings.output_file)
-    files.refuse_replacing(settings.output_file, lambda head: b"[UNK]" in head, "a vocabulary")
+    files.refuse_replacing(
+        settings.output_file, lambda head: UNKNOWN.encode() in head, "a vocabulary"
+    )
     rules_file = model_files.rules_path(settings.output_file)
     files.refuse_replacing(rules_file, lambda head: b'"tokenizer"' in head, "a vocabulary's rules")
     base = _starting_point(settings)
@@ -63,11 +69,14 @@ def create(settings: VocabularySettings) -> Vocabulary:
     return vocabulary
 
 
-def _starting_point(settings: VocabularySettings) -> Vocabulary:
+def _starting_point(settings: VocabularySettings) -> WordPieceVocabulary:
     if not settings.extend:
         is_lowered = settings.do_lower_case is not False
-        return Vocabulary(word_pieces.CONTROL_TOKENS, is_lowered, Rules(strip_accents=False))
-    return model_files.load_vocabulary(settings.extend, settings.do_lower_case, "extend")
+        return WordPieceVocabulary(
+            word_pieces.CONTROL_TOKENS, is_lowered, Rules(strip_accents=False)
+        )
+    base = model_files.load_vocabulary(settings.extend, settings.do_lower_case, "extend")
+    return require_word_pieces(base, "`extend`", "Pre-train it with the vocabulary that it has.")
 
 
 def _room(settings: VocabularySettings, size: int, existing: int, slots: int, required: int) -> int:
@@ -87,7 +96,7 @@ def _room(settings: VocabularySettings, size: int, existing: int, slots: int, re
 
 
 def _count_words(
-    settings: VocabularySettings, inputs: Sequence[str], base: Vocabulary
+    settings: VocabularySettings, inputs: Sequence[str], base: WordPieceVocabulary
 ) -> word_pieces.Counts:
     size = sum(found.length for found in map(files.stat, inputs) if found)  # A pipe has none.
     with tqdm.tqdm(
@@ -103,7 +112,9 @@ def _count_words(
     return counts
 
 
-def _log_fit(when: str, counts: word_pieces.Counts, vocabulary: Vocabulary) -> tuple[int, int]:
+def _log_fit(
+    when: str, counts: word_pieces.Counts, vocabulary: WordPieceVocabulary
+) -> tuple[int, int]:
     unknown, pieces = word_pieces.unknown_and_total(counts, vocabulary)
     log.info(
         "%s, the text takes %.3f pieces a word, and %.2f%% of them are [UNK].",

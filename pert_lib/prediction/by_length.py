@@ -39,22 +39,23 @@ class ByLength(Predictor):
         self, blocks: Iterable[Features], sizes: Sequence[int], batch_size: int
     ) -> Iterator[tuple[Features, Row]]:
         for features in blocks:
-            lengths = np.array(features.sizes())
+            lengths, firsts = np.array([features.sizes(), features.first_segment_lengths()])
             for first in range(0, len(lengths), _SORTED_TOGETHER):
                 results: dict[int, np.ndarray] = {}
                 for batch in _batches(lengths[first : first + _SORTED_TOGETHER], batch_size):
-                    results |= self._run(features, [first + index for index in batch], lengths)
+                    members = [first + index for index in batch]
+                    results |= self._run(features, members, lengths, firsts)
                 yield from ((features, (results[index],)) for index in sorted(results))
 
     def _run(
-        self, features: Features, members: list[int], lengths: np.ndarray
+        self, features: Features, members: list[int], lengths: np.ndarray, firsts: np.ndarray
     ) -> dict[int, np.ndarray]:
         """The result of each member, without its padding. The first member is the longest."""
         index = np.arange(lengths[members[0]])
         mask = index < lengths[members, None]  # [B, N]
         ids = np.zeros(mask.shape, np.int32)
         ids[mask] = np.concatenate([features.ids[member] for member in members])
-        is_second = mask & (index >= [[features.first_lengths[member]] for member in members])
+        is_second = mask & (index >= firsts[members, None])
         require_finite([results := self.function(np.stack([ids, mask, is_second]))])
         return {
             member: result[: lengths[member]] if result.ndim > 1 else result

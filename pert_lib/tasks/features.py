@@ -40,7 +40,7 @@ class Features:
     setup: Setup
     examples: Sequence[Any] = ()
     ids: list[np.ndarray] = dataclasses.field(default_factory=list)
-    # The length of `[CLS] A [SEP]` in each feature.
+    # The length of `[CLS] A [SEP]` in each feature, which is the position where a text B begins.
     first_lengths: list[int] = dataclasses.field(default_factory=list)
     # Where each feature came from: its example's index, or a tuple that begins with that index.
     origins: list[Any] = dataclasses.field(default_factory=list)
@@ -77,6 +77,10 @@ class Features:
     def sizes(self) -> list[int]:
         return list(map(len, self.ids))
 
+    def first_segment_lengths(self) -> list[int]:
+        """How many tokens of each feature have the segment id 0."""
+        return self.first_lengths if self.setup.vocabulary.special.marks_segments else self.sizes()
+
     def joined(self, name: str) -> np.ndarray:
         """Joins `arrays[name]` into one int32 or float32 array, indexed by token or by feature."""
         array = (np.concatenate if name in self.per_token else np.array)(self.arrays[name])
@@ -98,20 +102,20 @@ class Features:
         return targets, (weights.T * shares).T if self.samples_windows else weights
 
     def add(self, a: np.ndarray, b: np.ndarray | None, origin: Any = None, **arrays: Any) -> None:
-        cls, sep = ([self.setup.vocabulary.id_of(token)] for token in ("[CLS]", "[SEP]"))
-        parts = (cls, a, sep) if b is None else (cls, a, sep, b, sep)
-        self.ids.append(np.concatenate(parts, dtype=np.int32))
-        self.first_lengths.append(len(a) + 2)
+        special = self.setup.vocabulary.special
+        self.ids.append(ids := special.framed(a, b))
+        self.first_lengths.append(len(ids) if b is None else special.start_of_b(len(a)))
         self.origins.append(origin)
         for name, values in arrays.items():
             self.arrays.setdefault(name, []).append(values)
 
     def add_texts(self, pairs: Sequence[tuple[str, str | None]], way: str = "head") -> None:
         """Adds texts or pairs. `way` is a value of `long_texts`, and "head" truncates like BERT."""
-        tokenizer, length = self.setup.vocabulary.tokenizer, self.setup.max_seq_length
-        rows = tokenizer.encode_batch([text or "" for pair in pairs for text in pair]).rows()
+        vocabulary, length = self.setup.vocabulary, self.setup.max_seq_length
+        texts = [text or "" for pair in pairs for text in pair]
+        rows = vocabulary.tokenizer.encode_batch(texts).rows()
         for index, (a, b) in enumerate(zip(rows[::2], rows[1::2], strict=True)):
-            kept, is_cut = pieces(a, b, length, way)
+            kept, is_cut = pieces(a, b, length - vocabulary.special.count(len(b) > 0), way)
             for first, second in kept:
                 self.add(first, second if len(second) else None, index)
             self.too_long += is_cut
@@ -126,9 +130,9 @@ class Features:
         )
 
 
-def pieces(a: np.ndarray, b: np.ndarray, max_seq_length: int, way: str) -> tuple[list[Piece], bool]:
-    """Returns the inputs that one example gives, and whether truncation dropped any token."""
-    keep_a, keep_b = sequences.truncated_lengths(len(a), len(b), max_seq_length - 2 - bool(len(b)))
+def pieces(a: np.ndarray, b: np.ndarray, capacity: int, way: str) -> tuple[list[Piece], bool]:
+    """Returns an example's inputs of up to `capacity` tokens, and whether any token was dropped."""
+    keep_a, keep_b = sequences.truncated_lengths(len(a), len(b), capacity)
     if keep_a + keep_b == len(a) + len(b):
         return [(a, b)], False
     if way == "head":

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 import tokenizers
 
-from pert_lib.text.vocabulary import Vocabulary
+from pert_lib.text.word_piece_vocabulary import WordPieceVocabulary
 from tokenization import MAX_WORD_CHARACTERS, UNKNOWN
 
 Counts = collections.Counter[str]
@@ -22,7 +22,7 @@ _COVERAGE = 0.9999
 _PIECES_PER_UNKNOWN = 10
 
 
-def count_words(texts: Iterable[str], vocabulary: Vocabulary) -> Counts:
+def count_words(texts: Iterable[str], vocabulary: WordPieceVocabulary) -> Counts:
     """Counts the words that `vocabulary`'s basic tokenizer produces, before WordPiece splitting."""
     counts: Counts = collections.Counter()
     for batch in _count_raw_words(texts):
@@ -103,7 +103,7 @@ def _as_text(counts: dict[str, int]) -> Iterator[str]:
 
 
 def worth_adding(
-    counts: Counts, vocabulary: Vocabulary, size: int, taken: Collection[str] = ()
+    counts: Counts, vocabulary: WordPieceVocabulary, size: int, taken: Collection[str] = ()
 ) -> list[str]:
     """Returns at most `size` words and missing characters, ranked by the pieces each would save."""
     tokenizer = vocabulary.tokenizer
@@ -123,7 +123,7 @@ def _best_first(scores: Counts) -> list[str]:
     return sorted(scores, key=lambda token: (-scores[token], token))
 
 
-def unknown_and_total(counts: Counts, vocabulary: Vocabulary) -> tuple[int, int]:
+def unknown_and_total(counts: Counts, vocabulary: WordPieceVocabulary) -> tuple[int, int]:
     """Returns the number of [UNK] tokens that the words produce, and the total number of tokens."""
     unknown = total = 0
     for word, count in counts.items():

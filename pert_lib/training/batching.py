@@ -165,7 +165,7 @@ def batches(
     all_ids = tf.constant(np.concatenate(features.ids))
     arrays = {name: _gatherer(features, name) for name in features.arrays}
     table = tf.constant(
-        np.stack([np.cumsum(sizes) - sizes, sizes, features.first_lengths], 1), tf.int32
+        np.stack([np.cumsum(sizes) - sizes, sizes, features.first_segment_lengths()], 1), tf.int32
     )
     parts, slots = plan.members.shape[1] // host.hosts, plan.members.shape[2]
     part_origins = np.repeat(np.arange(parts, dtype=np.int32), slots) * plan.rows * plan.length

@@ -9,7 +9,7 @@ import tensorflow as tf
 from pert_lib import api
 from pert_lib.jobs.preprocessor import Preprocessor
 from pert_lib.tasks.features import Features, Setup
-from pert_lib.text.vocabulary import Vocabulary
+from pert_lib.text.word_piece_vocabulary import WordPieceVocabulary
 from tests import support
 from tests.jobs.test_graph_tokenizer import RULES, awkward_texts, awkward_vocabulary
 
@@ -32,13 +32,13 @@ def test_every_case_matches_the_original(from_hub):
     cases = list(map(json.loads, lines))
     for name, lowers in {(x["vocab"], x["do_lower_case"]) for x in cases}:
         own = [x for x in cases if (x["vocab"], x["do_lower_case"]) == (name, lowers)]
-        layer = Preprocessor(Vocabulary.read(from_hub(f"google-bert/{name}"), lowers), 512)
+        layer = Preprocessor(WordPieceVocabulary.read(from_hub(f"google-bert/{name}"), lowers), 512)
         found = unpadded(layer([x["text"] for x in own]))
         assert [ids[1:-1] for ids in found] == [x["ids"] for x in own]
 
 
 def test_pairs_are_cut_as_in_training():
-    vocabulary, rng = Vocabulary.read(str(support.VOCAB)), random.Random(0)
+    vocabulary, rng = WordPieceVocabulary.read(str(support.VOCAB)), random.Random(0)
     sizes = (0, 1, 5, 6, 7, 13, 14, 15, 40)
     pairs = [[" ".join(rng.choices("abcdefg", k=k)) for k in (a, b)] for a in sizes for b in sizes]
     (features := Features(Setup(vocabulary, 16))).add_texts(pairs)

@@ -21,7 +21,7 @@ from pert_lib.checkpoints import (
 from pert_lib.messages import UserError
 from pert_lib.pooling import Pooling
 from pert_lib.settings.finetuning import FinetuningSettings
-from pert_lib.text.vocabulary import Vocabulary
+from pert_lib.text.word_piece_vocabulary import WordPieceVocabulary
 from tests import support
 
 
@@ -109,7 +109,7 @@ def test_a_kept_word_follows_the_models_case_and_cuts_no_other(tmp_path):
     tokenize = model_files.load_vocabulary(path, None).tokenizer.tokenize
     assert tokenize("Covid-19 involve INV x<e>x") == ["COVID-19", "involve", "inv", "x", "<e>", "x"]
     assert tokenize("covid-195") == ["covid", "-", "195"]
-    old = Vocabulary.read(path).with_settings({"tokenizer": {"special_tokens": ["inv"]}})
+    old = WordPieceVocabulary.read(path).with_settings({"tokenizer": {"special_tokens": ["inv"]}})
     assert old.with_kept_tokens(["inv"]) == old
 
 

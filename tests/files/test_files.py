@@ -8,7 +8,7 @@ import pytest
 
 from pert_lib import files
 from pert_lib.messages import UserError
-from pert_lib.text.vocabulary import Vocabulary
+from pert_lib.text.word_piece_vocabulary import WordPieceVocabulary
 from tests import support
 from tests.storage import Storage
 
@@ -78,7 +78,7 @@ def test_a_failure_is_never_an_answer(question, tmp_path):
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_a_vocabulary_has_the_same_ids_with_any_line_ends(ending, tmp_path):
     (path := tmp_path / "vocab.txt").write_text(support.VOCAB.read_text(), newline=ending)
-    assert Vocabulary.read(str(path)).tokens == tuple(support.VOCAB.read_text().split())
+    assert WordPieceVocabulary.read(str(path)).tokens == tuple(support.VOCAB.read_text().split())
 
 
 @pytest.mark.parametrize(
@@ -90,4 +90,4 @@ def test_line_ends_that_would_shift_a_vocabularys_ids_are_refused(ending, count,
         support.VOCAB.read_text().replace("\n", ending, count)
     )
     with pytest.raises(UserError, match=message):
-        Vocabulary.read(str(path))
+        WordPieceVocabulary.read(str(path))

@@ -12,7 +12,7 @@ import tokenization
 from pert_lib.jobs.export import graph_rows
 from pert_lib.jobs.export.graph_tokenizer import GraphTokenizer
 from pert_lib.tasks.features import Features, Setup
-from pert_lib.text.vocabulary import Vocabulary
+from pert_lib.text.word_piece_vocabulary import WordPieceVocabulary
 from tests import support
 
 AWKWARD = [
@@ -43,7 +43,7 @@ def in_python(tokenizer, texts):
 
 def awkward_vocabulary(do_lower_case, rules):
     tokens = dict.fromkeys([*support.VOCAB.read_text().split(), *EXTRA])
-    return Vocabulary(tuple(tokens), do_lower_case, tokenization.Rules(**rules))
+    return WordPieceVocabulary(tuple(tokens), do_lower_case, tokenization.Rules(**rules))
 
 
 def awkward_texts():
@@ -86,14 +86,16 @@ def test_every_case_matches_the_original(from_hub):
 
 @pytest.mark.parametrize("way", ["head", "head_tail", "windows"])
 def test_long_texts_and_pairs_are_cut_as_in_training(way):
-    vocabulary, rng = Vocabulary.read(str(support.VOCAB)), random.Random(0)
+    vocabulary, rng = WordPieceVocabulary.read(str(support.VOCAB)), random.Random(0)
     sizes = (0, 1, 5, 6, 7, 13, 14, 15, 40, 157)
     pairs = [[" ".join(rng.choices("abcdefg", k=k)) for k in (a, b)] for a in sizes for b in sizes]
     features = Features(Setup(vocabulary, 16))
     features.add_texts(pairs, way)
 
     texts = tf.unstack(tf.constant(pairs), axis=1)
-    rows = graph_rows.lay_out(GraphTokenizer(vocabulary.tokenizer), *texts, 16, way)
+    rows = graph_rows.lay_out(
+        GraphTokenizer(vocabulary.tokenizer), vocabulary.special, *texts, 16, way
+    )
     ids, mask, segments = (
         rows.inputs[x].numpy() for x in ("input_ids", "input_mask", "segment_ids")
     )

@@ -16,7 +16,7 @@ from pert_lib.tasks.entities.task import Entities
 from pert_lib.tasks.features import NO_TARGET, Setup
 from pert_lib.tasks.split import Split
 from pert_lib.tasks.tagging.sentence import Sentence
-from pert_lib.text.vocabulary import Vocabulary
+from pert_lib.text.word_piece_vocabulary import WordPieceVocabulary
 
 TEXT = "Ann  Lee saw Rome."
 SPANS = [("PER", 0, 8), ("LOC", 13, 17)]
@@ -78,7 +78,7 @@ def read(tmp_path, caplog):
 def setup(tmp_path_factory):
     tokens = "[PAD] [UNK] [CLS] [SEP] [MASK] ann lee saw rome . - new york ##ers based cafe"
     (path := tmp_path_factory.mktemp("vocab") / "vocab.txt").write_text(tokens.replace(" ", "\n"))
-    return Setup(Vocabulary.read(str(path)), 8, LABELS)
+    return Setup(WordPieceVocabulary.read(str(path)), 8, LABELS)
 
 
 def perfectly(task, examples, setup):

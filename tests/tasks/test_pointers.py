@@ -19,11 +19,11 @@ from pert_lib.tasks.word_order.decode import Repair
 from pert_lib.tasks.word_order.errors import ErrorOptions, corrupt
 from pert_lib.tasks.word_order.orders import Move
 from pert_lib.tasks.word_order.task import WordOrder
-from pert_lib.text.vocabulary import Vocabulary
+from pert_lib.text.word_piece_vocabulary import WordPieceVocabulary
 from tests import support
 from tests.jobs.test_serving import export
 
-VOCABULARY = Vocabulary.read(str(support.VOCAB))
+VOCABULARY = WordPieceVocabulary.read(str(support.VOCAB))
 HEADS = pytest.mark.parametrize("head", ["pointer", "positions"])
 
 

@@ -17,11 +17,11 @@ from pert_lib.tasks.classification.processors import InputExample
 from pert_lib.tasks.classification.task import Classification, TextOptions
 from pert_lib.tasks.features import Setup, pieces
 from pert_lib.tasks.split import Split, find_split
-from pert_lib.text.vocabulary import Vocabulary
+from pert_lib.text.word_piece_vocabulary import WordPieceVocabulary
 from pert_lib.training import best
 from tests import support
 
-VOCABULARY = Vocabulary.read(str(support.VOCAB))
+VOCABULARY = WordPieceVocabulary.read(str(support.VOCAB))
 SETS = [["x"], ["x", "y"], [], ["y"], ["z", "x"], ["z"]]
 MARKS = [[int(label in labels) for label in "xyz"] for labels in SETS]
 
@@ -224,9 +224,9 @@ def test_one_output_is_a_score_and_no_probability():
 
 def test_a_long_text_gives_its_ends_or_windows_that_cover_it():
     long, short, none = np.arange(25), np.arange(100, 103), np.arange(0)
-    ((ends, _),), is_cut = pieces(long, none, 10, "head_tail")
+    ((ends, _),), is_cut = pieces(long, none, 8, "head_tail")
     assert is_cut and ends.tolist() == [0, 1, 19, 20, 21, 22, 23, 24]
-    windows, is_cut = pieces(short, long, 14, "windows")
+    windows, is_cut = pieces(short, long, 11, "windows")
     assert not is_cut and all(a.tolist() == [100, 101, 102] and len(b) == 8 for a, b in windows)
     assert [b[0] for _, b in windows] == [0, 5, 11, 17]
 

@@ -15,7 +15,7 @@ from pert_lib.tasks.questions.options import SpanOptions
 from pert_lib.tasks.questions.read import Question
 from pert_lib.tasks.questions.task import ReadingComprehension
 from pert_lib.tasks.split import Split
-from pert_lib.text.vocabulary import Vocabulary
+from pert_lib.text.word_piece_vocabulary import WordPieceVocabulary
 from tests import support
 
 
@@ -60,7 +60,7 @@ def through_tokens(examples, vocabulary, length, **options):
 
 
 def test_cmrc_answers_survive_the_trip_to_tokens_and_back(data, from_hub):
-    vocabulary = Vocabulary.read(from_hub("google-bert/bert-base-chinese"))
+    vocabulary = WordPieceVocabulary.read(from_hub("google-bert/bert-base-chinese"))
     examples = questions.read(f"{data}/cmrc2018/squad-style-data/cmrc2018_train.json")
     found = through_tokens(examples, vocabulary, 512, n_best_size=2)
     survived = np.mean([text == q.answers[0] for text, q in zip(found, examples, strict=True)])
@@ -72,9 +72,9 @@ def test_an_answer_in_a_late_window_is_cut_from_the_source_text():
     context = "a b " * 50 + "研究  The CÁT, 表明" + " c" * 40
     question = Question("q", "a", context, ["究  The CÁT"], (201, 211))
     options = {"doc_stride": 8, "max_query_length": 4}
-    assert through_tokens([question], Vocabulary.read(str(support.VOCAB)), 24, **options) == [
-        "究  The CÁT"
-    ]
+    assert through_tokens(
+        [question], WordPieceVocabulary.read(str(support.VOCAB)), 24, **options
+    ) == ["究  The CÁT"]
 
 
 def test_wrong_offsets_are_found_again_and_counted(tmp_path, caplog):

@@ -19,7 +19,7 @@ from pert_lib.tasks.word_order.decode import best_tags
 from pert_lib.tasks.word_order.errors import ErrorOptions, corrupt
 from pert_lib.tasks.word_order.pairs import order_of
 from pert_lib.tasks.word_order.tags import LABELS
-from pert_lib.text.vocabulary import Vocabulary
+from pert_lib.text.word_piece_vocabulary import WordPieceVocabulary
 from tests import support
 
 BIO = ["B-PER", "I-PER", "B-PER", "O", "B-LOC"]
@@ -51,7 +51,9 @@ def test_each_word_has_one_target_however_long_the_sentence_or_the_word():
     tags = rng.choices(labels[:2], k=500)
     examples = [Sentence(words, "", [], tags), Sentence([], "", [])]
     task = Entities()
-    features = task.encode(examples, Setup(Vocabulary.read(str(support.VOCAB)), 16, labels))
+    features = task.encode(
+        examples, Setup(WordPieceVocabulary.read(str(support.VOCAB)), 16, labels)
+    )
     assert max(map(len, features.ids)) == 16
     assert sum((targets >= 0).sum() for targets in features.arrays["targets"]) == 500
     assert task.decode(features, [np.eye(3)[t] for t in features.arrays["targets"]]) == [tags, []]

@@ -100,7 +100,7 @@ class ExampleMaker:
         sentences = np.diff(np.searchsorted(np.flatnonzero(text.sentence_starts), splits))
         counts = collections.Counter(
             tokens=len(ids),
-            unknown=int((ids == self.vocabulary.id_of("[UNK]")).sum()),
+            unknown=int((ids == self.vocabulary.special.unknown).sum()),
             documents=len(sentences),
             one_sentence_documents=int((sentences == 1).sum()),
         )
@@ -116,7 +116,7 @@ class ExampleMaker:
         sentences = [sentence for group in by_document for sentence in group]
         whole_words = self.recipe.do_whole_word_mask
         needs_offsets = whole_words and any(map(self.segmenter.applies_to, sentences))
-        encoding = self.vocabulary.tokenizer.encode_batch(sentences, offsets=needs_offsets)
+        encoding = self.vocabulary.encode_sentences(sentences, offsets=needs_offsets)
         if needs_offsets:
             word_starts = self.segmenter.word_starts(sentences, encoding)
         elif whole_words:
@@ -140,16 +140,21 @@ class ExampleMaker:
         self, text: sequences.Text, rng: random.Random, counts: collections.Counter[str]
     ) -> np.ndarray:
         recipe, length = self.recipe, self.recipe.max_seq_length
-        with_nsp = recipe.kind.next_sentence
-        common = text, length - sequences.SPECIAL_TOKENS, recipe.short_seq_prob, rng
+        with_nsp, special = recipe.kind.next_sentence, self.vocabulary.special
+        # A model with one segment reads a row as one text, as RoBERTa did in its own pre-training.
+        is_pair = with_nsp or special.marks_segments
+        common = text, length - special.count(is_pair), recipe.short_seq_prob, rng
         if with_nsp:
             spans = sequences.next_sentence_spans(*common)
         else:
             spans = sequences.consecutive_spans(*common, recipe.splits_sentences)
-        cls, sep = map(self.vocabulary.id_of, ("[CLS]", "[SEP]"))
-        rows = sequences.build_rows(text, spans, length, cls, sep, recipe.pack_sequences)
+        if not is_pair:
+            spans = sequences.as_single_texts(spans)
+        rows = sequences.build_rows(text, spans, length, special, recipe.pack_sequences)
 
         features, selection, kept = self._corrupt(rows, np.array([rng.getrandbits(63), 0]))
+        if not special.marks_segments:  # They were needed only to find the separators.
+            features["segment_ids"] = np.zeros_like(rows["segment_ids"])
         if with_nsp:
             features["next_sentence_labels"] = spans[:, 4:]
             counts.update(pairs=len(spans), random_pairs=int(spans[:, 4].sum()))
@@ -176,5 +181,6 @@ class ExampleMaker:
         if recipe.kind.permutes:
             return recipe.permuter(rows, slots, seed)
         shares = recipe.ngram_shares if recipe.kind.selects_ngrams else None
-        mask_id, vocab_size = self.vocabulary.id_of("[MASK]"), len(self.vocabulary.tokens)
+        mask_id, vocab_size = self.vocabulary.special.mask, len(self.vocabulary.tokens)
+        assert mask_id is not None  # `create_records` has checked it.
         return masking.mask(rows, slots, recipe.masked_lm_prob, shares, mask_id, vocab_size, seed)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-SPECIAL_TOKENS = 3
+from pert_lib.text.special_tokens import SpecialTokens
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,6 +79,11 @@ def consecutive_spans(
     return np.array(spans)
 
 
+def as_single_texts(spans: np.ndarray) -> np.ndarray:
+    """Joins A and B of each of the `consecutive_spans` into a longer A."""
+    return spans[:, [0, 3, 3, 3]]
+
+
 def next_sentence_spans(
     text: Text, capacity: int, short_seq_prob: float, rng: random.Random
 ) -> np.ndarray:
@@ -139,25 +144,27 @@ def _trim(start: int, end: int, length: int, rng: random.Random) -> tuple[int, i
 
 
 def build_rows(
-    text: Text, spans: np.ndarray, length: int, cls: int, sep: int, pack: bool
+    text: Text, spans: np.ndarray, length: int, special: SpecialTokens, pack: bool
 ) -> dict[str, np.ndarray]:
     """Builds features of shape [rows, length]. Each span gets a row of its own, unless `pack`."""
     has_b = spans[:, 3] > spans[:, 2]
-    sizes = spans[:, 1] - spans[:, 0] + spans[:, 3] - spans[:, 2] + 2 + has_b
+    frames = np.where(has_b, special.count(is_pair=True), special.count(is_pair=False))
+    sizes = spans[:, 1] - spans[:, 0] + spans[:, 3] - spans[:, 2] + frames
     places = _best_fit(sizes, length) if pack else np.arange(len(spans)) * length
     order = np.argsort(places)
     (a_start, a_end, b_start, b_end), places = spans[order, :4].T, places[order]
     total = (places[-1] // length + 1) * length
     padding = np.diff(places, append=total) - sizes[order]
 
-    # Each span becomes six runs of tokens: [CLS], A, [SEP], B, [SEP] and padding. All six are
-    # copied with one gather, from the text with [CLS], [SEP] and a padding token appended.
+    # Each span becomes seven runs of tokens: [CLS], A, [SEP], RoBERTa's second [SEP], B, [SEP] and
+    # padding. All are copied with one gather, from the text with [CLS], [SEP] and a 0 appended.
+    doubled = has_b[order] * (special.separators - 1)
     at_cls, at_sep, at_padding = len(text.ids) + np.arange(3)
     run_starts, run_sizes = (
         np.stack(np.broadcast_arrays(*runs), 1).ravel()
         for runs in (
-            (at_cls, a_start, at_sep, b_start, at_sep, at_padding),
-            (1, a_end - a_start, 1, b_end - b_start, has_b[order], padding),
+            (at_cls, a_start, at_sep, at_sep, b_start, at_sep, at_padding),
+            (1, a_end - a_start, 1, doubled, b_end - b_start, has_b[order], padding),
         )
     )
     sources = (run_starts - (np.cumsum(run_sizes) - run_sizes)).repeat(run_sizes)
@@ -171,15 +178,17 @@ def build_rows(
     def by_run(*values: int) -> np.ndarray:
         return np.tile(np.array(values, np.int32), len(spans)).repeat(run_sizes).reshape(-1, length)
 
+    # `permutation.is_text` knows a [SEP] by its ending a segment, so a second one is a segment too.
+    segment_b = special.separators
     rows = {
-        "input_ids": by_token(text.ids, cls, sep),
-        "input_mask": by_run(1, 1, 1, 1, 1, 0),
-        "segment_ids": by_run(0, 0, 0, 1, 1, 0),
+        "input_ids": by_token(text.ids, special.cls, special.sep),
+        "input_mask": by_run(1, 1, 1, 1, 1, 1, 0),
+        "segment_ids": by_run(0, 0, 0, 1, segment_b, segment_b, 0),
         "word_starts": by_token(text.word_starts, 1, 1),
         "sentence_starts": by_token(text.sentence_starts, 0, 0),
     }
     if pack:
-        rows["document_ids"] = by_run(1, 0, 0, 0, 0, 0).cumsum(1, np.int32) * rows["input_mask"]
+        rows["document_ids"] = by_run(1, 0, 0, 0, 0, 0, 0).cumsum(1, np.int32) * rows["input_mask"]
     return rows
 
 

@@ -15,6 +15,7 @@ from pert_lib import files, objective_kinds, releases
 from pert_lib.data.records import shards
 from pert_lib.messages import UserError, log
 from pert_lib.text.vocabulary import Vocabulary
+from pert_lib.text.word_piece_vocabulary import WordPieceVocabulary
 
 _FRAME_BYTES = 16  # TFRecord's overhead per record: its length and two checksums.
 
@@ -131,9 +132,10 @@ class RecordSet:
 
     def vocabulary(self) -> Vocabulary | None:
         for shard, sidecar in self.sidecars.items():
-            path = shards.vocabulary_path(shard, sidecar.get("vocab_digest", ""))
-            if "vocab_digest" in sidecar and files.is_file(path):
-                return Vocabulary.read(path).with_settings(self.settings)
+            for kind in (WordPieceVocabulary,) if "vocab_digest" in sidecar else ():
+                path = shards.vocabulary_path(shard, sidecar["vocab_digest"], kind)
+                if files.is_file(path):
+                    return kind.read(path).with_settings(self.settings)
         return None
 
     def vocabulary_to_use(
@@ -147,7 +149,9 @@ class RecordSet:
             )
         if not given:
             return self.vocabulary()
-        fitted = given.with_settings(self.settings).with_kept_tokens(sorted(given.rules.kept))
+        if self.recorded("vocab_digest", given.digest) != given.digest:
+            return given  # Another vocabulary's settings do not apply. The caller refuses the two.
+        fitted = given.with_settings(self.settings).with_kept_tokens(given.kept_tokens)
         if fitted != given:
             log.info("The model takes the records' way of tokenizing: %s.", fitted.settings)
         return fitted

@@ -136,8 +136,9 @@ def sidecar_for_size(path: str, size: int) -> dict[str, Any] | None:
     return None
 
 
-def vocabulary_path(shard: str, digest: str) -> str:
-    return files.join(posixpath.dirname(shard), f".vocab-{digest}.txt")
+def vocabulary_path(shard: str, digest: str, kind: type[Vocabulary]) -> str:
+    suffix = posixpath.splitext(kind.FILE)[1]
+    return files.join(posixpath.dirname(shard), f".vocab-{digest}{suffix}")
 
 
 def frame(record: bytes) -> bytes:
@@ -245,7 +246,7 @@ class Writer(contextlib.ExitStack):
                 **self.recipe.saved(),
             }
             self._stage(sidecar_path(path), json.dumps(sidecar, indent=2) + "\n")
-            beside = vocabulary_path(path, vocabulary.digest)
+            beside = vocabulary_path(path, vocabulary.digest, type(vocabulary))
             if not self._is_attempt and beside not in self._partial:
                 self._partial[beside] = self.enter_context(files.staged(beside))
                 self._stage(beside, vocabulary.text)

@@ -89,7 +89,8 @@ class BeamJob(contextlib.ExitStack):
             return count
 
         on_write(sum(shards.map_concurrently(move, list(places))))
-        for path in {shards.vocabulary_path(x, self._vocabulary.digest) for x in places}:
+        digest, kind = self._vocabulary.digest, type(self._vocabulary)
+        for path in {shards.vocabulary_path(x, digest, kind) for x in places}:
             files.write(path, self._vocabulary.text)
 
     def _upload(self, chunks: Iterator[tuple[str, Chunk]], found: set[str]) -> list[str]:

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from pert_lib.jobs.export.graph_tokenizer import GraphTokenizer, Tokens, joined
 from pert_lib.tasks import features
+from pert_lib.text.special_tokens import SpecialTokens
 
 
 class Rows(NamedTuple):
@@ -19,7 +20,12 @@ class Rows(NamedTuple):
 
 
 def lay_out(
-    tokenizer: GraphTokenizer, texts: tf.Tensor, pairs: tf.Tensor, length: int, way: str
+    tokenizer: GraphTokenizer,
+    special: SpecialTokens,
+    texts: tf.Tensor,
+    pairs: tf.Tensor,
+    length: int,
+    way: str,
 ) -> Rows:
     """Tokenizes `texts` and `pairs` into rows of at most `length` tokens.
 
@@ -47,7 +53,7 @@ def lay_out(
     index = tf.range(tf.maximum(tf.reduce_max(end_b), 2))[None, :]
     # Append padding, [CLS] and [SEP], with offsets of 0, to the list of tokens, so that a single
     # gather can fill every position.
-    frame = Tokens([0, tokenizer.vocab["[CLS]"], tokenizer.vocab["[SEP]"]], [0] * 3, [0] * 3)
+    frame = Tokens([0, special.cls, special.sep], [0] * 3, [0] * 3)
     places = splits[-1] + tf.where(index == 0, 1, tf.where(index < end_b, 2, 0))  # [R, N]
     for side, number in enumerate((index - 1, index - end_a)):
         size, source = kept[:, side, None], origins[:, side, None] + number

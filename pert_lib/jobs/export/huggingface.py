@@ -48,7 +48,7 @@ def _config(contents: Contents, family: families.Family) -> dict[str, Any]:
     config = {family.settings.get(name, name): x for name, x in config.items()}
     config |= {"model_type": family.model_type, "pert_run": contents.run}
     config["architectures"] = [family.their_class(contents.architecture)]
-    config["pad_token_id"] = contents.vocabulary.tokenizer.vocab.get("[PAD]", 0)
+    config["pad_token_id"] = contents.vocabulary.special.padding
     if head and not head.fixed_size:
         size = len(contents.arrays[head.sizing_weight])
         labels = contents.labels or [f"LABEL_{i}" for i in range(size)]

@@ -5,12 +5,14 @@ from pert_lib import files
 from pert_lib.checkpoints import bundle
 from pert_lib.jobs.export.contents import Contents
 from pert_lib.messages import UserError, listing, log
+from pert_lib.text.word_piece_vocabulary import require_word_pieces
 
 
 def write(contents: Contents, folder: str) -> None:
     config = contents.config
     if config.family != modeling.BertConfig.family:
         raise UserError(f"The original BERT cannot run {config.family}. Choose another `format`.")
+    require_word_pieces(contents.vocabulary, "`format=tf1`", "Choose another `format`.")
     if config.hidden_act == "gelu" and not config.gelu_approximate:
         log.warning(
             "This model uses the erf form of GELU and the original BERT the tanh form, so "

@@ -39,7 +39,7 @@ def likeliest_cause(settings: FinetuningSettings, training: Features) -> str:
 
     `settings` must be as the user gave them, before the recipe filled in the rest.
     """
-    rows, unknown = len(training.examples), training.setup.vocabulary.id_of("[UNK]")
+    rows, unknown = len(training.examples), training.setup.vocabulary.special.unknown
     if not rows:
         return "If it did better in training, check that this data is like that."
     if not settings.init_checkpoint:

@@ -37,7 +37,7 @@ def encode(
 ) -> EncodedData:
 
     def check(features: Features) -> None:
-        if config.type_vocab_size < 2 and sum(features.first_lengths) < sum(features.sizes()):
+        if config.type_vocab_size < 2 and features.first_segment_lengths() != features.sizes():
             raise UserError("Pairs of texts need a model with a type_vocab_size of at least 2.")
 
     def of(examples: Sequence[Any], training: bool = False) -> Features:
@@ -59,7 +59,7 @@ def encode(
     is_limited = settings.recipe == "chosen" or settings.is_given("max_unknown")
     if (features := data.training if settings.do_train else data.watched) and features.ids:
         ids, most = np.concatenate(features.ids), settings.max_unknown
-        unknown = int(np.sum(ids == setup.vocabulary.id_of("[UNK]")))
+        unknown = int(np.sum(ids == setup.vocabulary.special.unknown))
         check_unknown_rate(unknown, len(ids), most if is_limited and settings.do_train else 1)
     return data
 

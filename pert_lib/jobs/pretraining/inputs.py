@@ -35,7 +35,7 @@ class Inputs:
             is_text=self.is_text,
             can_permute=repermuting.is_possible(self.settings, self.training),
             must_permute=bool(repermuting.differences(self.settings, self.training)),
-            can_mask=bool(self.vocabulary and "[MASK]" in self.vocabulary.tokenizer.vocab),
+            can_mask=bool(self.vocabulary and self.vocabulary.special.mask is not None),
         )
 
 
@@ -191,11 +191,14 @@ def _check_records(
         raise UserError("`eval_file` and `input_file` differ in `do_lower_case` or `keep_tokens`.")
     resolution.usable_length(data.layout.max_seq_length, 0, config)
     resolution.check_vocab_size(data.vocab_size, config, "The records use a vocabulary of")
-    if config.type_vocab_size < 2:
-        raise UserError("The records have two segments, so type_vocab_size must be at least 2.")
     if vocabulary and data.recorded("vocab_digest", vocabulary.digest) != vocabulary.digest:
         raise UserError(
             f"{next(iter(data.sidecars))} was made with another vocabulary than the model's. "
             "Make the records with the model's, or name theirs with `vocab_file` if they are "
             "compatible."
         )
+    is_one_segment = (
+        vocabulary and data.recorded("vocab_digest") and not vocabulary.special.marks_segments
+    )
+    if config.type_vocab_size < 2 and not is_one_segment:
+        raise UserError("The records have two segments, so type_vocab_size must be at least 2.")

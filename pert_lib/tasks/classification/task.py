@@ -153,7 +153,8 @@ class Classification(Task):
     def sizes(self, examples: Examples, vocabulary: Vocabulary) -> Sequence[int]:
         sample = examples[:: len(examples) // 5000 + 1]
         texts = [f"{example.text_a} {example.text_b or ''}" for example in sample]
-        return (np.diff(vocabulary.tokenizer.encode_batch(texts).row_splits) + 3).tolist()
+        sizes = np.diff(vocabulary.tokenizer.encode_batch(texts).row_splits)
+        return (sizes + vocabulary.special.count(is_pair=True)).tolist()
 
     def encode(self, examples: Examples, setup: Setup, training: bool = False) -> Features:
         if given := self._given_thresholds:

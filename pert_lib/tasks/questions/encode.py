@@ -26,17 +26,18 @@ def in_windows(
     Only training features get `targets`, since an evaluation loss over windows says little about
     the quality of the answers.
     """
-    tokenizer, name = setup.vocabulary.tokenizer, "targets" if training else "answers"
-    if setup.max_seq_length <= options.max_query_length + 3:
+    vocabulary, name = setup.vocabulary, "targets" if training else "answers"
+    room = setup.max_seq_length - vocabulary.special.count(is_pair=True)
+    if room <= options.max_query_length:
         raise UserError(
             f"`max_seq_length={setup.max_seq_length}` leaves no room for a context beside "
             f"`max_query_length={options.max_query_length}`."
         )
     contexts = list(dict.fromkeys(question.context for question in examples))
-    encoding = tokenizer.encode_batch(contexts, offsets=True)
+    encoding = vocabulary.encode_spans(contexts)
     columns = map(encoding.rows, (encoding.ids, encoding.starts, encoding.ends))
     tokenized = dict(zip(contexts, zip(*columns, strict=True), strict=True))
-    queries = tokenizer.encode_batch([question.text for question in examples]).rows()
+    queries = vocabulary.tokenizer.encode_batch([question.text for question in examples]).rows()
 
     features, limit = Features(setup, examples), options.answer_length(examples)
     for index, (question, query) in enumerate(zip(examples, queries, strict=True)):
@@ -44,10 +45,10 @@ def in_windows(
         query = query[: options.max_query_length]
         first, last = _token_span(starts, ends, question.span) if question.span else (-1, -1)
         features.too_long += not training and last - first >= limit
-        capacity = setup.max_seq_length - len(query) - 3
+        capacity, context_start = room - len(query), vocabulary.special.start_of_b(len(query))
         offsets, owners = windows(len(ids), capacity, options.doc_stride)
         for number, offset in enumerate(offsets):
-            part, shift = slice(offset, offset + capacity), len(query) + 2 - offset
+            part, shift = slice(offset, offset + capacity), context_start - offset
             target = 0, 0  # A window that lacks the answer points at [CLS].
             if offset <= first <= last < offset + capacity:
                 target = first + shift, last + shift

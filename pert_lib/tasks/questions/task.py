@@ -55,7 +55,9 @@ class ReadingComprehension(Task):
     def query_length(self, setup: Setup) -> int:
         """Returns `max_query_length`. Unless the user set it, it is capped to fit a context."""
         length = setup.max_seq_length
-        room = length - 4 if self.state.span_options else min(length - 4, length // 2)
+        room = length - setup.vocabulary.special.count(is_pair=True) - 1
+        if not self.state.span_options:
+            room = min(room, length // 2)
         wanted = self._options.max_query_length
         return wanted if "max_query_length" in self._given else min(wanted, room)
 

@@ -8,23 +8,31 @@ import numpy as np
 from pert_lib.tasks.features import NO_TARGET, Features, Setup, windows
 from pert_lib.tasks.tagging.sentence import Sentence
 from pert_lib.text.vocabulary import Vocabulary
+from tokenization import Encoding
+
+
+def _encode_words(
+    sentences: Sequence[Sentence], vocabulary: Vocabulary, offsets: bool = False
+) -> Encoding:
+    words = [word for sentence in sentences for word in sentence.words]
+    preceding = (x.text[at - 1 : at] for x in sentences for at in x.starts[: len(x.words)])
+    return vocabulary.encode_words(words, preceding, offsets)
 
 
 def word_tokens(
     sentences: Sequence[Sentence], vocabulary: Vocabulary
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the token ids of all the words, concatenated, and the offsets between the words."""
-    encoding = vocabulary.tokenizer.encode_batch([word for x in sentences for word in x.words])
+    encoding = _encode_words(sentences, vocabulary)
     # A word that tokenizes to nothing, like U+200B, still needs a token to carry its tag.
     counts = np.diff(encoding.row_splits)
-    ids = np.insert(encoding.ids, encoding.row_splits[:-1][counts == 0], vocabulary.id_of("[UNK]"))
+    ids = np.insert(encoding.ids, encoding.row_splits[:-1][counts == 0], vocabulary.special.unknown)
     return ids, np.append(0, np.cumsum(np.maximum(counts, 1)))
 
 
 def in_pieces(sentences: Sequence[Sentence], vocabulary: Vocabulary) -> list[Sentence]:
     """Returns the sentences without tags, with each token of `word_tokens` as a word of its own."""
-    words = [word for sentence in sentences for word in sentence.words]
-    encoding = vocabulary.tokenizer.encode_batch(words, offsets=True)
+    encoding = _encode_words(sentences, vocabulary, offsets=True)
     offsets = zip(encoding.rows(encoding.starts), encoding.rows(encoding.ends), strict=True)
     result = []
     for sentence in sentences:

@@ -4,11 +4,10 @@ import posixpath
 
 from pert_lib import fields, files
 from pert_lib.checkpoints import model_config, sources
-from pert_lib.checkpoints.description import CONFIG_FILE, VOCAB_FILE, Description
+from pert_lib.checkpoints.description import CONFIG_FILE, Description
 from pert_lib.checkpoints.manifest import RUN_FILE
 from pert_lib.settings.common import TrainingSettings
 from pert_lib.tasks.split import find_split, optional_split
-from pert_lib.text.vocabulary import Vocabulary
 from pert_lib.training.run_folder.results import HISTORY_FILE, RESULTS_FILE, SCORES_FILE
 
 SETTINGS_FILE = "flags.txt"
@@ -56,11 +55,11 @@ class RunPaths:
         inputs = list(self._inputs)
         if start:
             home = start.name if files.is_folder(start.name) else posixpath.dirname(start.name)
-            inputs += [files.join(home, name) for name in (CONFIG_FILE, VOCAB_FILE)]
+            inputs += [files.join(home, name) for name in description.model_files]
         places = {files.canonical(path) for path in inputs}
         own = [
             name
-            for name in (CONFIG_FILE, VOCAB_FILE)
+            for name in description.model_files
             if files.canonical(self.file(name)) in places and files.is_file(self.file(name))
         ]
         for name in own:
@@ -84,4 +83,4 @@ def _says_the_same(path: str, description: Description) -> bool:
     if path.endswith(CONFIG_FILE):
         return model_config.read(path) == description.config
     vocabulary = description.vocabulary
-    return not vocabulary or Vocabulary.read(path).digest == vocabulary.digest
+    return not vocabulary or vocabulary.read(path).digest == vocabulary.digest

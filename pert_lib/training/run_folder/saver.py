@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 import numpy as np
 
 from pert_lib.checkpoints import bundle
-from pert_lib.checkpoints.description import BEST_FOLDER, CONFIG_FILE, VOCAB_FILE, Description
+from pert_lib.checkpoints.description import BEST_FOLDER, Description
 from pert_lib.checkpoints.manifest import FORMAT_VERSION, Manifest
 from pert_lib.files import locks
 from pert_lib.messages import UserError
@@ -53,7 +53,7 @@ class Saver:
                 self.description, run=self.description.run | entries
             )
             for folder in filter(bundle.steps_in, (self._paths.path, best)):
-                self.description.write(folder, spare=(CONFIG_FILE, VOCAB_FILE))
+                self.description.write(folder, spare=self.description.model_files)
 
     def save(self, arrays: bundle.Arrays) -> None:
         """Writes a checkpoint, and only then removes those that are no longer wanted."""

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 import permutation
 from pert_lib.data.examples import masking, sequences
+from pert_lib.text.special_tokens import SpecialTokens
 from tests import support
 
 CLS, SEP, LENGTH, SLOTS = 1, 2, 128, 19
@@ -22,7 +23,7 @@ def make_rows(pack=False):
     sentences[splits[:-1]] = True
     text = sequences.Text(np.arange(10, splits[-1] + 10), words, sentences, splits)
     spans = sequences.consecutive_spans(text, LENGTH - 3, 0.1, random.Random(0))
-    return text, sequences.build_rows(text, spans, LENGTH, CLS, SEP, pack)
+    return text, sequences.build_rows(text, spans, LENGTH, SpecialTokens(CLS, SEP, 0), pack)
 
 
 def permute(rows, granularity="none", seed=0):
@@ -153,7 +154,7 @@ def test_a_word_longer_than_a_row_continues_in_the_next():
     starts = np.arange(30) == 0
     text = sequences.Text(np.arange(10, 40), starts, starts, np.array([0, 30]))
     spans = sequences.consecutive_spans(text, 8, 0.5, random.Random(0))
-    ids = sequences.build_rows(text, spans, 11, CLS, SEP, False)["input_ids"]
+    ids = sequences.build_rows(text, spans, 11, SpecialTokens(CLS, SEP, 0), False)["input_ids"]
     np.testing.assert_array_equal(ids[ids > SEP], text.ids)
 
 

@@ -5,6 +5,7 @@ import pytest
 
 import permutation
 from pert_lib.data.examples import sequences
+from pert_lib.text.special_tokens import SpecialTokens
 from tests import plain_permutation
 
 ROWS, LENGTH = 1500, 384
@@ -19,7 +20,7 @@ def full_rows():
     words[edges[:-1]] = words[middles] = True
     text = sequences.Text(np.full(edges[-1], 9), words, words, edges)
     spans = np.stack([edges[:-1], middles, middles, edges[1:]], 1)
-    rows = sequences.build_rows(text, spans, LENGTH, 1, 2, False)
+    rows = sequences.build_rows(text, spans, LENGTH, SpecialTokens(1, 2, 0), False)
     return rows | {"input_ids": np.tile(np.arange(LENGTH), (ROWS, 1))}, rows["input_ids"] == 9
 
 

@@ -16,7 +16,7 @@ from pert_lib.data.records import inspection as record_sets
 from pert_lib.data.records import shards
 from pert_lib.messages import UserError
 from pert_lib.settings.pretraining import PretrainingSettings
-from pert_lib.text.vocabulary import Vocabulary
+from pert_lib.text.word_piece_vocabulary import WordPieceVocabulary
 from pert_lib.training.loop import Loop
 from pert_lib.training.run_folder.folder import RunFolder
 from tests import support
@@ -153,7 +153,7 @@ def test_a_run_saves_the_casing_of_its_records(corpus, records, tmp_path, capsys
 
 
 def test_two_jobs_share_a_folder_but_not_an_output(tmp_path):
-    vocabulary = Vocabulary.read(str(support.VOCAB))
+    vocabulary = WordPieceVocabulary.read(str(support.VOCAB))
     slow, quick = (shards.paths_for(f"{tmp_path}/{name}", 2) for name in "ab")
     with shards.Writer(slow, RECIPE, vocabulary) as writer:
         writer.write(slow[:1], iter([b"1"]), 1, int)
