@@ -7,7 +7,14 @@ from typing import Any
 
 _ACTIVATIONS = ("gelu", "relu", "tanh", "linear")
 # The keys are the values of `BertConfig.family`.
-POOLER_ACTIVATIONS = {"bert": "tanh", "distilbert": "relu", "electra": "gelu"}
+POOLER_ACTIVATIONS = {
+    "bert": "tanh",
+    "distilbert": "relu",
+    "electra": "gelu",
+    "roberta": "tanh",
+    "xlm-roberta": "tanh",
+    "camembert": "tanh",
+}
 
 
 def activation_name(name: str) -> str:

@@ -120,6 +120,11 @@ def _is_punctuation(char: str) -> bool:
     return char in string.punctuation or unicodedata.category(char).startswith("P")
 
 
+def is_word_by_itself(char: str) -> bool:
+    """Whether BERT's rules part `char` from its neighbours: it is punctuation, or Chinese."""
+    return _is_punctuation(char) or has_han(char)
+
+
 @functools.cache
 def _clean(char: str, split_han: bool = True) -> str:
     if char == "\ufffd" or _is_control(char):

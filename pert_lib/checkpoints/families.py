@@ -7,6 +7,8 @@ from typing import Any
 
 from pert_lib.messages import UserError, listing
 
+POOLER = "bert/pooler/dense"
+
 
 @dataclasses.dataclass(frozen=True)
 class Family:
@@ -20,6 +22,22 @@ class Family:
     # The name of the sequence classification head. The tagging head is `classifier` in every
     # family.
     text_classifier: str = "classifier"
+    # The name of the pooler in a sequence classifier, where the head has a copy of its own.
+    classifier_pooler: str | None = None
+    has_pooler: bool = True  # Whether the bare encoder has one in transformers.
+    # Whether positions are numbered from the padding token's id plus 1, and not from 0.
+    offsets_positions: bool = False
+
+    @property
+    def tokenizer_classes(self) -> tuple[str, str]:
+        return f"{self.title}Tokenizer", f"{self.title}TokenizerFast"
+
+    def first_position(self, padding_id: int) -> int:
+        """The row of the position embeddings that a text's first token gets in transformers.
+
+        No token gets an earlier row, so PERT drops those on reading, and puts zeros back on export.
+        """
+        return padding_id + 1 if self.offsets_positions else 0
 
     def their_class(self, architecture: str) -> str:
         return architecture.replace("Bert", self.title, 1)
@@ -27,6 +45,7 @@ class Family:
     def their_name(self, name: str, reads_pooler: bool = False) -> str:
         if reads_pooler:
             name = _replaced(name, "classifier", self.text_classifier)
+            name = _replaced(name, POOLER, self.classifier_pooler or POOLER)
         for ours, theirs in self.weights.items():
             name = _replaced(name, ours, theirs)
         return name
@@ -35,6 +54,7 @@ class Family:
         """The inverse of `their_name`."""
         for ours, theirs in reversed(list(self.weights.items())):
             name = _replaced(name, theirs, ours)
+        name = _replaced(name, self.classifier_pooler or POOLER, POOLER)
         return _replaced(name, self.text_classifier, "classifier")
 
     def berts_settings(self, theirs: Mapping[str, Any]) -> dict[str, Any]:
@@ -51,7 +71,7 @@ DISTILBERT = Family(
     "distilbert",
     "DistilBert",
     weights={
-        "bert/pooler/dense": "pre_classifier",
+        POOLER: "pre_classifier",
         "cls/predictions/transform/dense": "vocab_transform",
         "cls/predictions/transform/LayerNorm": "vocab_layer_norm",
         "cls/predictions/decoder/weight": "vocab_projector/weight",
@@ -77,12 +97,13 @@ DISTILBERT = Family(
         "attention_probs_dropout_prob": "attention_dropout",
     },
     defaults={"type_vocab_size": 2, "num_hidden_layers": 6},
+    has_pooler=False,
 )
 ELECTRA = Family(
     "electra",
     "Electra",
     weights={
-        "bert/pooler/dense": "classifier/dense",
+        POOLER: "classifier/dense",
         "cls/predictions/transform": "generator_predictions",
         "cls/predictions/decoder/weight": "generator_lm_head/weight",
         "cls/predictions/bias": "generator_lm_head/bias",
@@ -94,8 +115,28 @@ ELECTRA = Family(
         "intermediate_size": 1024,
     },
     text_classifier="classifier/out_proj",
+    has_pooler=False,
 )  # fmt: skip
-FAMILIES = {family.model_type: family for family in (BERT, DISTILBERT, ELECTRA)}
+ROBERTA = Family(
+    "roberta",
+    "Roberta",
+    weights={
+        "cls/predictions/transform/dense": "cls/predictions/dense",
+        "cls/predictions/transform/LayerNorm": "cls/predictions/layer_norm",
+        "cls/predictions": "lm_head",
+        "bert": "roberta",
+    },
+    defaults={"type_vocab_size": 2, "pad_token_id": 1},
+    text_classifier="classifier/out_proj",
+    classifier_pooler="classifier/dense",
+    offsets_positions=True,
+)
+ROBERTAS = (  # The other two differ from it only in their tokenizers.
+    ROBERTA,
+    dataclasses.replace(ROBERTA, model_type="xlm-roberta", title="XLMRoberta"),
+    dataclasses.replace(ROBERTA, model_type="camembert", title="Camembert"),
+)
+FAMILIES = {family.model_type: family for family in (BERT, DISTILBERT, ELECTRA, *ROBERTAS)}
 
 
 def of(config: Mapping[str, Any], path: str | None) -> Family:

@@ -22,6 +22,7 @@ _PYTORCH, _INDEX = (".bin", ".pt", ".pth"), ".index.json"
 SUFFIXES = (".safetensors", ".h5", *_PYTORCH, _INDEX)
 _DTYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 _NEXT_SENTENCE = LinearHead.NEXT_SENTENCE
+_POSITIONS = "bert/embeddings/position_embeddings"
 _WRAPPERS = re.compile("^(module/|_orig_mod/)+")  # DataParallel and torch.compile add these.
 _ENCODER_PARTS = ("embeddings", "encoder", "pooler", "transformer/layer/")
 _DISCRIMINATOR = "discriminator_predictions/"  # ELECTRA's head for an objective that PERT lacks.
@@ -76,10 +77,11 @@ def read(
     stored = {name: array for path in paths for name, array in _read_file(path).items()}
     heads = dict(reversed(_linear_layers(architecture)))
     arrays = {}
-    for name, array in stored.items():
+    # A classifier's own pooler comes last, to replace the encoder's, which it never read.
+    for name, array in sorted(stored.items(), key=lambda item: "classifier/" in item[0]):
         if (name := _WRAPPERS.sub("", name)).startswith(_DISCRIMINATOR):
             continue
-        name = f"{family.model_type}/{name}" if name.startswith(_ENCODER_PARTS) else name
+        name = f"{family.their_name('bert')}/{name}" if name.startswith(_ENCODER_PARTS) else name
         name = family.berts_name(name).replace("encoder/layer/", "encoder/layer_")
         scope, _, leaf = name.rpartition("/")
         if scope in heads:
@@ -99,6 +101,13 @@ def read(
     return arrays
 
 
+def with_positions_from(arrays: Mapping[str, np.ndarray], first: int, wanted: int) -> Arrays:
+    """Moves the embedding of a text's first position from the row `first` to the row `wanted`."""
+    if first == wanted or _POSITIONS not in arrays:
+        return dict(arrays)
+    return {**arrays, _POSITIONS: np.pad(arrays[_POSITIONS][first:], [(wanted, 0), (0, 0)])}
+
+
 def _is_output_bias(name: str, stored: Mapping[str, np.ndarray]) -> bool:
     """A bias directly under a head is its output_bias, unless it has a dense layer's weight."""
     is_under_a_head = re.fullmatch(r"cls/\w+/bias", name)
@@ -113,7 +122,7 @@ def to_pytorch(arrays: Mapping[str, np.ndarray], family: families.Family = famil
         for name, leaf in zip(linear_names(ours), ("weight", "bias"), strict=True)
     }
     leaves = {"kernel": "weight", "gamma": "weight", "beta": "bias", "output_bias": "bias"}
-    converted = {}
+    is_classifier, converted = linear_names(LinearHead.CLASSIFICATION)[0] in arrays, {}
     for name, array in arrays.items():
         scope, _, leaf = name.rpartition("/")
         theirs = (
@@ -122,7 +131,7 @@ def to_pytorch(arrays: Mapping[str, np.ndarray], family: families.Family = famil
             else f"{scope}/{leaves.get(leaf, leaf)}"
         )
         key = heads.get(name, theirs).replace("encoder/layer_", "encoder/layer/")
-        key = family.their_name(key, name in linear_names(LinearHead.CLASSIFICATION))
+        key = family.their_name(key, is_classifier)
         key = key.replace("/", ".")
         converted[key] = np.ascontiguousarray(array.T if leaf == "kernel" else array)
     return converted

@@ -76,6 +76,8 @@ def rules_path(vocab_file: str) -> str:
 
 
 def _read_alone(path: str) -> Vocabulary:
+    if path.endswith(".json") and files.is_file(path):
+        return tokenizer_files.read_json(path, in_folder(posixpath.dirname(path)))
     vocabulary = WordPieceVocabulary.read(path, None)
     saved = manifest.read(rules_path(path) if files.is_file(rules_path(path)) else None)
     if saved.get("vocabulary") == vocabulary.stamp:
@@ -91,7 +93,7 @@ def _read_alone(path: str) -> Vocabulary:
 def load_vocabulary(
     source: str, do_lower_case: bool | None, setting: str = "vocab_file", is_new_run: bool = True
 ) -> Vocabulary:
-    """Reads a vocabulary from a `vocab.txt`, a model's folder, or a model's name on the hub."""
+    """Reads a `vocab.txt` or a `tokenizer.json`, or that of a model's folder or hub name."""
     if files.is_folder(source) or (not files.is_file(source) and hub.is_name(source)):
         locate = locator(source)
         run = manifest.read(locate(manifest.RUN_FILE))

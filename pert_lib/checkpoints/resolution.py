@@ -63,7 +63,11 @@ def resolve_with_vocabulary(
 ) -> tuple[BertConfig, Vocabulary]:
     config, vocabulary = resolve(settings, *found, is_resumed=is_resumed)
     if not vocabulary:
-        raise UserError("The model comes with no vocabulary. Give `vocab_file`.")
+        raise UserError(
+            "The model comes with no vocabulary. Give `vocab_file`: a vocab.txt or a "
+            "tokenizer.json. If it has only merges.txt or a SentencePiece model, load that "
+            "in transformers, whose save_pretrained() writes a tokenizer.json."
+        )
     return config, vocabulary
 
 

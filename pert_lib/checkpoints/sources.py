@@ -175,7 +175,9 @@ def _from_huggingface(name: str, path: str, locate: Locate) -> Source:
     if problem := described.get("problem_type"):
         run["problem_type"] = problem
     shards = huggingface.shards_of(path, locate)
-    arrays = huggingface.read(shards, architecture, families.of(described, config))
+    arrays = huggingface.read(shards, architecture, family := families.of(described, config))
+    first_position = model_config.first_position(described, config)
+    arrays = huggingface.with_positions_from(arrays, first_position, 0)
     is_classifier = weights.linear_names(modeling.LinearHead.CLASSIFICATION)[0] in arrays
     if shape and is_classifier and "pert_run" not in described:
         # Truncate inputs at the same length as transformers would.
@@ -185,5 +187,10 @@ def _from_huggingface(name: str, path: str, locate: Locate) -> Source:
     fingerprint = "+".join(files.fingerprint(shard, whole=True) for shard in shards)
     vocabulary = model_files.vocabulary_beside(locate, {})
     model_files.refuse_changed(vocabulary, locate, run)
+    if vocabulary and family.first_position(vocabulary.special.padding) != first_position:
+        raise UserError(
+            f"The pad_token_id in {config} is not its tokenizer's, {vocabulary.special.padding}. "
+            "This family numbers positions from that id, so its outputs would be wrong."
+        )
     arrays = _without_random_head(arrays, f"{name} {described.get('_name_or_path')}", run)
     return Source(name, arrays, fingerprint, shape, vocabulary, run, [releases.fingerprint(shards)])

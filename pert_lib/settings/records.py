@@ -16,7 +16,9 @@ class RecordSettings(PermutationSettings, CorpusSettings):
 
     input_file: str = setting(None, "Text files: paths or patterns, with commas.", required=True)
     output_file: str = setting(None, "The TFRecord file, or several with commas.", required=True)
-    vocab_file: str = setting(None, "A vocab.txt, or a model's folder or hub name.", required=True)
+    vocab_file: str = setting(
+        None, "A vocab.txt, a tokenizer.json, or a model's folder or hub name.", required=True
+    )
     do_lower_case: bool | None = setting(
         None, "Lower-case the text. Default: as the vocabulary shows."
     )

@@ -14,6 +14,7 @@ import tensorflow as tf
 from pert_lib import files, objective_kinds, releases
 from pert_lib.data.records import shards
 from pert_lib.messages import UserError, log
+from pert_lib.text.pipeline_vocabulary import PipelineVocabulary
 from pert_lib.text.vocabulary import Vocabulary
 from pert_lib.text.word_piece_vocabulary import WordPieceVocabulary
 
@@ -132,9 +133,9 @@ class RecordSet:
 
     def vocabulary(self) -> Vocabulary | None:
         for shard, sidecar in self.sidecars.items():
-            for kind in (WordPieceVocabulary,) if "vocab_digest" in sidecar else ():
-                path = shards.vocabulary_path(shard, sidecar["vocab_digest"], kind)
-                if files.is_file(path):
+            for kind in (WordPieceVocabulary, PipelineVocabulary):
+                path = shards.vocabulary_path(shard, sidecar.get("vocab_digest", ""), kind)
+                if "vocab_digest" in sidecar and files.is_file(path):
                     return kind.read(path).with_settings(self.settings)
         return None
 

@@ -31,9 +31,10 @@ def write(contents: Contents, folder: str) -> None:
         splits = tokenizer_files.splits_special_tokens(contents.vocabulary)
         sentence_embedding.write(pooling, contents.config.hidden_size, folder, splits)
     is_pooled = contents.head.reads_pooler if contents.head else _NEXT_SENTENCE in arrays
-    # In transformers, DistilBERT and ELECTRA have a pooler only as part of a classification head.
-    if family is not families.BERT and not is_pooled:
+    if not (family.has_pooler or is_pooled):
         arrays = {name: x for name, x in arrays.items() if not name.startswith("bert/pooler/")}
+    first_position = family.first_position(contents.vocabulary.special.padding)
+    arrays = huggingface.with_positions_from(arrays, 0, first_position)
     weights = safetensors.numpy.save(huggingface.to_pytorch(arrays, family), {"format": "pt"})
     files.write(files.join(folder, "model.safetensors"), weights)
 
@@ -43,12 +44,14 @@ def _config(contents: Contents, family: families.Family) -> dict[str, Any]:
     if config.pop("gelu_approximate") and config["hidden_act"] == "gelu":
         config["hidden_act"] = "gelu_new"
     config.pop("family", None)
+    padding = contents.vocabulary.special.padding
+    config["max_position_embeddings"] += family.first_position(padding)
     if "embedding_size" in family.defaults:
         config["embedding_size"] = contents.config.embedding_width
     config = {family.settings.get(name, name): x for name, x in config.items()}
     config |= {"model_type": family.model_type, "pert_run": contents.run}
     config["architectures"] = [family.their_class(contents.architecture)]
-    config["pad_token_id"] = contents.vocabulary.special.padding
+    config["pad_token_id"] = padding
     if head and not head.fixed_size:
         size = len(contents.arrays[head.sizing_weight])
         labels = contents.labels or [f"LABEL_{i}" for i in range(size)]

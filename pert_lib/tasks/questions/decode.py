@@ -52,7 +52,9 @@ def answers(features: Features, logits: Sequence[np.ndarray], options: SpanOptio
 def _candidates(window: Window, scores: np.ndarray, limit: int, count: int) -> Iterator[Candidate]:
     firsts, lasts = np.argsort(-scores, axis=0, kind="stable")[:count].T
     sizes = lasts[None, :] - firsts[:, None] + 1
-    rows, columns = np.nonzero((sizes > 0) & (sizes <= limit) & window.is_best[firsts][:, None])
+    has_text = window.starts < window.ends  # Byte-level BPE has tokens of white space alone.
+    can_bound = (window.is_best & has_text)[firsts][:, None] & has_text[lasts]
+    rows, columns = np.nonzero((sizes > 0) & (sizes <= limit) & can_bound)
     firsts, lasts = firsts[rows], lasts[columns]
     for best in np.argsort(-scores[firsts, 0] - scores[lasts, 1], kind="stable")[: 2 * count]:
         first, last = firsts[best], lasts[best]
