@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import numbers
 import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,7 +19,7 @@ from pert_lib.jobs.export.contents import Contents
 from pert_lib.jobs.preprocessor import Preprocessor
 from pert_lib.messages import UserError, log
 from pert_lib.pooling import Pooling
-from pert_lib.prediction import by_length
+from pert_lib.prediction import by_length, masked_tokens
 from pert_lib.settings.common import ModelSettings
 from pert_lib.tasks import saved_head
 from pert_lib.tasks.classification.processors import InputExample
@@ -256,6 +257,26 @@ class Model:
         width = way.width_for(self._config.hidden_size)
         return _as_given(np.array(vectors, np.float32).reshape(-1, width), texts)
 
+    @overload
+    def fill_mask(self, texts: str, top_k: int = 5) -> list[list[Result]]: ...  # type: ignore[overload-overlap]
+    @overload
+    def fill_mask(self, texts: Iterable[str], top_k: int = 5) -> list[list[list[Result]]]: ...
+    def fill_mask(self, texts: Texts, top_k: int = 5) -> Any:
+        """Gives a list for each [MASK] in a text: the top tokens' `text` and `probability`."""
+        if not isinstance(top_k, numbers.Integral) or top_k < 1:
+            raise UserError(f"top_k must be a whole number of at least 1, not {top_k!r}.")
+        with self._running:
+            return _as_given(self._mask_predictor.fill(_strings(texts), top_k), texts)
+
+    @overload
+    def log_likelihood(self, texts: str) -> float: ...  # type: ignore[overload-overlap]
+    @overload
+    def log_likelihood(self, texts: Iterable[str]) -> list[float]: ...
+    def log_likelihood(self, texts: Texts) -> Any:
+        """Masks each token of a text in turn, and gives the sum of their log-probabilities."""
+        with self._running:
+            return _as_given(self._mask_predictor.log_likelihoods(_strings(texts)), texts)
+
     def evaluate(self, data: Data, **keywords: Any) -> dict[str, float]:
         """Scores the model on labelled data or, if it has no fine-tuned head, on plain text.
 
@@ -297,6 +318,15 @@ class Model:
     @functools.cached_property
     def _logits(self) -> by_length.Function:
         return self._onnx.function("logits") if self._onnx else by_length.for_logits(self._network)
+
+    @functools.cached_property
+    def _mask_predictor(self) -> masked_tokens.MaskPredictor:
+        if self._onnx:
+            raise UserError("An ONNX export has no token head. Load what it was made from.")
+        head = masked_tokens.restore_head(self._source, self._config)
+        length = self._embedding_length or self._config.max_position_embeddings
+        setup = dataclasses.replace(self._setup, max_seq_length=length)
+        return masked_tokens.MaskPredictor(self.encoder, head, setup, self._batch_size)
 
     def _predict(self, task: Task, examples: Sequence[Any]) -> tuple[Features, list[Any]]:
         task.continue_from(self._head or task.head, self._run)

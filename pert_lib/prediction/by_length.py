@@ -80,24 +80,29 @@ def _batches(sizes: np.ndarray, batch_size: int) -> Iterator[list[int]]:
 
 
 def for_logits(model: TaskModel) -> Function:
-    return _compiled(model.logits, model.encoder, model.weights)
+    return compiled(model.logits, model.encoder, model.weights)
 
 
 def for_states(encoder: modeling.BertModel) -> Function:
-    return _compiled(lambda batch: encoder.encode(batch)[-1], encoder, encoder.weights)
+    return compiled(lambda batch: encoder.encode(batch)[-1], encoder, encoder.weights)
 
 
-def _compiled(
-    function: Callable[[Batch], Tensor], encoder: modeling.BertModel, weights: Sequence[Any]
+def compiled(
+    function: Callable[[Batch], Tensor],
+    encoder: modeling.BertModel,
+    weights: Sequence[Any],
+    names: Sequence[str] = INPUTS,
 ) -> Function:
+    """Compiles `function`, to take the features of these `names` as one stacked array."""
+
     def of_stack(inputs: Tensor) -> Tensor:
-        return function(dict(zip(INPUTS, keras.ops.unstack(inputs, len(INPUTS)), strict=True)))
+        return function(dict(zip(names, keras.ops.unstack(inputs, len(names)), strict=True)))
 
     encoder.kernels = backends.single().kernels(recompute=False)
     if keras.backend.backend() == "tensorflow":
         import tensorflow as tf
 
-        spec = tf.TensorSpec([len(INPUTS), None, None], tf.int32)
+        spec = tf.TensorSpec([len(names), None, None], tf.int32)
         graph = tf.function(of_stack, autograph=False).get_concrete_function(spec)
         # Each operation depends on the previous one, so scheduling them on other threads only costs
         # time. One operation still uses all cores. The single-threaded executor cannot span a CPU

@@ -17,7 +17,7 @@ from pert_lib.messages import UserError
 from pert_lib.text import token_spans
 from pert_lib.text.pipeline_tokenizer import PipelineTokenizer
 from pert_lib.text.special_tokens import SpecialTokens
-from pert_lib.text.vocabulary import Vocabulary
+from pert_lib.text.vocabulary import MASK, Vocabulary
 from tokenization import Encoding
 
 # A tokenizer.json does not say which token has which of these roles. Where no other file does, a
@@ -115,6 +115,13 @@ class PipelineVocabulary(Vocabulary):
         self, words: Sequence[str], preceding: Iterable[str], offsets: bool = False
     ) -> Encoding:
         return self.tokenizer.encode_words(words, preceding)
+
+    def encode_masked(self, texts: Sequence[str]) -> list[np.ndarray]:
+        respelt = [text.replace(MASK, self.roles["mask_token"]) for text in texts]
+        return self.tokenizer.encode_batch(respelt).rows()
+
+    def id_of(self, token: str) -> int:
+        return self.tokens.index(self.roles["mask_token"] if token == MASK else token)
 
     def text_of(self, token_id: int) -> str:
         return self.pipeline.decode([token_id], skip_special_tokens=False).strip()

@@ -5,9 +5,13 @@ import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Protocol, Self
 
+import numpy as np
+
 from pert_lib.messages import UserError, log
 from pert_lib.text.special_tokens import SpecialTokens
 from tokenization import Encoding
+
+MASK = "[MASK]"  # How users spell the mask token, for every model.
 
 
 class Tokenizer(Protocol):
@@ -60,6 +64,13 @@ class Vocabulary(abc.ABC):
 
         `preceding` has the character before each word, or "" for a word that opens its text.
         """
+
+    @abc.abstractmethod
+    def encode_masked(self, texts: Sequence[str]) -> list[np.ndarray]:
+        """Returns each text's ids, with `special.mask` wherever it spells `MASK`."""
+
+    @abc.abstractmethod
+    def id_of(self, token: str) -> int: ...
 
     @abc.abstractmethod
     def text_of(self, token_id: int) -> str:

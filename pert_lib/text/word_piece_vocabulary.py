@@ -7,11 +7,13 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
+import numpy as np
+
 import tokenization
 from pert_lib import files
 from pert_lib.messages import UserError, listing, log
 from pert_lib.text.special_tokens import SpecialTokens
-from pert_lib.text.vocabulary import Vocabulary, digest_of
+from pert_lib.text.vocabulary import MASK, Vocabulary, digest_of
 from tokenization import Encoding
 
 _UNUSED = re.compile(r"\[unused\d+\]")
@@ -135,7 +137,7 @@ class WordPieceVocabulary(Vocabulary):
     def special(self) -> SpecialTokens:
         ids = self.tokenizer.vocab
         return SpecialTokens(
-            ids["[CLS]"], ids["[SEP]"], ids["[UNK]"], ids.get("[PAD]", 0), ids.get("[MASK]")
+            ids["[CLS]"], ids["[SEP]"], ids["[UNK]"], ids.get("[PAD]", 0), ids.get(MASK)
         )
 
     # WordPiece splits a word in the same way wherever it stands, and its offsets hold no spaces. So
@@ -151,6 +153,13 @@ class WordPieceVocabulary(Vocabulary):
         self, words: Sequence[str], preceding: Iterable[str], offsets: bool = False
     ) -> Encoding:
         return self.tokenizer.encode_batch(words, offsets)
+
+    def encode_masked(self, texts: Sequence[str]) -> list[np.ndarray]:
+        return self._keeping_masks.encode_batch(texts).rows()
+
+    @functools.cached_property
+    def _keeping_masks(self) -> tokenization.FullTokenizer:
+        return self.with_kept_tokens([MASK]).tokenizer
 
     def text_of(self, token_id: int) -> str:
         return self.tokens[token_id].strip()
