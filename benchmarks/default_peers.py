@@ -55,9 +55,12 @@ def tfidf(kind: str, train: list[Row], test: list[Row]) -> dict[str, float]:
 
 
 def trainer(
-    kind: str, train: list[Row], test: list[Row], name: str, layers: int | None
+    kind: str, train: list[Row], test: list[Row], name: str, layers: int | None, **arguments: Any
 ) -> dict[str, float]:
-    """transformers has nothing that makes errors of word order."""
+    """`arguments` replace the defaults of `TrainingArguments`.
+
+    transformers has nothing that makes errors of word order.
+    """
     import transformers
 
     if kind == "word_order":
@@ -72,7 +75,7 @@ def trainer(
         )
         rows = [[_tagged(tokenizer, row, tags) for row in part] for part in (train, test)]
         logits, right = _fit(
-            model, transformers.DataCollatorForTokenClassification(tokenizer), rows
+            model, transformers.DataCollatorForTokenClassification(tokenizer), rows, arguments
         )
         gold, found = (
             [np.take(tags, x[y != _NO_TARGET]).tolist() for x, y in zip(ids, right, strict=True)]
@@ -91,7 +94,7 @@ def trainer(
         ]
         for part, labels in zip((train, test), targets, strict=True)
     ]
-    logits, right = _fit(model, transformers.DataCollatorWithPadding(tokenizer), rows)
+    logits, right = _fit(model, transformers.DataCollatorWithPadding(tokenizer), rows, arguments)
     if kind == "regression":
         return _scores(kind, right, logits.ravel())
     return _scores(kind, right, logits > 0 if kind == "multi_label" else logits.argmax(1))
@@ -107,11 +110,15 @@ def _tagged(tokenizer: Any, row: Row, tags: list[str]) -> dict[str, Any]:
     return {**encoded, "labels": labels}
 
 
-def _fit(model: Any, collator: Any, rows: list[list[dict]]) -> tuple[np.ndarray, np.ndarray]:
+def _fit(
+    model: Any, collator: Any, rows: list[list[dict]], arguments: dict[str, Any]
+) -> tuple[np.ndarray, np.ndarray]:
     import transformers
 
     with tempfile.TemporaryDirectory() as folder:
-        quiet = transformers.TrainingArguments(folder, save_strategy="no", disable_tqdm=True)
+        quiet = transformers.TrainingArguments(
+            folder, save_strategy="no", disable_tqdm=True, **arguments
+        )
         fitted = transformers.Trainer(model, quiet, collator, rows[0])
         fitted.train()
         logits, right, _ = fitted.predict(rows[1])

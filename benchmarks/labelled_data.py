@@ -42,6 +42,13 @@ def conll(data: pathlib.Path, split: str) -> list[Row]:
     return [(" ".join(x[0] for x in lines), " ".join(x[-1] for x in lines)) for lines in sentences]
 
 
+def uner_danish(data: pathlib.Path, split: str) -> list[Row]:
+    text = (data / f"uner_danish/da_ddt-ud-{split}.iob2").read_text("utf-8")
+    blocks = (block.split("\n") for block in text.strip().split("\n\n"))
+    sentences = ([line.split("\t") for line in x if not line.startswith("#")] for x in blocks)
+    return [(" ".join(x[1] for x in lines), " ".join(x[2] for x in lines)) for lines in sentences]
+
+
 def shuffled(rows: Sequence[Row]) -> list[Row]:
     return random.Random(0).sample(rows, len(rows))
 

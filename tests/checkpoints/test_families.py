@@ -119,12 +119,12 @@ def test_it_is_pretrained_and_served_as_its_own_family(name, made, corpus, tmp_p
 
 
 def test_another_family_is_refused_before_its_weights_are_fetched(tmp_path):
-    (tmp_path / "config.json").write_text('{"model_type": "roberta"}')
+    (tmp_path / "config.json").write_text('{"model_type": "modernbert"}')
     with (
         mock.patch(
             "huggingface_hub.hf_hub_download", return_value=str(tmp_path / "config.json")
         ) as download,
-        pytest.raises(api.UserError, match=r"roberta.*bert, distilbert, electra"),
+        pytest.raises(api.UserError, match=r"modernbert.*bert, distilbert, electra, roberta"),
     ):
         api.load("owner/name@refs/pr/1")
     download.assert_called_once_with("owner/name", "config.json", revision="refs/pr/1")

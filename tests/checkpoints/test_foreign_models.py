@@ -141,7 +141,7 @@ def tokenizer_config(**values):
 
 
 REFUSED = {
-    "model_type roberta": {"model_type": "roberta"},
+    "model_type modernbert": {"model_type": "modernbert"},
     "position_embedding_type": {"position_embedding_type": "relative_key"},
     "is_decoder": {"is_decoder": True},
     "pruned_heads": {"pruned_heads": {"0": [1]}},

@@ -1,0 +1,109 @@
+"""The multilingual MiniLM on Danish entities, beside transformers: a step's speed, and the F1.
+
+python -m benchmarks.multilingual DATA [step|f1]
+
+DATA holds uner_danish. Both sides get the same files, weights and settings, and for the F1 each has
+its own random numbers, reader, tokenizer and scoring. Our target is the best peer's speed.
+"""
+
+import pathlib
+import sys
+import tempfile
+from collections.abc import Sequence
+
+from pert_lib import process
+
+process.prepare()
+
+import numpy as np
+import torch
+import transformers
+
+from benchmarks import contest, default_peers, finetuning_step, labelled_data, torch_peer
+from pert_lib import api, hardware
+from pert_lib.jobs.finetuning import driver, preparation
+from pert_lib.tasks.entities.settings import EntitySettings
+from pert_lib.tasks.features import NO_TARGET, Features
+from pert_lib.training import batching
+
+MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+BATCH_SIZE, RATE, EPOCHS, WARMUP, DECAY, EPSILON, SEED = 32, 2e-4, 1, 0.1, 0.01, 1e-6, 1
+FLAGS = {
+    "init_checkpoint": MODEL,
+    "recipe": "bert",
+    "train_batch_size": BATCH_SIZE,
+    "learning_rate": RATE,
+    "num_train_epochs": EPOCHS,
+    "warmup_proportion": WARMUP,
+    "weight_decay_rate": DECAY,
+    "adam_bias_correction": True,  # PyTorch's AdamW always has it.
+    "random_seed": SEED,
+}
+ARGUMENTS = {
+    "per_device_train_batch_size": BATCH_SIZE,
+    "learning_rate": RATE,
+    "num_train_epochs": EPOCHS,
+    "warmup_steps": WARMUP,  # Below 1, it is a share.
+    "weight_decay": DECAY,
+    "adam_epsilon": EPSILON,
+    "seed": SEED,
+}
+
+
+def file_of(data: pathlib.Path, split: str) -> str:
+    return str(data / f"uner_danish/da_ddt-ud-{split}.iob2")
+
+
+def peer_step(features: Features, batches: Sequence[Sequence[int]]) -> contest.Side:
+    size = len(features.setup.labels)
+    model = transformers.BertForTokenClassification.from_pretrained(MODEL, num_labels=size)
+    update = torch_peer.updater(model, lambda batch: model(**batch).loss, "cpu", "float32")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    collate = transformers.DataCollatorForTokenClassification(tokenizer)
+
+    def example(index: int) -> dict[str, list[int]]:
+        targets = features.arrays["targets"][index]
+        labels = np.where(targets == NO_TARGET, collate.label_pad_token_id, targets)
+        return {"input_ids": features.ids[index].tolist(), "labels": labels.tolist()}
+
+    def step(turn: int) -> int:
+        update(batch := collate(list(map(example, batches[turn]))))
+        return int(torch.sum(batch["attention_mask"]))
+
+    return step
+
+
+def step(data: pathlib.Path, folder: str) -> None:
+    given = {"train_file": file_of(data, "train"), "output_dir": folder, "do_train": True}
+    settings = EntitySettings.of(FLAGS | given)
+    job = preparation.prepare(settings.make_task(), settings)
+    features, trainer, turns = job.data.training, driver.make_trainer(job), finetuning_step.STEPS
+    plan = batching.plan_training(features, turns + 1, 1, BATCH_SIZE, SEED, False)
+    by_length = finetuning_step.grouped(features.sizes(), BATCH_SIZE)
+    sides = {
+        "transformers, on our batches": peer_step(features, plan.members[:, 0].tolist()),
+        "transformers, grouped by length": peer_step(features, by_length),
+        "Ours": lambda _: int(trainer.train(1).tokens),
+    }
+    flops = hardware.flops_per_token(job.model.encoder.config, round(np.mean(features.sizes())))
+    contest.report(contest.speeds(sides, turns), flops, "float32")
+
+
+def f1(data: pathlib.Path, folder: str) -> None:
+    train, test = file_of(data, "train"), file_of(data, "test")
+    ours = api.finetune("entities", train, eval_file=test, output_dir=folder, **FLAGS).scores
+    rows = (labelled_data.uner_danish(data, split) for split in ("train", "test"))
+    theirs = default_peers.trainer("entities", next(rows), next(rows), MODEL, None, **ARGUMENTS)
+    print(f"Test F1: ours {100 * ours['eval_f1']:.1f}, Trainer's {100 * theirs['f1']:.1f}.")
+
+
+def main(data: str, *parts: str) -> None:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    for part in parts or ("step", "f1"):
+        with tempfile.TemporaryDirectory() as folder:
+            {"step": step, "f1": f1}[part](pathlib.Path(data), folder)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
