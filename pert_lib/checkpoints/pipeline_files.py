@@ -84,7 +84,7 @@ def config_for(vocabulary: PipelineVocabulary) -> _Json:
     """The entries of a `tokenizer_config.json` under which transformers gives our ids."""
     special, pipeline = vocabulary.special, vocabulary.pipeline
     cls, sep = vocabulary.tokens[special.cls], vocabulary.tokens[special.sep]
-    config = {
+    config: _Json = {
         "tokenizer_class": GENERAL_CLASSES[0],
         **{"bos_token": cls, "cls_token": cls, "eos_token": sep, "sep_token": sep},
         **vocabulary.roles,

@@ -4,7 +4,7 @@ import functools
 import itertools
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import tokenizers
@@ -38,7 +38,7 @@ class PipelineTokenizer:
         return self.convert_ids_to_tokens(self.encode_batch([text]).ids.tolist())
 
     def convert_ids_to_tokens(self, ids: Iterable[int]) -> list[str]:
-        return [self._pipeline.id_to_token(x) for x in ids]
+        return [self._pipeline.id_to_token(x) or "" for x in ids]
 
     def encode_batch(self, texts: Sequence[str], offsets: bool = False) -> Encoding:
         blocks = (texts[at : at + _TEXTS_AT_ONCE] for at in range(0, len(texts), _TEXTS_AT_ONCE))
@@ -82,7 +82,7 @@ class PipelineTokenizer:
 def _without_prefix(stage: Any) -> Any:
     match stage:
         case pre_tokenizers.Sequence():
-            return pre_tokenizers.Sequence([_without_prefix(inner) for inner in stage])
+            return pre_tokenizers.Sequence(list(map(_without_prefix, cast(Any, stage))))
         case pre_tokenizers.Metaspace():
             return pre_tokenizers.Metaspace(stage.replacement, "never", stage.split)
         case pre_tokenizers.ByteLevel():

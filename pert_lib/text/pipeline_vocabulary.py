@@ -68,7 +68,9 @@ class PipelineVocabulary(Vocabulary):
 
     @functools.cached_property
     def special(self) -> SpecialTokens:
-        ids = {role: self.pipeline.token_to_id(token) for role, token in self.roles.items()}
+        ids: dict[str, Any] = {
+            role: self.pipeline.token_to_id(token) for role, token in self.roles.items()
+        }
         if absent := [role for role in ("unk_token", "pad_token") if role not in ids]:
             raise UserError(
                 f"{self._origin} has no {USUAL_SPELLINGS[absent[0]][0]}. Name the token that "

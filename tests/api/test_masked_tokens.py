@@ -1,5 +1,6 @@
 """`fill_mask` and `log_likelihood`. test_robertas.py compares them with transformers."""
 
+import json
 import shutil
 
 import numpy as np
@@ -8,7 +9,7 @@ import scipy.special
 
 from objectives import MaskedLM
 from pert_lib import api
-from pert_lib.checkpoints import bundle, loading, sources
+from pert_lib.checkpoints import loading, sources
 from tests import support
 
 
@@ -50,8 +51,8 @@ def test_each_mask_gets_its_likeliest_tokens(model, by_hand):
 
 
 def test_a_mask_beyond_the_length_is_read_in_a_window(model, by_hand):
-    (found,) = model.fill_mask("a " * 9 + "the cat of [MASK] ox in")
-    assert_likeliest(found, by_hand(["the", "cat", "of", "[MASK]", "ox", "in"])[3], 5)
+    (found,) = model.fill_mask("a " * 9 + "the b of [MASK] to in")
+    assert_likeliest(found, by_hand(["the", "b", "of", "[MASK]", "to", "in"])[3], 5)
 
 
 def test_a_text_is_scored_by_masking_each_token_in_turn(model, by_hand):
@@ -62,18 +63,20 @@ def test_a_text_is_scored_by_masking_each_token_in_turn(model, by_hand):
             for at, token in enumerate(tokens)
         )
 
-    texts = ["the cat of a bed", "", "ox"]
+    texts = ["the cat of a", "", "ox"]
     assert model.log_likelihood(texts) == pytest.approx(list(map(likelihood, texts)), abs=1e-4)
     assert model.log_likelihood("ox") == pytest.approx(likelihood("ox"), abs=1e-4)
 
 
 def test_a_model_without_a_trained_token_head_is_refused(model, classifier, plain, tmp_path):
-    # This is PerLM's checkpoint with a token head that only `vocab_warmup_steps` has trained.
-    warmed = shutil.copytree(plain, tmp_path / "warmed")
-    bundle.write(f"{warmed}/model.ckpt-10", bundle.read(str(support.CHECKPOINT)))
-    for path in (classifier, plain, warmed):
-        for call in (api.Model.fill_mask, api.Model.log_likelihood):
+    assert api.load(plain).fill_mask("a [MASK]")  # PerLM keeps a trained model's masked loss.
+    path = shutil.copytree(plain, tmp_path / "unmasked") / "pert_run.json"
+    run = json.loads(path.read_text())
+    run["schedule"] |= {"mask_rate": 0.0, "vocab_warmup_steps": 5}
+    path.write_text(json.dumps(run))
+    for refused in map(api.load, (classifier, path.parent)):
+        for call in (refused.fill_mask, refused.log_likelihood):
             with pytest.raises(api.UserError, match="no trained token head"):
-                call(api.load(path), "a [MASK]")
+                call("a [MASK]")
     with pytest.raises(api.UserError, match="top_k"):
         model.fill_mask("[MASK]", top_k=0)
