@@ -59,7 +59,8 @@ def labelled_rows(
     # Label Studio's JSON-MIN export gives an `annotation_id` only to the tasks that are annotated.
     has_annotation_ids = any("annotation_id" in x for x in objects)
     # Prodigy asks whether one label applies. Of several, a "no" does not tell the right one.
-    is_binary = len({repr(x.get("label")) for x in objects if "_task_hash" in x}) == 1
+    asked = (str(x.get("label")).strip().casefold() for x in objects if "_task_hash" in x)
+    is_binary = len(set(asked)) == 1
     for number, record in records:
         row = record
         if not isinstance(record, dict):

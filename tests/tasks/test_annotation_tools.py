@@ -74,6 +74,7 @@ def test_any_key_that_repeats_a_spans_text_checks_its_offsets(read, span):
         ("北0\tB-GPE\n京1\tI-GPE\n", "a number after it"),
         ("Ann B-PER Ann B-PER\nran O ran O\n", "layout is unknown"),
         ([{"text": "Ann ran", "spans": [], "_view_id": "ner", "answer": "accept"}], "partial"),
+        ("tokens\ttags\n" + "['a']\t['O']\n" * 2 + "a\t['O']\n", "line 4: 'a' is no list"),
         ([{"entities": [[0, 4, "PER"]], "id": 1}], "layout is unknown"),
     ],
 )

@@ -61,7 +61,7 @@ def test_a_blank_answer_means_that_there_is_none(read):
         ('{"passage": "a"}', "line 1: 'context' is missing.*'passage'.*Expected SQuAD's"),
         (record(1) + '\n{"id": 2, "question": "?"}', "line 2, question 2: 'context' is missing"),
         ("[1, 2]", "1 is no JSON object. Expected"),
-        ("id,question\n", "is not JSON. Expected"),
+        ("id,question\n", "questions and contexts, nor JSON. Expected"),
     ],
     ids=lambda value: value[-24:],
 )

@@ -48,6 +48,11 @@ def records(
             name: cell if name in texts else structured(cell, f"{path}, line {number}")
             for name, cell in named.items()
         }
+        if has_words and not isinstance(words := parsed[table.names["text"]], list):
+            raise UserError(
+                f"{path}, line {number}: {str(words)[:40]!r} is no list of words, as other rows "
+                "have. Write it as ['Ann', 'ran']."
+            )
         is_unmarked = not any(isinstance(x, list) for x in parsed.values())
         return parsed | {"entities": []} if is_unmarked and "annotation_id" not in named else parsed
 

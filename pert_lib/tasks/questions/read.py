@@ -118,7 +118,8 @@ def _entries(path: str, keys: shapes.Keys) -> Iterator[tuple[str, shapes.Entry]]
         yield from _from_table(path, keys)
         return
     if not head or not head[0][1].lstrip().startswith(("{", "[")):
-        raise UserError(f"{path} is {'not JSON' if head else 'empty'}. {shapes.EXPECTED}")
+        problem = "neither a table with questions and contexts, nor JSON" if head else "empty"
+        raise UserError(f"{path} is {problem}. {shapes.EXPECTED}")
     numbers = itertools.count(1)
     for number, record in json_records.read(lines, path, nested=("data", "paragraphs")):
         if isinstance(record, dict) and "question" in record and not _NAMED & record.keys():
