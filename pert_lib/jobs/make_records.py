@@ -21,6 +21,9 @@ def run(settings: RecordSettings) -> collections.Counter[str]:
 
 
 def open_vocabulary(settings: RecordSettings) -> Vocabulary:
+    # This is the job's first step. BERT's own command runs here unchanged, but means MLM.
+    hint = "" if settings.is_given("objective") else " For BERT's own, pass `objective=mlm`."
+    log.info("Making records for `objective=%s`.%s", settings.objective, hint)
     vocabulary = model_files.load_vocabulary(settings.vocab_file, settings.do_lower_case)
     return vocabulary.with_kept_tokens(fields.comma_list(settings.keep_tokens))
 

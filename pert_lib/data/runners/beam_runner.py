@@ -1,5 +1,7 @@
 """Hands the pipeline to the runner that the user chose, and turns its failures into messages."""
 
+import asyncio
+import concurrent.futures
 import contextlib
 import importlib.util
 import os
@@ -22,6 +24,7 @@ from pert_lib.messages import UserError, log
 
 _LOCAL = "FnApiRunner"
 _FEWEST_DASK_PARTITIONS = 24
+_DASK_SECONDS = 30
 # Beam's local runner fails as soon as it loses one worker, unlike a cluster, so it is retried.
 _LOCAL_TRIES = 4
 
@@ -52,7 +55,6 @@ class Runner:
     def _prepare_for_dask(self) -> None:
         if not importlib.util.find_spec("distributed"):
             raise ValueError("Dask is missing. In this project's folder: pip install '.[beam]'")
-        import distributed
         from apache_beam.runners.dask.dask_runner import DaskOptions, DaskRunner
 
         # Beam does not recognise the short name "DaskRunner", so give the full import path.
@@ -61,10 +63,8 @@ class Runner:
         if not dask.address:  # Dask would start a cluster here, with a dashboard open to all.
             raise ValueError("name Dask's scheduler, as in --dask_client_address=tcp://HOST:8786.")
         log.info("Connecting to Dask's scheduler at %s.", dask.address)
-        patience = {"timeout": dask.timeout} if dask.timeout else {}
         try:
-            with distributed.Client(dask.address, set_as_default=False, **patience) as client:
-                threads = sum(client.nthreads().values())
+            threads = _dask_threads(dask.address, dask.timeout or _DASK_SECONDS)
         except OSError as error:
             raise ValueError(
                 f"{error}. Check that Dask's scheduler is running, and at that address."
@@ -108,6 +108,29 @@ class Runner:
     def require(self, plan: beam_pipeline.PipelinePlan, result: str) -> None:
         if not files.is_file(files.join(plan.folder, f"{plan.name}.{result}")):
             raise UserError(f"The job on {self._name} ended early. Was it cancelled?")
+
+
+def _dask_threads(address: str, seconds: int) -> int:
+    """Asks Dask's scheduler how many threads its workers have."""
+    import distributed
+
+    async def ask() -> int:
+        # Dask's own time-out does not cover a scheduler that accepts a connection and stays silent.
+        client = distributed.Client(
+            address, set_as_default=False, asynchronous=True, timeout=2 * seconds
+        )
+        try:
+            async with asyncio.timeout(seconds):
+                await client
+                return sum((await client.nthreads()).values())
+        except TimeoutError:
+            raise OSError(f"No answer from {address} after {seconds} s") from None
+        finally:
+            await client.close()
+
+    # The caller's thread may have an event loop already, as in a notebook.
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, ask()).result()
 
 
 def _wait_for(job: Any) -> None:

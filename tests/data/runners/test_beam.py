@@ -222,9 +222,12 @@ def test_bad_input_is_refused_and_leaves_nothing(
     assert os.listdir(tmp_path) == ["in"]
 
 
-def test_a_scheduler_that_is_down_is_named_after_the_wait_given(corpus, tmp_path, capsys):
+@pytest.mark.parametrize("accepts", [False, True])
+def test_a_scheduler_that_is_down_is_named_after_the_wait_given(accepts, corpus, tmp_path, capsys):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
+        if accepts:  # It never answers.
+            closed.listen()
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
         options = f"--runner=DaskRunner --dask_client_address={address} --dask_connection_timeout=1"
         flags = jobs.flags(corpus, tmp_path, beam_options=options)
