@@ -39,6 +39,7 @@ class Manifest(TypedDict, total=False):
     do_lower_case: bool
     tokenizer: dict[str, Any]
     sentence_embedding: dict[str, Any]
+    license: str  # From the card of the published model that this one descends from.
     vocabulary: Annotated[str, pydantic.Field(pattern=r"^\d+-")]  # Its size and its digest.
     # The run that trained the model. `init`, `data`, `shards` and `dev` hold digests.
     init: str | None

@@ -1,6 +1,7 @@
 """Writes a model for other programs: transformers, the original BERT, TF Serving, ONNX Runtime."""
 
 import contextlib
+import re
 from collections.abc import Callable, Mapping
 
 import keras
@@ -14,6 +15,13 @@ from pert_lib.jobs.export.contents import Contents
 from pert_lib.messages import UserError, log
 from pert_lib.settings.export import ExportSettings
 
+# A hidden file that is there only while an export is being written.
+_UNFINISHED = ".unfinished"
+_WRITTEN_BY_EXPORTS = re.compile(
+    r"README\.md|vocab\.txt|(\w*(config|token)\w*|pert_run|modules)\.json|1_Pooling|assets(\.extra)?"
+    r"|variables|\w+\.pb|model\.(onnx|safetensors)|bert_model\.ckpt.*"
+)
+
 
 def run(settings: ExportSettings) -> None:
     source = sources.open_source(settings.init_checkpoint)
@@ -23,7 +31,7 @@ def run(settings: ExportSettings) -> None:
 
 
 def write(contents: Contents, folder: str, export_format: str, int8: bool = False) -> None:
-    """Exports `contents` into `folder`, which must be empty or new.
+    """Exports `contents` into `folder`, which must be empty, new, or left by a killed export.
 
     Each format writes its identifying file (such as model.safetensors) last, so a folder that has
     that file holds a complete export.
@@ -31,14 +39,20 @@ def write(contents: Contents, folder: str, export_format: str, int8: bool = Fals
     write_format = _writer(export_format, int8)
     advice = "Choose an empty or new folder."
     with locks.hold(files.join(folder, ".export"), f"Another job writes to {folder}. {advice}"):
-        if names := [name for name in files.names_in(folder) if not name.startswith(".")]:
-            raise UserError(f"{folder} already holds {names[0]}. {advice}")
+        names = [name for name in files.names_in(folder) if not name.startswith(".")]
+        was_killed = files.is_file(mark := files.join(folder, _UNFINISHED))
+        if kept := [x for x in names if not (was_killed and _WRITTEN_BY_EXPORTS.fullmatch(x))]:
+            raise UserError(f"{folder} already holds {kept[0]}. {advice}")
+        files.clear(folder)
+        files.write(mark, "")
         try:
             write_format(contents, folder)
-        except BaseException:  # Remove the partial export, which would block the next attempt.
+        except BaseException:
             with contextlib.suppress(files.StorageError):
                 files.clear(folder)
+                files.remove(mark)
             raise
+        files.remove(mark)
     head = f"its {contents.head_name}" if contents.head_name else "no task"
     log.info("Wrote %s from %s, with %s head.", folder, contents.origin, head)
 

@@ -1,7 +1,9 @@
 """The weights, configuration and vocabulary that every export format is written from."""
 
 import dataclasses
+from typing import cast
 
+import numpy as np
 from keras import ops
 
 import modeling
@@ -9,10 +11,13 @@ from objectives import Batch
 from pert_lib import objective_kinds
 from pert_lib.checkpoints import manifest, sentence_embedding, sources, weights
 from pert_lib.checkpoints.description import Description
+from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.jobs import trained
 from pert_lib.messages import UserError, log
 from pert_lib.pooling import Pooling
 from pert_lib.tasks import saved_head
+from pert_lib.tasks.classification import thresholds
+from pert_lib.tasks.classification.task import ClassificationState
 from pert_lib.tasks.head import Head
 from pert_lib.tasks.heads import HEADS
 from pert_lib.text.vocabulary import Vocabulary
@@ -48,6 +53,11 @@ class Contents:
         self.labels = (
             list(saved_head.labels_in(source, self.head_size) or ()) if self.head_name else []
         )
+        self.thresholds: dict[str, float] = {}  # By label, for a head that gives several labels.
+        if self.head_name == "classification":
+            source = self._with_thresholds_in_bias(source)
+        elif self.head_name == "multi_label":
+            self.thresholds = self._saved_thresholds()
         self.model = trained.restore(source, config)
         weight_names = set(weights.names_in(source.arrays))
         # Keep the pre-training heads, so that pre-training can continue from an export.
@@ -64,12 +74,39 @@ class Contents:
     def outputs(self, inputs: Batch) -> dict[str, modeling.Tensor]:
         """What a served model returns for token ids."""
         if self.head:
-            return self.model.serve(inputs)
+            return self.head_outputs(self.model.logits(inputs))
         outputs = self.model(inputs)
         if self.pooling:
             states, mask = outputs["sequence_output"], ops.cast(inputs["input_mask"], "float32")
             outputs["sentence_embedding"] = self.pooling.pool(states, mask, ops)
         return outputs
+
+    def head_outputs(self, logits: modeling.Tensor) -> dict[str, modeling.Tensor]:
+        assert self.head
+        outputs = self.head.outputs(logits)
+        if self.thresholds:
+            least = np.array(list(self.thresholds.values()), np.float32)
+            outputs["decisions"] = outputs["probabilities"] > least
+        return outputs
+
+    def _saved_thresholds(self) -> dict[str, float]:
+        saved = ClassificationState.of(self.run).thresholds
+        names = self.labels or map(str, range(self.head_size))
+        return {name: saved.get(name, thresholds.USUAL) for name in names}
+
+    def _with_thresholds_in_bias(self, source: sources.Source) -> sources.Source:
+        """Makes the likeliest class our answer, since that is the one that every client takes.
+
+        We answer with the largest probability / threshold, which has the largest
+        logit - log(threshold).
+        """
+        own = self._saved_thresholds()
+        if len(set(own.values())) == 1:
+            return source
+        self.run |= cast(Manifest, {"thresholds": dict.fromkeys(own, thresholds.USUAL)})
+        name = weights.linear_names(HEADS["classification"].scope)[1]
+        bias = source.arrays[name] - np.log(list(own.values()), dtype=np.float32)
+        return dataclasses.replace(source, arrays={**source.arrays, name: bias})
 
     def write_description(self, folder: str) -> None:
         Description(self.config, self.vocabulary, self.run).write(folder)

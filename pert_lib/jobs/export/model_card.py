@@ -34,6 +34,7 @@ def text(contents: Contents, family: families.Family) -> str:
         "library_name": "transformers",
         "pipeline_tag": _PIPELINES.get(contents.architecture),
         "base_model": base,
+        "license": source.run.get("license"),
         "tags": [family.model_type, "pert"],
     }
     training = {name: flags[name] for name in _SETTINGS if name in flags}
@@ -43,6 +44,8 @@ def text(contents: Contents, family: families.Family) -> str:
     if flags:
         other = "a local checkpoint" if flags.get("init_checkpoint") else "random weights"
         training = {"started from": base or other, **training}
+    if source.run.get("finished") is False:
+        training["state of the run"] = "unfinished"
     if source.step:
         training["step of these weights"] = str(source.step)
     scores = {
@@ -64,6 +67,14 @@ def text(contents: Contents, family: families.Family) -> str:
         "## Training",
         _table("Setting", training) or "No record of their training came with these weights.",
     ]
+    if license_name := source.run.get("license"):
+        sections += [
+            "## Licence",
+            f"The model that it started from is under {_code(license_name)}.",
+        ]
+    if contents.thresholds:
+        rule = "A text has each label whose probability is above its threshold."
+        sections += ["## Thresholds", rule, _table("Label", contents.thresholds)]
     if contents.labels:
         sections += ["## Labels", _table("Output", dict(enumerate(contents.labels)))]
     return "\n\n".join(sections) + "\n"

@@ -49,7 +49,7 @@ def _trace(contents: Contents) -> Any:
         if not head:
             return contents.outputs(inputs)
         logits = model.logits(inputs)
-        return {"logits": logits} | head.outputs(logits)
+        return {"logits": logits} | contents.head_outputs(logits)
 
     def as_one_node(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
         """Traces each layer norm and GELU as one IdentityN placeholder instead of eight ops.

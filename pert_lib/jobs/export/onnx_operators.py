@@ -15,7 +15,7 @@ Value = Any  # The name of a node's result, or a NumPy constant.
 # TensorFlow ops that map to a single ONNX operator with the same inputs.
 _DIRECT_EQUIVALENTS = {
     **{x: x for x in ("Mul", "Sub", "Neg", "Exp", "Log", "Sqrt", "Erf", "Equal", "Less", "Range")},
-    **{x: x for x in ("Relu", "Sigmoid", "Softmax", "Softplus", "Tanh")},
+    **{x: x for x in ("Greater", "Relu", "Sigmoid", "Softmax", "Softplus", "Tanh")},
     "AddV2": "Add", "BiasAdd": "Add", "RealDiv": "Div", "Maximum": "Max", "Minimum": "Min",
     "LogicalNot": "Not", "SelectV2": "Where", "MatMul": "MatMul", "BatchMatMulV2": "MatMul",
 }  # fmt: skip

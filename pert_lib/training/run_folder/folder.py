@@ -124,6 +124,8 @@ class RunFolder:
             self.journal.resume_at(latest.step)
         run = latest.run.copy() if latest else Manifest(init=None)
         run |= identity.identify(description, self._origin)
+        if not latest and self.initial and "license" in self.initial.run:
+            run["license"] = self.initial.run["license"]
         run["retention"] = keeping.as_saved()
         run["keeps_best"] = settings.keep_best_checkpoint
         last_step = run.get("schedule", {}).get("num_train_steps")
