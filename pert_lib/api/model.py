@@ -25,7 +25,7 @@ from pert_lib.tasks import saved_head
 from pert_lib.tasks.classification.processors import InputExample
 from pert_lib.tasks.classification.task import Classification, TextOptions
 from pert_lib.tasks.entities.decode import describe
-from pert_lib.tasks.entities.tags import parse_tag
+from pert_lib.tasks.entities.tags import parse_tag, with_prefixes
 from pert_lib.tasks.entities.task import Entities
 from pert_lib.tasks.features import Features, Setup
 from pert_lib.tasks.heads import HEADS
@@ -183,7 +183,8 @@ class Model:
     def tag(self, texts: Iterable[str]) -> list[list[Result]]: ...
     def tag(self, texts: Texts) -> Any:
         """Gives the entities of each text: `type`, `text`, `start`, `end` and `score`."""
-        if self._head == Entities.head and not any(parse_tag(x) and "-" in x for x in self.labels):
+        labels = with_prefixes(self.labels)
+        if self._head == Entities.head and not any(parse_tag(x) and x[2:] for x in labels):
             raise UserError(
                 f"The labels {self.labels} are not entity tags. Pass labels= to load()."
             )

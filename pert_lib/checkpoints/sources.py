@@ -91,6 +91,11 @@ def open_source(source: str) -> Source:
     for name in model_files.OTHER_WEIGHT_FILES:
         if path := locate(name):
             return _from_huggingface(source, path, locate)
+    if files.is_file(files.join(source, "model.onnx")):
+        raise UserError(
+            f"`init_checkpoint`: {source} is an ONNX export, which only predicts, through api.load "
+            "in Python. Pass the model that it was made from."
+        )
     raise UserError(
         f"`init_checkpoint`: {source} must hold one checkpoint (*.index), a model.safetensors, a "
         "pytorch_model.bin or a tf_model.h5. If it has several checkpoints, name one's prefix."
@@ -106,6 +111,8 @@ def open_best(folder: str, run: Manifest) -> Source | None:
 
 def prefer_best(folder: str, latest: Source) -> Source:
     """Returns the run's best checkpoint, or else `latest`: the one whose scores are reported."""
+    if latest.run.get("finished") is False:
+        log.warning("The run in %s is unfinished. Its training command resumes it.", folder)
     if not (best := open_best(folder, latest.run)):
         return latest
     log.info(
@@ -158,6 +165,17 @@ def _name_in_saved_model(key: str) -> str:
     return key.removeprefix("by_name/").split("/.ATTRIBUTES")[0].replace(".S", "/")
 
 
+def _license_in_card(locate: Locate) -> str | None:
+    """The `license` in the metadata at the top of a model's README.md."""
+    try:
+        card = files.read_text(path) if (path := locate("README.md")) else ""
+    except UserError:  # The model works without its card, which an offline cache may lack.
+        return None
+    metadata = card.split("---")[1] if card.startswith("---") else ""
+    found = re.search(r"""^license:[ \t]*(?:\n\s*- )?["']?([\w.-]+)""", metadata, re.MULTILINE)
+    return found[1] if found else None
+
+
 def _from_huggingface(name: str, path: str, locate: Locate) -> Source:
     # Until 2019, Hugging Face's config file was called bert_config.json.
     config = locate("config.json") or locate("bert_config.json")
@@ -174,10 +192,17 @@ def _from_huggingface(name: str, path: str, locate: Locate) -> Source:
         run["labels"] = [str(names[index]) for index in sorted(names, key=int)]
     if problem := described.get("problem_type"):
         run["problem_type"] = problem
+    if license_name := _license_in_card(locate):
+        run["license"] = license_name
     shards = huggingface.shards_of(path, locate)
     arrays = huggingface.read(shards, architecture, family := families.of(described, config))
     first_position = model_config.first_position(described, config)
     arrays = huggingface.with_positions_from(arrays, first_position, 0)
+    if shape and shape.embedding_width == shape.hidden_size:
+        # ELECTRA-base ships a projection of its embeddings, which transformers does not use either.
+        arrays = {
+            k: x for k, x in arrays.items() if not k.startswith("bert/embeddings/projection/")
+        }
     is_classifier = weights.linear_names(modeling.LinearHead.CLASSIFICATION)[0] in arrays
     if shape and is_classifier and "pert_run" not in described:
         # Truncate inputs at the same length as transformers would.

@@ -60,7 +60,7 @@ def _text_signatures(
         outputs = serve(*(rows.inputs[x] for x in INPUTS))
         # A text that was split into windows gets the mean of its windows' logits.
         if head and head.reads_pooler:
-            outputs = head.outputs(tf.math.segment_mean(outputs["logits"], rows.owners))
+            outputs = contents.head_outputs(tf.math.segment_mean(outputs["logits"], rows.owners))
         else:  # The client needs the tokens' ids and offsets to interpret per-token outputs.
             outputs |= rows.inputs
         return outputs | {"truncated": rows.is_cut}

@@ -74,7 +74,10 @@ class ReadingComprehension(Task):
             return self._checked(read.stream(path, DiskList()), path)
         found = list(self._checked(read.read(path), path))
         if bare := [q.id for q in found if q.answers is None]:
-            raise UserError(f"{path}: no answers and no is_impossible for {listing(bare, 3)}.")
+            raise UserError(
+                f"{path}: no answers and no is_impossible for {listing(bare, 3)}. Put each answer "
+                'under a key or a column named "answers".'
+            )
         if split.name == "train" and "null_score_diff_threshold" not in self._given:
             self.is_tunable = not all(question.answers for question in found)
         if split.name == "train" and (lost := [q.id for q in found if q.answers and not q.span]):
