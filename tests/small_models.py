@@ -46,9 +46,9 @@ def byte_level():
     return pipeline
 
 
-def unigram():
+def unigram(special=SPECIAL):
     pieces = ["▁", *(f"▁{word}" for word in support.WORDS), *"abcdefghinostxé,.。研究😀", "研究"]
-    pipeline = Tokenizer(models.Unigram([(x, -1.0) for x in SPECIAL + pieces], unk_id=3))
+    pipeline = Tokenizer(models.Unigram([(x, -1.0) for x in special + pieces], unk_id=3))
     pipeline.normalizer = normalizers.NFKC()
     pipeline.pre_tokenizer = pre_tokenizers.Sequence(
         [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]

@@ -42,7 +42,7 @@ def vocabulary_of(
     entries = _added_tokens(stages, config, added, model.get("vocab_size"))
     pipeline = build_pipeline(stages | {"added_tokens": entries}, origin)
     for entry in entries:
-        if pipeline.token_to_id(entry["content"]) != entry["id"]:
+        if pipeline.id_to_token(entry["id"]) != entry["content"]:
             raise UserError(
                 f"The added token {entry['content']!r} has the id {entry['id']}, which does not "
                 f"fit {origin}. Do the tokenizer's files belong together?"

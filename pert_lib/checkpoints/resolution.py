@@ -108,12 +108,12 @@ def _vocabulary(
 def _named_or_own(named: Vocabulary, own: Vocabulary, is_file: bool, may_grow: bool) -> Vocabulary:
     """Reconciles the vocabulary that `vocab_file` names with the one that came with the model."""
     if not (isinstance(named, WordPieceVocabulary) and isinstance(own, WordPieceVocabulary)):
-        if named.digest != own.digest:
+        if type(named) is not type(own) or named.digest != own.digest:
             raise UserError(
                 "`vocab_file` is not the model's vocabulary. Only a WordPiece vocabulary can grow "
                 "or be replaced, and only by another. Leave out `vocab_file`."
             )
-        return own
+        return named.with_settings(own.settings)
     is_plain = named.rules == tokenization.BERT_RULES
     # A vocab.txt cannot record the model's added tokens and tokenizer rules, so keep the model's
     # own when the two vocabularies are compatible.

@@ -68,9 +68,8 @@ class PipelineVocabulary(Vocabulary):
 
     @functools.cached_property
     def special(self) -> SpecialTokens:
-        ids: dict[str, Any] = {
-            role: self.pipeline.token_to_id(token) for role, token in self.roles.items()
-        }
+        # A vocabulary may list <unk> twice, and its model then gives the first.
+        ids = {role: self.tokens.index(token) for role, token in self.roles.items()}
         if absent := [role for role in ("unk_token", "pad_token") if role not in ids]:
             raise UserError(
                 f"{self._origin} has no {USUAL_SPELLINGS[absent[0]][0]}. Name the token that "

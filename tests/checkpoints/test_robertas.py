@@ -173,6 +173,13 @@ def test_a_reader_learns_and_is_served_from_ids(roberta, tmp_path, caplog):
     assert row.offsets[np.argmax(logits)] == (8, 10)
 
 
+def test_a_named_tokenizer_json_with_the_models_tokens_is_obeyed(roberta, tmp_path):
+    pipeline = small_models.byte_level()
+    pipeline.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=True)
+    pipeline.save(path := str(tmp_path / "spaced.json"))
+    assert api.load(roberta, vocab_file=path).tokenizer.tokenize("cat") == ["Ġcat"]
+
+
 def test_a_classifiers_own_pooler_replaces_one_that_it_never_read(tmp_path):
     path = small_models.write_model(tmp_path, small_models.unigram()) / "model.safetensors"
     own = {

@@ -141,6 +141,13 @@ def test_the_files_beside_a_tokenizer_json_are_followed(tmp_path):
     assert found.special.mask == size == len(found.tokens) - 1
 
 
+def test_an_unknown_token_that_is_listed_twice_is_the_one_that_the_model_gives(tmp_path):
+    pipeline = small_models.unigram([*small_models.SPECIAL, "<unk>"])
+    config = {"added_tokens_decoder": {3: {"content": "<unk>", "special": True}}}
+    found = loaded(tmp_path, pipeline, config, model_type="camembert")
+    assert found.tokenizer.encode_batch(["Ж"]).ids[-1] == found.special.unknown == 3
+
+
 def test_a_bert_keeps_the_segments_of_its_own_frame(tmp_path):
     pipeline = small_models.unigram()
     pipeline.post_processor = processors.BertProcessing(("</s>", 2), ("<s>", 0))
