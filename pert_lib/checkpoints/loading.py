@@ -21,7 +21,8 @@ def assign(source: Source, layer: keras.Layer, is_resumed: bool = False) -> list
     """Loads the weights of `source` into `layer`, and returns the names of those that it lacks.
 
     Only whole heads may be missing, and they keep their random initialisation. If `is_resumed`, the
-    checkpoint must hold the whole model.
+    checkpoint must hold the whole model. The result leaves out the pooler: a model that has only a
+    token head, such as roberta-base, comes without one, and does not read it.
     """
     variables = modeling.named_variables(layer)
     fresh = [name for name in variables if name not in source.arrays]
@@ -46,7 +47,7 @@ def assign(source: Source, layer: keras.Layer, is_resumed: bool = False) -> list
         variable.assign(source.arrays[name] if unit == 1 else source.arrays[name] / unit)
     if fresh:
         log.info("Starting fresh: %s.", listing(sorted(set(map(_head_of, fresh)))))
-    return fresh
+    return [name for name in fresh if not name.startswith("bert/pooler/")]
 
 
 def _check_missing(

@@ -173,6 +173,16 @@ def test_a_reader_learns_and_is_served_from_ids(roberta, tmp_path, caplog):
     assert row.offsets[np.argmax(logits)] == (8, 10)
 
 
+def test_a_model_without_a_pooler_is_scored_on_its_masked_tokens(corpus, tmp_path):
+    path = small_models.write_model(tmp_path, small_models.unigram()) / "model.safetensors"
+    arrays = safetensors.numpy.load_file(path)
+    safetensors.numpy.save_file(
+        {name: arrays[name] for name in arrays if "pooler" not in name}, path
+    )
+    scores = api.load(tmp_path).evaluate(corpus, objective="mlm_no_nsp", num_workers=1)
+    assert scores["masked_lm_loss"] > np.log(small_models.ROWS) - 1  # Its weights are random.
+
+
 def test_a_named_tokenizer_json_with_the_models_tokens_is_obeyed(roberta, tmp_path):
     pipeline = small_models.byte_level()
     pipeline.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=True)
