@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import logging
+import re
 import signal
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -23,6 +24,8 @@ _ELSEWHERE = {
     "model": "init_checkpoint", "seed": "random_seed", "max_length": "max_seq_length",
     "max_steps": "num_train_steps", "dev": "eval_file", "eval_dataset": "eval_file",
 }  # fmt: skip
+# A file of in-memory data, whole or partly written.
+_DATA_FILE = re.compile(r"\.+\w+-[0-9a-f]{12}\.(parquet|jsonl)(\..+\.partial)?")
 _GIVE_NO_MODEL = ("plan_for", "predictions_file", "dry_run", "table")
 
 
@@ -90,10 +93,16 @@ def as_settings(
             settings = kind.of(values)
             files.check_writable(output_dir)
             for path, (_, content) in in_memory.items():
-                files.write(path, content)
-                stack.callback(files.remove, path)
+                # A file that is there already may belong to a call that is still running.
+                if not files.is_file(path):
+                    files.write(path, content)
+                    stack.callback(files.remove, path)
             stack.enter_context(messages.logging_to_terminal(spell, level))
             yield settings
+        # A call that was killed has left its data behind. None is running: this one had the lock.
+        if values.get("do_train") or values.get("train_file"):
+            for name in filter(_DATA_FILE.fullmatch, files.names_in(output_dir)):
+                files.remove(files.join(output_dir, name))
     except SystemExit as stop:
         # The job has saved a checkpoint after Ctrl-C. SystemExit would end a notebook's kernel.
         if stop.code == 128 + signal.SIGINT:

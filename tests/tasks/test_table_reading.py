@@ -113,6 +113,7 @@ def test_quotes_and_joined_files_give_the_right_rows(content, rows, read):
     ("content", "message"),
     [
         *((labelled(0, x, 1), "line 3: .* missing value") for x in ("NaN", "NA", "#N/A", "?")),
+        (labelled("pos", "-", "neg"), "line 3: .* missing value"),
         (labelled("pos", "neg", "#VALUE!"), "line 4: .* missing value"),
         (labelled("4", "5", "4,5"), "line 4: .* several labels or a score.*problem_type"),
         (labelled("a", "b", "a/b"), "line 4: .* divide them with commas"),
@@ -140,7 +141,7 @@ def test_what_is_no_table_of_classes_is_refused_at_its_line(content, message, re
     ("labels", "warning"),
     [
         (["0", "1"] * 20 + ["20"], "line 42: no other row has the label '20'"),
-        (["NA", "EU"], "'NA' is taken for a class"),
+        (["none", "Science", "Fiction", "Science Fiction"], "is taken for one class"),
     ],
 )
 def test_labels_that_may_be_classes_are_kept_with_a_warning(labels, warning, read, caplog):

@@ -119,7 +119,12 @@ def read_documents(
         amounts |= {"empty document(s) left out": empty} if empty else {}
         reports.setdefault(kind, []).append(dataclasses.replace(table.report(), amounts=amounts))
     for kind, of_kind in reports.items():
-        _log_together(of_kind, kind, wanted)
+        _log_together(of_kind, kind)
+    if wanted != "text" and reports and reports.keys().isdisjoint(_FORMAT_NAMES):
+        raise UserError(
+            f"{listing(paths, 3)}: this is plain text, where `text_column` would be ignored. "
+            "Leave it out or, for a table, pass `input_format=csv` or tsv."
+        )
 
 
 def divided(documents: Iterable[Document], limit: int) -> Iterator[Document]:
@@ -137,7 +142,7 @@ def divided(documents: Iterable[Document], limit: int) -> Iterator[Document]:
             yield from (Document(next(numbers), part, "sentences") for part in parts)
 
 
-def _log_together(reports: Sequence[Report], kind: str, wanted: str) -> None:
+def _log_together(reports: Sequence[Report], kind: str) -> None:
     """Logs one line for all the files of a format, since there may be thousands of them."""
     paths, amounts = listing((report.source for report in reports), 3), collections.Counter[str]()
     for report in reports:
@@ -146,11 +151,6 @@ def _log_together(reports: Sequence[Report], kind: str, wanted: str) -> None:
     ignored = dict.fromkeys(name for report in reports for name in report.ignored)
     chosen = {"text": listing(names, 3)} if names else {}
     Report(paths, _FORMAT_NAMES.get(kind, kind), amounts, chosen, ignored).log()
-    if kind not in _FORMAT_NAMES and wanted != "text":
-        log.warning(
-            "%s: `text_column` is ignored in plain text. For a table, pass `input_format=csv` or "
-            "tsv.", paths,
-        )  # fmt: skip
 
 
 def _open(

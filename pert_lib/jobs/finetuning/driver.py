@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import re
 from typing import cast
 
 from pert_lib import files
@@ -18,6 +19,9 @@ from pert_lib.training import backends, batching
 from pert_lib.training.loop import Loop
 from pert_lib.training.run_folder.results import RESULTS_FILE
 from pert_lib.training.update import Trainer
+
+# The outputs that quote the user's texts.
+_WITH_TEXTS = re.compile(r"eval_errors|test_(predictions|entities)|(nbest_)?predictions|correct")
 
 
 def run(settings: TaskSettings, model: Source | None = None) -> dict[str, float]:
@@ -40,6 +44,9 @@ def run(settings: TaskSettings, model: Source | None = None) -> dict[str, float]
             scores = predict(job, job.data.to_predict, step) | scores
     if verdict:
         log.warning("%s %s", verdict, baseline_check.likeliest_cause(settings, job.data.training))
+    names = filter(_WITH_TEXTS.match, files.names_in(job.folder.path))
+    if settings.do_train and (quoting := listing(names)):
+        log.info("Your texts are in %s. To share the model without them, export it.", quoting)
     return scores
 
 

@@ -70,7 +70,7 @@ def check(examples: Sequence[InputExample], are_classes: bool, column: str) -> N
     places: dict[str, str] = {}  # The place in the file where each label first occurs.
     for example in examples:
         places.setdefault(example.label, example.guid)
-    check_missing(places)
+    check_missing(places, are_classes)
     if not are_classes:
         _check_sets(places)
         _check_malformed_scores(places, len(examples))
@@ -81,17 +81,16 @@ def check(examples: Sequence[InputExample], are_classes: bool, column: str) -> N
         log.warning("%s: no other row has the label %r.", places[lone[0]], lone[0])
 
 
-def check_missing(places: Mapping[str, str]) -> None:
+def check_missing(places: Mapping[str, str], are_classes: bool = False) -> None:
+    """Refuses a label that marks, or may mark, a missing value. Among names, "none" is a class."""
     are_numbers = all(NUMBER.fullmatch(x) or _MISSING_OR_CLASS.fullmatch(x) for x in places)
     for label, place in places.items():
-        may_be_missing = _MISSING_OR_CLASS.fullmatch(label)
-        if _MISSING.fullmatch(label) or (may_be_missing and are_numbers):
+        is_class = not are_numbers and (are_classes or label.casefold() in ("none", "nil"))
+        if _MISSING.fullmatch(label) or (_MISSING_OR_CLASS.fullmatch(label) and not is_class):
             raise UserError(
-                f"{place}: the label {label!r} marks a missing value. Fill it in, or remove the "
+                f"{place}: the label {label!r} may mark a missing value. Fill it in, or remove the "
                 "row. If it is a class, list the labels with `labels`."
             )
-        if may_be_missing:
-            log.warning("%s: the label %r is taken for a class, not a missing value.", place, label)
 
 
 def _parts(label: str) -> list[str]:
