@@ -498,23 +498,6 @@ class BertModel(_Block):
         return cls(**{**config, "config": BertConfig.from_dict(config["config"])})
 
 
-def init_sinusoidal_positions(encoder: BertModel) -> None:
-    """Initialises the position embeddings with sinusoids, so nearby positions start out similar."""
-    length, width = encoder.embeddings.positions.shape
-    column = np.arange(width)
-    angles = np.arange(length)[:, None] / 10000 ** (column // 2 * 2 / width)
-    waves = np.where(column % 2, np.cos(angles), np.sin(angles))
-    encoder.embeddings.positions.assign(waves * 2**0.5 * encoder.config.initializer_range)
-
-
-def init_equal_queries_and_keys(encoder: BertModel, gain: float = 1) -> None:
-    """Copies the query weights to the keys, so each position first attends to similar ones."""
-    for layer in encoder.encoder_layers:
-        query, key, _ = layer.attention.parts
-        query.kernel.assign(query.kernel * gain)
-        key.kernel.assign(ops.copy(query.kernel.value))
-
-
 class PerLMHead(_Block):
     """Predicts, for each selected position, where the permutation moved its original token."""
 

@@ -13,6 +13,11 @@ from keras import ops
 __all__ = ["AdamWeightDecayOptimizer", "WarmupLinearDecay", "create_optimizer", "global_norm"]
 
 Tensor = Any
+_MUON_MOMENTUM = 0.95
+# The root mean square of Muon's update, per unit of the rate. Adam's is about 0.2, and Muon does
+# best with about twice that, so one `learning_rate` serves both.
+_MUON_RMS = 0.4
+_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # The odd quintic that Muon's authors tuned.
 
 
 @keras.saving.register_keras_serializable("pert")
@@ -24,6 +29,9 @@ class WarmupLinearDecay(keras.optimizers.schedules.LearningRateSchedule):
 
     Without Adam's bias correction, early updates are up to 6 times as large as the rate implies.
     `bias_correction` folds the correction for betas of 0.9 and 0.999 into the rate.
+
+    With a `decay_proportion` below 1, the rate stays flat after warm-up, and decays only over that
+    last share of the steps.
     """
 
     def __init__(
@@ -32,16 +40,19 @@ class WarmupLinearDecay(keras.optimizers.schedules.LearningRateSchedule):
         num_train_steps: int,
         num_warmup_steps: int,
         bias_correction: bool = False,
+        decay_proportion: float = 1.0,
     ) -> None:
         self.init_lr = init_lr
         self.num_train_steps = num_train_steps
         self.num_warmup_steps = num_warmup_steps
         self.bias_correction = bias_correction
+        self.decay_proportion = decay_proportion
 
     def __call__(self, step: Tensor) -> Tensor:
         step = ops.cast(step, "float32")
         rising = step / max(self.num_warmup_steps, 1)
-        falling = ops.maximum(1 - step / max(self.num_train_steps, 1), 0)
+        remaining = 1 - step / max(self.num_train_steps, 1)
+        falling = ops.clip(remaining / self.decay_proportion, 0, 1)
         rate = self.init_lr * ops.where(step < self.num_warmup_steps, rising, falling)
         if self.bias_correction:
             rate *= ops.sqrt(1 - 0.999 ** (step + 1)) / (1 - 0.9 ** (step + 1))
@@ -53,9 +64,12 @@ class WarmupLinearDecay(keras.optimizers.schedules.LearningRateSchedule):
 
 @keras.saving.register_keras_serializable("pert")
 class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
-    """Adam without bias correction, with weight decay added to the update."""
+    """Adam without bias correction, with weight decay added to the update.
 
-    # A back end may set this to a fused function that applies `adam` to one weight.
+    The weights whose paths match a pattern of `use_muon_for` get `muon`'s update instead.
+    """
+
+    # A back end may set this to a fused function that applies `adam` or `muon` to one weight.
     kernel: Callable[..., None] | None = None
 
     def __init__(
@@ -66,6 +80,7 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
         beta_2: float = 0.999,
         epsilon: float = 1e-6,
         exclude_from_weight_decay: Sequence[str] | None = None,
+        use_muon_for: Sequence[str] = (),
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
@@ -73,6 +88,7 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
         self.beta_1, self.beta_2, self.epsilon = beta_1, beta_2, epsilon
         self.schedule = learning_rate
         self.undecayed = list(exclude_from_weight_decay or ())
+        self.use_muon_for = list(use_muon_for)
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
         if not self.built:
@@ -108,7 +124,7 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
         for gradient, variable in pairs:
             if self.kernel:
                 state = [x.value for x in (variable, *self.slots(variable).values())]
-                self.kernel(gradient, clip, state, rate, self._constants_for(variable))
+                self.kernel(*self._rule_for(variable), gradient, clip, state, rate)
             else:
                 self.update_step(gradient * clip, variable, rate)
 
@@ -119,18 +135,20 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
         mean_slot, square_slot = self.slots(variable).values()
-        state, constants = (variable, mean_slot, square_slot), self._constants_for(variable)
-        change, mean, square = adam(gradient, state, learning_rate, constants)
+        state, (rule, constants) = (variable, mean_slot, square_slot), self._rule_for(variable)
+        change, mean, square = rule(gradient, state, learning_rate, constants)
         self.assign_sub(variable, change)
         self.assign(mean_slot, mean)
         self.assign(square_slot, square)
 
-    def _constants_for(self, variable: Any) -> tuple[float, ...]:
+    def _rule_for(self, variable: Any) -> tuple[Callable[..., Any], tuple[float, ...]]:
+        """Returns `adam` or `muon`, and the constants to call it with."""
         # Match the whole path. Keras's `exclude_from_weight_decay` matches only the last part, so
         # it would see `gamma` but not the `LayerNorm` before it.
         path = self._trained[self._index_by_id[id(variable)]].path
         is_decayed = not any(re.search(pattern, path) for pattern in self.undecayed)
-        return self.beta_1, self.beta_2, self.epsilon, self.weight_decay_rate * is_decayed
+        rule = muon if any(re.search(pattern, path) for pattern in self.use_muon_for) else adam
+        return rule, (self.beta_1, self.beta_2, self.epsilon, self.weight_decay_rate * is_decayed)
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -140,6 +158,7 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
             "beta_2": self.beta_2,
             "epsilon": self.epsilon,
             "exclude_from_weight_decay": self.undecayed,
+            "use_muon_for": self.use_muon_for,
         }
 
 
@@ -154,6 +173,33 @@ def adam(
     return rate * (update + decay * weight if decay else update), mean, square
 
 
+def muon(
+    gradient: Tensor, state: Sequence[Any], rate: Tensor, constants: Sequence[float]
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Muon (Jordan et al., 2024) for one matrix, with the arguments and results of `adam`.
+
+    The update is the Nesterov momentum with its singular values brought near 1. The momentum is
+    kept in Adam's m, and v is not used.
+    """
+    (weight, mean, square), decay = state, constants[-1]
+    mean = _MUON_MOMENTUM * mean + (1 - _MUON_MOMENTUM) * gradient
+    direction = orthogonalize(_MUON_MOMENTUM * mean + (1 - _MUON_MOMENTUM) * gradient)
+    update = direction * (_MUON_RMS * max(gradient.shape) ** 0.5)
+    return rate * (update + decay * weight), mean, ops.convert_to_tensor(square)
+
+
+def orthogonalize(matrix: Tensor) -> Tensor:
+    """Keeps the singular vectors, and moves each singular value to between about 0.7 and 1.2."""
+    is_tall = matrix.shape[0] > matrix.shape[1]
+    x = ops.transpose(matrix) if is_tall else matrix
+    x = x / (global_norm([x]) + 1e-12)
+    a, b, c = _NEWTON_SCHULZ
+    for _ in range(5):
+        gram = ops.matmul(x, ops.transpose(x))
+        x = a * x + ops.matmul(b * gram + c * ops.matmul(gram, gram), x)
+    return ops.transpose(x) if is_tall else x
+
+
 def global_norm(gradients: Sequence[Tensor]) -> Tensor:
     return ops.sqrt(ops.sum(ops.stack([ops.sum(ops.square(gradient)) for gradient in gradients])))
 
@@ -164,10 +210,18 @@ def create_optimizer(
     num_warmup_steps: int,
     weight_decay_rate: float = 0.01,
     bias_correction: bool = False,
+    decay_proportion: float = 1.0,
+    use_muon: bool = False,
 ) -> AdamWeightDecayOptimizer:
-    """The optimizer as BERT sets it up, with gradients clipped to a global norm of 1."""
+    """By default, the optimizer as BERT sets it up, with gradients clipped to a global norm of 1.
+
+    With `use_muon`, Muon updates the matrices of the encoder's layers, and Adam all else.
+    """
     return AdamWeightDecayOptimizer(
-        WarmupLinearDecay(init_lr, num_train_steps, num_warmup_steps, bias_correction),
+        WarmupLinearDecay(
+            init_lr, num_train_steps, num_warmup_steps, bias_correction, decay_proportion
+        ),
+        use_muon_for=[r"bert\.encoder\..*\.kernel$"] if use_muon else [],
         weight_decay_rate=weight_decay_rate,
         exclude_from_weight_decay=["LayerNorm", "layer_norm", "bias"],
         global_clipnorm=1.0,

@@ -86,14 +86,14 @@ def describe() -> dict[str, Any]:
 
 def gradient(size: Size, flags: Mapping[str, Any], dropout: float) -> np.ndarray:
     """That of one step on rows of unequal lengths, read from Adam's first moments."""
-    import modeling
+    from pert_lib.training import initialization
 
     batch = workload.perlm_batch(size.rows, size.length)
     batch["input_mask"][0, size.length // 2 :] = 0
     for name in ("perlm_positions", "perlm_labels"):
         batch[name][0] //= 2
     trainer = our_trainer(size, flags, batch, attention_probs_dropout_prob=dropout)
-    modeling.init_equal_queries_and_keys(trainer.objective.encoder, 2)  # Or all look alike.
+    initialization.init_equal_queries_and_keys(trainer.objective.encoder, 2)  # Or all look alike.
     trainer.train(1)
     state = trainer.snapshot()
     return np.hstack([state[name].ravel() for name in state if name.endswith("adam_m")])

@@ -7,6 +7,7 @@ import re
 from pert_config import BertConfig
 
 GIB = 2**30
+AMPERE = 8  # The compute capability from which NVIDIA's GPUs have bfloat16.
 _CPU_INFO = pathlib.Path("/proc/cpuinfo")
 
 

@@ -67,7 +67,7 @@ _PERLM = ObjectiveKind(
         "mask_rate": 0.0,
         "position_loss_weight": 1.0,
     },
-    data_variants={"dynamic_permutation": False},
+    data_variants={"dynamic_permutation": False, "initial_selection_rate": None},
 )
 # The paper's baseline: it selects n-grams as PerLM does, but masks them.
 _MLM_ALONE = ObjectiveKind(

@@ -74,6 +74,23 @@ def test_bias_correction_makes_a_steady_gradient_move_at_the_rate():
     assert weight.numpy()[0] == pytest.approx(-0.5, abs=1e-3)
 
 
+def test_a_flat_rate_decays_only_over_its_last_share():
+    schedule = optimization.WarmupLinearDecay(2.0, 100, 10, decay_proportion=0.4)
+    rates = [float(schedule(step)) for step in (0, 5, 10, 60, 80, 100)]
+    assert rates == pytest.approx([0, 1, 2, 2, 1, 0])
+
+
+@pytest.mark.parametrize("shape", [(16, 48), (48, 16)])
+def test_muons_update_has_the_gradients_singular_vectors_and_even_singular_values(shape):
+    gradient = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    gradient *= np.geomspace(1, 0.1, shape[1], dtype=np.float32)
+    left, _, right = np.linalg.svd(gradient, full_matrices=False)
+    in_their_basis = left.T @ np.asarray(optimization.orthogonalize(gradient)) @ right.T
+    values = np.diag(in_their_basis)
+    np.testing.assert_allclose(in_their_basis, np.diag(values), atol=1e-4)
+    assert values.min() > 0.65 and values.max() < 1.25
+
+
 def test_perlm_head_is_the_papers_formula():
     rng = np.random.default_rng(0)
     head = modeling.PerLMHead(SOURCE.config)

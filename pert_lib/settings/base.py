@@ -29,12 +29,13 @@ class Settings:
 
     given: frozenset[str] = dataclasses.field(default=frozenset(), compare=False, kw_only=True)
     chosen: frozenset[str] = dataclasses.field(default=frozenset(), compare=False, kw_only=True)
+    has_preset: bool = dataclasses.field(default=False, compare=False, kw_only=True)
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
         """Builds settings from a user's values, as text or Python values. None means left out."""
         known = {field.name: field for field in fields.flags_of(cls)}
-        for preset in _presets_in(values):
+        for preset in (presets := _presets_in(values)):
             if configs.values_of(preset).keys() - known.keys():
                 raise UserError(f"`preset={preset}` is for {configs.script_of(preset)}.")
         values = {name: x for name, x in with_presets(values).items() if name != "preset"}
@@ -46,7 +47,7 @@ class Settings:
             is_needed = field.metadata["required"] and not converted.get(field.metadata["unless"])
             if is_needed and not converted.get(name):
                 raise UserError(f"`{name}` is required. {field.metadata['text']}")
-        return cls(**converted, given=frozenset(converted))
+        return cls(**converted, given=frozenset(converted), has_preset=bool(presets))
 
     def __post_init__(self) -> None:
         for field in fields.flags_of(self):

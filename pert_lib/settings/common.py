@@ -14,6 +14,11 @@ BACKENDS = ("tensorflow", "jax")
 _STRATEGIES = ("auto", "one_device", "mirrored", "multi_worker", "tpu")
 
 
+def dtype_policy_of(precision: str) -> str:
+    """Keras's name for computing in `precision`, with weights in float32."""
+    return precision if precision == "float32" else f"mixed_{precision}"
+
+
 @dataclasses.dataclass(frozen=True)
 class ModelSettings(Settings):
     init_checkpoint: str | None = for_model(
@@ -105,7 +110,7 @@ class DeviceSettings(Settings):
 
     @property
     def dtype_policy(self) -> str:
-        return self.precision if self.precision == "float32" else f"mixed_{self.precision}"
+        return dtype_policy_of(self.precision)
 
 
 @dataclasses.dataclass(frozen=True)

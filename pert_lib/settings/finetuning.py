@@ -11,7 +11,7 @@ from pert_lib.settings.common import TextSettings, TrainingSettings
 class FinetuningSettings(TextSettings, TrainingSettings):
     CHOSEN: ClassVar = (
         "max_seq_length", "learning_rate", "adam_bias_correction", "num_train_epochs",
-        "eval_every_steps", "keep_best_checkpoint", "keep_checkpoint_max",
+        "eval_every_steps", "keep_best_checkpoint", "keep_checkpoint_max", "precision",
     )  # fmt: skip
 
     recipe: str | None = for_training(

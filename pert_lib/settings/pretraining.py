@@ -27,7 +27,8 @@ class PretrainingSettings(PermutationSettings, CorpusSettings, TrainingSettings)
         "num_warmup_steps", "weight_decay_rate", "adam_bias_correction", "prediction_space",
         "mask_rate", "position_loss_weight", "vocab_warmup_steps", "dynamic_permutation",
         "sinusoidal_init", "query_key_init_gain", "eval_every_steps", "keep_best_checkpoint",
-        "keep_checkpoint_max",
+        "keep_checkpoint_max", "local_attention_init", "cooccurrence_init", "decay_proportion",
+        "initial_selection_rate", "optimizer", "precision",
     )  # fmt: skip
 
     output_dir: str = setting(
@@ -55,6 +56,15 @@ class PretrainingSettings(PermutationSettings, CorpusSettings, TrainingSettings)
     )
     num_train_steps: int = for_training(100000, "Updates in all.", low=1)
     num_warmup_steps: int = for_training(10000, "Updates over which the rate rises.", low=0)
+    decay_proportion: float = for_training(
+        1.0,
+        "The rate falls to 0 over this last share of the steps. BERT's is 1.",
+        low=0.001,
+        high=1,
+    )
+    optimizer: str = for_training(
+        "adam", "With muon, Adam updates all but the layers' matrices.", choices=("adam", "muon")
+    )
     max_eval_steps: int = for_evaluation(100, "Most evaluation batches. 0: every record.", low=0)
     prediction_space: str = for_objective(
         "local", "PerLM predicts positions, tokens or both.", choices=("local", "global", "both")
@@ -71,6 +81,14 @@ class PretrainingSettings(PermutationSettings, CorpusSettings, TrainingSettings)
     vocab_warmup_steps: int = for_training(
         0, "PerLM also predicts tokens for these first steps.", low=0
     )
+    local_attention_init: bool = for_model(
+        False, "From scratch, start each attention head on a token nearby.", training_only=True
+    )
+    cooccurrence_init: bool = for_model(
+        False,
+        "From scratch, start the word embeddings from counts of each token's neighbours.",
+        training_only=True,
+    )
     sinusoidal_init: bool = for_model(
         False, "From scratch, start the position embeddings as waves.", training_only=True
     )
@@ -83,11 +101,23 @@ class PretrainingSettings(PermutationSettings, CorpusSettings, TrainingSettings)
     dynamic_permutation: bool = for_training(
         False, "Permute each record afresh whenever it is read."
     )
+    initial_selection_rate: float | None = for_training(
+        None,
+        "The share of tokens that PerLM selects at first. It falls to the records' by the end.",
+        low=0.001,
+        high=1,
+    )
     plan_for: str | None = for_devices(
         None,
         "In place of training, say whether the run fits this TPU, and the least time it takes.",
         choices=tuple(MACHINES),
     )
+
+    @property
+    def training_slots(self) -> int:
+        """The predictions that a training row has room for. A record may have room for fewer."""
+        at_first = int((self.initial_selection_rate or 0) * (self.max_seq_length or 0))
+        return max(at_first, self.max_predictions_per_seq or 0)
 
     @property
     def keras_backend(self) -> str | None:

@@ -8,7 +8,7 @@ from keras import ops
 
 import modeling
 from objectives import Objective
-from pert_lib.messages import UserError
+from pert_lib.messages import UserError, log
 from pert_lib.settings.common import DeviceSettings
 from pert_lib.training.interface import Devices, MakeBatches
 from pert_lib.training.update import Schedule, Trainer
@@ -57,6 +57,9 @@ def trainer(
         return on_tensorflow.Trainer(objective, schedule, devices, batches_from)
     from pert_lib.training.on_jax import trainer as on_jax
 
+    devices = devices.for_training_in(schedule.precision)
+    if devices.fused_attention:
+        log.info("Training with fused attention.")
     return on_jax.Trainer(objective, schedule, devices, batches_from)
 
 

@@ -28,6 +28,10 @@ class Devices(Protocol):
         """cpu, gpu or tpu."""
 
     @property
+    def has_fast_bfloat16(self) -> bool:
+        """Whether matrix products are faster in bfloat16 than in float32."""
+
+    @property
     def replicas(self) -> int: ...
 
     @property

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 
 from objectives import Objective
-from pert_lib import hardware, signals
+from pert_lib import signals
 from pert_lib.messages import UserError, log
 from pert_lib.settings.common import TrainingSettings
 from pert_lib.training import best
@@ -16,8 +16,6 @@ from pert_lib.training.run_folder.folder import RunFolder
 from pert_lib.training.update import Totals, Trainer
 
 Metrics = Mapping[str, float]
-# A narrower model spends too little of its time in matmuls to gain from bfloat16.
-_MIN_WIDTH_FOR_BFLOAT16 = 512
 # Python handles no signal while the devices run a call's steps, and a pre-emption gives only 30
 # seconds' notice, so each call is kept about this short.
 _SECONDS_PER_CALL = 4
@@ -74,12 +72,6 @@ class Loop:
             log.info("Training for %d steps.", last_step)
         if self.trainer.schedule.adam_bias_correction and step < last_step:
             log.info("Adam's bias correction lowers the early learning rates, as shown below.")
-        if step < last_step and self._would_gain_from_bfloat16():
-            log.info(
-                "This processor has bfloat16 instructions. On another such processor, "
-                "`precision=bfloat16` saved about a third of a step of BERT-base. The results "
-                "differ by rounding."
-            )
         self._evaluate_if_due(step)
 
         progress, pace = _Progress(self), 1
@@ -108,16 +100,6 @@ class Loop:
                 log.warning("Stopped at step %d, and saved. The same command resumes.", step)
                 raise SystemExit(128 + stop)
             self._evaluate_if_due(step)
-
-    def _would_gain_from_bfloat16(self) -> bool:
-        """Whether to suggest bfloat16. XLA gains nothing: it runs a CPU's matmuls in float32."""
-        trainer, settings = self.trainer, self.settings
-        return (
-            (trainer.devices.platform, settings.backend) == ("cpu", "tensorflow")
-            and not (settings.use_xla or settings.is_given("precision"))
-            and trainer.objective.encoder.config.hidden_size >= _MIN_WIDTH_FOR_BFLOAT16
-            and hardware.cpu_has_bfloat16()
-        )
 
     def _intervals(self) -> list[int]:
         """Returns the intervals, in steps, at which a checkpoint is saved.

@@ -19,6 +19,7 @@ from modeling import Tensor
 from objectives import Objective
 from pert_lib import hardware
 from pert_lib.messages import UserError, log
+from pert_lib.training import precision
 from pert_lib.training.interface import Batch, Devices, MakeBatches
 
 _FIRST_LOSS_SCALE = 2.0**15
@@ -37,6 +38,9 @@ class Schedule:
     weight_decay_rate: float
     random_seed: int
     adam_bias_correction: bool = False
+    decay_proportion: float = 1.0
+    optimizer: str = "adam"
+    precision: str | None = None  # That of the training steps. None: the model's own.
 
     def micro_batch_size(self, devices: Devices) -> int:
         """The micro-batch size: the examples that one replica handles in one forward pass."""
@@ -87,6 +91,8 @@ class Trainer(abc.ABC):
                 schedule.num_warmup_steps,
                 schedule.weight_decay_rate,
                 schedule.adam_bias_correction,
+                schedule.decay_proportion,
+                use_muon=schedule.optimizer == "muon",
             )
             self.optimizer.build(list(self._weights.values()))
             self._step = _variable(0, self._counter_dtype)
@@ -122,7 +128,8 @@ class Trainer(abc.ABC):
     def train(self, num_steps: int) -> Totals:
         """Runs `num_steps` updates, and waits for the last."""
         self._totals.assign(np.zeros(self._totals.shape, np.float32))
-        self._run(tuple(self.objective.losses_at(self.step)), num_steps)
+        with precision.computing_in(self.schedule.precision, self.objective):
+            self._run(tuple(self.objective.losses_at(self.step)), num_steps)
         totals = self._totals.numpy().astype(np.float64)
         return Totals(totals[:-1], *totals[-1])
 

@@ -1,6 +1,7 @@
 """What is chosen for pre-training where the flags are silent. Nothing is trained here."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from pert_lib.checkpoints import model_config
 from pert_lib.jobs.pretraining import recipe
 from pert_lib.jobs.pretraining.recipe import DataSummary, Start
 from pert_lib.settings.pretraining import PretrainingSettings
+from pert_lib.training import precision
 
 TINY, BASE = (model_config.read(name) for name in ("pert_tiny_zh", "pert_base_zh"))
 RECORDS = DataSummary(rows=60_000, can_permute=True)
@@ -30,9 +32,36 @@ def test_a_trained_model_goes_on_predicting_tokens():
     assert (without_mask.mask_rate, without_mask.prediction_space) == (0, "both")
 
 
-def test_from_random_weights_the_recipe_is_the_small_budget():
-    ours = chosen("--num_train_steps=8000", start=Start.RANDOM)
-    assert fields.flag_values(ours) == fields.flag_values(parsed("--preset=small_budget"))
+def test_from_random_weights_the_best_start_needs_no_token_loss():
+    ours = chosen(start=Start.RANDOM)
+    assert ours.local_attention_init and ours.cooccurrence_init and not ours.sinusoidal_init
+    assert (ours.vocab_warmup_steps, ours.decay_proportion) == (0, 0.4)
+    assert (ours.initial_selection_rate, ours.optimizer) == (0.3, "adam")
+
+
+def test_the_small_budget_is_the_recipe_with_the_simpler_start():
+    simpler = "--sinusoidal_init", "--decay_proportion=1", "--initial_selection_rate=0.15"
+    ours = fields.flag_values(chosen("--num_train_steps=8000", *simpler, start=Start.RANDOM))
+    preset = fields.flag_values(chosen("--preset=small_budget", start=Start.RANDOM))
+    assert ours == preset | {"initial_selection_rate": 0.15}
+    assert preset == fields.flag_values(parsed("--preset=small_budget"))
+
+
+def test_a_model_with_narrow_embeddings_gets_the_simpler_start_and_the_token_loss():
+    ours = chosen(config=dataclasses.replace(BASE, embedding_size=128), start=Start.RANDOM)
+    assert ours.sinusoidal_init and ours.vocab_warmup_steps and not ours.local_attention_init
+
+
+def test_muon_is_chosen_where_each_replicas_batch_dwarfs_its_cost():
+    found = [chosen("--train_batch_size=512", start=Start.RANDOM, replicas=n) for n in (1, 8)]
+    assert [x.optimizer for x in found] == ["muon", "adam"]
+    assert chosen("--train_batch_size=512").optimizer == "adam"
+
+
+def test_a_users_own_selection_is_kept():
+    other_rate = dataclasses.replace(RECORDS, selection_rate=0.2)
+    assert chosen(start=Start.RANDOM, data=other_rate).initial_selection_rate is None
+    assert chosen("--max_predictions_per_seq=4", start=Start.RANDOM).initial_selection_rate is None
 
 
 def test_a_larger_model_gets_a_lower_rate_and_more_text_more_steps():
@@ -93,12 +122,11 @@ def test_a_token_head_that_was_saved_untrained_does_not_count():
 
 
 def test_help_marks_exactly_the_settings_that_can_be_chosen():
-    names = set()
-    for start in Start:
-        for can_mask in (True, False):
-            settings = recipe.for_text(PretrainingSettings(), TINY, start, 10**6)
-            settings = recipe.for_training(
-                settings, TINY, start, DataSummary(9, can_mask=can_mask), 1
-            )
-            names |= recipe.for_watching(settings, True, True).chosen
+    names, data = set(), DataSummary(9, can_permute=True)
+    for start, can_mask in itertools.product(Start, (True, False)):
+        for config in (TINY, dataclasses.replace(TINY, embedding_size=64)):
+            settings = recipe.for_text(PretrainingSettings(), config, start, 10**6)
+            summary = dataclasses.replace(data, can_mask=can_mask)
+            settings = recipe.for_training(settings, config, start, summary, 1)
+            names |= precision.chosen(recipe.for_watching(settings, True, True), True, BASE).chosen
     assert names - {"objective"} == set(PretrainingSettings.CHOSEN)

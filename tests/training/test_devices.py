@@ -335,23 +335,3 @@ def test_the_memory_of_the_smallest_gpu_is_found():
     found = [mock.Mock(device_type=kind, memory_limit_bytes=size) for kind, size in sizes]
     with mock.patch.object(tf.compat.v1.Session, "list_devices", return_value=found):
         assert _gpu_memory(["GPU:0", "GPU:1"]) == 8
-
-
-@pytest.mark.parametrize(
-    ("instructions", "width", "flags", "is_told"),
-    [
-        ("avx2 avx512_bf16", 512, {}, True),
-        ("avx2 avx512f", 512, {}, False),
-        ("avx2 amx_bf16", 32, {}, False),
-        ("avx2 amx_bf16", 512, {"precision": "float32"}, False),
-    ],
-)
-def test_a_run_says_what_bfloat16_would_save(
-    records, tmp_path, capsys, monkeypatch, instructions, width, flags, is_told
-):
-    (described := tmp_path / "cpuinfo").write_text(f"flags\t: {instructions}\n")
-    monkeypatch.setattr(hardware, "_CPU_INFO", described)
-    config = support.config_with(tmp_path, hidden_size=width, num_hidden_layers=1)
-    flags = flags | {"bert_config_file": config, "num_train_steps": 1, "init_checkpoint": None}
-    run(run_pretraining, **pretraining_flags(records, tmp_path / "out", **flags))
-    assert ("--precision=bfloat16 saved about a third" in capsys.readouterr().err) == is_told

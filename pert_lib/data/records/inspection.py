@@ -86,6 +86,11 @@ class RecordSet:
         return [sidecar["records"] for sidecar in self.sidecars.values()]
 
     @property
+    def are_ours(self) -> bool:
+        """Whether this project wrote all the files. Only then is it known how they were made."""
+        return not self.counted
+
+    @property
     def vocab_size(self) -> int:
         return max(sidecar["vocab_size"] for sidecar in self.sidecars.values())
 

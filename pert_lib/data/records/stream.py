@@ -6,6 +6,9 @@ shards that it was reading, and re-reads only those. In training, each host pars
 its own rows.
 """
 
+import dataclasses
+from collections.abc import Mapping
+
 import tensorflow as tf
 
 import permutation
@@ -21,6 +24,24 @@ _BLOCK = 8192
 _MASKED_TOGETHER = 64
 
 
+@dataclasses.dataclass(frozen=True)
+class SelectionSchedule:
+    """Selects more tokens early in a run, when each prediction still has much to teach."""
+
+    initial_rate: float
+    num_train_steps: int
+    slots: int  # The predictions that a row needs room for at the higher rate.
+
+    def applied_to(self, permuter: Permuter, step: tf.Tensor) -> Permuter:
+        """The rate falls in a line, from `initial_rate` to the permuter's own."""
+        final = permuter.options.rate
+        remaining = tf.maximum(1 - tf.cast(step, tf.float32) / self.num_train_steps, 0)
+        rate = final + (self.initial_rate - final) * remaining
+        return dataclasses.replace(
+            permuter, options=dataclasses.replace(permuter.options, rate=rate)
+        )
+
+
 def training_batches(
     records: RecordSet,
     batch_size: int,
@@ -29,20 +50,24 @@ def training_batches(
     permuter: Permuter | None = None,
     host: Host = ONLY_HOST,
     masks: AddedMasks | None = None,
+    selection: SelectionSchedule | None = None,
 ) -> tf.data.Dataset:
     """Returns this host's rows of an endless stream of batches, starting at `first_step`.
 
     With a `permuter`, each record is put back in its original order and permuted anew every time it
     is read.
     """
+    lengths = dict(records.layout.lengths)
+    slots = selection.slots if selection else records.layout.max_predictions_per_seq
+    lengths |= dict.fromkeys(records.layout.kind.targets, slots)
 
     def prepare(step: tf.Tensor, serialized: tf.Tensor) -> dict[str, tf.Tensor]:
         rows = records.layout.parse(host.rows_of(serialized))
         if permuter:
-            rows = _repermuted(rows, records, permuter, _seed(seed, 0, step), host)
-        return _for_model(
-            rows, records, batch_size // host.hosts, masks, _seed(seed, 3, step), host
-        )
+            at_step = selection.applied_to(permuter, step) if selection else permuter
+            rows = _repermuted(rows, slots, at_step, _seed(seed, 0, step), host)
+        size = batch_size // host.hosts
+        return _for_model(rows, lengths, size, masks, _seed(seed, 3, step), host)
 
     batches = _shuffled(records, seed, first_step * batch_size).batch(batch_size, True)
     return batches.enumerate(first_step).map(prepare, tf.data.AUTOTUNE, deterministic=True)
@@ -71,9 +96,12 @@ def evaluation_batches(
     def prepare(number: tf.Tensor, serialized: tf.Tensor) -> dict[str, tf.Tensor]:
         rows = records.layout.parse(serialized)
         if permuter:
-            rows = _repermuted(rows, records, permuter, _seed(0, 5, number), ONLY_HOST)
+            slots = records.layout.max_predictions_per_seq
+            rows = _repermuted(rows, slots, permuter, _seed(0, 5, number), ONLY_HOST)
         rows = filled(rows, _MASKED_TOGETHER)
-        return _for_model(rows, records, _MASKED_TOGETHER, masks, _seed(0, 4, number), ONLY_HOST)
+        return _for_model(
+            rows, records.layout.lengths, _MASKED_TOGETHER, masks, _seed(0, 4, number), ONLY_HOST
+        )
 
     def share(rows: permutation.Rows) -> dict[str, tf.Tensor]:
         return {name: host.rows_of(x) for name, x in filled(rows, batch_size).items()}
@@ -83,26 +111,31 @@ def evaluation_batches(
     return rows.batch(batch_size).map(share)
 
 
+def sample(records: RecordSet, most: int, batch_size: int, seed: int) -> tf.data.Dataset:
+    """Batches of the first records that training reads, as they are stored. None comes twice."""
+    first = _shuffled(records, seed, 0).take(min(most, sum(records.counts)))
+    return first.batch(batch_size).map(records.layout.parse)
+
+
 def _repermuted(
-    rows: permutation.Rows, records: RecordSet, permuter: Permuter, seed: tf.Tensor, host: Host
+    rows: permutation.Rows, slots: int, permuter: Permuter, seed: tf.Tensor, host: Host
 ) -> dict[str, tf.Tensor]:
     original = {**rows, "input_ids": permutation.restore(rows)}
-    return permuter(original, records.layout.max_predictions_per_seq, seed, host)[0]
+    return permuter(original, slots, seed, host)[0]
 
 
 def _for_model(
     rows: permutation.Rows,
-    records: RecordSet,
+    lengths: Mapping[str, int],
     size: int,
     masks: AddedMasks | None,
     seed: tf.Tensor,
     host: Host,
 ) -> dict[str, tf.Tensor]:
-    lengths = dict(records.layout.lengths)
     rows = {name: tf.ensure_shape(rows[name], [size, length]) for name, length in lengths.items()}
     if masks:
         rows = masks.apply(rows, seed, host)
-        lengths |= dict.fromkeys(objective_kinds.MASKED_TARGETS, masks.slots)
+        lengths = {**lengths, **dict.fromkeys(objective_kinds.MASKED_TARGETS, masks.slots)}
     return {
         name: tf.ensure_shape(rows[name], [size, length])
         for name, length in lengths.items()

@@ -26,7 +26,7 @@ from pert_lib.tasks.heads import HEADS
 from pert_lib.tasks.model import TaskModel
 from pert_lib.tasks.settings import TaskSettings
 from pert_lib.tasks.task import Task
-from pert_lib.training import backends
+from pert_lib.training import backends, precision
 from pert_lib.training.interface import Devices
 from pert_lib.training.run_folder.folder import RunFolder
 from pert_lib.training.update import Schedule
@@ -87,6 +87,8 @@ def prepare(task: Task, given: TaskSettings, model: Source | None = None) -> Job
     data = task_data.encode(task, settings, splits, Setup(vocabulary, length, labels), config)
     if chooses:
         settings = _with_recipe(settings, task, data, config, devices.replicas)
+        resumed = continued if is_resumed else None
+        settings = precision.chosen(settings, devices.has_fast_bfloat16, config, resumed)
         shown = (x for x in sorted(settings.chosen - given.chosen) if getattr(settings, x))
         log.info(
             "%s: %s.",

@@ -14,7 +14,7 @@ from pert_lib.jobs.planning.step import CompilerReport, Step
 from pert_lib.jobs.pretraining import recipe
 from pert_lib.messages import UserError, log
 from pert_lib.settings.pretraining import PretrainingSettings
-from pert_lib.training import cluster
+from pert_lib.training import cluster, precision
 from pert_lib.training.on_tensorflow import devices
 
 _STEP_NAMES = {"tensorflow": "TensorFlow's step", "jax": "JAX's step"}
@@ -55,6 +55,8 @@ def describe(settings: PretrainingSettings) -> Step:
     machine = hardware.MACHINES[settings.plan_for or ""]
     start = recipe.Start.TRAINED if settings.init_checkpoint else recipe.Start.RANDOM
     settings = recipe.for_training(settings, config, start, _LARGE_CORPUS, machine.devices)
+    if recipe.is_chosen_for(settings, _LARGE_CORPUS):
+        settings = precision.chosen(settings, is_faster=True, config=config)
     return Step(settings, config, machine)
 
 

@@ -8,14 +8,14 @@ import modeling
 import objectives
 from pert_lib import fields, user_code
 from pert_lib.checkpoints import loading, sources
-from pert_lib.data.records import stream
+from pert_lib.data.records import cooccurrence, stream
 from pert_lib.jobs.pretraining import network, own_code, repermuting
 from pert_lib.jobs.pretraining.evaluation import Evaluator
 from pert_lib.jobs.pretraining.preparation import Job, prepare
 from pert_lib.jobs.pretraining.stall_watch import StallWatch
 from pert_lib.messages import UserError, listing, log
 from pert_lib.settings.pretraining import PretrainingSettings
-from pert_lib.training import backends
+from pert_lib.training import backends, initialization
 from pert_lib.training.loop import Loop
 from pert_lib.training.update import Schedule
 
@@ -55,10 +55,7 @@ def build_model(job: Job, usual: type[objectives.PretrainingObjective]) -> Model
         _load(job, job.source, objective)
         job.source = sources.with_lazy_arrays(job.source)
     else:
-        if settings.sinusoidal_init:
-            modeling.init_sinusoidal_positions(objective.encoder)
-        if gain := settings.query_key_init_gain:
-            modeling.init_equal_queries_and_keys(objective.encoder, gain)
+        _initialize(job, objective.encoder)
     return Model(objective, Evaluator(job, objective))
 
 
@@ -87,6 +84,7 @@ def train(job: Job, model: Model) -> int:
         if settings.dynamic_permutation
         else None,
         masks=job.masks,
+        selection=repermuting.selection_schedule(settings),
     )
     schedule = fields.subset(settings, Schedule)
     trainer = backends.trainer(model.objective, schedule, job.devices, batches_from)
@@ -110,6 +108,23 @@ def evaluate(job: Job, model: Model, step: int) -> dict[str, float]:
     scores = {"global_step": step, **model.score()}
     job.folder.journal.report(scores)
     return scores
+
+
+def _initialize(job: Job, encoder: modeling.BertModel) -> None:
+    settings, first_unit = job.settings, 0
+    if settings.local_attention_init:
+        initialization.init_local_attention(encoder)
+        first_unit = initialization.position_units(encoder.config)
+    if settings.cooccurrence_init:
+        words, records = encoder.embeddings.words.numpy(), job.inputs.training
+        with records.locating_corruption():
+            blended = cooccurrence.blend_into(words[:, first_unit:], records, settings.random_seed)
+        words[:, first_unit:] = blended
+        encoder.embeddings.words.assign(words)
+    if settings.sinusoidal_init:
+        initialization.init_sinusoidal_positions(encoder)
+    if gain := settings.query_key_init_gain:
+        initialization.init_equal_queries_and_keys(encoder, gain)
 
 
 def _load(job: Job, source: sources.Source, objective: objectives.Objective) -> None:

@@ -3,6 +3,7 @@
 import dataclasses
 
 import modeling
+from permutation import SELECTION_RATE
 from pert_lib import objective_kinds
 from pert_lib.checkpoints import resolution, sources
 from pert_lib.checkpoints.loading import START_OVER
@@ -34,7 +35,12 @@ class Inputs:
             copies=copies,
             is_text=self.is_text,
             can_permute=repermuting.is_possible(self.settings, self.training),
-            must_permute=bool(repermuting.differences(self.settings, self.training)),
+            must_permute=bool(
+                repermuting.differences(self.settings, self.training)
+                or self.settings.initial_selection_rate
+            ),
+            is_foreign=not self.training.are_ours,
+            selection_rate=self.training.recorded("masked_lm_prob", SELECTION_RATE),
             can_mask=bool(self.vocabulary and self.vocabulary.special.mask is not None),
         )
 
@@ -163,6 +169,13 @@ def fitted(settings: PretrainingSettings, inputs: Inputs) -> PretrainingSettings
             raise UserError(f"`{name}` is for PerLM, but the records are {objective.name}.")
     if settings.mask_rate and not inputs.summary.can_mask:
         raise UserError("`mask_rate` needs a `vocab_file` that has [MASK].")
+    if settings.initial_selection_rate and settings.do_train and not settings.dynamic_permutation:
+        raise UserError("`initial_selection_rate` needs `dynamic_permutation`.")
+    if settings.local_attention_init and not recipe.can_start_local(inputs.config):
+        raise UserError(
+            "`local_attention_init` needs embeddings as wide as the layers, a width of at least "
+            "32, and heads of at least 8 units. Leave it out."
+        )
     settings.check_permutation_suits(objective)
     records = inputs.training
     if settings.dynamic_permutation:

@@ -25,7 +25,7 @@ def empty_batch(
     settings: PretrainingSettings, rows: int, packed: bool = False
 ) -> dict[str, np.ndarray]:
     kind = objective_kinds.OBJECTIVES[settings.objective or ""]
-    length, predictions = settings.max_seq_length or 0, settings.max_predictions_per_seq or 0
+    length, predictions = settings.max_seq_length or 0, settings.training_slots
     lengths = kind.record_lengths(length, predictions, packed)
     if rate := settings.mask_rate:
         lengths |= dict.fromkeys(objective_kinds.MASKED_TARGETS, kind.predictions_for(length, rate))

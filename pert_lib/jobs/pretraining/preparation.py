@@ -11,7 +11,7 @@ from pert_lib.data.examples.masking import AddedMasks
 from pert_lib.jobs.pretraining import inputs, own_code, recipe
 from pert_lib.messages import UserError, log
 from pert_lib.settings.pretraining import PretrainingSettings
-from pert_lib.training import backends
+from pert_lib.training import backends, precision
 from pert_lib.training.interface import Devices
 from pert_lib.training.run_folder.folder import RunFolder
 from pert_lib.training.update import Schedule
@@ -71,7 +71,7 @@ def prepare(settings: PretrainingSettings, model: Source | None = None) -> Job:
     with files.using_encoding(settings.encoding):
         found = inputs.open_inputs(settings, source, folder, devices)
     if settings.do_train:
-        settings = _with_recipe(found, source, folder.is_resumed, devices.replicas)
+        settings = _with_recipe(found, source, folder.is_resumed, devices)
     else:
         is_alike = source and source.run.get("job") == found.settings.objective
         variants = tuple(objective_kinds.DEFAULT.model_variants)
@@ -88,10 +88,13 @@ def prepare(settings: PretrainingSettings, model: Source | None = None) -> Job:
 
 
 def _with_recipe(
-    found: inputs.Inputs, source: Source | None, is_resumed: bool, replicas: int
+    found: inputs.Inputs, source: Source | None, is_resumed: bool, devices: Devices
 ) -> PretrainingSettings:
     data, start = found.summary, recipe.Start.of(source.arrays if source else None)
-    settings = recipe.for_training(found.settings, found.config, start, data, replicas)
+    settings = recipe.for_training(found.settings, found.config, start, data, devices.replicas)
+    if recipe.is_chosen_for(settings, data):
+        resumed = source.run if source and is_resumed else None
+        settings = precision.chosen(settings, devices.has_fast_bfloat16, found.config, resumed)
     if is_resumed:
         log.info("The run keeps the recipe that it began with, but for the flags that are given.")
     elif settings.chosen:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from permutation import SELECTION_RATE
 from pert_config import BertConfig
 from pert_lib import objective_kinds
 from pert_lib.settings.pretraining import PretrainingSettings as Settings
@@ -18,7 +19,8 @@ _OF_TRAINING = (
     *objective_kinds.DEFAULT.model_variants, "dynamic_permutation", *_OF_PERMUTING,
     "train_batch_size", "learning_rate", "num_train_steps", "num_warmup_steps",
     "weight_decay_rate", "adam_bias_correction", "random_seed", "sinusoidal_init",
-    "query_key_init_gain",
+    "query_key_init_gain", "local_attention_init", "cooccurrence_init", "decay_proportion",
+    "initial_selection_rate", "optimizer",
 )  # fmt: skip
 # These decide which records a text is made into.
 OF_TEXT = (
@@ -34,6 +36,9 @@ _TOKENS_PER_STEP = 2048
 _LARGE_TEXT_TOKENS = 10_000_000
 _MOST_STEPS = 100_000
 _EVALUATIONS = 5
+_DECAY_PROPORTION = 0.4
+_INITIAL_SELECTION_RATE = 0.3
+_MOST_COST_OF_MUON = 0.05  # As a share of a step's matrix products.
 _HELD_OUT_BYTES, _FEWEST_BYTES_TO_DIVIDE = 200_000, 20_000
 
 
@@ -58,6 +63,8 @@ class DataSummary:
     is_text: bool = False
     can_permute: bool = False  # The records say where words begin, and their rule is known.
     must_permute: bool = False  # The user asks for another permutation than the records have.
+    is_foreign: bool = False  # Another program made the records, with a permutation of its own.
+    selection_rate: float = SELECTION_RATE
     can_mask: bool = True  # The vocabulary is known, and has [MASK].
 
 
@@ -90,13 +97,16 @@ def for_text(settings: Settings, config: BertConfig, start: Start, size: int) ->
     return settings.choosing(chosen)
 
 
+def is_chosen_for(settings: Settings, data: DataSummary) -> bool:
+    """MLM on ready-made records is the original BERT's workflow, and keeps BERT's defaults."""
+    return objective_kinds.OBJECTIVES[settings.objective or ""].permutes or data.is_text
+
+
 def for_training(
     settings: Settings, config: BertConfig, start: Start, data: DataSummary, replicas: int
 ) -> Settings:
     """Chooses the training settings. `settings` must already have the objective and the length."""
-    permutes = objective_kinds.OBJECTIVES[settings.objective or ""].permutes
-    # MLM on ready-made records is the original BERT's workflow, and keeps BERT's defaults.
-    if not (permutes or data.is_text):
+    if not is_chosen_for(settings, data):
         outlasts = settings.num_warmup_steps >= settings.num_train_steps
         return settings.choosing(
             {"num_warmup_steps": settings.num_train_steps // 10} if outlasts else {}
@@ -118,15 +128,23 @@ def for_training(
         "weight_decay_rate": 0.1 if is_random else 0.01,
         "adam_bias_correction": True,
     }
+    settings = settings.choosing(chosen)
     if is_random:
-        # An attention head's score for a token's own position grows with the model's width, so a
-        # wider model gets a smaller gain.
-        chosen |= {"sinusoidal_init": True, "query_key_init_gain": _rounded(4 * narrowness**0.5)}
-    if permutes:
+        settings = _with_initialization(settings, config)
+    if objective_kinds.OBJECTIVES[settings.objective or ""].permutes:
         repeats = data.is_text or steps > steps_per_pass * data.copies
-        chosen["dynamic_permutation"] = data.can_permute and (repeats or data.must_permute)
+        is_wanted = data.must_permute or (repeats and not data.is_foreign)
+        settings = settings.choosing({"dynamic_permutation": data.can_permute and is_wanted})
         settings = _with_losses(settings, start, data.can_mask)
-    return settings.choosing(chosen)
+    if is_random and not settings.has_preset:
+        settings = _with_faster_learning(settings, config, data, replicas)
+    return settings
+
+
+def can_start_local(config: BertConfig) -> bool:
+    """Whether there is room for the four waves or more that `local_attention_init` needs."""
+    width = config.hidden_size
+    return config.embedding_width == width >= 32 and width // config.num_attention_heads >= 8
 
 
 def for_watching(settings: Settings, is_text: bool, has_held_out: bool) -> Settings:
@@ -146,14 +164,47 @@ def _steps(start: Start, steps_per_pass: float) -> int:
     return int(_rounded(min(max(steps, 10), _MOST_STEPS)))
 
 
+def _with_initialization(settings: Settings, config: BertConfig) -> Settings:
+    """Chooses the best start, unless the user has asked about the simpler one."""
+    if not any(map(settings.is_decided, ("sinusoidal_init", "query_key_init_gain"))):
+        best = {"local_attention_init": can_start_local(config), "cooccurrence_init": True}
+        settings = settings.choosing(best)
+    if settings.local_attention_init:
+        return settings
+    # An attention head's score for a token's own position grows with the model's width, so a wider
+    # model gets a smaller gain.
+    gain = _rounded(4 * (_TINY_WIDTH / config.hidden_size) ** 0.5)
+    return settings.choosing({"sinusoidal_init": True, "query_key_init_gain": gain})
+
+
+def _with_faster_learning(
+    settings: Settings, config: BertConfig, data: DataSummary, replicas: int
+) -> Settings:
+    """Chooses a flat learning rate, more predictions at first, and Muon where it is cheap."""
+    # Each replica repeats Muon's work, which does not grow with the batch.
+    tokens = settings.train_batch_size * (settings.max_seq_length or 0) / replicas
+    is_cheap = 4 * config.hidden_size / tokens <= _MOST_COST_OF_MUON
+    chosen = {"decay_proportion": _DECAY_PROPORTION, "optimizer": "muon" if is_cheap else "adam"}
+    has_own_selection = (
+        data.selection_rate != SELECTION_RATE
+        or "max_predictions_per_seq" in settings.given
+        or settings.permutation_rule
+    )
+    if settings.dynamic_permutation and not has_own_selection:
+        chosen["initial_selection_rate"] = _INITIAL_SELECTION_RATE
+    return settings.choosing(chosen)
+
+
 def _with_losses(settings: Settings, start: Start, can_mask: bool) -> Settings:
     """Adds a token prediction loss, unless the user has chosen the losses.
 
-    With the position loss alone, a new model learns nothing, and a trained one forgets what it
-    knew.
+    With the position loss alone, a trained model forgets what it knew, and a new one learns
+    nothing unless it has the best start.
     """
     if not any(map(settings.is_decided, _LOSSES)):
         if start is Start.RANDOM:
+            if settings.local_attention_init and settings.cooccurrence_init:
+                return settings
             return settings.choosing({"vocab_warmup_steps": settings.num_train_steps // 4})
         settings = settings.choosing(
             {"mask_rate": 0.15} if can_mask else {"prediction_space": "both"}

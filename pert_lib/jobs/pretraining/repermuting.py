@@ -6,6 +6,7 @@ import permutation
 from pert_lib import user_code
 from pert_lib.data.examples.permuter import Permuter
 from pert_lib.data.records.inspection import RecordSet
+from pert_lib.data.records.stream import SelectionSchedule
 from pert_lib.messages import UserError
 from pert_lib.settings.permuting import PAPERS
 from pert_lib.settings.pretraining import PretrainingSettings
@@ -66,6 +67,12 @@ def permuter_for(settings: PretrainingSettings, records: RecordSet) -> Permuter:
         stay_put_prob=values["stay_put_prob"],
     )
     return Permuter(options, values["permutation_rule"])
+
+
+def selection_schedule(settings: PretrainingSettings) -> SelectionSchedule | None:
+    if not (rate := settings.initial_selection_rate):
+        return None
+    return SelectionSchedule(rate, settings.num_train_steps, settings.training_slots)
 
 
 def for_scoring(

@@ -37,6 +37,13 @@ class Devices:
     recompute: bool | None = None
     peak_flops: float | None = None
     memory: float | None = None
+    has_fast_bfloat16: bool = False
+    fuses_in_bfloat16: bool = False  # `fused_attention`, had the user asked for bfloat16.
+
+    def for_training_in(self, precision: str | None) -> "Devices":
+        """A recipe may choose bfloat16 after the devices are set up, and so change the kernels."""
+        fuses = self.fused_attention or (precision == "bfloat16" and self.fuses_in_bfloat16)
+        return dataclasses.replace(self, fused_attention=fuses)
 
     @property
     def is_chief(self) -> bool:
@@ -143,6 +150,8 @@ def on(found: Sequence[jax.Device], settings: DeviceSettings) -> Devices:
         fusing.is_chosen(found[0], settings),
         settings.recompute,
         hardware.peak_flops(found[0].device_kind),
+        has_fast_bfloat16=found[0].platform == "tpu" or fusing.is_ampere_or_later(found[0]),
+        fuses_in_bfloat16=settings.fused_attention is None and fusing.is_known_to_help(found[0]),
     )
 
 
@@ -182,9 +191,8 @@ def connect(settings: DeviceSettings) -> Devices:
     limits = jax.local_devices()[0].memory_stats() or {}
     devices = dataclasses.replace(on(found, settings), memory=limits.get("bytes_limit"))
     log.info(
-        "Devices: %d %s (JAX, %d host(s)), in %s, with %s attention.",
+        "Devices: %d %s (JAX, %d host(s)).",
         len(found), found[0].device_kind.replace("cpu", "CPU"), jax.process_count(),
-        settings.precision, "fused" if devices.fused_attention else "plain",
     )  # fmt: skip
     return devices
 

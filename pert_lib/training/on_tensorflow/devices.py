@@ -35,6 +35,7 @@ class Devices:
     peak_flops: float | None = None
     memory: float | None = None
     platform: str = "tpu"  # The kind of device that `kernels` chooses implementations for.
+    has_fast_bfloat16: bool = False
     fused_attention = False
 
     @property
@@ -170,11 +171,17 @@ def connect(settings: DeviceSettings) -> Devices:
 
     processor = "TPU" if kind == "tpu" else "GPU" if gpus else "CPU"
     replicas = strategy.num_replicas_in_sync
-    log.info("Devices: %d %s (%s), in %s.", replicas, processor, kind, settings.precision)
+    log.info("Devices: %d %s (%s).", replicas, processor, kind)
     use_xla = processor != "CPU" if settings.use_xla is None else settings.use_xla
-    name = tf.config.experimental.get_device_details(gpus[0]).get("device_name", "") if gpus else ""
+    details = tf.config.experimental.get_device_details(gpus[0]) if gpus else {}
     memory = hardware.ASSUMED_BY_TENSORFLOW.memory if kind == "tpu" else _gpu_memory(gpus)
-    peak = hardware.peak_flops(name)
+    peak = hardware.peak_flops(details.get("device_name", ""))
+    has_fast_bfloat16 = {
+        "TPU": True,
+        "GPU": details.get("compute_capability", (0,))[0] >= hardware.AMPERE,
+        # XLA computes a CPU's matrix products in float32, whatever their operands' type.
+        "CPU": not use_xla and hardware.cpu_has_bfloat16(),
+    }
     return Devices(
         strategy,
         settings.dtype_policy,
@@ -184,6 +191,7 @@ def connect(settings: DeviceSettings) -> Devices:
         peak,
         memory,
         processor.lower(),
+        has_fast_bfloat16[processor],
     )
 
 

@@ -7,7 +7,6 @@ from typing import Any
 import orbit
 import tensorflow as tf
 
-import optimization
 from objectives import Objective
 from pert_lib.training import update
 from pert_lib.training.interface import Batch, MakeBatches
@@ -31,7 +30,7 @@ class Trainer(update.Trainer, orbit.AbstractTrainer):
         super().__init__(objective, schedule, devices, batches_from)
         self._loops: dict[tuple[str, ...], Any] = {}
         if not (devices.use_xla or devices.replicas > 1 or devices.platform == "tpu"):
-            self.optimizer.kernel = _adam_in_one_pass
+            self.optimizer.kernel = _update_in_one_pass
 
     def _norm(self, gradients: Sequence[tf.Tensor]) -> tf.Tensor:
         return (
@@ -105,19 +104,20 @@ class Trainer(update.Trainer, orbit.AbstractTrainer):
 
 
 @tf.function(jit_compile=True, autograph=False)
-def _adam_in_one_pass(
+def _update_in_one_pass(
+    rule: Callable[..., Any],
+    constants: Sequence[float],
     gradient: tf.Tensor,
     clip: tf.Tensor,
     state: Sequence[tf.Variable],
     rate: tf.Tensor,
-    constants: Sequence[float],
 ) -> None:
-    """Applies Adam to one weight, as a fused kernel.
+    """Applies `optimization.adam` or `muon` to one weight, as a fused kernel.
 
     XLA never frees what it has compiled. This function is at module level so that all runs in a
     process, with any model, reuse its compiled forms.
     """
-    change, mean, square = optimization.adam(gradient * clip, state, rate, constants)
+    change, mean, square = rule(gradient * clip, state, rate, constants)
     state[0].assign_sub(change)
     state[1].assign(mean)
     state[2].assign(square)

@@ -32,6 +32,15 @@ def test_fusing_is_obeyed_and_otherwise_on_where_it_is_known_to_help(device, giv
     assert fusing.is_chosen(device, DeviceSettings(fused_attention=given)) is bool(given)
 
 
+@pytest.mark.parametrize(("given", "is_fused"), [(None, True), (False, False)])
+def test_a_chosen_bfloat16_brings_fused_attention_with_it(given, is_fused):
+    with mock.patch.object(devices, "Mesh"):
+        h100 = gpu("NVIDIA H100 80GB HBM3", "9.0")
+        found = devices.on([h100], DeviceSettings(fused_attention=given))
+    assert found.has_fast_bfloat16 and not found.for_training_in("float32").fused_attention
+    assert found.for_training_in("bfloat16").fused_attention is is_fused
+
+
 @pytest.mark.parametrize("device", [gpu("Tesla T4", "7.5"), gpu("AMD Instinct MI300X", "gfx942")])
 def test_a_gpu_without_the_kernels_is_refused_them(device):
     with pytest.raises(UserError, match="from Ampere on"):

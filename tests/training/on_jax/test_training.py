@@ -51,6 +51,18 @@ def test_a_run_begun_on_either_back_end_ends_alike_on_the_other(records, tmp_pat
         support.assert_same_state(folder, theirs, 1e-5)
 
 
+def test_muon_gives_tensorflows_weights_and_resumes_to_the_bit(records, tmp_path):
+    flags = pretraining_flags(records, None, optimizer="muon", mask_rate=0, **ONE_DEVICE)
+    flags |= {"num_train_steps": 4, "save_checkpoints_steps": 2}
+    theirs, ours, cut = (tmp_path / name for name in ("tensorflow", "jax", "cut"))
+    on_tensorflow("run_pretraining", **flags | {"output_dir": theirs})
+    run(run_pretraining, **flags | {"output_dir": ours})
+    support.assert_same_state(ours, theirs, 1e-5)
+    shutil.copytree(ours, cut, ignore=shutil.ignore_patterns("*ckpt-4*"))
+    run(run_pretraining, **flags | {"output_dir": cut})
+    support.assert_same_state(cut, ours)
+
+
 @pytest.mark.parametrize("layout", [{}, {"gradient_accumulation_steps": 2, "recompute": True}])
 def test_one_device_gives_the_weights_and_scores_of_four(layout, records, plain, tmp_path, capsys):
     run(
