@@ -73,24 +73,27 @@ class PerLM(nn.Module):
         self.position_bias = nn.Parameter(torch.zeros(512))
         self.token_bias = nn.Parameter(torch.zeros(shape["vocab_size"]))
 
-    def forward(self, batch: Mapping[str, Any]) -> Any:
+    def position_logits(self, batch: Mapping[str, Any]) -> tuple[Any, Any]:
+        """Returns the encoder's states too."""
         mask = batch["input_mask"]
         states = self.encoder(batch["input_ids"], mask, batch["segment_ids"])[0]
+        logits = (self.for_positions(at(states, batch["perlm_positions"])) @ states.mT).float()
+        logits = logits + self.position_bias[: mask.shape[1]]
+        return states, logits.masked_fill(mask[:, None] == 0, -1e4)
 
-        def at(name: str) -> Any:
-            return torch.take_along_dim(states, batch[name][:, :, None], 1)
-
-        logits = (self.for_positions(at("perlm_positions")) @ states.mT).float()
-        logits = (logits + self.position_bias[: mask.shape[1]]).masked_fill(
-            mask[:, None] == 0, -1e4
-        )
+    def forward(self, batch: Mapping[str, Any]) -> Any:
+        states, logits = self.position_logits(batch)
         loss = mean_loss(logits, batch["perlm_labels"], batch["perlm_weights"])
         if "masked_lm_ids" not in batch:
             return loss
         table = self.encoder.get_input_embeddings().weight
-        queries = self.for_tokens(at("masked_lm_positions"))
+        queries = self.for_tokens(at(states, batch["masked_lm_positions"]))
         logits = nn.functional.linear(queries, table, self.token_bias).float()
         return loss + mean_loss(logits, batch["masked_lm_ids"], batch["masked_lm_weights"])
+
+
+def at(states: Any, positions: Any) -> Any:
+    return torch.take_along_dim(states, positions[:, :, None], 1)
 
 
 def mean_loss(logits: Any, labels: Any, weights: Any) -> Any:
