@@ -2,8 +2,9 @@
 
 python -m benchmarks.adaptation DATA OUTPUT_DIR [--only_adapt] [JOB...]
 
-DATA holds glue/SST-2, goemotions, conll2003, tnews and corpus/zh.txt. Each job fine-tunes on
-a sample of a training set, after adapting on the text of its other rows. The same command resumes.
+DATA holds glue/SST-2, goemotions, conll2003, tnews, science and corpus. Each job fine-tunes on a
+sample of a training set, after adapting on the text of its other rows. The two medical jobs adapt
+on corpus/pubmed.txt instead, in several ways. The same command resumes.
 """
 
 import json
@@ -32,6 +33,7 @@ class Job(NamedTuple):
     seeds: int = 5
     has_mlm: bool = True
     steps: int | None = None  # Of fine-tuning, where the dev score stops rising before the default.
+    is_medical: bool = False
 
 
 JOBS = {
@@ -40,6 +42,15 @@ JOBS = {
     "conll": Job(sets.conll, 2000, "testb", steps=500),
     "six_layers": Job(sets.sst2, 200, "dev", MINILM, 2000, seeds=3, has_mlm=False),
     "chinese": Job(sets.tnews, 1000, "test", None, seeds=3, has_mlm=False),
+    "chemprot": Job(sets.chemprot, 2000, "dev", seeds=3, is_medical=True),
+    "ncbi_disease": Job(sets.ncbi_disease, 2000, "dev", seeds=3, steps=500, is_medical=True),
+}
+# The default, then with what speeds up training from random weights, then on short rows too.
+_FASTER = {"decay_proportion": 0.4, "initial_selection_rate": 0.3}
+MEDICAL_RECIPES: dict[str, dict[str, object]] = {
+    "perlm": {},
+    "faster": _FASTER,
+    "short": _FASTER | {"max_seq_length": 48, "position_loss_weight": 1},
 }
 MAIN_JOBS = ("sst2", "goemotions", "conll")
 
@@ -77,21 +88,30 @@ def equal_mlm_steps(run: pathlib.Path) -> int:
 def adapt(job: Job, data: pathlib.Path, folder: pathlib.Path) -> dict[str, object]:
     """Returns the models to compare, by name."""
     start: object = job.model
+    if job.is_medical:
+        folders = {name: folder.with_name("pubmed") / name for name in MEDICAL_RECIPES}
+        for name, flags in MEDICAL_RECIPES.items():
+            pretrain(
+                folders[name], input_file=data / "corpus/pubmed.txt", init_checkpoint=start, **flags
+            )
+        return {"untouched": start, **folders}
     if not start:
         from_random_weights(data, start := folder.with_name("from_random"))
     rest = sets.shuffled(job.read(data, "train"))[job.labelled :][: job.unlabelled]
     given = {"input_file": sets.save_text(folder / "text.txt", rest), "init_checkpoint": start}
-    models = {"untouched": start, "PerLM": folder / "perlm"}
+    models = {"untouched": start, "perlm": folder / "perlm"}
     pretrain(folder / "perlm", **given)
     if job.has_mlm:
         steps = equal_mlm_steps(folder / "perlm")
         pretrain(folder / "mlm", **given, objective="mlm_no_nsp", num_train_steps=steps)
-        models["MLM"] = folder / "mlm"
+        models["mlm"] = folder / "mlm"
     return models
 
 
 def compare(job: Job, data: pathlib.Path, folder: pathlib.Path, models: dict[str, object]) -> Any:
-    save, suffix = (sets.save_tagged, "txt") if job.read is sets.conll else (sets.save_table, "csv")
+    save, suffix = (
+        (sets.save_tagged, "txt") if job.read in sets.TAGGED else (sets.save_table, "csv")
+    )
     training = sets.shuffled(job.read(data, "train"))[: job.labelled]
     flags = {
         "train_file": save(folder / f"train.{suffix}", training),
@@ -117,21 +137,24 @@ def cell(row: Any) -> str:
 
 def main(data_dir: str, output_dir: str, *arguments: str) -> None:
     data, out = pathlib.Path(data_dir), pathlib.Path(output_dir)
-    lines = ["| Job | Score | Moved | Untouched | PerLM | MLM |", "|---|---|---|---|---|---|"]
+    lines = []
     means = {}
     for name in [x for x in arguments if x != "--only_adapt"] or JOBS:
         (folder := out / name).mkdir(parents=True, exist_ok=True)
         models = adapt(JOBS[name], data, folder)
         if "--only_adapt" not in arguments:
             found = compare(JOBS[name], data, folder, models)
-            moved = pretrain(folder / "perlm")["perlm_moved_accuracy"]
-            cells = " | ".join(map(cell, found["rows"]))
-            lines.append(f"| {name} | {found['metric']} | {100 * moved:.1f} | {cells} |")
+            lines.append(f"{name}, {found['metric']}:")
+            for (title, path), row in zip(models.items(), found["rows"], strict=True):
+                scores = saved_scores(str(path)) if title != "untouched" else {}
+                moved = scores.get("perlm_moved_accuracy")
+                found_moved = "" if moved is None else f", {moved:.1%} of moved tokens found"
+                lines.append(f"  {title}: {cell(row)}{found_moved}")
             means[name] = [100 * row["mean"] for row in found["rows"]]
     if set(MAIN_JOBS) <= set(means):
         columns = zip(*(means[name] for name in MAIN_JOBS), strict=True)
-        cells = " | ".join(f"{statistics.fmean(column):.1f}" for column in columns)
-        lines.append(f"| Mean of the first three | | | {cells} |")
+        cells = ", ".join(f"{statistics.fmean(column):.1f}" for column in columns)
+        lines.append(f"The mean of the first three jobs, in the same order: {cells}")
     print("\n".join(lines))
     if "chinese" in means:
         moved = pretrain(out / "from_random")["perlm_moved_accuracy"]

@@ -1,6 +1,7 @@
 """Runs the project's scripts as a user would."""
 
 import importlib
+import resource
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -16,3 +17,11 @@ def run_here(script: str, flags: Mapping[str, object]) -> None:
 
 def run(script: str, flags: Mapping[str, object]) -> None:
     subprocess.run([sys.executable, "-m", script, *fields.as_arguments(flags)], check=True)
+
+
+def cpu_seconds(script: str, flags: Mapping[str, object]) -> float:
+    """Runs a script, and returns its CPU time, which counts no waiting for other programs."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    run(script, flags)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime

@@ -36,10 +36,31 @@ def goemotions(data: pathlib.Path, split: str) -> list[Row]:
     ]
 
 
-def conll(data: pathlib.Path, split: str) -> list[Row]:
-    blocks = (data / f"conll2003/eng.{split}").read_text().strip().split("\n\n")
+def chemprot(data: pathlib.Path, split: str) -> list[Row]:
+    lines = (data / f"science/chemprot/{split}.jsonl").read_text("utf-8").splitlines()
+    return [(record["text"], record["label"]) for record in map(json.loads, lines)]
+
+
+def _tagged(path: pathlib.Path) -> list[Row]:
+    """Each line has a word first and its tag last, and a blank line ends a sentence."""
+    blocks = path.read_text("utf-8").strip().split("\n\n")
     sentences = ([line.split() for line in x.splitlines()] for x in blocks if "-DOCSTART-" not in x)
     return [(" ".join(x[0] for x in lines), " ".join(x[-1] for x in lines)) for lines in sentences]
+
+
+def conll(data: pathlib.Path, split: str) -> list[Row]:
+    return _tagged(data / f"conll2003/eng.{split}")
+
+
+def ncbi_disease(data: pathlib.Path, split: str) -> list[Row]:
+    return _tagged(data / f"science/ncbi_disease/{split}.txt")
+
+
+def peoples_daily(data: pathlib.Path, split: str) -> list[Row]:
+    return _tagged(data / f"peoples_daily/{split}.txt")
+
+
+TAGGED = (conll, ncbi_disease, peoples_daily)
 
 
 def uner_danish(data: pathlib.Path, split: str) -> list[Row]:

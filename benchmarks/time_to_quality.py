@@ -11,7 +11,6 @@ Our target: 3 times as soon as release 0.3 and as transformers.
 import argparse
 import json
 import os
-import resource
 import shutil
 import subprocess
 import sys
@@ -61,18 +60,21 @@ def prepare(options: argparse.Namespace, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "shape.json").write_text(json.dumps(shape))
     if not (folder / "held_out").exists():
-        flags = {
-            "input_file": options.data / f"corpus/{options.language}.txt",
-            "vocab_file": VOCABULARIES[options.language],
-            "output_file": folder / "records",
-            "eval_output_file": folder / "held_out",
-            "eval_fraction": 0.04,
-            "max_seq_length": options.length,
-            "dupe_factor": 1,
-            "do_lower_case": True,
-            "num_workers": 1,
-        }
-        commands.run("create_pretraining_data", flags)
+        outputs = {"output_file": folder / "records", "eval_output_file": folder / "held_out"}
+        flags = record_flags(options.data, options.language, options.length)
+        commands.run("create_pretraining_data", flags | outputs)
+
+
+def record_flags(data: Path, language: str, length: int) -> dict[str, object]:
+    return {
+        "input_file": data / f"corpus/{language}.txt",
+        "vocab_file": VOCABULARIES[language],
+        "eval_fraction": 0.04,
+        "max_seq_length": length,
+        "dupe_factor": 1,
+        "do_lower_case": True,
+        "num_workers": 1,
+    }
 
 
 def train(recipe: str, steps: int, options: argparse.Namespace, output: Path) -> dict[str, float]:
@@ -98,14 +100,8 @@ def train(recipe: str, steps: int, options: argparse.Namespace, output: Path) ->
         **spelled_out,
     }
     shutil.rmtree(output, ignore_errors=True)  # A resumed run would seem faster than it is.
-    began = _seconds_of_children()
-    commands.run("run_pretraining", flags)
-    return saved_scores(str(output)) | {"seconds": _seconds_of_children() - began}
-
-
-def _seconds_of_children() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+    seconds = commands.cpu_seconds("run_pretraining", flags)
+    return saved_scores(str(output)) | {"seconds": seconds}
 
 
 def best_runs(folder: Path, recipe: str) -> list[Mapping[str, float]]:

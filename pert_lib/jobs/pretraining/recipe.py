@@ -131,13 +131,12 @@ def for_training(
     settings = settings.choosing(chosen)
     if is_random:
         settings = _with_initialization(settings, config)
+    if is_random and not settings.has_preset:
+        settings = _with_faster_optimizer(settings, config, replicas)
     if objective_kinds.OBJECTIVES[settings.objective or ""].permutes:
         repeats = data.is_text or steps > steps_per_pass * data.copies
-        is_wanted = data.must_permute or (repeats and not data.is_foreign)
-        settings = settings.choosing({"dynamic_permutation": data.can_permute and is_wanted})
+        settings = _with_permuting(settings, start, data, repeats)
         settings = _with_losses(settings, start, data.can_mask)
-    if is_random and not settings.has_preset:
-        settings = _with_faster_learning(settings, config, data, replicas)
     return settings
 
 
@@ -177,22 +176,30 @@ def _with_initialization(settings: Settings, config: BertConfig) -> Settings:
     return settings.choosing({"sinusoidal_init": True, "query_key_init_gain": gain})
 
 
-def _with_faster_learning(
-    settings: Settings, config: BertConfig, data: DataSummary, replicas: int
-) -> Settings:
-    """Chooses a flat learning rate, more predictions at first, and Muon where it is cheap."""
+def _with_faster_optimizer(settings: Settings, config: BertConfig, replicas: int) -> Settings:
+    """Chooses a learning rate that stays flat for long, and Muon where it is cheap."""
     # Each replica repeats Muon's work, which does not grow with the batch.
     tokens = settings.train_batch_size * (settings.max_seq_length or 0) / replicas
     is_cheap = 4 * config.hidden_size / tokens <= _MOST_COST_OF_MUON
-    chosen = {"decay_proportion": _DECAY_PROPORTION, "optimizer": "muon" if is_cheap else "adam"}
-    has_own_selection = (
-        data.selection_rate != SELECTION_RATE
-        or "max_predictions_per_seq" in settings.given
-        or settings.permutation_rule
+    return settings.choosing(
+        {"decay_proportion": _DECAY_PROPORTION, "optimizer": "muon" if is_cheap else "adam"}
     )
-    if settings.dynamic_permutation and not has_own_selection:
-        chosen["initial_selection_rate"] = _INITIAL_SELECTION_RATE
-    return settings.choosing(chosen)
+
+
+def _with_permuting(settings: Settings, start: Start, data: DataSummary, repeats: bool) -> Settings:
+    """Permutes afresh if the run `repeats` its records, or to select more tokens at first."""
+    has_own_selection = (
+        settings.has_preset
+        or settings.permutation_rule
+        or data.selection_rate != SELECTION_RATE
+        or "max_predictions_per_seq" in settings.given
+    )
+    selects_more = start is Start.RANDOM and not has_own_selection
+    is_wanted = data.must_permute or ((repeats or selects_more) and not data.is_foreign)
+    settings = settings.choosing({"dynamic_permutation": data.can_permute and is_wanted})
+    if selects_more and settings.dynamic_permutation:
+        return settings.choosing({"initial_selection_rate": _INITIAL_SELECTION_RATE})
+    return settings
 
 
 def _with_losses(settings: Settings, start: Start, can_mask: bool) -> Settings:
