@@ -41,6 +41,9 @@ def pretrain(settings: PretrainingSettings) -> None:
     if job.is_evaluated:
         driver.evaluate(job, model, step)
 
+    # 5. Remove any records that step 1 made, since they hold the text.
+    driver.tidy(job)
+
 
 def main(argv: Sequence[str] | None = None) -> None:
     cli.run(PretrainingSettings, pretrain, argv)

@@ -57,6 +57,7 @@ MAIN_JOBS = ("sst2", "goemotions", "conll")
 
 def pretrain(folder: pathlib.Path, **flags: object) -> dict[str, float]:
     if not saved_scores(str(folder)):
+        flags["discard_sentence_embedding"] = flags.get("init_checkpoint") == MINILM
         commands.run_here("run_pretraining", flags | {"output_dir": folder, "do_train": True})
     return saved_scores(str(folder))
 

@@ -53,14 +53,19 @@ class Manifest(TypedDict, total=False):
     best_metric: str | None  # None means the task's default metric.
     held_out: HeldOut
     trained_texts: int  # The number of keys in `TEXTS_FILE`. Earlier releases lack it.
+    unsampled_texts: int  # How many of those keys, at the end, `max_train_examples` left out.
+    has_unlisted_texts: bool  # The run began from a fine-tuned model that listed no texts.
     # The share of the training rows, after removing any dev set, that is used to tune thresholds.
     tuning_share: float
+    tuning_is_capped: bool  # See `holdout.marks`. Releases up to 0.3 had no cap.
     chosen: dict[str, Any]  # The settings of a run under `recipe=chosen`.
+    finished: bool  # Whether fine-tuning has ended. Releases up to 0.3 do not say.
 
 
 _OF_THE_RUN = (
     "format_version", "data", "shards", "init", "schedule", "retention", "keeps_best",
-    "best_metric", "chosen", "tuning_share", "dev_examples",
+    "best_metric", "chosen", "tuning_share", "dev_examples", "tuning_is_capped", "finished",
+    "unsampled_texts", "has_unlisted_texts",
 )  # fmt: skip
 _SHAPE = pydantic.TypeAdapter(Manifest)
 

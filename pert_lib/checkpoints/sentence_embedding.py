@@ -46,6 +46,17 @@ def pooling_of(source: Source) -> Pooling | None:
     raise Unsupported(f"PERT cannot embed with {name} as sentence-transformers does: {reason}.")
 
 
+def is_trained_for_it(source: Source) -> bool:
+    """Whether the model was trained to embed sentences."""
+    # Our export of any other encoder has the files of sentence-transformers too, but no entry.
+    if "vocabulary" in source.run:
+        return _ENTRY in source.run
+    try:
+        return bool(pooling_of(source))
+    except Unsupported:
+        return True
+
+
 class Unsupported(UserError):
     """The model is valid, but computes its embeddings in a way that PERT does not implement."""
 

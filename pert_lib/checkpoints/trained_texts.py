@@ -11,16 +11,16 @@ from pert_lib.messages import UserError
 
 
 def write(folder: str, keys: Collection[int]) -> None:
-    files.write(files.join(folder, TEXTS_FILE), np.array(sorted(keys), "<i8").tobytes())
+    files.write(files.join(folder, TEXTS_FILE), np.array(list(keys), "<i8").tobytes())
 
 
-def read(checkpoint: str, run: Manifest) -> frozenset[int]:
-    """Returns the hashes saved beside a checkpoint, or an empty set if its run saved none."""
+def read(checkpoint: str, run: Manifest) -> list[int]:
+    """Returns the hashes saved beside a checkpoint, in order. There are none if it saved none."""
     path = files.join(posixpath.dirname(checkpoint), TEXTS_FILE)
     if not run.keys() >= {"data", "trained_texts"} or not files.is_file(path):
-        return frozenset()
+        return []
     with files.reading(path), files.open_binary(path) as file:
         content = file.read()
     if len(content) < 8 * run["trained_texts"] or len(content) % 8:
         raise UserError(f"{path} is truncated. Copy it again.")
-    return frozenset(np.frombuffer(content, "<i8").tolist())
+    return np.frombuffer(content, "<i8").tolist()

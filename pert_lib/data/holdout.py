@@ -11,6 +11,8 @@ from collections.abc import Hashable, Sequence
 
 from pert_lib import files
 
+_TOLERATED_SURPLUS = 1.1
+
 
 def key(*texts: str | None, in_any_order: bool = False) -> int:
     """Returns a hash that is equal for texts with the same letters and digits.
@@ -82,9 +84,24 @@ class HoldoutSplitter(contextlib.ExitStack):
         return is_held
 
 
-def marks(keys: Sequence[int], strata: Sequence[Hashable], share: float) -> list[bool]:
-    """Returns whether each key is held out. Keys are sorted first, so row order has no effect."""
+def marks(
+    keys: Sequence[int], strata: Sequence[Hashable], share: float, is_capped: bool = True
+) -> list[bool]:
+    """Returns whether each key is held out. Keys are sorted first, so row order has no effect.
+
+    Each stratum's share is rounded up, so that a rare class is scored too. With many small strata
+    that adds up to far more than `share`, and `is_capped` then gives the surplus back.
+    """
     pairs = sorted(set(zip(keys, map(str, strata), strict=True)))
     with HoldoutSplitter(share) as divider:
-        held = {key for key, stratum in pairs if divider.takes(key, stratum)}
+        held = {key: stratum for key, stratum in pairs if divider.takes(key, stratum)}
+    wanted = share * len(set(keys))
+    if is_capped and len(held) > _TOLERATED_SURPLUS * wanted + 2:
+        sizes = collections.Counter(stratum for _, stratum in pairs)
+        counts = collections.Counter(held.values())
+        last_keys = {stratum: key for key, stratum in held.items()}
+        # The strata that were rounded up the most each give one key back.
+        ranked = sorted(last_keys, key=lambda stratum: share * sizes[stratum] - counts[stratum])
+        for stratum in ranked[: len(held) - math.ceil(wanted)]:
+            del held[last_keys[stratum]]
     return [key in held for key in keys]

@@ -8,6 +8,7 @@ from pert_lib import configs, files, user_code
 from pert_lib.checkpoints import model_files, sources
 from pert_lib.messages import log
 from pert_lib.settings import base
+from pert_lib.tasks import split
 
 # The settings that name files, apart from those that the grid sets and accounts for.
 _FILE_FLAGS = (
@@ -61,7 +62,8 @@ def _contents(flag: str, value: str) -> object:
         user_code.load(value, flag)
         return user_code.digest(value)
     if flag == "eval_file":
-        return [files.fingerprint(path, whole=True) for path in files.expand(value, flag)]
+        paths = split.files_of(value) if split.is_one_split(value) else files.expand(value, flag)
+        return [files.fingerprint(path, whole=True) for path in paths]
     path = value.rpartition(":")[0] if flag == "processor" else configs.model_file(value)
     paths = [files.join(path, x) for x in files.names_in(path)] if path else []
     return [files.fingerprint(x, whole=True) for x in (path, *paths) if files.is_file(x)]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pert_lib import files, flag_text
+from pert_lib.checkpoints import manifest
 from pert_lib.data.records import shards
 from pert_lib.messages import UserError
 from pert_lib.settings.base import Settings
@@ -51,11 +52,17 @@ class Run:
         if isinstance(settings := self.settings, RecordSettings):
             first_shard = shards.paths_for(settings.output_file, settings.num_shards)[0]
             return files.is_file(shards.sidecar_path(first_shard))
-        return files.is_file(files.join(self.folder, results.RESULTS_FILE))
+        names = files.names_in(self.folder)
+        if results.TRAINING_SCORES_FILE in names or results.RESULTS_FILE not in names:
+            return results.TRAINING_SCORES_FILE in names
+        # Only a run of release 0.3 or earlier has ended without that file. In a later one, someone
+        # has evaluated the run before its end.
+        run_file = files.join(self.folder, manifest.RUN_FILE)
+        return "finished" not in manifest.read(run_file if manifest.RUN_FILE in names else None)
 
     @property
     def scores(self) -> dict[str, float]:
-        return results.saved_scores(self.folder)
+        return results.training_scores(self.folder)
 
     @property
     def log_file(self) -> str:

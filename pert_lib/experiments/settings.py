@@ -53,7 +53,7 @@ class ExperimentSettings(EncodingSettings):
     )
     train_file: str | None = setting(None, "Your own data, to compare the checkpoints on.")
     eval_file: str | None = setting(
-        None, "The dev set of a comparison. Default: a tenth of `train_file`."
+        None, "The dev set of a comparison. Default: a part of `train_file`."
     )
     script: str | None = setting(
         None, "What fine-tunes. Default: as the file shows.", choices=tuple(BY_SCRIPT)

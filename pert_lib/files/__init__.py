@@ -374,11 +374,15 @@ def remove(path: str) -> None:
         storage.of(path).remove(path)
 
 
+def remove_folder(path: str) -> None:
+    with writing(path):
+        storage.of(path).remove_tree(path)
+
+
 def clear(folder: str) -> None:
     """Removes everything in the folder except hidden entries."""
     for path in (join(folder, name) for name in names_in(folder) if not name.startswith(".")):
-        with writing(path):
-            (storage.of(path).remove_tree if is_folder(path) else remove)(path)
+        (remove_folder if is_folder(path) else remove)(path)
 
 
 @contextlib.contextmanager

@@ -18,7 +18,17 @@ _SECONDS_WITHOUT_A_BAR = 5  # Most evaluations and calls of the API end sooner.
 
 class Logits(NamedTuple):
     rows: list[np.ndarray]  # One for each feature.
-    loss: float | None  # The mean, if the features have targets.
+    # Each feature's summed loss and the weight of its targets, if the features have targets.
+    losses: Sequence[tuple[float, float]] = ()
+
+    @property
+    def loss(self) -> float | None:
+        return mean_loss(self.losses)
+
+
+def mean_loss(losses: Sequence[tuple[float, float]]) -> float | None:
+    weight = sum(weight for _, weight in losses)
+    return sum(total for total, _ in losses) / weight if weight else None
 
 
 class Predictor(abc.ABC):
@@ -32,7 +42,7 @@ class Predictor(abc.ABC):
         results = self.stream([features], features.sizes(), batch_size)
         with progress_bar(len(features.examples), _SECONDS_WITHOUT_A_BAR) as bar:
             found = [logits for _, logits in _by_block(results, bar)]
-        return found[0] if found else Logits([], None)
+        return found[0] if found else Logits([])
 
     def predict(
         self, task: Task, features: Features, batch_size: int
@@ -59,15 +69,15 @@ def _by_block(
     results: Iterable[tuple[Features, Row]], bar: tqdm.tqdm
 ) -> Iterator[tuple[Features, Logits]]:
     for features, its_results in itertools.groupby(results, operator.itemgetter(0)):
-        rows, total, weight, done = [], 0.0, 0.0, bar.n
+        rows, losses, done = [], [], bar.n
         for _, (row, *loss) in its_results:
             rows.append(row)
             if loss:
-                total, weight = total + float(loss[0]), weight + float(loss[1])
+                losses.append((float(loss[0]), float(loss[1])))
             # The bar counts examples, and a long example has several features.
             examples = len(features.examples) * len(rows) // len(features.ids)
             bar.update(done + examples - bar.n)
-        yield features, Logits(rows, total / weight if weight else None)
+        yield features, Logits(rows, losses)
 
 
 def progress_bar(total: int, delay: float = 0) -> tqdm.tqdm:

@@ -48,6 +48,12 @@ class FinetuningSettings(TextSettings, TrainingSettings):
     max_eval_examples: int | None = for_evaluation(
         None, "Score a fixed random sample of this size.", low=1
     )
+    jackknife_groups: int | None = for_training(
+        None,
+        "Also score the dev set without each of this many parts. A comparison sets it, to measure "
+        "the dev set's luck.",
+        low=2,
+    )
     pack_sequences: bool = for_devices(True, "Let short examples share a row, for the same loss.")
 
     @property

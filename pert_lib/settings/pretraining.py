@@ -65,6 +65,9 @@ class PretrainingSettings(PermutationSettings, CorpusSettings, TrainingSettings)
     optimizer: str = for_training(
         "adam", "With muon, Adam updates all but the layers' matrices.", choices=("adam", "muon")
     )
+    discard_sentence_embedding: bool = for_training(
+        False, "Start from a sentence model, although pre-training spoils its embeddings."
+    )
     max_eval_steps: int = for_evaluation(100, "Most evaluation batches. 0: every record.", low=0)
     prediction_space: str = for_objective(
         "local", "PerLM predicts positions, tokens or both.", choices=("local", "global", "both")

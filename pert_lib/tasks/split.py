@@ -16,7 +16,8 @@ _SPLIT_WORDS = {
 # File names that are never a split: hidden files, caches, and PERT's own outputs, which appear when
 # `data_dir` is also the `output_dir`.
 _IGNORED_FILES = re.compile(
-    r"[.~]|cached_|eval_(results|history|classes|confusion|confidence|errors|summary)\.|test_predictions\."
+    r"[.~]|cached_|eval_(results|history|jackknife|classes|confusion|confidence|errors|summary)\."
+    r"|test_predictions\.|training_results\."
 )
 
 

@@ -42,6 +42,16 @@ def has_machine_to_itself() -> bool:
     return bool(tasks) and tasks == os.environ.get("SLURM_STEP_NUM_NODES")
 
 
+def is_lone_tpu_host() -> bool:
+    """Whether the environment lists just one TPU host.
+
+    Kaggle lists it as "local", which JAX would try to look up as a host name for five minutes.
+    """
+    hosts = os.environ.get("TPU_PROCESS_ADDRESSES", os.environ.get("TPU_WORKER_HOSTNAMES"))
+    is_one_slice = os.environ.get("MEGASCALE_NUM_SLICES", "1") == "1"
+    return hosts is not None and "," not in hosts and is_one_slice
+
+
 def strategy_for(settings: DeviceSettings) -> str:
     """Resolves `distribution_strategy`. On a single host without `use_tpu`, "auto" stays "auto"."""
     kind = settings.distribution_strategy

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from objectives import Objective
 from pert_lib import signals
+from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.messages import UserError, log
 from pert_lib.settings.common import TrainingSettings
 from pert_lib.training import best
@@ -45,9 +46,13 @@ class Loop:
         best_metric: str | None = None,
         on_report: Callable[[int, Metrics], None] | None = None,
         patience: int = 0,
+        describe_best: Callable[[], Manifest] = Manifest,
     ) -> None:
-        """Training stops after `patience` evaluations with no better `best_metric` (0: never)."""
-        self.patience = patience
+        """Training stops after `patience` evaluations with no better `best_metric` (0: never).
+
+        `describe_best` gives the manifest's entries that depend on the current weights.
+        """
+        self.patience, self.describe_best = patience, describe_best
         self.trainer, self.folder, self.settings = trainer, folder, settings
         self.evaluate, self.best_metric, self.on_report = evaluate, best_metric, on_report
 
@@ -159,8 +164,11 @@ class Loop:
         metrics = self.evaluate()
         log.info("Step %d, evaluation: %s", step, _headline(self.trainer.objective, metrics))
         name = self.best_metric
-        if name and not best.evaluations_since_best([*history, metrics], name):
-            self.folder.saver.save_best(self.trainer.snapshot(with_slots=False))
+        is_best = bool(name and not best.evaluations_since_best([*history, metrics], name))
+        # All workers must agree, since `describe_best` may run the model on all their devices.
+        if name and self.trainer.devices.all_gather(is_best).any():
+            entries = self.describe_best()
+            self.folder.saver.save_best(self.trainer.snapshot(with_slots=False), entries)
         self.folder.journal.record_evaluation(step, metrics)
 
     def _has_stalled(self, step: int) -> bool:

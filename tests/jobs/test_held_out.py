@@ -60,8 +60,8 @@ def saved(made, folder, job):
     shutil.copytree(support.REFERENCE, folder)
     source = sources.open_source(prefix := str(folder / support.CHECKPOINT.name))
     run = {"job": job, "data": "", "held_out": made.held_out}
-    run["trained_texts"] = len(made.trained_texts)
-    Description(source.config, source.vocabulary, run, made.trained_texts).write(str(folder))
+    run |= {"trained_texts": len(made.saved_texts), "unsampled_texts": len(made.unsampled_texts)}
+    Description(source.config, source.vocabulary, run, made.saved_texts).write(str(folder))
     return sources.open_source(prefix)
 
 
@@ -101,6 +101,37 @@ def test_a_split_takes_its_share_of_each_stratum_in_any_order_of_the_rows():
     assert sorted(str(x) for _, x in held) == ["0"] * 20 + ["1"] * 20 + ["rare"]
     rows.reverse()
     assert set(itertools.compress(rows, holdout.marks(*zip(*rows, strict=True), 0.1))) == held
+
+
+def test_many_small_classes_give_the_stated_share_between_them():
+    strata = [n // 3 for n in range(300)] + ["large"] * 60 + ["middling"] * 10
+    keys = [holdout.key(str(n)) for n in range(370)]
+    held = list(itertools.compress(strata, holdout.marks(keys, strata, 0.1)))
+    assert (len(held), held.count("large"), held.count("middling")) == (37, 6, 1)
+    assert len(set(held)) == 32  # No small class loses two of its three rows.
+    assert sum(holdout.marks(keys, strata, 0.1, is_capped=False)) == 107  # As release 0.3 did.
+
+
+def test_rows_outside_a_sample_are_neither_trained_on_nor_the_dev_set(tmp_path):
+    file = write_rows(path := tmp_path / "a.jsonl", texts(200))
+    first = splits(run_classifier, "--do_train", "--max_train_examples=50", file)
+    later = {"source": saved(first, tmp_path / "model", "classification"), "is_continued": True}
+    assert splits(run_classifier, "--do_eval", file, **later).scored == first.scored
+    scored = splits(run_classifier, "--do_eval", f"--eval_file={path}", **later)
+    assert sum(scored.repeats["dev"]) == 50
+    resumed = splits(run_classifier, "--do_train", "--max_train_examples=50", file, **later)
+    assert (resumed.training, resumed.saved_texts) == (first.training, first.saved_texts)
+
+
+def test_no_dev_set_is_drawn_for_a_model_whose_texts_are_unknown(classifier, tmp_path):
+    (shutil.copytree(classifier / "best", tmp_path / "model") / "trained_texts.bin").unlink()
+    start = {"source": sources.open_source(str(tmp_path / "model"))}
+    flags = "--do_train", write_rows(tmp_path / "a.jsonl", texts(200))
+    made = splits(run_classifier, *flags, **start)
+    assert len(made.training) == 200 and not made.scored and made.has_unlisted_texts
+    with pytest.raises(UserError, match=r"new to it, `eval_fraction=0\.1`"):
+        splits(run_classifier, *flags, "--do_eval", **start)
+    assert splits(run_classifier, *flags, "--eval_fraction=0.1", **start).scored["dev"]
 
 
 def test_a_later_command_finds_the_same_pairs_and_no_other_share(tmp_path):

@@ -72,12 +72,13 @@ def test_an_export_that_fails_can_be_tried_again(tmp_path, capsys):
 
 
 @pytest.mark.slow
-def test_a_sentence_models_pooling_stays_with_it_through_pretraining(records, tmp_path):
+def test_a_sentence_model_is_pretrained_only_on_request_and_is_then_none(records, tmp_path, capsys):
     start = shutil.copytree(support.REFERENCE, tmp_path / "start") / support.CHECKPOINT.name
     source, pooling = sources.open_source(str(start)), Pooling(("cls",), True)
     Description(source.config, source.vocabulary, sentence_embedding.as_entry(pooling)).write(
         str(start.parent)
     )
     flags = support.pretraining_flags(records, tmp_path / "out", init_checkpoint=start)
-    support.run(run_pretraining, **flags)
-    assert sentence_embedding.pooling_of(sources.open_source(str(tmp_path / "out"))) == pooling
+    assert "is a sentence model" in support.refusal(capsys, run_pretraining, **flags)
+    support.run(run_pretraining, **flags, discard_sentence_embedding=True)
+    assert not sentence_embedding.pooling_of(sources.open_source(str(tmp_path / "out")))

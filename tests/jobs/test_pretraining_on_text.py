@@ -61,21 +61,18 @@ def test_one_command_trains_evaluates_as_it_goes_and_reports_the_best(adapted):
     assert sources.open_source(str(adapted)).step == best["global_step"]
 
 
-def test_a_run_resumes_to_the_bit_with_no_recipe_flags_and_its_own_records(
-    text, adapted, tmp_path, capsys
-):
+def test_a_run_resumes_to_the_bit_with_no_recipe_flags(text, adapted, tmp_path):
     folder = shutil.copytree(adapted, tmp_path / "cut")
     _, last = bundle.steps_in(str(folder))
     bundle.remove(bundle.prefix_for(str(folder), last))
     run(run_pretraining, **flags_for(shutil.copy(text, tmp_path / "moved.txt"), folder))
     support.assert_same_state(folder, adapted)
-    assert "records to" not in capsys.readouterr().err
 
 
 def test_a_run_refuses_a_text_that_changed_before_it_makes_records(text, adapted, tmp_path, capsys):
     (edited := tmp_path / "edited.txt").write_text(text.read_text() + "the cat .\n")
     assert "another text" in refusal(capsys, run_pretraining, **flags_for(edited, adapted))
-    assert len(list((adapted / "records").iterdir())) == 1
+    assert not (adapted / "records").exists()  # Those of the run went when it finished.
 
 
 @pytest.mark.parametrize(

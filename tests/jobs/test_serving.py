@@ -127,10 +127,11 @@ def test_a_card_has_the_scores_of_the_exported_step_alone_and_no_path(classifier
     best = bundle.steps_in(f"{folder}/best")[-1]
     results.save({"eval_accuracy": 0.125, "global_step": best}, str(folder))
     card = (export(folder, tmp_path / "best") / "README.md").read_text()
-    assert "| `eval_accuracy` | `0.1250` |" in card and "| `learning_rate` | `0.003` |" in card
+    own = support.results(classifier)["eval_accuracy"]  # And not that of a later evaluation.
+    assert f"| `eval_accuracy` | `{own:.4f}` |" in card and "| `learning_rate` | `0.003` |" in card
     assert "a local checkpoint" in card and "/" not in card
 
-    results.save({"eval_accuracy": 0.125, "global_step": 7}, str(folder))
+    (folder / results.TRAINING_SCORES_FILE).write_text('{"eval_accuracy": 0.125, "global_step": 7}')
     history = [{"global_step": step, "eval_accuracy": step / 1000} for step in (100, 150)]
     (folder / "eval_history.jsonl").write_text("".join(json.dumps(x) + "\n" for x in history))
     card = (export(folder / "model.ckpt-150", tmp_path / "last") / "README.md").read_text()

@@ -49,7 +49,7 @@ def train(folder, last_step, **changes):
         while True:
             state = {"global_step": np.int64(step), "w": np.float32(weights)}
             if step in (1, 2) and step > len(place.journal.history):
-                place.saver.save_best(state)
+                place.saver.save_best(state, {})
                 place.journal.write("eval_history.jsonl", history_to(step))
             if step >= last_step:
                 return

@@ -42,21 +42,26 @@ def verdict(comparison: Comparison, row: RowResult) -> str:
     if difference.verdict == "noise":
         return (
             f"{row.name} cannot be told from {first.name}: {facts}. That is within the noise of "
-            f"{seeds} seeds. More seeds would narrow the interval."
+            f"{seeds} seeds and {comparison.dev_examples:,} dev examples."
         )
     return (
         f"{row.name} is {difference.verdict} than {first.name}: {facts}. That is more than the "
-        f"noise of {seeds} seeds."
+        f"noise of {seeds} seeds and {comparison.dev_examples:,} dev examples."
     )
 
 
 def cautions(comparison: Comparison) -> list[str]:
     """Warnings about the dev set, which running more seeds would not resolve."""
     count, found = comparison.dev_examples, []
-    if 0 < count < _FEW_EXAMPLES:
+    if overlap := comparison.overlap:
         found.append(
-            f"Do not rely on this: the dev set has only {count} examples, and others could give "
-            "the opposite result. Give a larger --eval_file."
+            f"{overlap:,} of the {overlap + count:,} dev examples have a text that is trained on, "
+            "and are left out of these scores."
+        )
+    if count < _FEW_EXAMPLES:
+        found.append(
+            f"The dev set has only {count} examples, so only a large difference can show. Give a "
+            "larger --eval_file."
         )
     if comparison.keeps_best:
         found.append(
@@ -97,8 +102,6 @@ def table(comparison: Comparison, as_cell: Callable[[str], str] = str) -> str:
 
 def _prediction(comparison: Comparison) -> list[str]:
     """A sentence that names the best row, and the command that predicts with its model."""
-    if not comparison.best_model:
-        return []
     flags = {"init_checkpoint": comparison.best_model, "predict_file": "FILE"}
     command = flag_text.as_command(comparison.script, flags | {"output_dir": "predictions"})
     return [
@@ -126,7 +129,7 @@ def markdown(comparison: Comparison) -> str:
         f"{comparison.script} trains on {comparison.train_file}, and is scored on {dev} "
         f"({comparison.dev_examples:,} examples). The score "
         f"is {measure(comparison)}. A difference is from the first row, paired by seed. Its "
-        "interval covers the luck of fine-tuning, and not that of the dev set or of pre-training."
+        "interval covers the luck of fine-tuning and of the dev set, but not that of pre-training."
     )
     if (others := len(comparison.rows) - 1) > 1:
         method += f" The {others} intervals are widened so that they hold together."

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pert_lib import files
-from pert_lib.checkpoints.manifest import TEXTS_FILE
 from pert_lib.experiments.comparison import task_choice
 from pert_lib.experiments.rows import Row, refuse_reserved
 from pert_lib.experiments.settings import ExperimentSettings
 from pert_lib.messages import UserError
 from pert_lib.settings import base
+from pert_lib.tasks import split
 from pert_lib.tasks.catalog import BY_SCRIPT
 from pert_lib.tasks.settings import TaskSettings
 
@@ -19,7 +19,7 @@ REPORTS = ("comparison.json", "comparison.md", "comparison.svg")
 ORIGIN_FILE = "origin.txt"
 _SET_FOR_EACH_RUN = (
     "init_checkpoint", "random_seed", "train_file", "eval_file", "eval_splits", "data_dir",
-    "output_dir", "do_train", "do_eval",
+    "output_dir", "do_train", "do_eval", "jackknife_groups",
 )  # fmt: skip
 # These settings decide the dev set or how it is scored. The last two cannot change within a
 # process, and all rows run in one.
@@ -54,13 +54,6 @@ def check(
     rows = [row._replace(values={**shared, **row.values}) for row in rows]
 
     _check_paths(settings)
-    tuned = [x for x in rows if files.is_file(files.join(x.checkpoint, TEXTS_FILE))]
-    if tuned and not settings.eval_file and len({row.checkpoint for row in rows}) > 1:
-        raise UserError(
-            f"{tuned[0].checkpoint} is fine-tuned already, and may have seen the rows to be "
-            "set aside. Pass an `eval_file` that no row's model was trained on."
-        )
-
     if settings.script:
         kind = BY_SCRIPT[settings.script]
     else:
@@ -83,7 +76,8 @@ def _check_paths(settings: ExperimentSettings) -> None:
     for path in filter(None, data):
         if files.is_stream(path):
             raise UserError(f"{path} is a pipe, but every run reads it. Save it to a file.")
-        files.require_file(path)
+        for part in split.files_of(path):
+            files.require_file(part)
     files.refuse_overwriting((files.join(settings.output_dir, name) for name in REPORTS), data)
     best_model = best_model_in(settings.output_dir)
     if (names := files.names_in(best_model)) and ORIGIN_FILE not in names:

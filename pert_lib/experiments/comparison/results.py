@@ -1,4 +1,4 @@
-"""Statistics over seeds: each row's mean and spread, and its paired difference from the first."""
+"""Each row's mean and spread over seeds, and its paired difference from the first row."""
 
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 import scipy.stats
+from numpy.typing import ArrayLike
 
 from pert_lib.messages import UserError, listing
 from pert_lib.training import best
@@ -26,7 +27,7 @@ class Metric:
 @dataclasses.dataclass(frozen=True)
 class Difference:
     mean: float
-    interval: tuple[float, float] | None  # None where the seeds show no spread.
+    interval: tuple[float, float] | None  # None where nothing shows the size of the noise.
     p_value: float | None
     verdict: Literal["better", "worse", "noise", "same", "unknown"]
 
@@ -35,7 +36,7 @@ class Difference:
 class SeedResult:
     seed: int
     folder: str
-    results: Mapping[str, float]  # Every score, by metric.
+    results: Mapping[str, float]  # Every score, by metric, on the unseen dev examples.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +48,7 @@ class RowResult:
     mean: float
     deviation: float | None
     difference: Difference | None  # None for the first row.
-    model: str | None  # The folder of the row's best run. None if the user has removed the weights.
+    model: str | None  # The folder of the row's best run. None if its weights are removed.
     runs: Sequence[SeedResult]
 
 
@@ -58,13 +59,14 @@ class Comparison:
     script: str
     train_file: str
     eval_file: str | None
-    dev_examples: int
+    dev_examples: int  # Those that are scored.
+    overlap: int  # The dev examples that are not scored, since their texts are trained on.
     keeps_best: bool  # Whether each score is the best of a run's evaluations, rather than the last.
     metric: str
     lower_is_better: bool
     seeds: Sequence[int]
     best_row: str  # The row with the best mean, whether or not its lead is significant.
-    best_model: str | None  # A copy of that row's model.
+    best_model: str  # A copy of that row's model.
     rows: Sequence[RowResult]
 
     @property
@@ -89,21 +91,46 @@ def choose_metric(asked: str | None, known: Collection[str], watched: str | None
 
 
 def paired(
-    scores: Sequence[float], baseline: Sequence[float], sign: int = 1, comparisons: int = 1
+    gaps: ArrayLike, gaps_without_group: ArrayLike = (), sign: int = 1, comparisons: int = 1
 ) -> Difference:
-    """A paired t-test over seeds, with Bonferroni's correction for `comparisons` rows.
+    """Tests whether two rows differ by more than the luck of the seeds and of the dev set.
 
-    Without the correction, one of many rows would often look better by luck.
+    `gaps` [seeds] are the differences of their scores. `gaps_without_group` [seeds, groups] are the
+    same, with each group of dev examples left out. With no groups, this is a paired t-test.
+
+    Bonferroni's correction for `comparisons` rows keeps one of many from looking better by luck.
     """
-    gaps = np.subtract(scores, baseline)
+    gaps, without = np.asarray(gaps, float), np.asarray(gaps_without_group, float)
     mean = float(gaps.mean())
-    # The differences have no variance: there is one seed, or a small dev set has made them tie.
-    if np.ptp(gaps) < _ROUNDING:
+    variance, freedom = _variance_of_mean(gaps, without) if len(gaps) > 1 else (0, 0)
+    if (error := variance**0.5) < _ROUNDING:
         is_same = len(gaps) > 1 and abs(mean) < _ROUNDING
         return Difference(mean, None, None, "same" if is_same else "unknown")
-    test = scipy.stats.ttest_rel(scores, baseline)
-    low, high = map(float, test.confidence_interval(1 - (1 - CONFIDENCE) / comparisons))
-    p_value = min(comparisons * float(test.pvalue), 1.0)
+    level = 1 - (1 - CONFIDENCE) / comparisons
+    low, high = map(float, scipy.stats.t.interval(level, freedom, mean, error))
+    p_value = min(comparisons * 2 * float(scipy.stats.t.sf(abs(mean) / error, freedom)), 1.0)
     if low <= 0 <= high:
         return Difference(mean, (low, high), p_value, "noise")
     return Difference(mean, (low, high), p_value, "better" if sign * mean > 0 else "worse")
+
+
+def _variance_of_mean(gaps: np.ndarray, without: np.ndarray) -> tuple[float, float]:
+    """Returns the variance of the mean gap, and Satterthwaite's degrees of freedom for it.
+
+    This is a two-way analysis of variance of the jackknife's values, with seeds and groups both
+    random. Dorfman, Berbaum and Metz compare radiologists so, on a sample of cases.
+    """
+    seeds, groups = len(gaps), without.shape[-1]
+    of_seeds = gaps.var(ddof=1) / seeds
+    if groups < 2:
+        return of_seeds, seeds - 1
+    of_dev_set = (groups - 1) * without.mean(0).var()
+    # Both of those include the noise that is peculiar to one seed on one group. Count it once.
+    residuals = without - without.mean(0) - without.mean(1, keepdims=True) + without.mean()
+    of_both = (groups - 1) * np.square(residuals).mean() / (seeds - 1)
+    if of_dev_set <= of_both:
+        return of_seeds, seeds - 1
+    variance = of_seeds + of_dev_set - of_both
+    terms = np.square([of_seeds, of_dev_set, of_both])
+    freedoms = [seeds - 1, groups - 1, (seeds - 1) * (groups - 1)]
+    return variance, max(variance**2 / (terms / freedoms).sum(), min(seeds, groups) - 1)

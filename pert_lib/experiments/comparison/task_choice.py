@@ -12,7 +12,7 @@ from pert_lib.tasks.settings import TaskSettings
 
 _QUESTION_KEYS = r'"(context|context_text)"\s*:', r'"(question|query_text)"\s*:', r'"answers"\s*:'
 _SPAN_KEYS = re.compile(
-    r'"(ner_tags|entities|spans)"\s*:\s*\[|"labels?"\s*:\s*(\[\s*[\[{]|\{)|"[BI]-[^"]+"\s*[,\]]'
+    r'"(ner_tags|entities|spans)"\s*:\s*\[|"labels?"\s*:\s*(\[\s*[\[{]|\{)|"[BI]-[^"]+"[\s,\]]'
     r'|"start(_offset)?"\s*:\s*\d+,\s*"end(_offset)?"'
 )
 _ENDS_IN_A_TAG = re.compile(r"[ \t\x02](O|[BIESMLU][-_](?P<type>\S.*))\s*$")
@@ -37,18 +37,28 @@ def _names_of(kind: type[TaskSettings]) -> set[str]:
 
 
 def _by_layout(path: str) -> str | None:
-    from pert_lib.tables import formats, lines
+    from pert_lib.tables import annotation_tools, formats, lines
+    from pert_lib.tasks.entities import brat, from_tables
+    from pert_lib.tasks.questions import read as questions
 
-    texts = (text for _, text in lines.numbered_pieces(path) if text.strip())
-    with contextlib.closing(texts):
-        head = list(itertools.islice(texts, 200))
-    if not head:
+    if brat.is_brat(path):
+        return "entities"
+    with contextlib.closing(x for x in lines.numbered_pieces(path) if x[1].strip()) as filled:
+        numbered = list(itertools.islice(filled, 200))
+    if not (head := [text for _, text in numbered]):
         raise UserError(f"{path} is empty.")
+    text = "".join(head)
     if formats.is_json(head):
-        text = "".join(head)
         if all(re.search(key, text) for key in _QUESTION_KEYS):
             return "questions"
         return "entities" if _SPAN_KEYS.search(text) else "classification"
+    if annotation_tools.is_fasttext(numbered):
+        return "classification"
+    if questions.is_answered_table(path, numbered):
+        return "questions"
+    # In a table's cell, JSON has its quotes doubled and a Python literal has single ones.
+    if from_tables.has_word_rows(path, numbered) or _SPAN_KEYS.search(re.sub('""|\'', '"', text)):
+        return "entities"
     tags = [tag for tag in map(_ENDS_IN_A_TAG.search, head) if tag]
     if len(tags) > 0.8 * len(head) and any(tag["type"] for tag in tags):
         return "entities"

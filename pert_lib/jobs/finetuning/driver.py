@@ -36,6 +36,8 @@ def run(settings: TaskSettings, model: Source | None = None) -> dict[str, float]
         job = prepare(settings.make_task(), settings, model)
     step = train(job, job.description) if job.description else job.first_step
 
+    if settings.do_train and settings.jackknife_groups and job.data.watched:
+        evaluation.save_jackknife(job, job.data.watched)
     scores, verdict = dict[str, float](), None
     if settings.do_eval or settings.eval_splits or (job.settings.offers_dev and job.data.scored):
         scores, verdict = evaluation.evaluate(job, step)
@@ -88,17 +90,33 @@ def train(job: Job, description: Description) -> int:
 
     metric = f"eval_{chosen or job.task.best_metric}" if settings.keep_best_checkpoint else None
     watch = (lambda: evaluation.as_eval(evaluation.score(job, watched))) if watched else None
+    tuned_state = functools.partial(_tuned_state, job)
     with job.folder.training(description, completed):
-        Loop(trainer, job.folder, settings, watch, metric, patience=patience).run()
+        Loop(trainer, job.folder, settings, watch, metric, None, patience, tuned_state).run()
         trainer.devices.all_gather(0)  # The chief has written its last checkpoint by now.
         if best := job.folder.open_best():
             log.info("The best %s was at step %d: %s.", metric or "score", best.step, best.name)
             loading.assign(best, job.model)
-        if job.data.tuning.ids and job.task.is_tunable:
-            logits = job.predictor.logits(job.data.tuning, settings.eval_batch_size)
-            job.task.tune(job.data.tuning, logits.rows)
-        job.folder.saver.amend(cast(Manifest, job.task.state.saved()))
+        _tune(job)
+        job.folder.saver.amend(cast(Manifest, job.task.state.saved() | {"finished": True}))
     return best.step if best else trainer.step
+
+
+def _tune(job: Job) -> None:
+    if job.data.tuning.ids and job.task.is_tunable:
+        logits = job.predictor.logits(job.data.tuning, job.settings.eval_batch_size)
+        job.task.tune(job.data.tuning, logits.rows)
+
+
+def _tuned_state(job: Job) -> Manifest:
+    """The thresholds for the current weights, so that a run that is stopped leaves a whole model.
+
+    The task's own stay as they were, so that all the evaluations of a run are scored alike.
+    """
+    before = job.task.state
+    _tune(job)
+    tuned, job.task.state = job.task.state, before
+    return cast(Manifest, tuned.saved())
 
 
 def predict(job: Job, encoded: predictions.Encoded, step: int) -> dict[str, float]:

@@ -1,14 +1,22 @@
 """Scores a fine-tuned model on the job's labelled splits, and reports beside a baseline."""
 
+import dataclasses
+import hashlib
+import itertools
+import json
 import posixpath
 import re
 from typing import NamedTuple
 
+import numpy as np
+
 from pert_lib.jobs.finetuning import baseline_check
 from pert_lib.jobs.finetuning.preparation import Job
 from pert_lib.messages import log
+from pert_lib.prediction.predictor import mean_loss
 from pert_lib.tasks.features import Features
 from pert_lib.training.loop import Metrics
+from pert_lib.training.run_folder import jackknife
 from pert_lib.training.run_folder.results import RESULTS_FILE
 
 SUMMARY_FILE = "eval_summary.txt"
@@ -46,6 +54,35 @@ def score(job: Job, features: Features, split: str | None = None) -> Metrics:
             unseen = task.score([examples[i] for i in rest], [predictions[i] for i in rest], setup)
             scores |= {f"unseen_{x}": unseen[x] for x in unseen.keys() & {task.headline_metric}}
     return {name: float(x) for name, x in (scores | {"loss": loss}).items() if x is not None}
+
+
+def save_jackknife(job: Job, features: Features) -> None:
+    """Scores the unseen examples of `features`: all of them, and then without each group."""
+    task, examples = job.task, features.examples
+    logits = job.predictor.logits(features, job.settings.eval_batch_size)
+    predictions, owners = task.decode(features, logits.rows), features.owners()
+
+    def scores_of(marks: np.ndarray) -> dict[str, float]:
+        kept, predicted = (list(itertools.compress(x, marks)) for x in (examples, predictions))
+        loss = mean_loss(list(itertools.compress(logits.losses, marks[owners])))
+        found = task.score(kept, predicted, features.setup) | {"loss": loss}
+        return {name: float(x) for name, x in found.items() if x is not None}
+
+    # Examples with one text, such as the questions about one context, share their luck. So they
+    # stay in one group.
+    keys = np.array(list(map(task.key_of, examples)))
+    is_unseen = np.array([key not in job.data.training_texts for key in keys.tolist()])
+    texts = np.unique(keys[is_unseen])
+    count = min(job.settings.jackknife_groups or 0, len(texts)) if len(texts) > 1 else 0
+    groups = np.searchsorted(texts, keys) % max(count, 1)
+    found = jackknife.Jackknife(
+        examples=int(is_unseen.sum()),
+        overlap=int((~is_unseen).sum()),
+        digest=hashlib.sha256(keys[is_unseen].tobytes()).hexdigest()[:16],
+        scores=scores_of(is_unseen) if len(texts) else {},
+        without_group=[scores_of(is_unseen & (groups != group)) for group in range(count)],
+    )
+    job.folder.journal.write(jackknife.FILE, json.dumps(dataclasses.asdict(found)) + "\n")
 
 
 def as_eval(scores: Metrics) -> dict[str, float]:

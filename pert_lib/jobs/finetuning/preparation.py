@@ -99,7 +99,7 @@ def prepare(task: Task, given: TaskSettings, model: Source | None = None) -> Job
     description = None
     if settings.do_train:
         run = _manifest(task, settings, data, splits, continued)
-        description = Description(config, vocabulary, run, splits.trained_texts)
+        description = Description(config, vocabulary, run, splits.saved_texts)
         folder.check_same_run(description)
         if settings.asks_for_dev and not data.watched:
             raise UserError(f"{folder.path} began with a dev set. Give it again, as `eval_file`.")
@@ -173,14 +173,20 @@ def _manifest(
         keeps_best=settings.keep_best_checkpoint,
         best_metric=None if metric == task.best_metric else metric,
     )
+    is_repeated = continued.get("schedule") == run["schedule"]
+    run["finished"] = is_repeated and continued.get("finished", False)
     if problem_type := HEADS[task.head].problem_type:
         run["problem_type"] = problem_type
     if splits.held_out:
         run["held_out"] = splits.held_out
     if splits.trained_texts:
-        run["trained_texts"] = len(splits.trained_texts)
+        run["trained_texts"] = len(splits.trained_texts) + len(splits.unsampled_texts)
+    if splits.unsampled_texts:
+        run["unsampled_texts"] = len(splits.unsampled_texts)
+    if splits.has_unlisted_texts:
+        run["has_unlisted_texts"] = True
     if splits.tuning:
-        run["tuning_share"] = splits.tuning_share
+        run |= Manifest(tuning_share=splits.tuning_share, tuning_is_capped=splits.tuning_is_capped)
     if settings.recipe == "chosen":
         run["chosen"] = recipe.to_save(settings)
     run |= cast(Manifest, task.state.saved())
@@ -202,7 +208,7 @@ def _build_model(
 ) -> TaskModel:
     head, size, seed = HEADS[task.head], len(training.setup.labels), settings.random_seed
     chooses = settings.do_train and settings.recipe == "chosen"
-    unit = head.unit(training.joined("targets")) if chooses else 1.0
+    unit = head.unit(training.weighted_targets()[0]) if chooses else 1.0
     with devices.scope():
         model = TaskModel(config, task.head, size, seed, devices.dtype_policy, unit)
     backends.init_as_on_tensorflow(model, config, seed)
@@ -214,8 +220,7 @@ def _build_model(
             log.info("Using %s.", source.name)
         loading.assign(source, model, is_resumed)
     if chooses and not is_resumed:
-        targets, is_weighted = training.joined("targets"), "target_weights" in training.arrays
-        weights = training.joined("target_weights") if is_weighted else np.ones(targets.shape)
+        targets, weights = training.weighted_targets()
         for name, x in head.start(source.arrays if source else {}, size, targets, weights).items():
             modeling.named_variables(model)[name].assign((x / unit).astype(np.float32))
     return model

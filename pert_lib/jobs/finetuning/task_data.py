@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ class EncodedData:
     scored: dict[str, Features]
     to_predict: predictions.Encoded | None
     repeats: dict[str, list[bool]]  # For each scored example, whether its text was trained on.
+    training_texts: Set[int]  # The key of each text in a training file, sampled or not.
 
     @property
     def watched(self) -> Features | None:
@@ -55,6 +56,7 @@ def encode(
         if settings.do_predict
         else None,
         splits.repeats,
+        splits.trained_texts | splits.unsampled_texts,
     )
     is_limited = settings.recipe == "chosen" or settings.is_given("max_unknown")
     if (features := data.training if settings.do_train else data.watched) and features.ids:

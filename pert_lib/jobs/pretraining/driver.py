@@ -9,7 +9,7 @@ import objectives
 from pert_lib import fields, user_code
 from pert_lib.checkpoints import loading, sources
 from pert_lib.data.records import cooccurrence, stream
-from pert_lib.jobs.pretraining import network, own_code, repermuting
+from pert_lib.jobs.pretraining import network, own_code, own_text, repermuting
 from pert_lib.jobs.pretraining.evaluation import Evaluator
 from pert_lib.jobs.pretraining.preparation import Job, prepare
 from pert_lib.jobs.pretraining.stall_watch import StallWatch
@@ -34,7 +34,9 @@ def run(settings: PretrainingSettings, start: sources.Source | None = None) -> d
     job = prepare(settings, start)
     model = build_model(job, objectives.BY_NAME[job.kind.name])
     step = train(job, model) if settings.do_train else job.first_step
-    return evaluate(job, model, step) if job.is_evaluated else {}
+    scores = evaluate(job, model, step) if job.is_evaluated else {}
+    tidy(job)
+    return scores
 
 
 def build_model(job: Job, usual: type[objectives.PretrainingObjective]) -> Model:
@@ -125,6 +127,13 @@ def _initialize(job: Job, encoder: modeling.BertModel) -> None:
         initialization.init_sinusoidal_positions(encoder)
     if gain := settings.query_key_init_gain:
         initialization.init_equal_queries_and_keys(encoder, gain)
+
+
+def tidy(job: Job) -> None:
+    """Removes the records that were made from text, unless a run in the folder still needs them."""
+    job.devices.all_gather(0)  # Every worker has finished reading them.
+    if job.devices.is_chief and (job.settings.do_train or not job.folder.has_unfinished_run):
+        own_text.remove_all(job.folder.path)
 
 
 def _load(job: Job, source: sources.Source, objective: objectives.Objective) -> None:

@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import json
 import posixpath
+import re
 from collections.abc import Iterator
 
 from permutation import SELECTION_RATE
@@ -19,6 +20,9 @@ from pert_lib.settings.permuting import PAPERS
 from pert_lib.settings.pretraining import PretrainingSettings
 from pert_lib.text.vocabulary import Vocabulary
 
+_FOLDER = "records"
+# Lists the folders of records that were removed, by which a finished run still knows its text.
+_REMOVED_FILE = ".removed_records"
 _USUAL_PIPE_BYTES = 10_000_000
 _COPIES_OF_FIXED_RECORDS = 10  # As create_pretraining_data.py makes.
 _BYTES_OF_COPIES = 1_000_000_000  # The longest run of the recipe reads about this much.
@@ -85,7 +89,7 @@ class TextRecords:
             vocabulary.settings,
         ]
         name = hashlib.sha256(json.dumps([*made_from, settings.encoding]).encode()).hexdigest()[:12]
-        folder = files.join(settings.output_dir, "records", name)
+        folder = files.join(settings.output_dir, _FOLDER, name)
         return cls(reading, recipe, vocabulary, folder, None in contents)
 
     @property
@@ -103,14 +107,32 @@ class TextRecords:
 
     @property
     def has_others(self) -> bool:
-        return bool(
-            set(files.names_in(posixpath.dirname(self.folder))) - {posixpath.basename(self.folder)}
-        )
+        """Whether the `output_dir` has had records, but of another text or other settings."""
+        parent, name = posixpath.split(self.folder)
+        removed = _removed_from(posixpath.dirname(parent))
+        return name not in removed and bool({*files.names_in(parent), *removed} - {name})
 
     def make(self) -> None:
         if self.is_piped or not self.is_made:
             outputs = [self.records], [self.held_out] if self.held_out else []
             creation.create_records(self.reading, self.recipe, self.vocabulary, *outputs)
+
+
+def remove_all(output_dir: str) -> None:
+    """Removes the records that were made from text. Whoever gets the model could decode them."""
+    parent = files.join(output_dir, _FOLDER)
+    if not (names := [x for x in files.names_in(parent) if re.fullmatch("[0-9a-f]{12}", x)]):
+        return
+    listed = sorted({*_removed_from(output_dir), *names})
+    files.write(files.join(output_dir, _REMOVED_FILE), "\n".join(listed))
+    has_users_files = names != files.names_in(parent)
+    for folder in [files.join(parent, name) for name in names] if has_users_files else [parent]:
+        files.remove_folder(folder)
+
+
+def _removed_from(output_dir: str) -> list[str]:
+    path = files.join(output_dir, _REMOVED_FILE)
+    return list(files.read_lines(path)) if files.is_file(path) else []
 
 
 def log_overlap(scored: TextRecords, training: TextRecords) -> None:

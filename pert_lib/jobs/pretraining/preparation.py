@@ -61,6 +61,9 @@ def prepare(settings: PretrainingSettings, model: Source | None = None) -> Job:
     if not source and not settings.do_train:
         raise UserError(f"Nothing to evaluate: {settings.output_dir} has no checkpoint.")
 
+    if source and settings.do_train and not folder.is_resumed:
+        _check_not_for_embeddings(source, settings)
+
     # The settings of the run that is resumed or evaluated, if there is one.
     is_continued = folder.is_resumed or not settings.do_train
     saved = source.run.get("schedule", {}) if source and is_continued else {}
@@ -80,11 +83,18 @@ def prepare(settings: PretrainingSettings, model: Source | None = None) -> Job:
 
     description = Description(found.config, found.vocabulary, Manifest())
     if settings.do_train:
-        description = dataclasses.replace(
-            description, run=_manifest(settings, found, source, folder)
-        )
+        description = dataclasses.replace(description, run=_manifest(settings, found, folder))
         folder.check_same_run(description)
     return Job(settings, devices, folder, found, source, source.step if source else 0, description)
+
+
+def _check_not_for_embeddings(source: Source, settings: PretrainingSettings) -> None:
+    if not settings.discard_sentence_embedding and sentence_embedding.is_trained_for_it(source):
+        raise UserError(
+            f"{source.name} is a sentence model, and even a few steps of pre-training make its "
+            "embeddings worse. To embed with it, use it as it is. To get a plain encoder for "
+            "fine-tuning, pass `discard_sentence_embedding`."
+        )
 
 
 def _with_recipe(
@@ -108,9 +118,7 @@ def _with_recipe(
     return recipe.for_watching(settings, data.is_text, bool(found.held_out))
 
 
-def _manifest(
-    settings: PretrainingSettings, found: inputs.Inputs, source: Source | None, folder: RunFolder
-) -> Manifest:
+def _manifest(settings: PretrainingSettings, found: inputs.Inputs, folder: RunFolder) -> Manifest:
     """The description of this training run that is saved as `pert_run.json`."""
     best_metric = _best_metric(settings, bool(found.held_out), folder)
     schedule = dataclasses.asdict(fields.subset(settings, Schedule))
@@ -121,11 +129,6 @@ def _manifest(
         schedule=schedule | recipe.to_save(settings, found.is_text) | own_code.to_save(settings),
         keeps_best=bool(best_metric),
     )
-    try:
-        if source and (pooling := sentence_embedding.pooling_of(source)):
-            run |= sentence_embedding.as_entry(pooling)
-    except sentence_embedding.Unsupported as error:
-        log.warning("%s This run holds the encoder alone.", error)
     if best_metric and found.held_out:
         run |= Manifest(dev=found.held_out.fingerprint, best_metric=best_metric)
     return run

@@ -176,7 +176,7 @@ def connect(settings: DeviceSettings) -> Devices:
             _join(workers)
         # The TPU runtime connects the chips by itself, but only JAX's distributed service tells a
         # host that another host has died.
-        elif kind == "tpu":
+        elif kind == "tpu" and not cluster.is_lone_tpu_host():
             with contextlib.suppress(ValueError):  # JAX finds no coordinator outside a TPU pod.
                 _join(cluster.Cluster())
         found = jax.devices("tpu" if kind == "tpu" else None)

@@ -8,7 +8,7 @@ from typing import cast
 from pert_lib import fields, files
 from pert_lib.checkpoints import bundle, sources
 from pert_lib.checkpoints.description import Description
-from pert_lib.checkpoints.manifest import Manifest
+from pert_lib.checkpoints.manifest import RUN_FILE, Manifest
 from pert_lib.data.records import inspection
 from pert_lib.messages import UserError
 from pert_lib.settings.common import TrainingSettings
@@ -32,7 +32,7 @@ class RunFolder:
         if is_chief:
             files.check_writable(self.path)
         self.paths = paths = RunPaths(settings)
-        self.journal = Journal(paths, is_chief)
+        self.journal = Journal(paths, is_chief, settings.do_train)
         self.saver = saver = Saver(paths, is_chief, Retention.asked_for(settings))
         if settings.do_train:
             # Try the lock, so that a second job is refused before it spends time reading its data.
@@ -89,6 +89,13 @@ class RunFolder:
         self.latest, self.initial = (
             x and sources.with_lazy_arrays(x) for x in (self.latest, self.initial)
         )
+
+    @property
+    def has_unfinished_run(self) -> bool:
+        """Whether a run has begun here, and had not saved its last step when this job began."""
+        if not self.latest:
+            return files.is_file(self.paths.file(RUN_FILE))
+        return self.latest.step < self.latest.run.get("schedule", {}).get("num_train_steps", 0)
 
     @property
     def _origin(self) -> sources.Source | None:

@@ -15,8 +15,8 @@ from pert_lib.training.run_folder.summaries import Summaries
 class Journal:
     """Every worker keeps the evaluation history in memory, but only the chief writes files."""
 
-    def __init__(self, paths: RunPaths, is_chief: bool) -> None:
-        self._paths, self._is_chief = paths, is_chief
+    def __init__(self, paths: RunPaths, is_chief: bool, trains: bool) -> None:
+        self._paths, self._is_chief, self._trains = paths, is_chief, trains
         self._summaries = Summaries(paths.path)
         self.history: list[dict[str, float]] = []
 
@@ -61,6 +61,8 @@ class Journal:
     def report(self, metrics: Mapping[str, float], name: str = results.RESULTS_FILE) -> None:
         self._paths.check_outputs(name)
         results.report(metrics, self._paths.path if self._is_chief else None, name)
+        if name == results.RESULTS_FILE:
+            self._keep_if_of_training(metrics)
 
     def report_other_splits(self, metrics: Mapping[str, float], name: str) -> None:
         """Reports the scores of splits other than dev, in the file `name`.
@@ -79,6 +81,11 @@ class Journal:
             named = {x: y for x, y in metrics.items() if not re.match("eval_|loss", x)}
             metrics = earlier | named
         results.save(metrics, self._paths.path)
+        self._keep_if_of_training(metrics)
+
+    def _keep_if_of_training(self, metrics: Mapping[str, float]) -> None:
+        if self._trains and self._is_chief:
+            files.write_json(self._paths.file(results.TRAINING_SCORES_FILE), dict(metrics))
 
     def close(self) -> None:
         self._summaries.close()

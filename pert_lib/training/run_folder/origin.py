@@ -30,7 +30,7 @@ def lines_in(folder: str | None, name: str) -> list[str]:
 def scores_of(source: Source) -> dict[str, float]:
     """Returns the scores for `source`'s step, from the final report or else from the history."""
     folder = output_dir_of(source)
-    reports = [results.saved_scores(folder)] if folder else []
+    reports = [results.training_scores(folder)] if folder else []
     if folder and lines_in(folder, results.HISTORY_FILE):
         reports += results.read_history(folder)
     own = next((x for x in reports if float(x.get("global_step", -1)) == source.step), {})

@@ -8,11 +8,14 @@ from pert_lib.checkpoints.description import CONFIG_FILE, Description
 from pert_lib.checkpoints.manifest import RUN_FILE
 from pert_lib.settings.common import TrainingSettings
 from pert_lib.tasks.split import find_split, optional_split
-from pert_lib.training.run_folder.results import HISTORY_FILE, RESULTS_FILE, SCORES_FILE
+from pert_lib.training.run_folder import results
 
 SETTINGS_FILE = "flags.txt"
 COUNTS_FILE = "record_counts.json"
-_RUN_OUTPUTS = (RUN_FILE, SETTINGS_FILE, HISTORY_FILE, "checkpoint", RESULTS_FILE, SCORES_FILE)
+_RUN_OUTPUTS = (
+    RUN_FILE, SETTINGS_FILE, "checkpoint", results.HISTORY_FILE, results.RESULTS_FILE,
+    results.SCORES_FILE, results.TRAINING_SCORES_FILE,
+)  # fmt: skip
 # The prediction files that tasks usually write, listed so that a clash with an input is found
 # before training. Any other file is checked when it is written.
 _PREDICTIONS = (

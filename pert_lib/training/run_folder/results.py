@@ -11,6 +11,8 @@ from pert_lib.messages import UserError, log
 HISTORY_FILE = "eval_history.jsonl"
 RESULTS_FILE = "eval_results.txt"  # For people, in BERT's layout.
 SCORES_FILE = "eval_results.json"  # The same scores, for programs.
+# A copy that only a training command writes, so that no later evaluation replaces it.
+TRAINING_SCORES_FILE = "training_results.json"
 
 
 def require_finite(outputs: Iterable[Any]) -> None:
@@ -39,6 +41,13 @@ def saved_scores(folder: str) -> dict[str, float]:
     if files.is_file(path := files.join(folder, SCORES_FILE)):
         return files.read_json_object(path)
     return releases.scores_in(files.join(folder, RESULTS_FILE))
+
+
+def training_scores(folder: str) -> dict[str, float]:
+    """Returns the scores that the training command reported, or else those of `saved_scores`."""
+    if files.is_file(path := files.join(folder, TRAINING_SCORES_FILE)):
+        return files.read_json_object(path)
+    return saved_scores(folder)
 
 
 def save(metrics: Mapping[str, float], folder: str, name: str = RESULTS_FILE) -> None:

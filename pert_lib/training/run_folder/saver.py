@@ -64,10 +64,11 @@ class Saver:
             self._confirm_lock()
             _write(self._paths.path, arrays, self._keeping)
 
-    def save_best(self, arrays: bundle.Arrays) -> None:
+    def save_best(self, arrays: bundle.Arrays, entries: Manifest) -> None:
         if self._is_chief and self.description:
             self._confirm_lock()
-            self.description.write(self._paths.file(BEST_FOLDER))
+            own = dataclasses.replace(self.description, run=self.description.run | entries)
+            own.write(self._paths.file(BEST_FOLDER))
             _write(self._paths.file(BEST_FOLDER), arrays, None)
 
     def remedy(self, sound_step: int) -> str:

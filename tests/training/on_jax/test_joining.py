@@ -45,3 +45,15 @@ def test_the_hosts_of_a_tpu_join_and_a_lone_one_goes_on(found):
     ):
         devices.connect(DeviceSettings(use_tpu=True, backend="jax"))
     assert initialize.called
+
+
+@pytest.mark.parametrize(("hosts", "joins"), [("local", False), ("a:8471,b:8471", True)])
+def test_a_cluster_is_joined_only_where_several_hosts_are_listed(hosts, joins):
+    with (
+        mock.patch.dict(os.environ, TPU_PROCESS_ADDRESSES=hosts),
+        mock.patch.object(jax.distributed, "initialize") as initialize,
+        mock.patch.object(jax, "devices", side_effect=RuntimeError("asked for its chips")),
+        pytest.raises(UserError, match="asked for its chips"),
+    ):
+        devices.connect(DeviceSettings(use_tpu=True, backend="jax"))
+    assert initialize.called == joins

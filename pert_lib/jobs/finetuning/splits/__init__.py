@@ -24,10 +24,18 @@ class Splits:
     # The whole training file, from which the labels are collected. It includes any label that
     # occurs only in held-out examples, or that `max_train_examples` left out.
     with_labels: list[Any]
-    # A run saves these three, so that a later command finds the same splits.
+    # A run saves the rest, so that a later command finds the same splits.
     held_out: HeldOut | None
     tuning_share: float
+    tuning_is_capped: bool
     trained_texts: set[int]
+    unsampled_texts: set[int]  # The texts that only `max_train_examples` kept out of training.
+    has_unlisted_texts: bool
+
+    @property
+    def saved_texts(self) -> list[int]:
+        """The keys as `History.of` reads them."""
+        return [*sorted(self.trained_texts), *sorted(self.unsampled_texts)]
 
 
 def read_splits(task: Task, settings: FinetuningSettings, history: History | None = None) -> Splits:
@@ -36,11 +44,12 @@ def read_splits(task: Task, settings: FinetuningSettings, history: History | Non
     division, scored = _read_scored(task, settings, history, whole)
     training, tuning = list(division.training) if whole else [], list[Any]()
     tuning_share = setting_aside.tuning_share(task, settings, len(training), history)
+    is_capped = history.run.get("tuning_is_capped", not history.run)
 
-    trained = set(history.trained_texts)
+    trained, unsampled = set(history.trained_texts | history.unsampled_texts), set[int]()
     if settings.do_train:
         if tuning_share:
-            training, tuning, _ = setting_aside.tuning_set(task, training, tuning_share)
+            training, tuning, _ = setting_aside.tuning_set(task, training, tuning_share, is_capped)
         trained.update(map(task.key_of, training))
         tuned = set(map(task.key_of, tuning))
         aside = itertools.chain(division.aside, tuning, *scored.values())
@@ -49,21 +58,33 @@ def read_splits(task: Task, settings: FinetuningSettings, history: History | Non
         )
         trained.update(tuned, map(task.key_of, more))
         training += more
+    prepared = {name: task.prepare_examples(x, False) for name, x in scored.items()}
+    tuning, training = task.prepare_examples(tuning, False), task.prepare_examples(training, True)
+    sample = reading.sample(training, settings.max_train_examples)
+    if history.run:
+        unsampled = set(history.unsampled_texts)
+    elif len(sample) < len(training):
+        seen = history.trained_texts.union(map(task.key_of, sample))
+        unsampled = trained.intersection(map(task.key_of, training)) - seen
+    trained -= unsampled
 
     if history.run.get("job") and not trained and not division.held_out:
         for name in scored:
             log.info("This model does not list its texts, so none of %s is known to be new.", name)
     return Splits(
         repeats={name: leaks.repeats(task, name, x, trained) for name, x in scored.items()},
-        scored={name: task.prepare_examples(x, False) for name, x in scored.items()},
-        tuning=task.prepare_examples(tuning, False),
-        training=reading.sample(task.prepare_examples(training, True), settings.max_train_examples),
+        scored=prepared,
+        tuning=tuning,
+        training=sample,
         with_labels=whole,
         held_out=division.held_out,
         tuning_share=tuning_share,
+        tuning_is_capped=is_capped,
         # A run from release 0.2 or earlier must not start saving its texts. Its next command would
         # then skip released.py, and hold out different examples.
         trained_texts=set() if history.lists_no_texts else trained,
+        unsampled_texts=unsampled,
+        has_unlisted_texts=history.has_unlisted_texts,
     )
 
 
@@ -84,6 +105,7 @@ def _read_scored(
     division, scored = Division(whole, []), {}
     try:
         if share:
+            setting_aside.require_unseen(settings, history)
             examples = whole or reading.read(task, settings, "train", settings.train_file)
             division = setting_aside.dev_set(task, examples, share, history)
         for name, path in paths.items():

@@ -5,6 +5,8 @@ import dataclasses
 from pert_lib.checkpoints import trained_texts
 from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.checkpoints.sources import Source
+from pert_lib.tasks import saved_head
+from pert_lib.tasks.heads import HEADS
 from pert_lib.tasks.task import Task
 
 
@@ -16,6 +18,11 @@ class History:
     run: Manifest = dataclasses.field(default_factory=Manifest)
     trained_texts: frozenset[int] = frozenset()  # The key of each text that the model has seen.
     checkpoint: str = ""
+    # The keys of the texts of `run` that were neither set aside nor, under `max_train_examples`,
+    # trained on.
+    unsampled_texts: frozenset[int] = frozenset()
+    # Whether the model was fine-tuned for this task on texts that `trained_texts` lacks.
+    has_unlisted_texts: bool = False
 
     @classmethod
     def of(cls, task: Task, source: Source | None, is_continued: bool) -> "History":
@@ -26,9 +33,18 @@ class History:
         """
         if not source:
             return cls()
-        is_of_task = source.run.get("job") == task.job
-        texts = trained_texts.read(source.name, source.run) if is_of_task else frozenset[int]()
-        return cls(source.run if is_continued else Manifest(), texts, source.name)
+        run = source.run if is_continued else Manifest()
+        if not _is_fine_tuned_for(task, source):
+            return cls(run, checkpoint=source.name)
+        keys = trained_texts.read(source.name, source.run)
+        seen = len(keys) - source.run.get("unsampled_texts", 0)
+        return cls(
+            run,
+            frozenset(keys[:seen]),
+            source.name,
+            frozenset(keys[seen:] if is_continued else ()),
+            source.run.get("has_unlisted_texts", not keys),
+        )
 
     @property
     def lists_no_texts(self) -> bool:
@@ -37,3 +53,9 @@ class History:
         Those releases also chose the dev set by other rules, which released.py reproduces.
         """
         return bool(self.run) and "trained_texts" not in self.run
+
+
+def _is_fine_tuned_for(task: Task, source: Source) -> bool:
+    if "job" in source.run:
+        return source.run["job"] == task.job
+    return saved_head.task_of(source) == HEADS[task.head].task

@@ -54,6 +54,16 @@ def dev_set(task: Task, examples: list[Any], share: float, history: History) -> 
     return _divided(examples, marks)._replace(held_out=held_out)
 
 
+def require_unseen(settings: FinetuningSettings, history: History) -> None:
+    """Refuses to draw a new dev set from rows that the initial model may have been trained on."""
+    if history.has_unlisted_texts and not history.run and not settings.is_given("eval_fraction"):
+        raise MissingSplit(
+            f"{history.checkpoint} is fine-tuned already, on texts that it does not list, so it "
+            "may have seen any row that is set aside. Pass an `eval_file` that it has not seen or, "
+            f"if the whole training file is new to it, `eval_fraction={settings.eval_fraction}`."
+        )
+
+
 def earlier_share(settings: FinetuningSettings, history: History) -> float:
     """The share that the run set aside as its dev set when it began."""
     share = history.run["held_out"]["share"] if "held_out" in history.run else 0
@@ -75,20 +85,21 @@ def tuning_share(task: Task, settings: FinetuningSettings, count: int, history: 
     return min(0.1, _MOST_FOR_TUNING / count) if is_tuned else 0.0
 
 
-def tuning_set(task: Task, examples: list[Any], share: float) -> Division:
-    division = _divided(examples, _marks(task, examples, share))
+def tuning_set(task: Task, examples: list[Any], share: float, is_capped: bool) -> Division:
+    division = _divided(examples, _marks(task, examples, share, is_capped))
     log.info("Set aside %s more, to choose thresholds on.", f"{len(division.aside):,}")
     return division
 
 
-def _marks(task: Task, examples: Sequence[Any], share: float) -> list[bool]:
+def _marks(task: Task, examples: Sequence[Any], share: float, is_capped: bool = True) -> list[bool]:
     """Whether each example is set aside."""
-    return holdout.marks(list(map(task.key_of, examples)), task.strata(examples), share)
+    return holdout.marks(list(map(task.key_of, examples)), task.strata(examples), share, is_capped)
 
 
 def _unseen_marks(task: Task, examples: list[Any], share: float, history: History) -> list[bool]:
     """Like `_marks`, but never marks an example that the model has already been trained on."""
-    is_unseen = [task.key_of(x) not in history.trained_texts for x in examples]
+    taken = history.trained_texts | history.unsampled_texts
+    is_unseen = [task.key_of(x) not in taken for x in examples]
     if history.run or not any(is_unseen):
         return is_unseen
     marks = _marks(task, examples, share)
