@@ -46,7 +46,7 @@ JOBS = {
     "ncbi_disease": Job(sets.ncbi_disease, 2000, "dev", seeds=3, steps=500, is_medical=True),
 }
 # The default, then with what speeds up training from random weights, then on short rows too.
-_FASTER = {"decay_proportion": 0.4, "initial_selection_rate": 0.3}
+_FASTER: dict[str, object] = {"decay_proportion": 0.4, "initial_selection_rate": 0.3}
 MEDICAL_RECIPES: dict[str, dict[str, object]] = {
     "perlm": {},
     "faster": _FASTER,
