@@ -10,6 +10,7 @@ import pathlib
 import sys
 import tempfile
 from collections.abc import Sequence
+from typing import Any
 
 from pert_lib import process
 
@@ -28,7 +29,7 @@ from pert_lib.training import batching
 
 MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 BATCH_SIZE, RATE, EPOCHS, WARMUP, DECAY, EPSILON, SEED = 32, 2e-4, 1, 0.1, 0.01, 1e-6, 1
-FLAGS = {
+FLAGS: dict[str, Any] = {
     "init_checkpoint": MODEL,
     "recipe": "bert",
     "train_batch_size": BATCH_SIZE,
@@ -47,6 +48,7 @@ ARGUMENTS = {
     "weight_decay": DECAY,
     "adam_epsilon": EPSILON,
     "seed": SEED,
+    "train_sampling_strategy": "group_by_length",  # Its fastest.
 }
 
 
@@ -90,11 +92,12 @@ def step(data: pathlib.Path, folder: str) -> None:
 
 
 def f1(data: pathlib.Path, folder: str) -> None:
-    train, test = file_of(data, "train"), file_of(data, "test")
-    ours = api.finetune("entities", train, eval_file=test, output_dir=folder, **FLAGS).scores
-    rows = (labelled_data.uner_danish(data, split) for split in ("train", "test"))
-    theirs = default_peers.trainer("entities", next(rows), next(rows), MODEL, None, **ARGUMENTS)
-    print(f"Test F1: ours {100 * ours['eval_f1']:.1f}, Trainer's {100 * theirs['f1']:.1f}.")
+    flags = FLAGS | {"eval_file": file_of(data, "test"), "do_eval": True, "output_dir": folder}
+    ours = api.finetune("entities", file_of(data, "train"), **flags).scores
+    print(f"Our test F1: {100 * ours['eval_f1']:.1f}", flush=True)
+    train, test = (labelled_data.uner_danish(data, split) for split in ("train", "test"))
+    theirs = default_peers.trainer("entities", train, test, MODEL, None, **ARGUMENTS)
+    print(f"Trainer's test F1: {100 * theirs['f1']:.1f}")
 
 
 def main(data: str, *parts: str) -> None:
