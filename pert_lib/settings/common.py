@@ -26,7 +26,9 @@ class ModelSettings(Settings):
     )
     bert_config_file: str | None = for_model(None, "A JSON file or a preset. Default: the model's.")
     vocab_file: str | None = for_model(
-        None, "A vocab.txt. Default: the model's. One that extends it makes the model grow."
+        None,
+        "A vocab.txt or a tokenizer.json. Default: the model's. A vocab.txt that extends it "
+        "makes the model grow.",
     )
     do_lower_case: bool | None = for_model(
         None, "Lower-case the text. Default: the model's, or as the vocabulary shows."

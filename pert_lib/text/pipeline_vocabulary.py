@@ -121,9 +121,6 @@ class PipelineVocabulary(Vocabulary):
         respelt = [text.replace(MASK, self.roles["mask_token"]) for text in texts]
         return self.tokenizer.encode_batch(respelt).rows()
 
-    def id_of(self, token: str) -> int:
-        return self.tokens.index(self.roles["mask_token"] if token == MASK else token)
-
     def text_of(self, token_id: int) -> str:
         return self.pipeline.decode([token_id], skip_special_tokens=False).strip()
 

@@ -70,9 +70,6 @@ class Vocabulary(abc.ABC):
         """Returns each text's ids, with `special.mask` wherever it spells `MASK`."""
 
     @abc.abstractmethod
-    def id_of(self, token: str) -> int: ...
-
-    @abc.abstractmethod
     def text_of(self, token_id: int) -> str:
         """A token as a person would read it, without the space before it."""
 

@@ -42,10 +42,10 @@ class Job:
     def masks(self) -> AddedMasks | None:
         """The masking that `mask_rate` adds to PerLM's batches, if any."""
         rate, vocabulary = self.settings.mask_rate, self.inputs.vocabulary
-        if not (rate and vocabulary):
+        if not (rate and vocabulary) or vocabulary.special.mask is None:
             return None
         slots = self.kind.predictions_for(self.settings.max_seq_length or 0, rate)
-        return AddedMasks(rate, slots, vocabulary.id_of("[MASK]"), len(vocabulary.tokens))
+        return AddedMasks(rate, slots, vocabulary.special.mask, len(vocabulary.tokens))
 
 
 def prepare(settings: PretrainingSettings, model: Source | None = None) -> Job:
