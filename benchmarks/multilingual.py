@@ -1,13 +1,13 @@
 """The multilingual MiniLM on Danish entities, beside transformers: a step's speed, and the F1.
 
-python -m benchmarks.multilingual DATA [step|f1]
+python -m benchmarks.multilingual DATA [--only=step|f1] [--epochs=N]
 
 DATA holds uner_danish. Both sides get the same files, weights and settings, and for the F1 each has
 its own random numbers, reader, tokenizer and scoring. Our target is the best peer's speed.
 """
 
+import argparse
 import pathlib
-import sys
 import tempfile
 from collections.abc import Sequence
 from typing import Any
@@ -28,13 +28,12 @@ from pert_lib.tasks.features import NO_TARGET, Features
 from pert_lib.training import batching
 
 MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-BATCH_SIZE, RATE, EPOCHS, WARMUP, DECAY, EPSILON, SEED = 32, 2e-4, 1, 0.1, 0.01, 1e-6, 1
+BATCH_SIZE, RATE, WARMUP, DECAY, EPSILON, SEED = 32, 2e-4, 0.1, 0.01, 1e-6, 1
 FLAGS: dict[str, Any] = {
     "init_checkpoint": MODEL,
     "recipe": "bert",
     "train_batch_size": BATCH_SIZE,
     "learning_rate": RATE,
-    "num_train_epochs": EPOCHS,
     "warmup_proportion": WARMUP,
     "weight_decay_rate": DECAY,
     "adam_bias_correction": True,  # PyTorch's AdamW always has it.
@@ -43,7 +42,6 @@ FLAGS: dict[str, Any] = {
 ARGUMENTS = {
     "per_device_train_batch_size": BATCH_SIZE,
     "learning_rate": RATE,
-    "num_train_epochs": EPOCHS,
     "warmup_steps": WARMUP,  # Below 1, it is a share.
     "weight_decay": DECAY,
     "adam_epsilon": EPSILON,
@@ -91,22 +89,30 @@ def step(data: pathlib.Path, folder: str) -> None:
     contest.report(contest.speeds(sides, turns), flops, "float32")
 
 
-def f1(data: pathlib.Path, folder: str) -> None:
+def f1(data: pathlib.Path, folder: str, epochs: float) -> None:
     flags = FLAGS | {"eval_file": file_of(data, "test"), "do_eval": True, "output_dir": folder}
-    ours = api.finetune("entities", file_of(data, "train"), **flags).scores
+    ours = api.finetune("entities", file_of(data, "train"), num_train_epochs=epochs, **flags).scores
     print(f"Our test F1: {100 * ours['eval_f1']:.1f}", flush=True)
     train, test = (labelled_data.uner_danish(data, split) for split in ("train", "test"))
-    theirs = default_peers.trainer("entities", train, test, MODEL, None, **ARGUMENTS)
+    theirs = default_peers.trainer(
+        "entities", train, test, MODEL, None, num_train_epochs=epochs, **ARGUMENTS
+    )
     print(f"Trainer's test F1: {100 * theirs['f1']:.1f}")
 
 
-def main(data: str, *parts: str) -> None:
+def main(data: pathlib.Path, only: str | None, epochs: float) -> None:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    for part in parts or ("step", "f1"):
-        with tempfile.TemporaryDirectory() as folder:
-            {"step": step, "f1": f1}[part](pathlib.Path(data), folder)
+    with tempfile.TemporaryDirectory() as folder:
+        if only != "f1":
+            step(data, f"{folder}/step")
+        if only != "step":
+            f1(data, f"{folder}/f1", epochs)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=pathlib.Path)
+    parser.add_argument("--only", choices=("step", "f1"))
+    parser.add_argument("--epochs", type=float, default=1)
+    main(**vars(parser.parse_args()))
