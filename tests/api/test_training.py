@@ -197,7 +197,8 @@ def test_the_notebook_runs_and_shows_its_progress(from_hub, tmp_path):
 def test_a_label_may_hold_a_comma_and_a_path_an_equals_sign(tmp_path):
     rows = [row | {"label": f"{row['label']}, mostly"} for row in ROWS] * 10
     labels, folder = ["home, mostly", "farm, mostly"], tmp_path / "lr=1e-4,a"
-    given = {"labels": labels, "problem_type": "single_label", "eval_file": rows}
+    unseen = [row | {"text": f"{row['text']} 42"} for row in rows]
+    given = {"labels": labels, "problem_type": "single_label", "eval_file": unseen}
     model = api.finetune("classification", rows, **BRIEF, **given, output_dir=folder)
     assert model.labels == labels
     given |= {"num_train_steps": 1, "num_seeds": 1, "output_dir": tmp_path / "compared"}

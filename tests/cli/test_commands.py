@@ -169,4 +169,6 @@ def test_help_opens_with_a_first_runs_flags_and_lists_every_other_once(capsys):
     assert set(groups["First run"]) == {"input_file", "init_checkpoint", "output_dir", "do_train"}
     assert "learning_rate" in groups["Training"] and "use_tpu" in groups["Devices"]
     listed = [name for title in groups.keys() - {"Other"} for name in groups[title]]
-    assert sorted(listed) == sorted(vars(PretrainingSettings()).keys() - {"given", "chosen"})
+    assert sorted(listed) == sorted(
+        vars(PretrainingSettings()).keys() - {"given", "chosen", "has_preset"}
+    )

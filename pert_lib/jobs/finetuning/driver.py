@@ -44,11 +44,11 @@ def run(settings: TaskSettings, model: Source | None = None) -> dict[str, float]
     if job.data.to_predict:
         with files.using_encoding(settings.encoding):
             scores = predict(job, job.data.to_predict, step) | scores
-    if verdict:
-        log.warning("%s %s", verdict, baseline_check.likeliest_cause(settings, job.data.training))
     names = filter(_WITH_TEXTS.match, files.names_in(job.folder.path))
     if settings.do_train and (quoting := listing(names)):
         log.info("Your texts are in %s. To share the model without them, export it.", quoting)
+    if verdict:
+        log.warning("%s %s", verdict, baseline_check.likeliest_cause(settings, job.data.training))
     return scores
 
 
