@@ -68,5 +68,9 @@ def test_settings_that_cannot_work_are_refused(records, tmp_path, capsys):
     flags = pretraining_flags(records, tmp_path / "out", **RANDOM)
     fixed = {"initial_selection_rate": 0.3, "dynamic_permutation": False}
     assert "needs --dynamic_permutation" in refusal(capsys, run_pretraining, **flags, **fixed)
+    both = {"local_attention_init": True, "sinusoidal_init": True}
+    assert "would overwrite" in refusal(capsys, run_pretraining, **flags, **both)
+    trained = flags | {"init_checkpoint": support.CHECKPOINT, "cooccurrence_init": True}
+    assert "for random weights" in refusal(capsys, run_pretraining, **trained)
     flags["bert_config_file"] = support.config_with(tmp_path, num_attention_heads=8)
     assert "at least 8" in refusal(capsys, run_pretraining, **flags, local_attention_init=True)

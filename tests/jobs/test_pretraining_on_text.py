@@ -67,6 +67,7 @@ def test_a_run_resumes_to_the_bit_with_no_recipe_flags(text, adapted, tmp_path):
     bundle.remove(bundle.prefix_for(str(folder), last))
     run(run_pretraining, **flags_for(shutil.copy(text, tmp_path / "moved.txt"), folder))
     support.assert_same_state(folder, adapted)
+    assert sources.open_latest(str(folder)).run["retention"]["recent"] == 2
 
 
 def test_a_run_refuses_a_text_that_changed_before_it_makes_records(text, adapted, tmp_path, capsys):

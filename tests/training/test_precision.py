@@ -72,5 +72,6 @@ def test_a_fine_tuned_model_predicts_as_it_will_later_in_float32(tmp_path, gaini
     run(run_classifier, **flags, **training, num_train_steps=4, eval_fraction=0)
     assert "--precision=bfloat16" in capsys.readouterr().err
     at_once = np.loadtxt(tmp_path / "out/test_results.tsv")
+    assert "--precision" not in (tmp_path / "out/flags.txt").read_text()
     run(run_classifier, **flags, precision="float32")
     np.testing.assert_array_equal(np.loadtxt(tmp_path / "out/test_results.tsv"), at_once)

@@ -171,6 +171,11 @@ def fitted(settings: PretrainingSettings, inputs: Inputs) -> PretrainingSettings
         raise UserError("`mask_rate` needs a `vocab_file` that has [MASK].")
     if settings.initial_selection_rate and settings.do_train and not settings.dynamic_permutation:
         raise UserError("`initial_selection_rate` needs `dynamic_permutation`.")
+    if settings.local_attention_init and (settings.sinusoidal_init or settings.query_key_init_gain):
+        raise UserError(
+            "`sinusoidal_init` and `query_key_init_gain` would overwrite the weights that "
+            "`local_attention_init` sets. Choose one start or the other."
+        )
     if settings.local_attention_init and not recipe.can_start_local(inputs.config):
         raise UserError(
             "`local_attention_init` needs embeddings as wide as the layers, a width of at least "

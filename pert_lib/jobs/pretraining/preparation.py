@@ -63,6 +63,11 @@ def prepare(settings: PretrainingSettings, model: Source | None = None) -> Job:
 
     if source and settings.do_train and not folder.is_resumed:
         _check_not_for_embeddings(source, settings)
+        if settings.local_attention_init or settings.cooccurrence_init:
+            raise UserError(
+                "`local_attention_init` and `cooccurrence_init` are for random weights. Leave "
+                "them out, or leave out `init_checkpoint`."
+            )
 
     # The settings of the run that is resumed or evaluated, if there is one.
     is_continued = folder.is_resumed or not settings.do_train

@@ -145,7 +145,11 @@ class RunFolder:
         spare = self.paths.user_owned_files(description, None if latest else self.initial)
         self.saver.begin(dataclasses.replace(description, run=run), keeping, spare)
         if not (is_finished and self.paths.earlier_settings()):
-            arguments = fields.as_arguments(fields.flag_values(settings))
+            values = fields.flag_values(settings)
+            # As a flag it would apply to evaluation too, which a chosen precision does not.
+            if "precision" in settings.chosen:
+                del values["precision"]
+            arguments = fields.as_arguments(values)
             self.journal.write(SETTINGS_FILE, "\n".join(arguments) + "\n")
         # The previous job may have stopped after saving a checkpoint but before deleting old ones.
         if latest and self._is_chief:

@@ -42,6 +42,8 @@ class Retention:
         recent = now.recent
         if recent == TrainingSettings.keep_checkpoint_max and before.recent > recent:
             log.info("Keeping the last %d checkpoints, as the run began.", recent := before.recent)
+        elif before.recent and not settings.is_given("keep_checkpoint_max"):
+            recent = before.recent
         named = files.canonical(model_files.prefix_of(settings.init_checkpoint or ""))
         prefixes = {s: files.canonical(bundle.prefix_for(settings.output_dir, s)) for s in steps}
         inputs = [step for step in steps if prefixes[step] == named]
