@@ -10,6 +10,7 @@ import numpy as np
 import tokenizers
 from tokenizers import pre_tokenizers
 
+from pert_lib.files.temporary import blocks_of
 from tokenization import Encoding
 
 _TEXTS_AT_ONCE = 1024  # The library's result for a text takes far more memory than ours.
@@ -41,10 +42,9 @@ class PipelineTokenizer:
         return [self._pipeline.id_to_token(x) or "" for x in ids]
 
     def encode_batch(self, texts: Sequence[str], offsets: bool = False) -> Encoding:
-        blocks = (texts[at : at + _TEXTS_AT_ONCE] for at in range(0, len(texts), _TEXTS_AT_ONCE))
         return _concatenated(
             _row_of(encoded, offsets)
-            for block in blocks
+            for block in blocks_of(texts, _TEXTS_AT_ONCE)
             for encoded in self._pipeline.encode_batch(
                 list(map(_encodable, block)), add_special_tokens=False
             )

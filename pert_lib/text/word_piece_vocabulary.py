@@ -172,11 +172,11 @@ class WordPieceVocabulary(Vocabulary):
         return sum(token[:1].isupper() for token in self.tokens) > len(self.tokens) / 100
 
 
-def require_word_pieces(vocabulary: Vocabulary, user: str, advice: str) -> WordPieceVocabulary:
-    """Refuses any other kind of vocabulary. `user` names what needs WordPiece."""
+def require_word_pieces(vocabulary: Vocabulary, feature: str, advice: str) -> WordPieceVocabulary:
+    """Refuses any other kind of vocabulary. `feature` names what needs WordPiece."""
     if not isinstance(vocabulary, WordPieceVocabulary):
         raise UserError(
-            f"{user} needs a WordPiece vocabulary, but this model has another tokenizer, in its "
+            f"{feature} needs a WordPiece vocabulary, but this model has another tokenizer, in its "
             f"{vocabulary.FILE}. {advice}"
         )
     return vocabulary

@@ -63,8 +63,8 @@ def _frequencies(config: BertConfig) -> np.ndarray:
 def _embed_positions_apart(encoder: BertModel, frequencies: np.ndarray, gain: float) -> None:
     """Gives the first P units to the positions, and the others to the words.
 
-    The layer norm cancels `gain`. But Adam's steps are of a fixed size, so at BERT's scale the
-    noise of the first hundred would wipe this start out.
+    The layer norm cancels `gain`. But Adam's updates have a fixed size, and at BERT's smaller scale
+    the noise of the early updates would erase these values.
     """
     config, embeddings, units = encoder.config, encoder.embeddings, position_units(encoder.config)
     angles = np.arange(embeddings.positions.shape[0])[:, None] * frequencies

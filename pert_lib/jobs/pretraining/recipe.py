@@ -98,7 +98,7 @@ def for_text(settings: Settings, config: BertConfig, start: Start, size: int) ->
 
 
 def is_chosen_for(settings: Settings, data: DataSummary) -> bool:
-    """MLM on ready-made records is the original BERT's workflow, and keeps BERT's defaults."""
+    """Whether this run gets a chosen recipe. MLM on ready-made records keeps BERT's defaults."""
     return objective_kinds.OBJECTIVES[settings.objective or ""].permutes or data.is_text
 
 
@@ -141,7 +141,7 @@ def for_training(
 
 
 def can_start_local(config: BertConfig) -> bool:
-    """Whether there is room for the four waves or more that `local_attention_init` needs."""
+    """Whether `local_attention_init` has room: a head must hold 4 sines and 4 cosines or more."""
     width = config.hidden_size
     return config.embedding_width == width >= 32 and width // config.num_attention_heads >= 8
 
@@ -164,7 +164,7 @@ def _steps(start: Start, steps_per_pass: float) -> int:
 
 
 def _with_initialization(settings: Settings, config: BertConfig) -> Settings:
-    """Chooses the best start, unless the user has asked about the simpler one."""
+    """Chooses local attention and co-occurrence vectors, unless a flag names the other way."""
     if not any(map(settings.is_decided, ("sinusoidal_init", "query_key_init_gain"))):
         best = {"local_attention_init": can_start_local(config), "cooccurrence_init": True}
         settings = settings.choosing(best)
@@ -178,7 +178,7 @@ def _with_initialization(settings: Settings, config: BertConfig) -> Settings:
 
 def _with_faster_optimizer(settings: Settings, config: BertConfig, replicas: int) -> Settings:
     """Chooses a learning rate that stays flat for long, and Muon where it is cheap."""
-    # Each replica repeats Muon's work, which does not grow with the batch.
+    # Muon costs about 4 * width / tokens of a step. Each replica repeats all of that work.
     tokens = settings.train_batch_size * (settings.max_seq_length or 0) / replicas
     is_cheap = 4 * config.hidden_size / tokens <= _MOST_COST_OF_MUON
     return settings.choosing(
@@ -206,7 +206,7 @@ def _with_losses(settings: Settings, start: Start, can_mask: bool) -> Settings:
     """Adds a token prediction loss, unless the user has chosen the losses.
 
     With the position loss alone, a trained model forgets what it knew, and a new one learns
-    nothing unless it has the best start.
+    nothing unless it has both `local_attention_init` and `cooccurrence_init`.
     """
     if not any(map(settings.is_decided, _LOSSES)):
         if start is Start.RANDOM:

@@ -159,9 +159,8 @@ def _by_numbers(
             if not parts or any(len(x) <= (column or 1) for x in parts):
                 raise UserError(f"{path}, line {number}: the words of {cells[0]} do not follow.")
             words, tags = [x[1] for x in parts], list(map(tag_in, parts))
-            if (
-                Sentence.from_text(cells[1]).words != words
-            ):  # Raw text is cut so too, as "Ann's" is.
+            # Keep the parts only if raw text is split into them too, as "Ann's" is.
+            if Sentence.from_text(cells[1]).words != words:
                 words, tags = [cells[1]], [next((tag for tag in tags if tag != "O"), "O")]
             yield from ((number, f"{x}\t{tag}") for x, tag in zip(words, tags, strict=True))
         else:

@@ -38,7 +38,7 @@ class Devices:
     peak_flops: float | None = None
     memory: float | None = None
     has_fast_bfloat16: bool = False
-    fuses_in_bfloat16: bool = False  # `fused_attention`, had the user asked for bfloat16.
+    fuses_in_bfloat16: bool = False  # Whether to fuse attention if a recipe chooses bfloat16.
 
     def for_training_in(self, precision: str | None) -> "Devices":
         """A recipe may choose bfloat16 after the devices are set up, and so change the kernels."""

@@ -146,7 +146,8 @@ class RunFolder:
         self.saver.begin(dataclasses.replace(description, run=run), keeping, spare)
         if not (is_finished and self.paths.earlier_settings()):
             values = fields.flag_values(settings)
-            # As a flag it would apply to evaluation too, which a chosen precision does not.
+            # A chosen precision is for training only. Read back as a flag, it would also apply to
+            # evaluation.
             if "precision" in settings.chosen:
                 del values["precision"]
             arguments = fields.as_arguments(values)
