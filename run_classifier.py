@@ -15,9 +15,9 @@ __all__ = ["PROCESSORS", "DataProcessor", "InputExample", "main"]
 
 def classify(settings: ClassificationSettings) -> None:
     # This task's flags, readers, head and scores are in pert_lib/tasks/classification/.
-    from pert_lib.jobs.finetuning import driver
+    from pert_lib.jobs import dispatch
 
-    driver.run(settings)
+    dispatch.run(settings)  # To jobs/finetuning/ or, with a teacher, to jobs/teaching/.
 
 
 def main(argv: Sequence[str] | None = None) -> None:

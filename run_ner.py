@@ -11,9 +11,9 @@ from pert_lib.tasks.entities.settings import EntitySettings
 
 def tag(settings: EntitySettings) -> None:
     # This task's flags, readers, head and scores are in pert_lib/tasks/entities/.
-    from pert_lib.jobs.finetuning import driver
+    from pert_lib.jobs import dispatch
 
-    driver.run(settings)
+    dispatch.run(settings)  # To jobs/finetuning/ or, with a teacher, to jobs/teaching/.
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -12,13 +12,12 @@ from pert_lib.tasks.questions.settings import QuestionSettings
 
 def answer(settings: QuestionSettings) -> None:
     # This task's flags, readers, head and scores are in pert_lib/tasks/questions/.
-    from pert_lib.jobs import answer_scoring
-    from pert_lib.jobs.finetuning import driver
+    from pert_lib.jobs import answer_scoring, dispatch
 
     if settings.predictions_file:
         answer_scoring.run(settings)
     else:
-        driver.run(settings)
+        dispatch.run(settings)  # To jobs/finetuning/ or, with a teacher, to jobs/teaching/.
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -11,9 +11,9 @@ from pert_lib.tasks.word_order.settings import WordOrderSettings
 
 def recover(settings: WordOrderSettings) -> None:
     # This task's flags, readers, head and scores are in pert_lib/tasks/word_order/.
-    from pert_lib.jobs.finetuning import driver
+    from pert_lib.jobs import dispatch
 
-    driver.run(settings)
+    dispatch.run(settings)  # To jobs/finetuning/ or, with a teacher, to jobs/teaching/.
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -17,7 +17,9 @@ from pert_lib.settings import base
 from pert_lib.settings.base import Settings
 
 _Settings = TypeVar("_Settings", bound=Settings)
-_OF_DATA = ("input_file", "train_file", "eval_file", "predict_file", "clean_file")
+_OF_DATA = (
+    "input_file", "train_file", "eval_file", "predict_file", "clean_file", "unlabelled_file",
+)  # fmt: skip
 # Other libraries' names for our keywords, used to suggest the right one.
 _ELSEWHERE = {
     "lr": "learning_rate", "epochs": "num_train_epochs", "batch_size": "train_batch_size",

@@ -27,6 +27,13 @@ class HeldOut(TypedDict):
     rows: str  # A digest of all the rows of the training file.
 
 
+class Taught(TypedDict):
+    """Digests of the teacher, and of the unlabelled texts that it labelled."""
+
+    teacher: str
+    texts: str
+
+
 class Manifest(TypedDict, total=False):
     """Any entry may be absent: older releases wrote fewer, and other programs write none."""
 
@@ -59,13 +66,14 @@ class Manifest(TypedDict, total=False):
     tuning_share: float
     tuning_is_capped: bool  # See `holdout.marks`. Releases up to 0.3 had no cap.
     chosen: dict[str, Any]  # The settings of a run under `recipe=chosen`.
+    taught: Taught
     finished: bool  # Whether fine-tuning has ended. Releases up to 0.3 do not say.
 
 
 _OF_THE_RUN = (
     "format_version", "data", "shards", "init", "schedule", "retention", "keeps_best",
     "best_metric", "chosen", "tuning_share", "dev_examples", "tuning_is_capped", "finished",
-    "unsampled_texts", "has_unlisted_texts",
+    "unsampled_texts", "has_unlisted_texts", "taught",
 )  # fmt: skip
 _SHAPE = pydantic.TypeAdapter(Manifest)
 

@@ -33,10 +33,12 @@ class DiskList:
     def __len__(self) -> int:
         return len(self._starts)
 
+    def __getitem__(self, index: int) -> Any:
+        self._file.seek(self._starts[index])
+        return pickle.load(self._file)
+
     def __iter__(self) -> Iterator[Any]:
-        for start in self._starts:
-            self._file.seek(start)
-            yield pickle.load(self._file)
+        return map(self.__getitem__, range(len(self)))
 
 
 def _as_storage_error() -> contextlib.AbstractContextManager[None]:

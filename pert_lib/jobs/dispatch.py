@@ -16,6 +16,10 @@ def run(settings: Settings) -> object:
             from pert_lib.jobs.pretraining import driver as pretraining
 
             return pretraining.run(settings)
+        case TaskSettings() if settings.teacher and settings.do_train:
+            from pert_lib.jobs.teaching import driver as teaching
+
+            return teaching.run(settings)
         case TaskSettings():
             from pert_lib.jobs.finetuning import driver as finetuning
 

@@ -60,9 +60,15 @@ class Predictor(abc.ABC):
         batch_size: int,
     ) -> Generator[tuple[Sequence[Any], list[Any]], None, None]:
         """Yields each block's examples and predictions, for data that does not fit in memory."""
+        for features, logits in self.logits_by_block(blocks, sizes, count, batch_size):
+            yield features.examples, task.decode(features, logits.rows)
+
+    def logits_by_block(
+        self, blocks: Iterable[Features], sizes: Sequence[int], count: int, batch_size: int
+    ) -> Iterator[tuple[Features, Logits]]:
+        """`count` is the number of examples in all the blocks."""
         with progress_bar(count) as bar:
-            for features, logits in _by_block(self.stream(blocks, sizes, batch_size), bar):
-                yield features.examples, task.decode(features, logits.rows)
+            yield from _by_block(self.stream(blocks, sizes, batch_size), bar)
 
 
 def _by_block(

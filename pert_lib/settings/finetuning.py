@@ -4,6 +4,7 @@ import dataclasses
 from typing import ClassVar
 
 from pert_lib.fields import for_devices, for_evaluation, for_training, setting
+from pert_lib.messages import UserError
 from pert_lib.settings.common import TextSettings, TrainingSettings
 
 
@@ -26,6 +27,26 @@ class FinetuningSettings(TextSettings, TrainingSettings):
     )
     eval_file: str | None = setting(None, "The evaluation file, in place of `data_dir`'s.")
     predict_file: str | None = setting(None, "The file to predict, in place of `data_dir`'s.")
+    teacher: str | None = for_training(
+        None,
+        "A model that labels `unlabelled_file`, for this one to learn from. If it lacks the task's "
+        "head, it is first fine-tuned on the training rows.",
+    )
+    unlabelled_file: str | None = setting(
+        None, "Text for `teacher` to label: files or patterns, with commas.", training_only=True
+    )
+    unlabelled_column: str | None = setting(
+        None,
+        "The text's column in `unlabelled_file`: a name, or a number from 1. Two for pairs. "
+        "Default: as in the training file, or a usual name.",
+        training_only=True,
+    )
+    max_unlabelled_examples: int = setting(
+        100_000,
+        "Take a fixed random sample of a larger `unlabelled_file`.",
+        low=1,
+        training_only=True,
+    )
     eval_splits: str | None = for_evaluation(
         None, "Splits of `data_dir` to score, with commas: dev,test. name=path names any file."
     )
@@ -55,6 +76,14 @@ class FinetuningSettings(TextSettings, TrainingSettings):
         low=2,
     )
     pack_sequences: bool = for_devices(True, "Let short examples share a row, for the same loss.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if bool(self.teacher) != bool(self.unlabelled_file):
+            raise UserError(
+                "`teacher` and `unlabelled_file` go together: the teacher labels that file's text. "
+                "Give both, or neither."
+            )
 
     @property
     def asks_for_best(self) -> bool:

@@ -53,6 +53,10 @@ class Head(abc.ABC):
         """The loss of each target."""
         return modeling.cross_entropy(logits, ops.maximum(batch["targets"], 0))
 
+    def soft_losses(self, logits: Tensor, probabilities: Tensor) -> Tensor:
+        """Like `losses`, for targets that are probabilities in the shape of `logits`."""
+        return -ops.sum(probabilities * ops.log_softmax(logits), -1)
+
     def weights(self, batch: Batch) -> Tensor:
         """How much each of `losses` counts."""
         return ops.cast(batch["targets"] >= 0, "float32")

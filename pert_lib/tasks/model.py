@@ -52,7 +52,10 @@ class TaskModel(Objective):
         return {"loss": weights * batch["target_weights"] if "target_weights" in batch else weights}
 
     def metric_values(self, batch: Batch, seed: Tensor, losses: Sequence[str]) -> dict[str, Tensor]:
-        return {"loss": self.head.losses(self.logits(batch, seed), batch)}
+        logits = self.logits(batch, seed)
+        if "soft_targets" in batch:  # `targets` then only says which of them count.
+            return {"loss": self.head.soft_losses(logits, batch["soft_targets"])}
+        return {"loss": self.head.losses(logits, batch)}
 
     def serve(self, inputs: Batch) -> dict[str, Tensor]:
         """The head's outputs for rows that each hold one example."""

@@ -40,12 +40,15 @@ def _row_length(sizes: Iterable[int], limit: int, pack: bool) -> int:
 
 
 def plan_training(
-    features: Features, steps: int, parts: int, size: int, seed: int, pack: bool
+    features: Features, steps: int, parts: int, size: int, seed: int, pack: bool, longest: int = 0
 ) -> BatchPlan:
-    """Cuts a shuffled stream of the features into batches."""
+    """Cuts a shuffled stream of the features into batches.
+
+    Several plans get rows of one length if each is given the `longest` feature of them all.
+    """
     sizes = features.sizes()
-    length = _row_length(sizes, features.setup.max_seq_length, pack)
-    members = _shuffled(features, steps * parts * size, seed).reshape(-1, size)
+    length = _row_length([longest, *sizes], features.setup.max_seq_length, pack)
+    members = shuffled(features, steps * parts * size, seed).reshape(-1, size)
     starts, rows = np.broadcast_to(np.arange(size) * length, members.shape), size
     if pack:
         packed = _first_fit(np.array(sizes)[members], length)
@@ -56,7 +59,7 @@ def plan_training(
     return BatchPlan(members.reshape(shape), starts.reshape(shape), rows, length, rows < size)
 
 
-def _shuffled(features: Features, total: int, seed: int) -> np.ndarray:
+def shuffled(features: Features, total: int, seed: int) -> np.ndarray:
     """`total` indices of features, in passes that are each shuffled anew.
 
     Under `samples_windows` a pass has one window of each example, and the next pass its next one.
@@ -187,10 +190,9 @@ def batches(
             is_per_token = name in features.per_token
             values = arrays[name](source if is_per_token else known)
             filler = tf.cast(NO_TARGET if name == "targets" else 0, values.dtype)
-            if is_per_token:
-                return tf.where(real, values, filler)
-            is_empty = tf.reshape(members == _EMPTY, [-1] + [1] * (values.shape.rank - 1))
-            return tf.where(is_empty, filler, values)
+            is_filled = real if is_per_token else members != _EMPTY
+            further_axes = [tf.newaxis] * (values.shape.rank - is_filled.shape.rank)
+            return tf.where(is_filled[..., *further_axes], values, filler)
 
         batch = {
             "input_ids": spread(tf.gather(all_ids, source)),

@@ -80,6 +80,9 @@ class Trainer(abc.ABC):
         schedule.micro_batch_size(devices)
         self.objective, self.schedule, self.devices = objective, schedule, devices
         self.flops_per_step = 0  # Known once a step has been built.
+        # For data that is held in memory a part at a time: `batches_from` is then called anew at
+        # each multiple of this many steps, and need give no batch beyond the next one.
+        self.steps_per_dataset: int | None = None
         self._batches_from = batches_from
         self._batches: Any = None
         self._weights = modeling.named_variables(objective)
@@ -129,7 +132,12 @@ class Trainer(abc.ABC):
         """Runs `num_steps` updates, and waits for the last."""
         self._totals.assign(np.zeros(self._totals.shape, np.float32))
         with precision.computing_in(self.schedule.precision, self.objective):
-            self._run(tuple(self.objective.losses_at(self.step)), num_steps)
+            losses, every = tuple(self.objective.losses_at(self.step)), self.steps_per_dataset
+            while every and num_steps >= (left := every - self.step % every):
+                self._run(losses, left)
+                self._batches, num_steps = None, num_steps - left
+            if num_steps:
+                self._run(losses, num_steps)
         totals = self._totals.numpy().astype(np.float64)
         return Totals(totals[:-1], *totals[-1])
 

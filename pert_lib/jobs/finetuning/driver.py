@@ -35,7 +35,11 @@ def run(settings: TaskSettings, model: Source | None = None) -> dict[str, float]
     with files.using_encoding(settings.encoding):
         job = prepare(settings.make_task(), settings, model)
     step = train(job, job.description) if job.description else job.first_step
+    return conclude(job, settings, step)
 
+
+def conclude(job: Job, settings: TaskSettings, step: int) -> dict[str, float]:
+    """Scores and predicts with the weights of `step`. `settings` are as the user gave them."""
     if settings.do_train and settings.jackknife_groups and job.data.watched:
         evaluation.save_jackknife(job, job.data.watched)
     scores, verdict = dict[str, float](), None
@@ -70,7 +74,7 @@ def make_trainer(job: Job) -> Trainer:
     return backends.trainer(job.model, schedule, devices, batches)
 
 
-def train(job: Job, description: Description) -> int:
+def train(job: Job, description: Description, trainer: Trainer | None = None) -> int:
     """Returns the step of the weights that the model is left with: the best, or the last."""
     settings, training, watched = job.settings, job.data.training, job.data.watched
     chosen = description.run["best_metric"]
@@ -82,7 +86,7 @@ def train(job: Job, description: Description) -> int:
                 f"`best_metric={settings.best_metric}` is not a score of this task. Use one of "
                 f"{listing(known, 40)}."
             )
-    trainer, patience = make_trainer(job), settings.early_stopping_patience
+    trainer, patience = trainer or make_trainer(job), settings.early_stopping_patience
     if patience and not settings.eval_every_steps:
         epoch = math.ceil(training.epoch_size / settings.train_batch_size)
         settings = dataclasses.replace(settings, eval_every_steps=epoch)

@@ -15,8 +15,9 @@ from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.checkpoints.sources import Source
 from pert_lib.jobs import trained
 from pert_lib.jobs.finetuning import head_choice, recipe, task_data
-from pert_lib.jobs.finetuning.splits import Splits, read_splits
+from pert_lib.jobs.finetuning.splits import Splits
 from pert_lib.jobs.finetuning.splits.history import History
+from pert_lib.jobs.finetuning.variation import Variation
 from pert_lib.messages import UserError, listing, log
 from pert_lib.prediction import on_devices
 from pert_lib.settings.finetuning import FinetuningSettings
@@ -47,12 +48,15 @@ class Job:
     description: Description | None
 
 
-def prepare(task: Task, given: TaskSettings, model: Source | None = None) -> Job:
+def prepare(
+    task: Task, given: TaskSettings, model: Source | None = None, variation: Variation | None = None
+) -> Job:
     """Reads and checks the data, chooses the recipe, and builds the model.
 
     A `model` in memory takes the place of `init_checkpoint`.
     """
-    devices = backends.connect(given)
+    variation = variation or Variation()
+    devices = variation.connect(given)
     folder = RunFolder(given, devices.is_chief, model)
     source, continued = _open_start(task, given, folder)
     is_resumed = folder.is_resumed
@@ -63,7 +67,8 @@ def prepare(task: Task, given: TaskSettings, model: Source | None = None) -> Job
     # The saved recipe of a resumed run may need a dev set, but `read_splits` must not demand one.
     # Check for changed data first, below: it would also explain a missing dev set.
     asked = settings if given.asks_for_dev else given.filling({"recipe": settings.recipe})
-    splits = read_splits(task, asked, History.of(task, source, is_continued=bool(continued)))
+    history = History.of(task, source, is_continued=bool(continued))
+    splits = variation.read_splits(task, asked, history)
     if not source and not settings.do_train:
         raise UserError(
             f"{settings.output_dir} has no checkpoint. Pass `do_train`, or a fine-tuned model as "
@@ -85,6 +90,7 @@ def prepare(task: Task, given: TaskSettings, model: Source | None = None) -> Job
         log.info("The labels: %s.", listing((label[:40] for label in labels), 40))
 
     data = task_data.encode(task, settings, splits, Setup(vocabulary, length, labels), config)
+    settings = variation.choose(settings, data, config)
     if chooses:
         settings = _with_recipe(settings, task, data, config, devices.replicas)
         resumed = continued if is_resumed else None
@@ -99,7 +105,7 @@ def prepare(task: Task, given: TaskSettings, model: Source | None = None) -> Job
     description = None
     if settings.do_train:
         run = _manifest(task, settings, data, splits, continued)
-        description = Description(config, vocabulary, run, splits.saved_texts)
+        description = variation.describe(Description(config, vocabulary, run, splits.saved_texts))
         folder.check_same_run(description)
         if settings.asks_for_dev and not data.watched:
             raise UserError(f"{folder.path} began with a dev set. Give it again, as `eval_file`.")

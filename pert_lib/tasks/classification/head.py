@@ -32,6 +32,9 @@ class MultiLabelClassifier(Classifier):
     def losses(self, logits: Tensor, batch: Batch) -> Tensor:
         return ops.softplus(ops.where(batch["targets"] > 0, -logits, logits))  # Cross-entropy.
 
+    def soft_losses(self, logits: Tensor, probabilities: Tensor) -> Tensor:
+        return ops.softplus(logits) - probabilities * logits
+
     def prior(self, size: int, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
         having, lacking = ((weights * x).sum(0) + 0.5 for x in (targets, 1 - targets))
         return np.log(having / lacking)

@@ -52,7 +52,7 @@ def unlabelled(path: str, text_column: str | None, layout: str) -> Iterator[Sent
     if may_be_words and from_tables.has_word_rows(path, head):
         return tagged_text.stream(path, from_tables.word_lines(path, lines, False), None)
     if is_auto:
-        layout = "table" if text_column else _layout_of(path, head)
+        layout = "table" if text_column else layout_of(path, head)
     if layout == "columns":
         return tagged_text.stream(path, lines, None)
     if layout == "text":
@@ -62,7 +62,7 @@ def unlabelled(path: str, text_column: str | None, layout: str) -> Iterator[Sent
     return (dataclasses.replace(Sentence.from_line(text), fields=row) for text, row in rows)
 
 
-def _layout_of(path: str, head: Sequence[Line]) -> str:
+def layout_of(path: str, head: Sequence[Line]) -> str:
     """Whether a file to tag is "columns" with a word on each line, a "table", or plain "text"."""
     if tagged_text.has_tags(head, parse_tag):
         return "columns"

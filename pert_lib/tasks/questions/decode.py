@@ -31,6 +31,7 @@ class Answer:
     probability: float
     null_odds: float
     nbest: list[dict[str, Any]]
+    spans: Sequence[tuple[int, int]] = ()  # The characters of each of `nbest`. No answer is (0, 0).
 
 
 def answers(features: Features, logits: Sequence[np.ndarray], options: SpanOptions) -> list[Answer]:
@@ -86,4 +87,6 @@ def _choose(
         }
         for key, p in zip(ranked, probabilities, strict=True)
     ]
-    return Answer(text, best.start, best.end, probabilities[ranked.index(text)], null_odds, nbest)
+    probability = probabilities[ranked.index(text)]
+    spans = [(by_text[key].start, by_text[key].end) for key in ranked]
+    return Answer(text, best.start, best.end, probability, null_odds, nbest, spans)

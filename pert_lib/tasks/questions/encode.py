@@ -43,7 +43,7 @@ def in_windows(
     for index, (question, query) in enumerate(zip(examples, queries, strict=True)):
         ids, starts, ends = tokenized[question.context]
         query = query[: options.max_query_length]
-        first, last = _token_span(starts, ends, question.span) if question.span else (-1, -1)
+        first, last = token_span(starts, ends, question.span) if question.span else (-1, -1)
         features.too_long += not training and last - first >= limit
         capacity, context_start = room - len(query), vocabulary.special.start_of_b(len(query))
         offsets, owners = windows(len(ids), capacity, options.doc_stride)
@@ -57,6 +57,6 @@ def in_windows(
     return features
 
 
-def _token_span(starts: np.ndarray, ends: np.ndarray, span: tuple[int, int]) -> tuple[int, int]:
+def token_span(starts: np.ndarray, ends: np.ndarray, span: tuple[int, int]) -> tuple[int, int]:
     """The first and last token that a span of characters touches."""
     return int(np.searchsorted(ends, span[0], "right")), int(np.searchsorted(starts, span[1])) - 1

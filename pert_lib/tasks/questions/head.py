@@ -22,5 +22,8 @@ class SpanFinder(Linear):
     def losses(self, logits: Tensor, batch: Batch) -> Tensor:
         return super().losses(ops.swapaxes(logits, 1, 2), batch)
 
+    def soft_losses(self, logits: Tensor, probabilities: Tensor) -> Tensor:
+        return super().soft_losses(ops.swapaxes(logits, 1, 2), ops.swapaxes(probabilities, 1, 2))
+
     def outputs(self, logits: Tensor) -> dict[str, Tensor]:
         return {"start_logits": logits[..., 0], "end_logits": logits[..., 1]}

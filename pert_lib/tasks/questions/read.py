@@ -106,6 +106,15 @@ def stream(path: str, store: DiskList | list[list[tuple[Question, bool]]]) -> It
         )
 
 
+def without_answers(path: str) -> Iterator[Question]:
+    """Yields a file's questions as they are read. Their ids and answers are not checked or kept."""
+    keys, count = shapes.Keys(), 0
+    for context, entry in _entries(path, keys):
+        count += 1
+        yield Question(entry.id, entry.question, context)
+    Report(path, keys.layout, {"question(s)": count}, keys.chosen, keys.ignored).log()
+
+
 def is_answered_table(path: str, head: Sequence[Line]) -> bool:
     """Whether the first lines are those of a table of questions, contexts and answers."""
     rows = preview(path, head, _COLUMNS)

@@ -1,0 +1,1 @@
+"""Fine-tuning with a teacher and unlabelled text. Start reading at `driver.run`."""

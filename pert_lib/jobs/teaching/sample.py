@@ -1,0 +1,108 @@
+"""Shuffles and samples the unlabelled examples on disk, so that memory does not grow with them."""
+
+import collections
+import contextlib
+import dataclasses
+import hashlib
+import pickle
+import sqlite3
+from collections.abc import Container, Iterable, Iterator, Mapping
+from typing import Any
+
+from pert_lib import files
+from pert_lib.data import holdout
+from pert_lib.files.temporary import DiskList, blocks_of
+from pert_lib.messages import UserError, log
+from pert_lib.tasks.teaching import Teaching
+
+_EMPTY, _HELD_BACK = "empty", "dev or test text"
+_LABELLED, _REPEATED = "among the training rows", "repeats"
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    """Distinct examples in a fixed random order, in a temporary file that has no name."""
+
+    blocks: DiskList  # Lists of `Task.block_size` examples.
+    count: int
+    digest: str
+
+    def __iter__(self) -> Iterator[Any]:
+        return (example for block in self.blocks for example in block)
+
+
+def draw(
+    teaching: Teaching, examples: Iterable[Any], training: Iterable[Any], held_back: Container[Any]
+) -> Sample:
+    """Keeps the examples with the lowest hashes, in the order of those hashes.
+
+    So the result does not depend on the order of the file, which is often sorted by topic or date.
+    """
+    limit = teaching.settings.max_unlabelled_examples
+    labelled = {holdout.key(*teaching.texts_of(example)) for example in training}
+    left_out, total, cutoff = collections.Counter[str](), 0, None
+    with _temporary_table() as table:
+        for total, example in enumerate(examples, 1):
+            if total % limit == 0:
+                cutoff = _keep_lowest(table, limit) or cutoff
+            key = holdout.key(*(texts := teaching.texts_of(example)))
+            if cutoff is not None and key >= cutoff:
+                continue
+            if not any(text and text.strip() for text in texts):
+                left_out[_EMPTY] += 1
+            elif example in held_back:
+                left_out[_HELD_BACK] += 1
+            elif key in labelled:
+                left_out[_LABELLED] += 1
+            else:
+                row = key, pickle.dumps(example)
+                if not table.execute("INSERT OR IGNORE INTO examples VALUES (?, ?)", row).rowcount:
+                    left_out[_REPEATED] += 1
+        cutoff = _keep_lowest(table, limit) or cutoff
+        rows = table.execute("SELECT pickled FROM examples ORDER BY key")
+        sample = _stored(teaching, (pickle.loads(pickled) for (pickled,) in rows))
+    _report(sample, total, left_out, is_limited=cutoff is not None)
+    return sample
+
+
+def _report(sample: Sample, total: int, left_out: Mapping[str, int], is_limited: bool) -> None:
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in left_out.items())
+    why = f" Left out: {reasons}." if reasons else ""
+    if not sample.count:
+        if _HELD_BACK in left_out:
+            why += " To predict texts that a model is taught with, use a command of its own."
+        raise UserError(f"`unlabelled_file` has no text to teach with.{why}")
+    if is_limited:  # Most texts were then passed over, without a look at why else they might be.
+        why = " They are a sample of `max_unlabelled_examples`, with no dev or test text."
+    log.info("Teaching with %s of %s unlabelled texts.%s", f"{sample.count:,}", f"{total:,}", why)
+
+
+@contextlib.contextmanager
+def _temporary_table() -> Iterator[sqlite3.Connection]:
+    # An unnamed SQLite database keeps a small cache in memory and spills into a temporary file,
+    # which disappears even if the process is killed.
+    try:
+        with contextlib.closing(sqlite3.connect("")) as table:
+            table.execute("CREATE TABLE examples (key INTEGER PRIMARY KEY, pickled BLOB)")
+            yield table
+    except sqlite3.OperationalError as error:
+        raise files.StorageError(
+            f"Cannot sort the unlabelled texts: {error}. TMPDIR names their folder."
+        ) from None
+
+
+def _keep_lowest(table: sqlite3.Connection, limit: int) -> int | None:
+    """Deletes the rows after the first `limit`. Returns the lowest key that it deleted, if any."""
+    query = "SELECT key FROM examples ORDER BY key LIMIT 1 OFFSET ?"
+    if surplus := table.execute(query, (limit,)).fetchone():
+        table.execute("DELETE FROM examples WHERE key >= ?", surplus)
+    return surplus[0] if surplus else None
+
+
+def _stored(teaching: Teaching, examples: Iterable[Any]) -> Sample:
+    blocks, count, digest = DiskList(), 0, hashlib.sha256()
+    for block in blocks_of(examples, teaching.task.block_size):
+        blocks.append(block)
+        count += len(block)
+        digest.update(repr(list(map(teaching.texts_of, block))).encode())
+    return Sample(blocks, count, digest.hexdigest()[:16])

@@ -1,0 +1,81 @@
+"""Prepares the student: its labelled rows, the unlabelled sample and its recipe, all checked."""
+
+import copy
+import dataclasses
+
+from pert_config import BertConfig
+from pert_lib.checkpoints.description import Description
+from pert_lib.checkpoints.manifest import Manifest, Taught
+from pert_lib.jobs.finetuning.splits import Splits
+from pert_lib.jobs.finetuning.splits.history import History
+from pert_lib.jobs.finetuning.task_data import EncodedData
+from pert_lib.jobs.finetuning.variation import Variation
+from pert_lib.jobs.teaching import held_back, reading, recipe, sample, teacher
+from pert_lib.tasks.settings import TaskSettings
+from pert_lib.tasks.task import Task
+from pert_lib.tasks.teaching import Teaching
+from pert_lib.tasks.teachings import TEACHINGS
+from pert_lib.training.interface import Devices
+
+
+class Student(Variation):
+    """`prepare` fills in these attributes, for the stages that follow it."""
+
+    splits: Splits
+    teachers_task: Task  # A copy of the task from when it had read the splits.
+    teaching: Teaching
+    sample: sample.Sample
+    diet: recipe.Diet
+    _ready_teacher: teacher.Teacher | None = None
+
+    def connect(self, settings: TaskSettings) -> Devices:
+        devices = super().connect(settings)
+        source = teacher.open_named(settings)
+        self._replicas, self._fingerprint = devices.replicas, source.fingerprint
+        self._ready_source = source if teacher.has_head(source, settings) else None
+        return devices
+
+    def read_splits(self, task: Task, settings: TaskSettings, history: History) -> Splits:
+        """What the teacher was trained on reaches the student, so no dev set is drawn from it."""
+        if self._ready_source and not history.run:
+            teachers = History.of(task, self._ready_source, is_continued=False)
+            history = dataclasses.replace(
+                teachers if teachers.has_unlisted_texts else history,
+                trained_texts=history.trained_texts | teachers.trained_texts,
+            )
+        self.splits = super().read_splits(task, settings, history)
+        self.teachers_task = copy.copy(task)
+        self.teaching = TEACHINGS[settings.TASK](task, settings, self.splits.training)
+        return self.splits
+
+    def choose(self, settings: TaskSettings, data: EncodedData, config: BertConfig) -> TaskSettings:
+        teaching, task, training = self.teaching, self.teaching.task, self.splits.training
+        if self._ready_source:
+            labels = data.training.setup.labels
+            self._ready_teacher = teacher.with_head(self._ready_source, teaching, labels)
+        unwanted = held_back.HeldBack(teaching, held_back.examples(teaching, self.splits, data))
+        self.sample = sample.draw(teaching, reading.read(teaching, training), training, unwanted)
+
+        first = task.encode(self.sample.blocks[0], data.training.setup)
+        first.counts_windows = data.training.counts_windows
+        labelled = data.training.epoch_size
+        taught = self.sample.count * first.epoch_size // len(first.examples)
+        own, task.training_defaults = task.training_defaults, teaching.training_defaults
+        self.diet = recipe.diet(labelled, taught, own, task.training_defaults, config.hidden_size)
+        return recipe.chosen(settings, config, self.diet, labelled + taught, self._replicas)
+
+    def describe(self, description: Description) -> Description:
+        """Lists the taught texts as trained on, so that a later evaluation knows them."""
+        splits = self.splits
+        trained = splits.trained_texts.union(map(self.teaching.task.key_of, self.sample))
+        saved = dataclasses.replace(splits, trained_texts=trained).saved_texts
+        run = description.run | Manifest(
+            taught=Taught(teacher=self._fingerprint, texts=self.sample.digest),
+            trained_texts=len(saved),
+        )
+        return dataclasses.replace(description, run=run, trained_texts=saved)
+
+    def take_ready_teacher(self) -> teacher.Teacher | None:
+        """The teacher, if it came with the task's head. The caller can then free its weights."""
+        ready, self._ready_teacher, self._ready_source = self._ready_teacher, None, None
+        return ready
