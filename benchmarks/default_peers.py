@@ -44,14 +44,62 @@ def tfidf(kind: str, train: list[Row], test: list[Row]) -> dict[str, float]:
     words = feature_extraction.text.TfidfVectorizer(
         analyzer=unit, ngram_range=(1, 2), sublinear_tf=True
     )
+    vectors = words.fit_transform([text for text, _ in train])
     model = linear_model.LogisticRegression(C=10, class_weight="balanced", max_iter=1000)
+    return _linear(kind, model, train, test, vectors, words.transform([text for text, _ in test]))
+
+
+def frozen(
+    kind: str, train: list[Row], test: list[Row], name: str, layers: int | None
+) -> dict[str, float]:
+    """Logistic regression on the unit vectors of sentence-transformers, with no fine-tuning."""
+    import sentence_transformers
+
+    if kind in ("entities", "word_order"):
+        return {}
+    options = {"num_hidden_layers": layers} if layers else {}
+    encoder = sentence_transformers.SentenceTransformer(name, config_kwargs=options)
+    vectors, test_vectors = (
+        encoder.encode([text for text, _ in rows], normalize_embeddings=True)
+        for rows in (train, test)
+    )
+    model = linear_model.LogisticRegression(C=10, max_iter=1000)
+    return _linear(kind, model, train, test, vectors, test_vectors)
+
+
+def _linear(
+    kind: str, model: Any, train: list[Row], test: list[Row], vectors: Any, test_vectors: Any
+) -> dict[str, float]:
+    """`model` is for classes. Several labels get one each, and scores get ridge regression."""
     if kind != "single_label":
         model = (
             linear_model.Ridge() if kind == "regression" else multiclass.OneVsRestClassifier(model)
         )
     targets, right = _targets(kind, train, test)
-    model.fit(words.fit_transform([text for text, _ in train]), targets)
-    return _scores(kind, right, model.predict(words.transform([text for text, _ in test])))
+    return _scores(kind, right, model.fit(vectors, targets).predict(test_vectors))
+
+
+def setfit(kind: str, train: list[Row], test: list[Row], name: str, seed: int) -> dict[str, float]:
+    """SetFit with its paper's 20 pairs of each kind for a row, in bfloat16.
+
+    Its default is every pair of rows, which takes ten times as long on 385 rows.
+    """
+    import datasets
+    import setfit
+    import torch
+
+    if kind != "single_label":
+        return {}
+    targets, right = _targets(kind, train, test)
+    rows = datasets.Dataset.from_dict({"text": [text for text, _ in train], "label": targets})
+    model = setfit.SetFitModel.from_pretrained(name)
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = setfit.TrainingArguments(
+            folder, num_iterations=20, seed=seed, save_strategy="no", report_to="none"
+        )
+        with torch.autocast("cpu", torch.bfloat16, cache_enabled=False):
+            setfit.Trainer(model, arguments, rows).train()
+    return _scores(kind, right, np.asarray(model.predict([text for text, _ in test])))
 
 
 def trainer(

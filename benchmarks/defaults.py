@@ -1,15 +1,19 @@
-"""Fine-tuning with only the required flags, beside hand-set flags, transformers and TF-IDF.
+"""Fine-tuning with only the required flags, beside hand-set flags and other programs.
 
-python -m benchmarks.defaults DATA OUTPUT_DIR [--columns=default,grid,trainer,tfidf] [JOB...]
+python -m benchmarks.defaults DATA OUTPUT_DIR [--columns=default,frozen,...] [--seeds=3] [JOB...]
 
-Each job is scored on a file that chooses nothing, except that the grid takes its best score there.
-The same command resumes.
+The columns are default, grid, frozen, trainer, tfidf and setfit, which needs `pip install setfit`.
+`--model` puts another model in every job. Each job is scored on a file that chooses nothing, except
+that the grid takes its best score there. A time is the CPU time of training and scoring. The same
+command resumes.
 """
 
 import argparse
 import json
 import pathlib
 import random
+import statistics
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -33,6 +37,10 @@ class Job(NamedTuple):
 
 def sample(read: Callable, count: int, split: str) -> Callable[[pathlib.Path], tuple[Rows, Rows]]:
     return lambda data: (sets.shuffled(read(data, "train"))[:count], read(data, split))
+
+
+def whole(read: Callable, train: str, test: str) -> Callable[[pathlib.Path], tuple[Rows, Rows]]:
+    return lambda data: (read(data, train), read(data, test))
 
 
 def prices(data: pathlib.Path) -> tuple[Rows, Rows]:
@@ -81,8 +89,20 @@ JOBS = {
         "single_label", "accuracy", "google-bert/bert-base-chinese", layers=2,
     ),
     "goemotions_all": Job(sample(sets.goemotions, 50_000, "test"), "multi_label", "micro_f1"),
+    "banking77_5": Job(whole(sets.banking77, "train_5", "test"), "single_label", "accuracy"),
+    "banking77_10": Job(whole(sets.banking77, "train_10", "test"), "single_label", "accuracy"),
+    "chemprot": Job(whole(sets.chemprot, "train", "test"), "single_label", "accuracy"),
+    "citation_intent": Job(
+        whole(sets.citation_intent, "train", "test"), "single_label", "macro_f1",
+    ),
+    "ncbi_disease": Job(whole(sets.ncbi_disease, "train", "test"), "entities", "f1"),
 }  # fmt: skip
-JOBS |= {f"{x}_minilm": JOBS[x]._replace(model=MINILM) for x in ("sst2_300", "rare", "conll")}
+_ALSO_WITH_MINILM = (
+    "sst2_300", "rare", "conll", "banking77_5", "banking77_10", "chemprot", "citation_intent",
+    "ncbi_disease",
+)  # fmt: skip
+JOBS |= {f"{x}_minilm": JOBS[x]._replace(model=MINILM) for x in _ALSO_WITH_MINILM}
+_SEEDED_COLUMNS = ("default", "grid", "setfit")
 SCRIPTS = {"entities": "run_ner", "word_order": "run_wor"}
 SAVERS = {"entities": sets.save_tagged, "word_order": sets.save_text}
 
@@ -101,41 +121,55 @@ def ours(job: Job, rows: tuple[Rows, Rows], folder: pathlib.Path, **flags: objec
     return {name.removeprefix("eval_"): x for name, x in results.items()}
 
 
-def grid(job: Job, rows: tuple[Rows, Rows], folder: pathlib.Path) -> dict:
+def grid(job: Job, rows: tuple[Rows, Rows], folder: pathlib.Path, seed: int) -> dict:
     """The best of a third of the chosen rate, three times that rate, and twice the steps."""
-    ours(job, rows, folder / "default")
+    measure("default", job, rows, folder, seed)
     chosen = json.loads((folder / "default/model/pert_run.json").read_text())["chosen"]
+    chosen["random_seed"] = seed
     rate, steps = chosen["learning_rate"], chosen["num_train_steps"]
     changes = {
         "slower": {"learning_rate": rate / 3},
         "faster": {"learning_rate": rate * 3},
-        "longer": {"num_train_steps": steps * 2},
+        "longer": {"num_train_steps": steps * 2, "target_loss": 0},
     }
     found = (ours(job, rows, folder / name, **(chosen | x)) for name, x in changes.items())
     return max(found, key=lambda scores: scores[job.metric])
 
 
-def measure(column: str, job: Job, rows: tuple[Rows, Rows], folder: pathlib.Path) -> dict:
-    if column == "default":
-        return ours(job, rows, folder / column)
-    if column == "grid":
-        return grid(job, rows, folder)
+def measure(
+    column: str, job: Job, rows: tuple[Rows, Rows], folder: pathlib.Path, seed: int
+) -> dict:
+    """The scores and `cpu_seconds`. They are empty for a peer that cannot do the job."""
+    ways = {
+        "default": lambda: ours(job, rows, folder / column, random_seed=seed),
+        "grid": lambda: grid(job, rows, folder, seed),
+        "frozen": lambda: default_peers.frozen(job.kind, *rows, job.model, job.layers),
+        "trainer": lambda: default_peers.trainer(job.kind, *rows, job.model, job.layers),
+        "tfidf": lambda: default_peers.tfidf(job.kind, *rows),
+        "setfit": lambda: default_peers.setfit(job.kind, *rows, job.model, seed),
+    }
     if not (saved := folder / f"{column}.json").exists():
-        if column == "tfidf":
-            scores = default_peers.tfidf(job.kind, *rows)
-        else:
-            scores = default_peers.trainer(job.kind, *rows, job.model, job.layers)
-        saved.write_text(json.dumps(scores))
+        folder.mkdir(parents=True, exist_ok=True)
+        began, scores = time.process_time(), ways[column]()
+        saved.write_text(
+            json.dumps(scores and scores | {"cpu_seconds": time.process_time() - began})
+        )
     return json.loads(saved.read_text())
 
 
-def cell(job: Job, scores: dict) -> str:
-    if not scores:
+def cell(job: Job, runs: list[dict]) -> str:
+    """The means over the seeds."""
+    if not runs[0]:
         return ""
-    text = f"{100 * scores[job.metric]:.1f}"
+    means = {name: statistics.fmean(scores[name] for scores in runs) for name in runs[0]}
+    text = f"{100 * means[job.metric]:.1f}"
+    if len(runs) > 1:
+        text += f" ± {100 * statistics.stdev(scores[job.metric] for scores in runs):.1f}"
     if job.kind == "multi_label":
-        return f"{text}, macro {100 * scores['macro_f1']:.1f}"
-    return f"{text}, error {scores['mae']:,.0f}" if job.kind == "regression" else text
+        text += f", macro {100 * means['macro_f1']:.1f}"
+    if job.kind == "regression":
+        text += f", error {means['mae']:,.0f}"
+    return f"{text} in {means['cpu_seconds']:,.0f} s"
 
 
 def main() -> None:
@@ -143,14 +177,19 @@ def main() -> None:
     parser.add_argument("data", type=pathlib.Path)
     parser.add_argument("output_dir", type=pathlib.Path)
     parser.add_argument("jobs", nargs="*", default=list(JOBS))
-    parser.add_argument("--columns", default="default,grid,trainer,tfidf")
+    parser.add_argument("--columns", default="default,grid,frozen,trainer,tfidf")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--model")
     arguments = parser.parse_intermixed_args()
     columns = arguments.columns.split(",")
     lines = [f"| Job | Score | {' | '.join(columns)} |", "|---" * (2 + len(columns)) + "|"]
     for name in arguments.jobs:
-        (folder := arguments.output_dir / name).mkdir(parents=True, exist_ok=True)
         job, rows = JOBS[name], JOBS[name].make(arguments.data)
-        cells = (cell(job, measure(column, job, rows, folder)) for column in columns)
+        job = job._replace(model=arguments.model, layers=None) if arguments.model else job
+        folder, cells = arguments.output_dir / name / job.model.replace("/", "--"), []
+        for column in columns:
+            seeds = range(1, 1 + (arguments.seeds if column in _SEEDED_COLUMNS else 1))
+            cells.append(cell(job, [measure(column, job, rows, folder / str(x), x) for x in seeds]))
         lines.append(f"| {name} | {job.metric} | {' | '.join(cells)} |")
         print(lines[-1], flush=True)
     print("\n".join(lines))

@@ -36,9 +36,27 @@ def goemotions(data: pathlib.Path, split: str) -> list[Row]:
     ]
 
 
-def chemprot(data: pathlib.Path, split: str) -> list[Row]:
-    lines = (data / f"science/chemprot/{split}.jsonl").read_text("utf-8").splitlines()
+def banking77(data: pathlib.Path, split: str) -> list[Row]:
+    """The splits train_5 and train_10 are the published samples of so many rows for each class."""
+    if split.startswith("train_"):
+        paths = (data / f"banking77/few_shot/{split}.{suffix}" for suffix in ("seq.in", "label"))
+        texts, labels = (path.read_text("utf-8").splitlines() for path in paths)
+        return list(zip(texts, labels, strict=True))
+    with (data / f"banking77/{split}.csv").open(encoding="utf-8", newline="") as file:
+        return [(" ".join(row["text"].split()), row["category"]) for row in csv.DictReader(file)]
+
+
+def _records(path: pathlib.Path) -> list[Row]:
+    lines = path.read_text("utf-8").splitlines()
     return [(record["text"], record["label"]) for record in map(json.loads, lines)]
+
+
+def chemprot(data: pathlib.Path, split: str) -> list[Row]:
+    return _records(data / f"science/chemprot/{split}.jsonl")
+
+
+def citation_intent(data: pathlib.Path, split: str) -> list[Row]:
+    return _records(data / f"science/citation_intent/{split}.jsonl")
 
 
 def _tagged(path: pathlib.Path) -> list[Row]:

@@ -5,7 +5,7 @@ import dataclasses
 import tokenization
 from pert_config import BertConfig
 from pert_lib import configs, fields, files
-from pert_lib.checkpoints import growth, model_config, model_files
+from pert_lib.checkpoints import growth, mean_pooling, model_config, model_files
 from pert_lib.checkpoints.sources import Source
 from pert_lib.messages import UserError, listing, log
 from pert_lib.settings.common import ModelSettings, TrainingSettings
@@ -140,6 +140,10 @@ def _config(settings: ModelSettings, present: list[Source], tokens: int | None) 
         )
     needed = _rows(source) if source else tokens
     config = model_config.read(named, vocab_size=needed)
+    if source and source.config and mean_pooling.is_in(source.arrays):
+        # The config of an export counts the layer that pools, which is taken off on reading.
+        layers = min(config.num_hidden_layers, source.config.num_hidden_layers)
+        config = dataclasses.replace(config, num_hidden_layers=layers)
     if not needed or needed == config.vocab_size:
         return config
     # Override vocab_size in two cases. A preset describes only the architecture, so it takes any

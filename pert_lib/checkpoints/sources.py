@@ -15,6 +15,7 @@ from pert_lib.checkpoints import (
     families,
     huggingface,
     manifest,
+    mean_pooling,
     model_config,
     model_files,
     weights,
@@ -135,12 +136,14 @@ def _from_bundle(prefix: str, arrays: bundle.Arrays) -> Source:
         arrays = {_name_in_saved_model(key): array for key, array in arrays.items()}
     config = next(filter(None, map(locate, model_files.CONFIG_FILES)), None)
     run = manifest.read(locate(RUN_FILE))
+    shape = model_config.read(config) if config else None
+    arrays, shape = mean_pooling.without_extra_layer(arrays, shape)
     return Source(
         prefix,
         _without_random_head(arrays, prefix, run),
         # The index holds every tensor's checksum, so its hash covers all the weights.
         files.fingerprint(f"{prefix}.index", whole=True),
-        model_config.read(config) if config else None,
+        shape,
         model_files.vocabulary_beside(locate, run),
         run,
         [releases.fingerprint([f"{prefix}.index"])],
@@ -203,6 +206,7 @@ def _from_huggingface(name: str, path: str, locate: Locate) -> Source:
         arrays = {
             k: x for k, x in arrays.items() if not k.startswith("bert/embeddings/projection/")
         }
+    arrays, shape = mean_pooling.without_extra_layer(arrays, shape)
     is_classifier = weights.linear_names(modeling.LinearHead.CLASSIFICATION)[0] in arrays
     if shape and is_classifier and "pert_run" not in described:
         # Truncate inputs at the same length as transformers would.

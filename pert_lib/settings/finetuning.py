@@ -1,6 +1,7 @@
 """The settings of fine-tuning that every task has."""
 
 import dataclasses
+import re
 from typing import ClassVar
 
 from pert_lib.fields import for_devices, for_evaluation, for_training, setting
@@ -13,6 +14,7 @@ class FinetuningSettings(TextSettings, TrainingSettings):
     CHOSEN: ClassVar = (
         "max_seq_length", "learning_rate", "adam_bias_correction", "num_train_epochs",
         "eval_every_steps", "keep_best_checkpoint", "keep_checkpoint_max", "precision",
+        "target_loss",
     )  # fmt: skip
 
     recipe: str | None = for_training(
@@ -60,6 +62,15 @@ class FinetuningSettings(TextSettings, TrainingSettings):
     num_train_steps: int | None = for_training(
         None, "Updates, in place of `num_train_epochs`.", low=1
     )
+    target_loss: float | None = for_training(
+        None,
+        "Once the training loss is this low, lower the rate to 0 over as many steps again, and "
+        "stop. The run still takes at least three epochs, if it is that long. 0: never.",
+        low=0,
+    )
+    freeze_layers: str | None = for_training(
+        None, "Leave the embeddings and so many of the first layers as they are: a number, or all."
+    )
     warmup_proportion: float = for_training(
         0.1, "The share of steps with a rising rate.", low=0, high=1
     )
@@ -79,6 +90,8 @@ class FinetuningSettings(TextSettings, TrainingSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not re.fullmatch("[0-9]{1,9}|all", self.freeze_layers or "0"):
+            raise UserError(f"`freeze_layers={self.freeze_layers}` must be a whole number, or all.")
         if bool(self.teacher) != bool(self.unlabelled_file):
             raise UserError(
                 "`teacher` and `unlabelled_file` go together: the teacher labels that file's text. "

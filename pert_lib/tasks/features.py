@@ -91,6 +91,21 @@ class Features:
         array = self.arrays[name]
         return array.blocks() if isinstance(array, MultiHot) else [self.joined(name)]
 
+    def rows_of(self, name: str, indices: np.ndarray) -> np.ndarray:
+        """The entries of `arrays[name]` for the features at `indices`."""
+        array = self.arrays[name]
+        return array.rows(indices) if isinstance(array, MultiHot) else self.joined(name)[indices]
+
+    def inputs_at(self, indices: np.ndarray) -> "Features":
+        """The features at `indices`, without their `arrays`."""
+        return dataclasses.replace(
+            self,
+            ids=[self.ids[index] for index in indices],
+            first_lengths=[self.first_lengths[index] for index in indices],
+            origins=[self.origins[index] for index in indices],
+            arrays={},
+        )
+
     def weighted_targets(self) -> tuple[np.ndarray, np.ndarray]:
         """The targets, and how much each counts in training. A `MultiHot` gives just two rows."""
         targets, weights = self.arrays["targets"], self.arrays.get("target_weights")

@@ -112,11 +112,16 @@ class Linear(Head):
 
 
 def pooled(encoder: BertModel, batch: Batch, seed: Tensor) -> Tensor:
-    """Returns the pooled output [E, H]. The last layer is computed only at each [CLS]."""
+    """Returns the pooled output [E, H]."""
+    return encoder.pool(first_states(encoder, batch, seed))
+
+
+def first_states(encoder: BertModel, batch: Batch, seed: Tensor) -> Tensor:
+    """Returns the state of each [CLS], as [E, H]. The last layer is computed only there."""
     if (starts := batch.get("starts")) is None:
         rows, length = ops.shape(batch["input_ids"])
         starts = ops.arange(rows, dtype="int32") * length
-    return encoder.pool(encoder.encode(batch, seed, only=starts)[-1])
+    return encoder.encode(batch, seed, only=starts)[-1]
 
 
 def by_example(by_position: Tensor, batch: Batch, filler: float = modeling.MASKED) -> Tensor:

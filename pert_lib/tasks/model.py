@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import modeling
 from modeling import Tensor
 from objectives import Batch, Objective
+from pert_lib.checkpoints import mean_pooling
+from pert_lib.tasks.classification.mean_pooling import MeanPooledHead
 from pert_lib.tasks.heads import HEADS
 
 
@@ -14,6 +16,8 @@ class TaskModel(Objective):
     A linear head thus learns its targets divided by `unit`. Its weights are multiplied by `unit`
     when saved, so any program that loads them predicts in the user's units. `unit` is a power of
     two, which keeps the scaling exact.
+
+    With `pools_mean`, a classifier reads the mean of a text's states, and not that of [CLS].
     """
 
     metric_names = ("loss",)
@@ -26,10 +30,14 @@ class TaskModel(Objective):
         seed: int = 0,
         dtype: str = "float32",
         unit: float = 1.0,
+        pools_mean: bool = False,
     ) -> None:
         super().__init__(config, seed, dtype)
         self.head, self._unit = HEADS[head], unit
-        self.layer = self.head.layer(config, self.head.fixed_size or size, seed, dtype)
+        if pools_mean and self.head.reads_pooler:
+            self.layer = MeanPooledHead(config, size, seed, dtype=dtype)
+        else:
+            self.layer = self.head.layer(config, self.head.fixed_size or size, seed, dtype)
         if not self.layer.built:
             rank = 2 if self.head.reads_pooler else 3
             self.build_head(self.layer, self.head.scope, rank)
@@ -39,7 +47,7 @@ class TaskModel(Objective):
         return logits if self._unit == 1 else logits * self._unit
 
     def unit_of(self, weight: str) -> float:
-        return self._unit if self.head.owns(weight) else 1.0
+        return self._unit if self.head.owns(weight) and weight not in mean_pooling.NAMES else 1.0
 
     def scale_of(self, loss: str) -> float:
         return self._unit**-2

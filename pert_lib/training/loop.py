@@ -47,21 +47,24 @@ class Loop:
         on_report: Callable[[int, Metrics], None] | None = None,
         patience: int = 0,
         describe_best: Callable[[], Manifest] = Manifest,
+        evaluates_start: bool = False,
     ) -> None:
         """Training stops after `patience` evaluations with no better `best_metric` (0: never).
 
-        `describe_best` gives the manifest's entries that depend on the current weights.
+        `describe_best` gives the manifest's entries that depend on the current weights. With
+        `evaluates_start`, the weights before the first step may be the best too.
         """
         self.patience, self.describe_best = patience, describe_best
+        self.evaluates_start = evaluates_start
         self.trainer, self.folder, self.settings = trainer, folder, settings
         self.evaluate, self.best_metric, self.on_report = evaluate, best_metric, on_report
 
     def run(self) -> None:
-        trainer, last_step = self.trainer, self.trainer.schedule.num_train_steps
+        trainer = self.trainer
         if self.folder.latest:
             trainer.restore(self.folder.latest.arrays)
         self.folder.release_weights()
-        step = trainer.step
+        step, last_step = trainer.step, trainer.last_step
         if trainer.devices.all_gather(step).std():
             raise UserError(
                 f"The workers see different checkpoints. {self.folder.path} must be shared."
@@ -74,7 +77,8 @@ class Loop:
         elif step:
             log.info("Resuming %s at step %d of %d.", self.folder.path, step, last_step)
         else:
-            log.info("Training for %d steps.", last_step)
+            is_limit = trainer.steps_ahead < last_step
+            log.info("Training for %s%d steps.", "up to " * is_limit, last_step)
         if self.trainer.schedule.adam_bias_correction and step < last_step:
             log.info("Adam's bias correction lowers the early learning rates, as shown below.")
         self._evaluate_if_due(step)
@@ -88,6 +92,9 @@ class Loop:
                     count = min(pace, self._next_pause(step) - step)
                     seconds, stop = self._advance(count, progress, received)
                     step, until_save = step + count, until_save - seconds
+                    if trainer.last_step < last_step:
+                        last_step = trainer.last_step
+                        log.info("The training loss is low, so the run ends at step %d.", last_step)
                     fitting = int(count * _SECONDS_PER_CALL / seconds)
                     pace = max(1, min(fitting, 8 * pace, self.settings.iterations_per_loop))
                     is_due = until_save <= 0 or any(step % n == 0 for n in self._intervals())
@@ -122,7 +129,7 @@ class Loop:
 
     def _next_pause(self, step: int) -> int:
         pauses = [step - step % interval + interval for interval in self._intervals()]
-        pauses += [self.trainer.schedule.num_train_steps, self.trainer.objective.switch_step]
+        pauses += [step + self.trainer.steps_ahead, self.trainer.objective.switch_step]
         return min(pause for pause in pauses if pause > step)
 
     def _advance(self, count: int, progress: "_Progress", received: list[int]) -> tuple[float, int]:
@@ -144,10 +151,9 @@ class Loop:
         return seconds, int(stop)
 
     def _is_evaluated_at(self, step: int) -> bool:
-        every, is_last = (
-            self.settings.eval_every_steps,
-            step == self.trainer.schedule.num_train_steps,
-        )
+        every, is_last = self.settings.eval_every_steps, step == self.trainer.last_step
+        if not step:
+            return self.evaluates_start and bool(self.best_metric)
         if every:
             return step % every == 0 or is_last
         return bool(self.best_metric) and (
@@ -159,7 +165,7 @@ class Loop:
         is_done = self.trainer.devices.all_gather(
             any(e["global_step"] == step for e in history)
         ).all()
-        if not self.evaluate or not step or is_done or not self._is_evaluated_at(step):
+        if not self.evaluate or is_done or not self._is_evaluated_at(step):
             return
         metrics = self.evaluate()
         log.info("Step %d, evaluation: %s", step, _headline(self.trainer.objective, metrics))
@@ -216,7 +222,7 @@ class _Progress:
         if isinstance(self._totals.sums, float):
             return
         loop, trainer = self._loop, self._loop.trainer
-        step, last_step = trainer.step, trainer.schedule.num_train_steps
+        step, last_step = trainer.step, trainer.last_step
         metrics = trainer.objective.means(self._totals.sums, self._losses)
         line = f"Step {step}/{last_step}: {_headline(trainer.objective, metrics)}"
         extras = {"learning_rate": trainer.learning_rate}

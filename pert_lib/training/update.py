@@ -21,6 +21,7 @@ from pert_lib import hardware
 from pert_lib.messages import UserError, log
 from pert_lib.training import precision
 from pert_lib.training.interface import Batch, Devices, MakeBatches
+from pert_lib.training.wind_down import Goal, WindDown
 
 _FIRST_LOSS_SCALE = 2.0**15
 _STEPS_TO_DOUBLE_SCALE = 2000
@@ -86,6 +87,8 @@ class Trainer(abc.ABC):
         self._batches_from = batches_from
         self._batches: Any = None
         self._weights = modeling.named_variables(objective)
+        self._trained = {name: x for name, x in self._weights.items() if x.trainable}
+        self._wind_down: WindDown | None = None
         self._scales_loss = objective.compute_dtype == "float16"
         with devices.scope():
             self.optimizer = optimization.create_optimizer(
@@ -97,7 +100,7 @@ class Trainer(abc.ABC):
                 schedule.decay_proportion,
                 use_muon=schedule.optimizer == "muon",
             )
-            self.optimizer.build(list(self._weights.values()))
+            self.optimizer.build(list(self._trained.values()))
             self._step = _variable(0, self._counter_dtype)
             self._loss_scale = _variable(_FIRST_LOSS_SCALE if self._scales_loss else 1.0)
             self._finite_steps = _variable(0, self._counter_dtype)
@@ -107,6 +110,26 @@ class Trainer(abc.ABC):
     @property
     def step(self) -> int:
         return int(self._step.numpy())
+
+    @property
+    def last_step(self) -> int:
+        """The step at which training ends, as far as is known now."""
+        planned = self.schedule.num_train_steps
+        return min((self._wind_down and self._wind_down.last_step) or planned, planned)
+
+    @property
+    def steps_ahead(self) -> int:
+        """How many more steps are sure to come. `train` is given no more than these."""
+        step, left = self.step, self.last_step - self.step
+        # If the next step reaches the goal, the run ends at twice that step.
+        return min(left, step + 2) if self._wind_down and not self._wind_down.last_step else left
+
+    def end_on_reaching(self, goal: Goal) -> None:
+        """Call this before any step. The objective's first metric must be its loss."""
+        with self.devices.scope():
+            self.optimizer.schedule = self._wind_down = WindDown(
+                goal, self.optimizer.schedule, _variable
+            )
 
     @property
     def learning_rate(self) -> float:
@@ -151,7 +174,9 @@ class Trainer(abc.ABC):
         state = {"global_step": self._step}
         if self._scales_loss:
             state |= {"pert/loss_scale": self._loss_scale, "pert/finite_steps": self._finite_steps}
-        for name, variable in self._weights.items():
+        if self._wind_down:
+            state |= self._wind_down.state
+        for name, variable in self._trained.items():
             state |= {f"{name}/{key}": slot for key, slot in self.optimizer.slots(variable).items()}
         return state
 
@@ -220,6 +245,8 @@ class Trainer(abc.ABC):
         failed = ~ops.isfinite(ops.sum(sums)) | (~is_finite & (scale <= 1))
         last_row = ops.stack([tokens, ops.cast(failed, "float32")])[None]
         self._totals.assign(self._totals.value + ops.concatenate([sums, last_row]))
+        if self._wind_down:
+            self._wind_down.record(self._step.value + 1, sums[0, 0] / ops.maximum(sums[0, 1], 1e-9))
         self._step.assign(self._step.value + 1)
 
 

@@ -30,26 +30,29 @@ RUNS = {
     "pointer": {"job": "word_order", "min_confidence": 0.3},
     "positions": {"job": "word_order", "min_confidence": 0.3},
 }
-WITH_THRESHOLDS = ("classification", "multi_label")
+# A kind of model is a head's name, and then "+mean" if it pools by the mean.
+KINDS = [*HEADS, "classification+mean"]
+WITH_THRESHOLDS = ("classification", "multi_label", "classification+mean")
 TRANSFORMERS = """
 import json, re, sys, transformers as hf
-texts, classes, labels = json.loads(sys.argv[1]), *sys.argv[2:]
-top = [x["label"] for x in hf.pipeline("text-classification", classes)(texts)]
+texts, classes, labels, by_mean = json.loads(sys.argv[1]), *sys.argv[2:]
+top = lambda folder: [x["label"] for x in hf.pipeline("text-classification", folder)(texts)]
 card = open(f"{labels}/README.md").read().partition("## Thresholds")[2].partition("##")[0]
 least = dict(re.findall("`(.*)` . `(.*)`", card))
 rows = hf.pipeline("text-classification", labels, top_k=None)(texts)
 chosen = [sorted(x["label"] for x in row if x["score"] > float(least[x["label"]])) for row in rows]
-print(json.dumps([top, chosen]))
+print(json.dumps([top(classes), chosen, top(by_mean)]))
 """
 
 
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
-    """A model for each head. Its thresholds give other answers than the usual ones would."""
-    folders = {head: tmp_path_factory.mktemp(head) for head in HEADS}
-    for head, folder in folders.items():
-        saved(folder, head, RUNS[head])
-        if head in WITH_THRESHOLDS:
+    """A model of each kind. Its thresholds give other answers than the usual ones would."""
+    folders = {kind: tmp_path_factory.mktemp(kind) for kind in KINDS}
+    for kind, folder in folders.items():
+        head, _, pooling = kind.partition("+")
+        saved(folder, head, RUNS[head], pools_mean=bool(pooling))
+        if kind in WITH_THRESHOLDS:
             usual = (model := api.load(folder)).classify(TEXTS)
             means = {x: np.mean([row["probabilities"][x] for row in usual]) for x in LABELS}
             run = json.loads((path := folder / "pert_run.json").read_text())
@@ -63,8 +66,8 @@ def decision(answer):
     return answer.get("label", answer.get("labels", scores))
 
 
-def in_the_api(folder, head):
-    model = api.load(folder)
+def in_the_api(folder, kind):
+    model, head = api.load(folder), kind.partition("+")[0]
     match HEADS[head].task:
         case "entities":
             return [[(x["type"], x["text"]) for x in row] for row in model.tag(TEXTS)]
@@ -75,7 +78,9 @@ def in_the_api(folder, head):
     return [decision(x) for x in model.classify(TEXTS)]
 
 
-def in_the_script(folder, head, out):
+def in_the_script(folder, kind, out):
+    head = kind.partition("+")[0]
+
     def run(script, result):
         support.run(script, init_checkpoint=folder, predict_file=path, output_dir=out)
         return (out / result).read_text().splitlines()
@@ -97,7 +102,7 @@ def in_the_script(folder, head, out):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("head", KINDS)
 def test_the_script_the_api_and_the_exports_decide_alike(head, models, tmp_path):
     wanted = in_the_api(models[head], head)
     assert len(set(map(str, wanted))) > 1

@@ -30,11 +30,13 @@ INPUTS = {
 }
 
 
-def saved(folder, head, run=(), **shape):
+def saved(folder, head, run=(), pools_mean=False, **shape):
     """An untrained model whose weights are large enough to show a wrong step."""
     reference = sources.open_source(str(support.CHECKPOINT))
     config = dataclasses.replace(reference.config, **shape)
-    model = TaskModel(config, head, 3) if head else modeling.BertModel(config)
+    model = (
+        TaskModel(config, head, 3, pools_mean=pools_mean) if head else modeling.BertModel(config)
+    )
     run = {"max_seq_length": 16, **dict(run)}
     if head and HEADS[head].problem_type:
         run["problem_type"] = HEADS[head].problem_type

@@ -5,9 +5,15 @@ from typing import Any
 
 import safetensors.numpy
 
-from modeling import LinearHead
+from modeling import BertConfig, LinearHead
 from pert_lib import files
-from pert_lib.checkpoints import families, huggingface, sentence_embedding, tokenizer_files
+from pert_lib.checkpoints import (
+    families,
+    huggingface,
+    mean_pooling,
+    sentence_embedding,
+    tokenizer_files,
+)
 from pert_lib.checkpoints.weights import linear_names
 from pert_lib.jobs.export import model_card
 from pert_lib.jobs.export.contents import Contents
@@ -18,8 +24,8 @@ _NEXT_SENTENCE = linear_names(LinearHead.NEXT_SENTENCE)[1]
 
 def write(contents: Contents, folder: str) -> None:
     family = families.FAMILIES[contents.config.family]
-    config, arrays = _config(contents, family), contents.arrays
-    files.write_json(files.join(folder, "config.json"), config)
+    arrays, shape = mean_pooling.as_extra_layer(contents.arrays, contents.config)
+    files.write_json(files.join(folder, "config.json"), _config(contents, shape, family))
     files.write(files.join(folder, "README.md"), model_card.text(contents, family))
     fills_masks = "cls/predictions/output_bias" in arrays
     # An encoder without a task head may later be fine-tuned on longer texts, so its tokenizer gets
@@ -39,8 +45,8 @@ def write(contents: Contents, folder: str) -> None:
     files.write(files.join(folder, "model.safetensors"), weights)
 
 
-def _config(contents: Contents, family: families.Family) -> dict[str, Any]:
-    config, head = contents.config.to_dict(), contents.head
+def _config(contents: Contents, shape: BertConfig, family: families.Family) -> dict[str, Any]:
+    config, head = shape.to_dict(), contents.head
     if config.pop("gelu_approximate") and config["hidden_act"] == "gelu":
         config["hidden_act"] = "gelu_new"
     config.pop("family", None)

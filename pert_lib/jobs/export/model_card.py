@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pert_lib import __version__, fields
-from pert_lib.checkpoints import families
+from pert_lib.checkpoints import families, mean_pooling
 from pert_lib.files import hub
 from pert_lib.jobs.export.contents import Contents
 from pert_lib.training.run_folder import origin, paths
@@ -52,10 +52,12 @@ def text(contents: Contents, family: families.Family) -> str:
         name: f"{value:.4f}" for name, value in origin.scores_of(source).items() if name != "loss"
     }
     job = f", trained for {_code(job)}" if (job := source.run.get("job")) else ""
+    pooling = "One more layer takes the mean of the tokens' states. "
     sections = [
         "---\n" + "".join(f"{k}: {json.dumps(x)}\n" for k, x in metadata.items() if x) + "---",
         f"# {architecture}",
         f"An encoder of {config.num_hidden_layers} layers and width {config.hidden_size}{job}. "
+        f"{pooling if mean_pooling.is_in(contents.arrays) else ''}"
         f"It reads {'lower-cased' if contents.vocabulary.do_lower_case else 'cased'} text. "
         f"PERT {__version__} exported it.",
         f"```python\nfrom transformers import AutoTokenizer, {architecture}\n\n"

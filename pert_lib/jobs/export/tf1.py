@@ -2,14 +2,15 @@
 
 import modeling
 from pert_lib import files
-from pert_lib.checkpoints import bundle
+from pert_lib.checkpoints import bundle, mean_pooling
+from pert_lib.checkpoints.description import Description
 from pert_lib.jobs.export.contents import Contents
 from pert_lib.messages import UserError, listing, log
 from pert_lib.text.word_piece_vocabulary import require_word_pieces
 
 
 def write(contents: Contents, folder: str) -> None:
-    config = contents.config
+    arrays, config = mean_pooling.as_extra_layer(contents.arrays, contents.config)
     if config.family != modeling.BertConfig.family:
         raise UserError(f"The original BERT cannot run {config.family}. Choose another `format`.")
     require_word_pieces(contents.vocabulary, "`format=tf1`", "Choose another `format`.")
@@ -22,5 +23,5 @@ def write(contents: Contents, folder: str) -> None:
         log.warning("The original BERT's tokenizer does not follow %s.", listing(rules))
     if config.layer_norm_eps != modeling.BertConfig.layer_norm_eps:
         log.warning("The original BERT does not follow this model's layer_norm_eps.")
-    contents.write_description(folder)
-    bundle.write(files.join(folder, "bert_model.ckpt"), contents.arrays)
+    Description(config, contents.vocabulary, contents.run).write(folder)
+    bundle.write(files.join(folder, "bert_model.ckpt"), arrays)

@@ -11,7 +11,7 @@ from pert_lib.checkpoints import loading
 from pert_lib.checkpoints.description import Description
 from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.checkpoints.sources import Source
-from pert_lib.jobs.finetuning import baseline_check, evaluation, predictions
+from pert_lib.jobs.finetuning import baseline_check, evaluation, predictions, recipe
 from pert_lib.jobs.finetuning.preparation import Job, prepare, schedule_for
 from pert_lib.messages import UserError, listing, log
 from pert_lib.tasks.settings import TaskSettings
@@ -71,7 +71,10 @@ def make_trainer(job: Job) -> Trainer:
     if plan.packed:
         log.info("Each %d examples are packed into %d rows of %d.", size, plan.rows, plan.length)
     batches = functools.partial(batching.batches, features, plan)
-    return backends.trainer(job.model, schedule, devices, batches)
+    trainer = backends.trainer(job.model, schedule, devices, batches)
+    if goal := recipe.goal(job.settings, features.epoch_size, schedule.num_warmup_steps):
+        trainer.end_on_reaching(goal)
+    return trainer
 
 
 def train(job: Job, description: Description, trainer: Trainer | None = None) -> int:
@@ -96,7 +99,17 @@ def train(job: Job, description: Description, trainer: Trainer | None = None) ->
     watch = (lambda: evaluation.as_eval(evaluation.score(job, watched))) if watched else None
     tuned_state = functools.partial(_tuned_state, job)
     with job.folder.training(description, completed):
-        Loop(trainer, job.folder, settings, watch, metric, None, patience, tuned_state).run()
+        Loop(
+            trainer,
+            job.folder,
+            settings,
+            watch,
+            metric,
+            None,
+            patience,
+            tuned_state,
+            evaluates_start=bool(job.head_fitter),
+        ).run()
         trainer.devices.all_gather(0)  # The chief has written its last checkpoint by now.
         if best := job.folder.open_best():
             log.info("The best %s was at step %d: %s.", metric or "score", best.step, best.name)

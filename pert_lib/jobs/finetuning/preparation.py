@@ -14,7 +14,7 @@ from pert_lib.checkpoints.description import Description
 from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.checkpoints.sources import Source
 from pert_lib.jobs import trained
-from pert_lib.jobs.finetuning import head_choice, recipe, task_data
+from pert_lib.jobs.finetuning import freezing, head_choice, head_fitting, recipe, task_data
 from pert_lib.jobs.finetuning.splits import Splits
 from pert_lib.jobs.finetuning.splits.history import History
 from pert_lib.jobs.finetuning.variation import Variation
@@ -22,6 +22,7 @@ from pert_lib.messages import UserError, listing, log
 from pert_lib.prediction import on_devices
 from pert_lib.settings.finetuning import FinetuningSettings
 from pert_lib.tasks import saved_head
+from pert_lib.tasks.classification.head import Classifier
 from pert_lib.tasks.features import Features, Setup
 from pert_lib.tasks.heads import HEADS
 from pert_lib.tasks.model import TaskModel
@@ -46,6 +47,7 @@ class Job:
     first_step: int
     # What the run saves beside its checkpoints. None if there is no training to do.
     description: Description | None
+    head_fitter: head_fitting.HeadFitter | None  # Only if the head was fitted in this job.
 
 
 def prepare(
@@ -86,12 +88,21 @@ def prepare(
     if is_resumed and settings.max_train_examples:
         labels = labels or continued.get("labels", ())
     source, labels = head_choice.choose(task, source, labels, splits.with_labels, settings.do_train)
+    head, frozen = HEADS[task.head], freezing.count(settings, config)
+    source = head_fitting.with_asked_pooling(
+        settings, head, source, is_new_run=settings.do_train and not is_resumed
+    )
+    is_fitted = head_fitting.applies(settings, head, source, len(labels))
+    pools_mean = head_fitting.pools_mean(settings, head, source, is_fitted)
     if labels:
         log.info("The labels: %s.", listing((label[:40] for label in labels), 40))
 
     data = task_data.encode(task, settings, splits, Setup(vocabulary, length, labels), config)
     settings = variation.choose(settings, data, config)
+    is_all_frozen = frozen == config.num_hidden_layers
     if chooses:
+        if is_all_frozen:
+            settings = recipe.for_frozen_encoder(settings, is_fitted)
         settings = _with_recipe(settings, task, data, config, devices.replicas)
         resumed = continued if is_resumed else None
         settings = precision.chosen(settings, devices.has_fast_bfloat16, config, resumed)
@@ -109,10 +120,17 @@ def prepare(
         folder.check_same_run(description)
         if settings.asks_for_dev and not data.watched:
             raise UserError(f"{folder.path} began with a dev set. Give it again, as `eval_file`.")
-    network = _build_model(task, settings, devices, config, source, data.training, is_resumed)
+    network = _build_model(
+        task, settings, devices, config, source, data.training, is_resumed, pools_mean
+    )
+    freezing.freeze(network.encoder, frozen)
     predictor = on_devices.for_task(network, devices, settings.pack_sequences)
+    fitter = None
+    if is_fitted:
+        fitter = head_fitting.HeadFitter(network, data.training, predictor, settings, is_all_frozen)
+        fitter.fit()
     step = source.step if source else 0
-    return Job(task, settings, folder, data, network, predictor, step, description)
+    return Job(task, settings, folder, data, network, predictor, step, description, fitter)
 
 
 def _text_length(
@@ -137,6 +155,10 @@ def _with_recipe(
     replicas: int,
 ) -> TaskSettings:
     rows, length = data.training.epoch_size, max(data.training.sizes())
+    if isinstance(head := HEADS[task.head], Classifier):
+        size = len(data.training.setup.labels)
+        prior_loss = head.prior_loss(size, *data.training.weighted_targets())
+        settings = recipe.until_learnt(settings, prior_loss)
     settings = recipe.for_training(settings, config, task.training_defaults, rows, length, replicas)
     return recipe.for_watching(settings, settings.steps_for(rows)) if data.watched else settings
 
@@ -211,12 +233,13 @@ def _build_model(
     source: Source | None,
     training: Features,
     is_resumed: bool,
+    pools_mean: bool,
 ) -> TaskModel:
     head, size, seed = HEADS[task.head], len(training.setup.labels), settings.random_seed
     chooses = settings.do_train and settings.recipe == "chosen"
     unit = head.unit(training.weighted_targets()[0]) if chooses else 1.0
     with devices.scope():
-        model = TaskModel(config, task.head, size, seed, devices.dtype_policy, unit)
+        model = TaskModel(config, task.head, size, seed, devices.dtype_policy, unit, pools_mean)
     backends.init_as_on_tensorflow(model, config, seed)
     log.info("Parameters: %s.", f"{model.count_params():,}")
     if not source:

@@ -10,12 +10,17 @@ import numpy as np
 from pert_config import BertConfig
 from pert_lib.tasks.settings import TaskSettings as Settings
 from pert_lib.tasks.task import TrainingDefaults
+from pert_lib.training.wind_down import Goal
 
 _TINY_WIDTH, _TINY_DEPTH, _TINY_RATE = 128, 2, 4e-4
 _USUAL_LENGTH, _LONGEST = 128, 512
 _MOST_EPOCHS = 20
 _USUAL_BATCH, _SMALLEST_BATCH, _FEWEST_UPDATES = 32, 8, 300
 _EVALUATIONS = 5
+# A model has learnt its rows when its loss is this share of that of a model that reads no text.
+_LEARNT_SHARE = 0.03
+_FEWEST_EPOCHS = 3
+_RATE_FOR_A_HEAD_ALONE = 5e-3
 LENGTHS = ("num_train_steps", "num_train_epochs")
 
 
@@ -24,7 +29,7 @@ def settled(settings: Settings, run: Mapping[str, Any], is_resumed: bool) -> Set
     if is_resumed:
         began = run.get("chosen", {})
         if any(map(settings.is_given, LENGTHS)):  # Saved steps would override given epochs.
-            began = {name: x for name, x in began.items() if name not in LENGTHS}
+            began = {k: x for k, x in began.items() if k not in (*LENGTHS, "target_loss")}
         settings = settings.choosing({"recipe": "chosen" if began else "bert", **began})
     settings = settings.choosing({"recipe": "bert" if settings.is_berts_command else "chosen"})
     if settings.asks_for_best:
@@ -36,7 +41,8 @@ def to_save(settings: Settings) -> dict[str, Any]:
     """The whole recipe, given or chosen, so that a resumed run needs none of its flags."""
     names = (
         "learning_rate", "adam_bias_correction", "train_batch_size", "gradient_accumulation_steps",
-        "eval_every_steps", "keep_best_checkpoint", *filter(settings.is_decided, LENGTHS),
+        "eval_every_steps", "keep_best_checkpoint",
+        *filter(settings.is_decided, (*LENGTHS, "target_loss", "freeze_layers")),
     )  # fmt: skip
     return {name: getattr(settings, name) for name in names}
 
@@ -45,6 +51,31 @@ def length_for(sizes: Sequence[int], config: BertConfig) -> int:
     """A `max_seq_length` that fits 95% of the texts. Longer texts are read in windows."""
     wanted = 64 * math.ceil(np.quantile(sizes, 0.95) / 64)
     return min(max(wanted, _USUAL_LENGTH), _LONGEST, config.max_position_embeddings)
+
+
+def for_frozen_encoder(settings: Settings, is_head_fitted: bool) -> Settings:
+    """A fitted head is final, and takes one idle step, since a run saves only after a step."""
+    if is_head_fitted and not any(map(settings.is_decided, ("learning_rate", *LENGTHS))):
+        idle = {"learning_rate": 0.0, "num_train_steps": 1, "keep_best_checkpoint": False}
+        return settings.choosing(idle)
+    if is_head_fitted or settings.is_decided("learning_rate"):
+        return settings
+    return settings.choosing(
+        {"learning_rate": _RATE_FOR_A_HEAD_ALONE, "adam_bias_correction": True}
+    )
+
+
+def until_learnt(settings: Settings, prior_loss: float) -> Settings:
+    """Lets the training loss end a run whose length is left to the recipe."""
+    if any(map(settings.is_decided, LENGTHS)):
+        return settings
+    return settings.choosing({"target_loss": float(f"{_LEARNT_SHARE * prior_loss:.2g}")})
+
+
+def goal(settings: Settings, rows: int, warmup_steps: int) -> Goal | None:
+    """When a run on `rows` examples begins to wind down, which takes it to twice that step."""
+    earliest = math.ceil(_FEWEST_EPOCHS / 2 * rows / settings.train_batch_size)
+    return Goal(settings.target_loss, max(earliest, warmup_steps)) if settings.target_loss else None
 
 
 def for_training(

@@ -8,7 +8,7 @@ from typing import Any
 
 from pert_config import BertConfig
 from pert_lib import fields, files, messages
-from pert_lib.checkpoints import loading, manifest, resolution, sources
+from pert_lib.checkpoints import manifest, resolution, sources
 from pert_lib.checkpoints.sources import Source
 from pert_lib.jobs import trained
 from pert_lib.jobs.finetuning import driver as finetuning
@@ -45,10 +45,7 @@ class Teacher:
 
     def build(self, devices: Devices) -> TaskModel:
         with devices.scope():
-            size = saved_head.size_in(self.source, self.task.head)
-            model = TaskModel(self.config, self.task.head, size, dtype=devices.dtype_policy)
-        loading.assign(self.source, model)
-        return model
+            return trained.restore(self.source, self.config, devices.dtype_policy)
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""The heads for whole texts. Shapes: E examples, C outputs."""
+"""The heads for whole texts. Shapes: E examples, H hidden size, C outputs."""
 
 import keras
 import numpy as np
@@ -6,8 +6,11 @@ from keras import ops
 
 from modeling import BertModel, LinearHead, Tensor
 from objectives import Batch
+from pert_lib.checkpoints import mean_pooling
 from pert_lib.checkpoints.weights import linear_names
-from pert_lib.tasks.head import Arrays, Linear, pooled
+from pert_lib.tasks.classification import probe
+from pert_lib.tasks.classification.mean_pooling import MeanPooledHead
+from pert_lib.tasks.head import Arrays, Linear, first_states
 
 
 class Classifier(Linear):
@@ -16,9 +19,29 @@ class Classifier(Linear):
     architecture = "BertForSequenceClassification"
     problem_type = "single_label_classification"
     reads_pooler = sorts_labels = True
+    link = staticmethod(probe.softmax)  # The head's loss again, on NumPy.
+
+    def owns(self, weight: str) -> bool:
+        return super().owns(weight) or weight in mean_pooling.NAMES
 
     def logits(self, encoder: BertModel, layer: keras.Layer, batch: Batch, seed: Tensor) -> Tensor:
-        return layer(pooled(encoder, batch, seed), seed=seed)  # [E, C]
+        return layer(encoder.pool(self.summary(encoder, layer, batch, seed)), seed=seed)  # [E, C]
+
+    def summary(self, encoder: BertModel, layer: keras.Layer, batch: Batch, seed: Tensor) -> Tensor:
+        """What the pooler reads of each text: [E, H]."""
+        if isinstance(layer, MeanPooledHead):
+            return layer.summarize(encoder.encode(batch, seed)[-1], batch)
+        return first_states(encoder, batch, seed)
+
+    def as_outputs(self, targets: np.ndarray, size: int) -> np.ndarray:
+        """What a perfect model would predict for `targets`: [E, C]."""
+        return (targets if targets.ndim > 1 else np.eye(size)[targets]).astype(np.float32)
+
+    def prior_loss(self, size: int, targets: np.ndarray, weights: np.ndarray) -> float:
+        """The mean loss of a model that gives the `prior` for every text."""
+        logits = np.broadcast_to(self.prior(size, targets, weights), (len(targets), size))
+        losses = self.losses(logits.astype(np.float32), {"targets": targets})
+        return float(np.average(ops.convert_to_numpy(losses), weights=weights))
 
 
 class MultiLabelClassifier(Classifier):
@@ -28,6 +51,7 @@ class MultiLabelClassifier(Classifier):
     problem_type = "multi_label_classification"
     # A head with one output gives a reranker's score, whatever loss it was trained with.
     fewest_outputs = 2
+    link = staticmethod(probe.sigmoid)
 
     def losses(self, logits: Tensor, batch: Batch) -> Tensor:
         return ops.softplus(ops.where(batch["targets"] > 0, -logits, logits))  # Cross-entropy.
@@ -47,6 +71,7 @@ class Regressor(Classifier):
     """Targets are floats [E, C]. Any value is valid, so only `target_weights` can mark padding."""
 
     name = problem_type = "regression"
+    link = staticmethod(probe.identity)
 
     def losses(self, logits: Tensor, batch: Batch) -> Tensor:
         return ops.square(logits - batch["targets"])

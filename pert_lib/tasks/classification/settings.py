@@ -43,6 +43,12 @@ class ClassificationSettings(TaskSettings):
     long_texts: str | None = setting(
         None, "What is read of a long text. Default: all, in windows.", choices=LONG_TEXTS
     )
+    pooling: str | None = for_training(
+        None,
+        "What a new head reads: the mean of the tokens' states, or that of [CLS]. Default: a "
+        "sentence model's own way, or else mean. Under BERT's recipe, cls.",
+        choices=("mean", "cls"),
+    )
     class_weights: str = for_training(
         "none", "balanced: rare classes count as much as common ones.", choices=("none", "balanced")
     )

@@ -31,6 +31,9 @@ from pert_lib.tasks.task import (
 )
 from pert_lib.text.vocabulary import Vocabulary
 
+# These steps are an upper limit, since a run ends once the model has learnt its rows.
+_FOR_ONE_ANSWER = TrainingDefaults(fewest_steps=800)
+
 
 @dataclasses.dataclass(frozen=True)
 class TextOptions:
@@ -78,7 +81,7 @@ class Classification(Task):
         self.fixed_labels, self.extra_splits = dataset.labels, dataset.extra_splits
         self.best_metric = dataset.metric
         self._problem: Problem = SingleLabel(dataset.labels, dataset.metric)
-        self.training_defaults, self.baseline_rule = TrainingDefaults(), self._problem.baseline_rule
+        self.training_defaults, self.baseline_rule = _FOR_ONE_ANSWER, self._problem.baseline_rule
         stated = options.problem_type or (published and published.problem_type)
         self._is_stated = self._is_settled = bool(stated)
         if stated:
@@ -89,7 +92,7 @@ class Classification(Task):
             self._problem, self.head, self.best_metric = problem(), problem.head, problem.metric
             self.fixed_labels, self.baseline_rule = (), problem.baseline_rule
             self.training_defaults = (
-                FOR_SPARSE_TARGETS if problem is MultiLabel else TrainingDefaults()
+                FOR_SPARSE_TARGETS if problem is MultiLabel else _FOR_ONE_ANSWER
             )
         self._is_settled = True
 

@@ -91,14 +91,15 @@ class Trainer(update.Trainer):
     ) -> tuple[Arrays, jax.Array]:
         """This replica's share of the gradient of the global batch's mean loss."""
         parts = self.schedule.gradient_accumulation_steps
-        weights = {name: variable.value for name, variable in self._weights.items()}
-        counters = [(variable, variable.value) for variable in (self._step, self._loss_scale)]
+        weights = {name: variable.value for name, variable in self._trained.items()}
+        frozen = [variable for variable in self._weights.values() if not variable.trainable]
+        constants = [(x, x.value) for x in (self._step, self._loss_scale, *frozen)]
         reached: set[int] = set()
 
         @functools.partial(jax.grad, has_aux=True)
         def of_part(weights: Arrays, part: Batch, index: jax.Array | int) -> Any:
             mapping = [(self._weights[name], value) for name, value in weights.items()]
-            with _TrackingScope(mapping + counters) as scope:
+            with _TrackingScope(mapping + constants) as scope:
                 result = self._loss(losses, part, counts, jax.lax.axis_index(AXIS) * parts + index)
             reached.update(scope.read)
             return result

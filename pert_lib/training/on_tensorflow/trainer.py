@@ -73,7 +73,7 @@ class Trainer(update.Trainer, orbit.AbstractTrainer):
     ) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
         """This replica's share of the gradient of the global batch's mean loss."""
         parts = self.schedule.gradient_accumulation_steps
-        variables = {name: variable.value for name, variable in self._weights.items()}
+        variables = {name: variable.value for name, variable in self._trained.items()}
         reached: set[str] = set()
 
         def of_part(part: Batch, index: tf.Tensor | int) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
