@@ -3,9 +3,9 @@
 python -m benchmarks.defaults DATA OUTPUT_DIR [--columns=default,frozen,...] [--seeds=3] [JOB...]
 
 The columns are default, grid, frozen, trainer, tfidf and setfit, which needs `pip install setfit`.
-`--model` puts another model in every job. Each job is scored on a file that chooses nothing, except
-that the grid takes its best score there. A time is the CPU time of training and scoring. The same
-command resumes.
+`--model` puts another model in every job, and `--flags` adds to the default column's. Each job is
+scored on a file that chooses nothing, except that the grid takes its best score there. A time is
+the CPU time of training and scoring. The same command resumes, so give other flags another folder.
 """
 
 import argparse
@@ -14,12 +14,12 @@ import pathlib
 import random
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from benchmarks import commands, default_peers
 from benchmarks import labelled_data as sets
-from pert_lib import process
+from pert_lib import fields, process
 from pert_lib.training.run_folder.results import saved_scores
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -33,6 +33,7 @@ class Job(NamedTuple):
     metric: str
     model: str = TINY
     layers: int | None = None
+    flags: Mapping[str, str] = {}
 
 
 def sample(read: Callable, count: int, split: str) -> Callable[[pathlib.Path], tuple[Rows, Rows]]:
@@ -141,7 +142,7 @@ def measure(
 ) -> dict:
     """The scores and `cpu_seconds`. They are empty for a peer that cannot do the job."""
     ways = {
-        "default": lambda: ours(job, rows, folder / column, random_seed=seed),
+        "default": lambda: ours(job, rows, folder / column, random_seed=seed, **job.flags),
         "grid": lambda: grid(job, rows, folder, seed),
         "frozen": lambda: default_peers.frozen(job.kind, *rows, job.model, job.layers),
         "trainer": lambda: default_peers.trainer(job.kind, *rows, job.model, job.layers),
@@ -180,12 +181,14 @@ def main() -> None:
     parser.add_argument("--columns", default="default,grid,frozen,trainer,tfidf")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--model")
+    parser.add_argument("--flags", default="")
     arguments = parser.parse_intermixed_args()
     columns = arguments.columns.split(",")
     lines = [f"| Job | Score | {' | '.join(columns)} |", "|---" * (2 + len(columns)) + "|"]
     for name in arguments.jobs:
         job, rows = JOBS[name], JOBS[name].make(arguments.data)
         job = job._replace(model=arguments.model, layers=None) if arguments.model else job
+        job = job._replace(flags=fields.from_arguments(arguments.flags.split()))
         folder, cells = arguments.output_dir / name / job.model.replace("/", "--"), []
         for column in columns:
             seeds = range(1, 1 + (arguments.seeds if column in _SEEDED_COLUMNS else 1))

@@ -124,7 +124,7 @@ def test_a_run_ends_once_it_has_learnt_and_resumes_to_the_same_end(tmp_path):
         json.loads((model / "pert_run.json").read_text())["chosen"],
         support.state(model),
     )
-    assert chosen["target_loss"] == pytest.approx(0.03 * np.log(2), 0.02)
+    assert chosen["target_loss"] == pytest.approx(0.01 * np.log(2), 0.02)
     assert state["global_step"] == 2 * state["pert/learnt_at"] < chosen["num_train_steps"]
 
     resumed = shutil.copytree(model, tmp_path / "resumed")

@@ -18,7 +18,7 @@ _MOST_EPOCHS = 20
 _USUAL_BATCH, _SMALLEST_BATCH, _FEWEST_UPDATES = 32, 8, 300
 _EVALUATIONS = 5
 # A model has learnt its rows when its loss is this share of that of a model that reads no text.
-_LEARNT_SHARE = 0.03
+_LEARNT_SHARE = 0.01
 _FEWEST_EPOCHS = 3
 _RATE_FOR_A_HEAD_ALONE = 5e-3
 LENGTHS = ("num_train_steps", "num_train_epochs")
