@@ -142,6 +142,10 @@ class Task(abc.ABC):
         """The score that best shows whether a model is of use on this data."""
         return self.best_metric
 
+    def can_tune_on(self, dev: Sequence[Any]) -> bool:
+        """Whether `tune` should use this dev file, in place of rows from the training file."""
+        return False
+
     def tune(self, features: Features, logits: Sequence[np.ndarray]) -> None:
         """Stores in `state` the thresholds that score best on these examples."""
         raise NotImplementedError

@@ -11,6 +11,7 @@ import pytest
 import run_wor
 from pert_lib import api
 from pert_lib.data.examples.segmentation import Segmenter
+from pert_lib.jobs.finetuning.splits import read_splits
 from pert_lib.tasks.features import Setup
 from pert_lib.tasks.split import Split
 from pert_lib.tasks.tagging.sentence import Sentence
@@ -125,6 +126,69 @@ def test_the_confidence_restores_most_while_it_changes_few_correct_sentences():
     sure = [0.95, 0.85, 0.6, 0.9, 0.69, 0.55] + [0] * 17
     found = [Repair([Move(0, 1, 1, 2, x)] * bool(x), [0, 0]) for x in sure]
     assert score.least_confidence([wrong] * 3 + [right] * 20, found) == 0.7
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_confidence_is_within_2_points_of_the_best_that_changes_at_most_6_percent(seed):
+    wrong, right = pairs.as_examples([pairs.Pair("b a", "a b")], "f")
+    rng = np.random.default_rng(seed)
+    mends, harms = rng.uniform(0.2, 1, 123), rng.uniform(-1.5, 0.9, 283)
+    examples = [wrong] * len(mends) + [right] * len(harms)
+    found = [Repair([Move(0, 1, 1, 2, x)] * int(x > 0.5), [0, 0]) for x in (*mends, *harms)]
+    best = max((mends >= x).mean() for x in np.arange(50, 100) / 100 if (harms >= x).mean() <= 0.06)
+    chosen = score.least_confidence(examples, found)
+    assert (harms >= chosen).mean() <= 0.06 and (mends >= chosen).mean() >= best - 0.02
+    assert score.restorable(examples, found) == best
+
+
+def test_a_second_move_that_spoils_a_repair_is_kept_out_by_the_confidence():
+    wrong, right = pairs.as_examples([pairs.Pair("b a c d", "a b c d")], "f")
+    found = [Repair([Move(0, 1, 1, 2, 0.9), Move(2, 3, 3, 4, 0.645)], [0] * 4), Repair([], [0] * 4)]
+    assert score.least_confidence([wrong, right], found) == 0.65
+
+
+def test_the_best_step_restores_most_within_the_allowance_however_bold_its_moves_are():
+    wrong, right = pairs.as_examples([pairs.Pair("b a", "a b")], "f")
+    task, examples = WordOrder(head="pointer"), [wrong] * 4 + [right] * 4
+    timid, bold = (
+        task.score(examples, [Repair([Move(0, 1, 1, 2, x)] * bool(x), [0, 0]) for x in sure], None)
+        for sure in ([0.9, *[0] * 7], [0.9, 0.9, 0.9, 0, 0.6, 0.6, 0.6, 0.6])
+    )
+    assert timid["sentence_accuracy"] > bold["sentence_accuracy"]
+    assert (timid[task.headline_metric], bold[task.headline_metric]) == (0.25, 0.75)
+
+
+def write_pairs(path, numbers):
+    path.write_text("".join(f"a c b {n}\ta b c {n}\n" for n in numbers))
+    return path
+
+
+@pytest.mark.parametrize(("dev_pairs", "uses_dev"), [(100, True), (99, False), (0, False)])
+def test_a_dev_file_chooses_the_confidence_if_it_has_enough_correct_sentences(
+    dev_pairs, uses_dev, tmp_path
+):
+    flags = ["--output_dir=unused", "--recipe=chosen", "--do_train"]
+    flags += [f"--train_file={write_pairs(tmp_path / 'train.tsv', range(100, 2100))}"]
+    flags += [f"--eval_file={write_pairs(tmp_path / 'dev.tsv', range(dev_pairs))}"] * (
+        dev_pairs > 0
+    )
+    settings = support.task_settings(run_wor, *flags)
+    (task := settings.make_task()).choose_defaults()
+    splits = read_splits(task, settings)
+    tuning, dev = ({x.text for x in part} for part in (splits.tuning, splits.scored["dev"]))
+    assert tuning == dev if uses_dev else tuning and tuning.isdisjoint(dev)
+    assert (len(splits.training) == 4000) == uses_dev and not any(splits.repeats["dev"])
+
+
+@pytest.mark.slow
+def test_the_scores_say_that_dev_chose_the_confidence(tmp_path):
+    flags = {"init_checkpoint": support.CHECKPOINT, "output_dir": (model := tmp_path / "m")}
+    flags |= {"train_file": write_pairs(tmp_path / "train.tsv", range(100, 300)), "do_train": True}
+    flags |= {"num_train_steps": 300, "eval_every_steps": 300, "learning_rate": 2e-3}
+    support.run(run_wor, **flags, eval_file=write_pairs(tmp_path / "dev.tsv", range(100)))
+    assert "threshold was chosen on this dev set" in (model / "eval_summary.txt").read_text()
+    scores = api.load(model).scores
+    assert scores["restored"] == scores["restorable"] > 0.9
 
 
 def test_results_keep_the_rows_columns_and_text_stays_text(tmp_path):

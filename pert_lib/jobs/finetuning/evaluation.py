@@ -97,6 +97,8 @@ def _compare_with_baseline(job: Job, split: str, scores: Metrics, step: int) -> 
     summary = baseline_check.table(scores, baseline, task.baseline_rule)
     if settings.do_train and settings.keep_best_checkpoint:
         summary += f"\nStep {step} was chosen on this {split} set, which flatters it a little."
+    if job.data.tuning.examples is features.examples:
+        summary += f"\nThe decision threshold was chosen on this {split} set, which flatters it."
     if overlap := scores.get("overlap"):
         summary += f"\n{overlap:.1%} of this {split} set was trained on, which flatters it."
     job.folder.journal.write(_named_for(split, SUMMARY_FILE), summary + "\n")

@@ -2,6 +2,9 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from pert_lib.tasks.tagging.sentence import Sentence
 from pert_lib.tasks.word_order import orders
@@ -10,8 +13,11 @@ from pert_lib.tasks.word_order.pairs import WrongSentence
 from pert_lib.tasks.word_order.tags import reordered, spans_in
 
 _THRESHOLDS = (0.0, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99)
-_CHOICES = (*(x / 100 for x in range(50, 100, 2)), 0.99, 0.995, 0.999)
-_MOST_FALSE_ALARMS = 0.05
+_CHOICES = (*(x / 100 for x in range(50, 100)), 0.995, 0.999)
+# Shares of the correct sentences that may change. The aim is below the limit, because a confidence
+# that just meets the limit on some rows exceeds it on half of all others.
+_AIMED_FALSE_ALARMS, _MOST_FALSE_ALARMS = 0.05, 0.06
+_MOST_FORGONE = 0.02  # The share of the wrong sentences that may stay wrong for that aim.
 
 
 def comes_out_right(sentence: Sentence, repair: Repair) -> bool:
@@ -21,14 +27,17 @@ def comes_out_right(sentence: Sentence, repair: Repair) -> bool:
     return result == reordered(sentence.words, spans_in(sentence.tags or ()))
 
 
+def is_wrong(sentence: Sentence) -> bool:
+    return isinstance(sentence, WrongSentence) or bool(spans_in(sentence.tags or ()))
+
+
 def outcomes(
     examples: Sequence[Sentence], predictions: Sequence[Repair]
 ) -> tuple[list[bool], list[bool]]:
     """Whether each wrong sentence is restored, and whether each correct one is kept."""
     restored, kept = list[bool](), list[bool]()
     for sentence, repair in zip(examples, predictions, strict=True):
-        is_wrong = isinstance(sentence, WrongSentence) or spans_in(sentence.tags or ())
-        (restored if is_wrong else kept).append(comes_out_right(sentence, repair))
+        (restored if is_wrong(sentence) else kept).append(comes_out_right(sentence, repair))
     return restored, kept
 
 
@@ -61,14 +70,44 @@ def _scores_at(
     return scores(examples, [dataclasses.replace(x, least=least) for x in predictions])
 
 
-def least_confidence(examples: Sequence[Sentence], predictions: Sequence[Repair]) -> float:
-    """Returns the `min_confidence` that restores the most sentences with few false alarms.
+class _Choice(NamedTuple):
+    confidence: float
+    restored: float
+    false_alarms: float
 
-    If every candidate exceeds `_MOST_FALSE_ALARMS`, the highest is returned.
+
+def _allowed_choices(examples: Sequence[Sentence], predictions: Sequence[Repair]) -> list[_Choice]:
+    """The confidences at which at most `_MOST_FALSE_ALARMS` of the correct sentences change."""
+    is_right = np.zeros((len(examples), len(_CHOICES)), bool)
+    for row, sentence, repair in zip(is_right, examples, predictions, strict=True):
+        # The outcome can only differ where the confidence passes that of a move.
+        dropped = np.searchsorted(sorted(x.confidence for x in repair.moves), _CHOICES)
+        for first in np.unique(dropped, return_index=True)[1]:
+            stricter = dataclasses.replace(repair, least=_CHOICES[first])
+            row[first:] = comes_out_right(sentence, stricter)
+    wrong = np.array(list(map(is_wrong, examples)))
+    shares = (x.sum(0) / max(len(x), 1) for x in (is_right[wrong], ~is_right[~wrong]))
+    return [x for x in map(_Choice, _CHOICES, *shares) if x.false_alarms <= _MOST_FALSE_ALARMS]
+
+
+def restorable(examples: Sequence[Sentence], predictions: Sequence[Repair]) -> float:
+    """The largest share of the wrong sentences that a confidence with few false alarms restores."""
+    return max((float(x.restored) for x in _allowed_choices(examples, predictions)), default=0.0)
+
+
+def least_confidence(examples: Sequence[Sentence], predictions: Sequence[Repair]) -> float:
+    """Returns a `min_confidence` that restores nearly all that is `restorable`.
+
+    It is the one that restores most within `_AIMED_FALSE_ALARMS`, or comes closest to that aim. If
+    every candidate exceeds `_MOST_FALSE_ALARMS`, the highest is returned.
     """
-    rows = {x: _scores_at(x, examples, predictions) for x in _CHOICES}
-    safe = [x for x in _CHOICES if rows[x].get("false_alarms", 0) <= _MOST_FALSE_ALARMS]
-    return max(safe or _CHOICES[-1:], key=lambda x: rows[x].get("restored", 0))
+    if not (allowed := _allowed_choices(examples, predictions)):
+        return _CHOICES[-1]
+    enough = max(x.restored for x in allowed) - _MOST_FORGONE
+    near = (x for x in allowed if x.restored >= enough)
+    return min(
+        near, key=lambda x: (max(x.false_alarms, _AIMED_FALSE_ALARMS), -x.restored)
+    ).confidence
 
 
 def by_confidence(examples: Sequence[Sentence], predictions: Sequence[Repair]) -> str:

@@ -32,6 +32,8 @@ from pert_lib.tasks.word_order.tags import LABELS
 # proposes too many moves and needs a high threshold.
 _UNTUNED_CONFIDENCES = {"positions": 0.99}
 _HEADS = ("tagging", *search.SCORES)
+# Fewer correct sentences than this cannot show that only a few in a hundred are changed.
+_FEWEST_CORRECT = 100
 
 
 class WordOrderState(TaskState, frozen=True):
@@ -87,8 +89,8 @@ class WordOrder(Task):
 
     @property
     def headline_metric(self) -> str:
-        """Pointer heads use sentence accuracy: span F1 omits errors that tags cannot express."""
-        return "sentence_accuracy" if self._points else self.best_metric
+        """Pointer heads count whole sentences: span F1 omits errors that tags cannot express."""
+        return "restorable" if self._points else self.best_metric
 
     def continue_from(self, head: str, run: Mapping[str, Any]) -> None:
         super().continue_from(head, run)
@@ -163,6 +165,10 @@ class WordOrder(Task):
     def baseline(self, features: Features) -> list[Repair]:
         return [Repair((), [0] * len(sentence.words)) for sentence in features.examples]
 
+    def can_tune_on(self, dev: Sequence[Sentence]) -> bool:
+        wrong = sum(map(score.is_wrong, dev))
+        return wrong > 0 and len(dev) - wrong >= _FEWEST_CORRECT
+
     def tune(self, features: Features, logits: Sequence[np.ndarray]) -> None:
         least = score.least_confidence(features.examples, self.decode(features, logits))
         log.info("Chose `min_confidence=%g` on %d sentences.", least, len(features.examples))
@@ -171,7 +177,10 @@ class WordOrder(Task):
     def score(
         self, examples: Sequence[Sentence], predictions: Sequence[Repair], setup: Setup
     ) -> dict[str, float]:
-        return score.scores(examples, predictions)
+        scores = score.scores(examples, predictions)
+        if "restored" in scores:
+            scores["restorable"] = score.restorable(examples, predictions)
+        return scores
 
     def reports(
         self, examples: Sequence[Sentence], predictions: Sequence[Repair], setup: Setup

@@ -17,7 +17,8 @@ from pert_lib.tasks.task import Task
 @dataclasses.dataclass(frozen=True)
 class Splits:
     training: list[Any]
-    tuning: list[Any]  # Training examples that are held out to choose decision thresholds on.
+    # The examples to choose decision thresholds on: held out of training, or else the dev set.
+    tuning: list[Any]
     # By split name. The first split is also evaluated during training.
     scored: dict[str, list[Any]]
     repeats: dict[str, list[bool]]  # For each scored example, whether its text is trained on.
@@ -43,7 +44,12 @@ def read_splits(task: Task, settings: FinetuningSettings, history: History | Non
     whole = reading.read(task, settings, "train", settings.train_file) if settings.do_train else []
     division, scored = _read_scored(task, settings, history, whole)
     training, tuning = list(division.training) if whole else [], list[Any]()
-    tuning_share = setting_aside.tuning_share(task, settings, len(training), history)
+    prepared = {name: task.prepare_examples(x, False) for name, x in scored.items()}
+    own_dev = [] if division.held_out else prepared.get("dev", [])
+    tunes_on_dev = setting_aside.tunes_on_dev(task, settings, own_dev, history)
+    tuning_share = (
+        0.0 if tunes_on_dev else setting_aside.tuning_share(task, settings, len(training), history)
+    )
     is_capped = history.run.get("tuning_is_capped", not history.run)
 
     trained, unsampled = set(history.trained_texts | history.unsampled_texts), set[int]()
@@ -58,8 +64,8 @@ def read_splits(task: Task, settings: FinetuningSettings, history: History | Non
         )
         trained.update(tuned, map(task.key_of, more))
         training += more
-    prepared = {name: task.prepare_examples(x, False) for name, x in scored.items()}
-    tuning, training = task.prepare_examples(tuning, False), task.prepare_examples(training, True)
+    tuning = own_dev if tunes_on_dev else task.prepare_examples(tuning, False)
+    training = task.prepare_examples(training, True)
     sample = reading.sample(training, settings.max_train_examples)
     if history.run:
         unsampled = set(history.unsampled_texts)

@@ -77,6 +77,23 @@ def earlier_share(settings: FinetuningSettings, history: History) -> float:
     return share
 
 
+def tunes_on_dev(
+    task: Task, settings: FinetuningSettings, dev: list[Any], history: History
+) -> bool:
+    """Whether thresholds are chosen on `dev`, the examples of the user's own dev file.
+
+    That file may be unlike the training file, and then it shows better what the model will meet.
+    """
+    if not (settings.do_train and settings.recipe == "chosen" and task.is_tunable):
+        return False
+    if not history.run:
+        return task.can_tune_on(dev)
+    began_so = history.run.get("tuning_share") == 0  # Only a run that tunes saves its share.
+    if began_so and not dev:
+        raise UserError("This run began with a dev set. Give it again, as `eval_file`.")
+    return began_so
+
+
 def tuning_share(task: Task, settings: FinetuningSettings, count: int, history: History) -> float:
     """The share of `count` training examples on which thresholds are chosen, if any are."""
     if history.run:
