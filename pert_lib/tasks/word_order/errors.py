@@ -1,16 +1,18 @@
 """Makes errors of word order in clean text."""
 
 import dataclasses
+import functools
 import itertools
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from pert_lib.data.examples.segmentation import Segmenter
 from pert_lib.tasks.tagging.sentence import Sentence
 from pert_lib.tasks.word_order import orders
+from pert_lib.tasks.word_order.habits import Habits, RealError
 from pert_lib.tasks.word_order.orders import Move
 from pert_lib.tasks.word_order.pairs import WrongSentence
-from pert_lib.tasks.word_order.tags import reordered, tags_for
+from pert_lib.tasks.word_order.tags import reordered, spans_in, tags_for
 
 _WORDS_PER_ERROR = 15
 _TRIES_PER_ERROR = 8
@@ -25,6 +27,9 @@ _DISTANT, _COORDINATED = 0.08, 0.06
 # The phrases that these conjunctions join often have a fixed order in time.
 # An example is 发现并解决: "find and solve".
 _CONJUNCTIONS = frozenset(("并", "并且", "和", "、", "而且", "还", "更", "再", "then"))
+# With `Habits`, this share of the errors is picked by them from among this many random draws. The
+# rest keep the errors varied, since the real ones show only some of what people do.
+_HABITUAL, _CANDIDATES = 0.8, 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,10 +116,53 @@ SHAPES: dict[str, Callable[..., Move | None]] = {
     "one_word": _one_word,
     "real": _like_real,
     "varied": _varied,
+    "learnt": _varied,  # Where there are no real errors to learn `Habits` from.
 }
 
 
-def corrupt(text: str, segmenter: Segmenter, errors: ErrorOptions, rng: random.Random) -> Sentence:
+def _candidates(
+    words: Sequence[str], edges: Sequence[int], errors: ErrorOptions, rng: random.Random
+) -> list[Move]:
+    return [x for _ in range(_CANDIDATES) if (x := _like_real(words, edges, errors, rng))]
+
+
+def _habitual(
+    weigh: Callable[[Move], float],
+    words: Sequence[str],
+    edges: Sequence[int],
+    errors: ErrorOptions,
+    rng: random.Random,
+) -> Move | None:
+    if rng.random() > _HABITUAL:
+        return _varied(words, edges, errors, rng)
+    moves = _candidates(words, edges, errors, rng)
+    return rng.choices(moves, list(map(weigh, moves)))[0] if moves else None
+
+
+def real_errors(
+    sentences: Iterable[Sentence], segmenter: Segmenter, errors: ErrorOptions
+) -> Iterator[RealError]:
+    """Yields each error that the tags of `sentences` mark, as a move in the correct sentence."""
+    rng = random.Random(errors.random_seed)
+    for wrong in sentences:
+        if not (spans := spans_in(wrong.tags or ())):
+            continue
+        order = orders.after(map(Move.of_span, spans), range(len(wrong.words)))
+        right = Sentence.from_text(orders.mended(wrong, order))
+        # Mending can run two words together, and a tagged file has its own idea of a word.
+        if len(right.words) == len(wrong.words):
+            others = _candidates(right.words, word_edges(right, segmenter), errors, rng)
+            for first, middle, end in spans:
+                yield RealError(right, Move.of_span((first, first + end - middle, end)), others)
+
+
+def corrupt(
+    text: str,
+    segmenter: Segmenter,
+    errors: ErrorOptions,
+    rng: random.Random,
+    habits: Habits | None = None,
+) -> Sentence:
     """Returns `text` with a few moves that do not overlap, labelled with how to undo them."""
     clean = Sentence.from_text(text)
     edges, length = word_edges(clean, segmenter), len(clean.words)
@@ -124,8 +172,11 @@ def corrupt(text: str, segmenter: Segmenter, errors: ErrorOptions, rng: random.R
     )
     moves: list[Move] = []
     words = list(clean.words)
+    draw = SHAPES[errors.error_shapes or "one_word"]
+    if habits and wanted:
+        draw = functools.partial(_habitual, habits.weigher(clean))
     for _ in range(_TRIES_PER_ERROR * wanted if count > 1 else 0):
-        if not (move := SHAPES[errors.error_shapes or "one_word"](words, edges, errors, rng)):
+        if not (move := draw(words, edges, errors, rng)):
             continue
         first, gap, second, end, _ = move
         moved = words[second:end] + words[gap:second] + words[first:gap]

@@ -3,12 +3,15 @@
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 import modeling
 from modeling import BertConfig, BertModel, Tensor
 from objectives import Batch
 from pert_lib.tasks.head import Arrays, Head, by_example
+
+_LARGE_WEIGHT = 0.2  # Ten times BERT's usual standard deviation.
 
 
 class _Pointing(Head):
@@ -30,6 +33,28 @@ class NextPointer(_Pointing):
 
     def layer(self, config: BertConfig, size: int, seed: int, dtype: Any) -> keras.Layer:
         return modeling.PointerHead(config, seed, dtype=dtype)
+
+    def start(self, trained: Arrays, size: int, targets: np.ndarray, weights: np.ndarray) -> Arrays:
+        """Starts a new head so that it learns about as fast as at ten times the encoder's rate.
+
+        A logit sums the products of a query's units and a key's. Here one factor of each product is
+        zero, so the logits start free of noise. The other is large, which magnifies every update of
+        the first. The bias starts with near words likelier than far ones.
+        """
+        norm = trained.get("bert/encoder/layer_0/output/LayerNorm/gamma")  # [H]
+        if norm is None or self.sizing_weight in trained:
+            return {}
+        width, reach = modeling.PointerHead.WIDTH, modeling.PointerHead.REACH
+        large = np.random.default_rng(0).normal(0, _LARGE_WEIGHT, (len(norm), width))
+        is_first_half = np.arange(width) < width // 2
+        skipped = np.abs(np.arange(-reach, reach + 1) - 1)
+        prior = -1.5 * np.log(np.maximum(skipped / 3, 1))
+        prior[reach] = -8  # No word follows itself.
+        return {
+            f"{self.scope}/query/kernel": large * ~is_first_half,
+            f"{self.scope}/key/kernel": large * is_first_half,
+            self.sizing_weight: prior / modeling.PointerHead.BIAS_SCALE,
+        }
 
 
 class PositionPointer(_Pointing):

@@ -16,7 +16,8 @@ from pert_lib.tasks import plain_texts
 from pert_lib.tasks.tagging import tagged_text
 from pert_lib.tasks.tagging.sentence import Sentence
 from pert_lib.tasks.word_order import chinese_scripts, pairs
-from pert_lib.tasks.word_order.errors import ErrorOptions, corrupt
+from pert_lib.tasks.word_order.errors import ErrorOptions, corrupt, real_errors
+from pert_lib.tasks.word_order.habits import Habits
 from pert_lib.tasks.word_order.tags import LABELS
 
 REAL_FORMATS = ("pairs", "m2", "tagged")
@@ -99,6 +100,7 @@ class Reader:
     ) -> list[Sentence]:
         errors, real = self.errors, [x for x in examples if isinstance(x, Sentence)]
         texts = [x.text for x in examples if isinstance(x, Clean)]
+        distinct = real
         if training:
             real = _learnable(real, points)
             share = round(len(texts) / 2 / max(len(real), 1)) if self.makes_enough else 1
@@ -113,7 +115,9 @@ class Reader:
         # Real errors are few, so more synthetic copies would drown them out.
         usual = enough if self.makes_enough and not real else 1
         copies = (errors.dupe_factor or usual) if training else 1
-        made = [corrupt(text, segmenter, errors, rng) for text in texts * copies]
+        learns = errors.error_shapes == "learnt" and real
+        habits = Habits(real_errors(distinct, segmenter, errors)) if learns else None
+        made = [corrupt(text, segmenter, errors, rng, habits) for text in texts * copies]
         return real + (_learnable(made, points) if training else made)
 
     def read_unlabelled(self, path: str) -> Iterator[Sentence]:

@@ -41,9 +41,10 @@ class WordOrderSettings(TaskSettings):
     )
     error_shapes: str | None = setting(
         None,
-        "Made errors move one word, exchange neighbouring phrases, or distant ones too. Default: "
-        "varied, or one_word for tags.",
-        choices=("one_word", "real", "varied"),
+        "Made errors move one word, exchange neighbouring phrases, or distant ones too. With "
+        "learnt, they are varied, and fall where the real errors do. Default: learnt, or one_word "
+        "for tags.",
+        choices=("one_word", "real", "varied", "learnt"),
     )
     head: str | None = for_model(
         None,

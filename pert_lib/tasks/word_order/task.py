@@ -80,7 +80,7 @@ class WordOrder(Task):
 
     def choose_defaults(self) -> None:
         self._set_head(self.head if self._is_head_settled else "pointer")
-        reader, shapes = self._reader, "varied" if self._points else "one_word"
+        reader, shapes = self._reader, "learnt" if self._points else "one_word"
         reader.makes_enough = True
         reader.errors = dataclasses.replace(
             reader.errors, error_shapes=reader.errors.error_shapes or shapes
