@@ -10,6 +10,7 @@ import pytest
 
 import run_wor
 from pert_lib import api
+from pert_lib.checkpoints import sources
 from pert_lib.data.examples.segmentation import Segmenter
 from pert_lib.jobs.finetuning.splits import read_splits
 from pert_lib.tasks.features import Setup
@@ -18,7 +19,9 @@ from pert_lib.tasks.tagging.sentence import Sentence
 from pert_lib.tasks.word_order import orders, pairs, score, search
 from pert_lib.tasks.word_order.decode import Repair
 from pert_lib.tasks.word_order.errors import ErrorOptions, corrupt
+from pert_lib.tasks.word_order.heads import NextPointer
 from pert_lib.tasks.word_order.orders import Move
+from pert_lib.tasks.word_order.read import Clean
 from pert_lib.tasks.word_order.task import WordOrder
 from pert_lib.text.word_piece_vocabulary import WordPieceVocabulary
 from tests import support
@@ -119,6 +122,40 @@ def test_varied_errors_are_undone_by_their_order_and_some_are_beyond_the_tags():
     assert {orders.mended(x, pairs.order_of(x)) for x in made} == {text}
     assert 10 < sum(x.tags is None for x in made) < 100
     assert any("解决并讨论" in x.text for x in made)
+
+
+def made_errors(real, clean, shapes=None):
+    task = WordOrder(ErrorOptions(error_shapes=shapes, error_rate=1), trains=True)
+    task.choose_defaults()
+    real = pairs.as_examples([pairs.Pair(*x) for x in real], "f")
+    return [x.text for x in task.prepare_examples([*real, *[Clean(clean, 0)] * 200], True)]
+
+
+@pytest.mark.parametrize(
+    ("wrong", "right", "clean", "habitual"),
+    [
+        ("n{} eats Often x{}", "n{} Often eats x{}", "so we often eats the red fish there today",
+         "so we eats often the red fish there today"),
+        ("n{}很學習x{}", "n{}學習很x{}", "我们今天在家学习很多新的东西", "我们今天在家很学习多新的东西"),
+    ],
+)  # fmt: skip
+def test_made_errors_fall_where_the_real_ones_do(wrong, right, clean, habitual):
+    real = [(wrong.format(n, n), right.format(n, n)) for n in range(100)]
+    learnt, varied = (made_errors(real, clean, x).count(habitual) for x in (None, "varied"))
+    assert learnt > 3 * varied and learnt > 10
+
+
+def test_without_real_errors_the_made_ones_are_varied():
+    clean = "so we often eat the red fish there today"
+    assert made_errors([], clean) == made_errors([], clean, "varied")
+
+
+def test_a_new_pointer_starts_without_noise_and_a_trained_one_is_kept():
+    head, trained = NextPointer(), sources.open_source(str(support.CHECKPOINT)).arrays
+    start = head.start(trained, 1, None, None)
+    query, key = (start[f"cls/pointer/{x}/kernel"] for x in ("query", "key"))
+    assert not (query @ key.T).any() and np.abs(query + key).min() > 0
+    assert not head.start({**trained, **start}, 1, None, None)
 
 
 def test_the_confidence_restores_most_while_it_changes_few_correct_sentences():
