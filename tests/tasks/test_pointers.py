@@ -16,7 +16,7 @@ from pert_lib.jobs.finetuning.splits import read_splits
 from pert_lib.tasks.features import Setup
 from pert_lib.tasks.split import Split
 from pert_lib.tasks.tagging.sentence import Sentence
-from pert_lib.tasks.word_order import orders, pairs, score, search
+from pert_lib.tasks.word_order import chinese_scripts, orders, pairs, score, search
 from pert_lib.tasks.word_order.decode import Repair
 from pert_lib.tasks.word_order.errors import ErrorOptions, corrupt
 from pert_lib.tasks.word_order.heads import NextPointer
@@ -128,7 +128,8 @@ def made_errors(real, clean, shapes=None):
     task = WordOrder(ErrorOptions(error_shapes=shapes, error_rate=1), trains=True)
     task.choose_defaults()
     real = pairs.as_examples([pairs.Pair(*x) for x in real], "f")
-    return [x.text for x in task.prepare_examples([*real, *[Clean(clean, 0)] * 200], True)]
+    made = task.prepare_examples([*real, *[Clean(clean, 0)] * 200], True)
+    return [chinese_scripts.simplified(x.text) for x in made]
 
 
 @pytest.mark.parametrize(
@@ -136,8 +137,10 @@ def made_errors(real, clean, shapes=None):
     [
         ("n{} eats Often x{}", "n{} Often eats x{}", "so we often eats the red fish there today",
          "so we eats often the red fish there today"),
-        ("n{}很學習x{}", "n{}學習很x{}", "我们今天在家学习很多新的东西", "我们今天在家很学习多新的东西"),
+        ("n{}學習經常x{}", "n{}經常學習x{}", "我们在家经常学习很多新的东西",
+         "我们在家学习经常很多新的东西"),
     ],
+    ids=["in any case", "in either script"],
 )  # fmt: skip
 def test_made_errors_fall_where_the_real_ones_do(wrong, right, clean, habitual):
     real = [(wrong.format(n, n), right.format(n, n)) for n in range(100)]
@@ -225,7 +228,7 @@ def test_the_scores_say_that_dev_chose_the_confidence(tmp_path):
     support.run(run_wor, **flags, eval_file=write_pairs(tmp_path / "dev.tsv", range(100)))
     assert "threshold was chosen on this dev set" in (model / "eval_summary.txt").read_text()
     scores = api.load(model).scores
-    assert scores["restored"] == scores["restorable"] > 0.9
+    assert scores["eval_restored"] == scores["eval_restorable"] > 0.9
 
 
 def test_results_keep_the_rows_columns_and_text_stays_text(tmp_path):
