@@ -3,8 +3,9 @@
 python -m benchmarks.word_order_data data/word_order out/pairs
 
 The first folder holds any of cged2014/, cged2015/, mucgec/, nlpcc2018/ and fcgec/, and
-those of `word_order_training`. The second gets train.tsv, dev.tsv, test_SET.tsv for each set, and
-clean.txt: correct sentences to make errors in. No sentence of dev or a test is in another file.
+those of `word_order_training`. The second gets train.tsv, dev.tsv, test_SET.tsv for each set,
+clean.txt: correct sentences to make errors in, and unlabelled.txt: learners' sentences, for a
+teacher to repair. No sentence of dev or a test is in another file.
 """
 
 import collections
@@ -25,6 +26,7 @@ from pert_lib.tasks.word_order.tags import align, reordered
 
 DEV_SHARE = 0.15
 LONGEST = 62  # Characters, of a sentence to train on.
+DAMAGED = "[\t\n\ufffd]"
 # CGED has its own test files. MuCGEC is too small to divide, and FCGEC is not by learners.
 TEST_SHARES = {"nlpcc2018": 0.5, "mucgec": 1, "fcgec": 1}
 MUCGEC_CORRECT, MUCGEC_UNREADABLE = "没有错误", "无法标注"
@@ -129,6 +131,16 @@ def main(source: Path, output: Path) -> None:
     folders = {name: source.parent / name for name in training.READERS}
     more = {name: training.READERS[name](x) for name, x in folders.items() if x.is_dir()}
     write_training({"The sets above": own, **more}, held, output)
+    write_unlabelled(training.as_written(source / "cged2016"), held, output)
+
+
+def write_unlabelled(texts: Iterable[str], held: set[str], output: Path) -> None:
+    usable = (
+        x for x in dict.fromkeys(texts) if 0 < len(x) <= LONGEST and not re.search(DAMAGED, x)
+    )
+    kept = [text for text in usable if held.isdisjoint(training.marks_of(text))]
+    files.write(str(output / "unlabelled.txt"), "".join(f"{text}\n\n" for text in kept))
+    print(f"unlabelled.txt: {len(kept):,} sentences.")
 
 
 def write_training(sets: Mapping[str, Iterable[Pair]], held: set[str], output: Path) -> None:
@@ -136,7 +148,7 @@ def write_training(sets: Mapping[str, Iterable[Pair]], held: set[str], output: P
     for name, found in sets.items():
         kinds = collections.Counter[str]()
         for pair in dict.fromkeys(found):
-            if not 0 < len(pair.right) <= LONGEST or re.search("[\t\n\ufffd]", "".join(pair)):
+            if not 0 < len(pair.right) <= LONGEST or re.search(DAMAGED, "".join(pair)):
                 kinds["too long, or damaged"] += 1
             elif any(mark in held for text in set(pair) for mark in training.marks_of(text)):
                 kinds["too like dev or a test"] += 1

@@ -65,6 +65,13 @@ def cged2016(folder: Path) -> Iterator[Pair]:
             yield from by_sentence(text if sorted(text) == sorted(right) else wrong, right)
 
 
+def as_written(folder: Path) -> Iterator[str]:
+    """The sentences of CGED 2016 as learners wrote them, with errors of every kind."""
+    for path in sorted(folder.glob("*")):
+        for text in re.findall("<TEXT.*?>(.*?)</TEXT>", path.read_text("utf-8", "replace"), re.S):
+            yield from split_sentences(text.strip())
+
+
 def tatoeba(folder: Path) -> Iterator[Pair]:
     for path in folder.glob("tatoeba_cmn_sentences.tsv"):
         texts = (line.split("\t")[-1] for line in files.read_lines(str(path)))

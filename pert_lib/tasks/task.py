@@ -63,6 +63,8 @@ class Task(abc.ABC):
     training_defaults = FOR_SPARSE_TARGETS
     baseline_rule: str  # What `baseline` does, in words.
     is_tunable = False  # Whether the training file shows that `tune` has thresholds to choose.
+    # Whether the run that is resumed has its final thresholds. Only further training changes them.
+    is_tuned = False
     fixed_labels: Sequence[str] = ()
     extra_splits: Sequence[str] = ()  # Scored along with dev, where the folder has them.
     # Whether the task reads its splits from files. If so, a missing dev file can be replaced by

@@ -4,6 +4,7 @@ import html.parser
 import itertools
 import json
 import random
+import shutil
 
 import numpy as np
 import pytest
@@ -25,6 +26,7 @@ from pert_lib.tasks.word_order.read import Clean
 from pert_lib.tasks.word_order.task import WordOrder
 from pert_lib.text.word_piece_vocabulary import WordPieceVocabulary
 from tests import support
+from tests.conftest import fine_tune
 from tests.jobs.test_serving import export
 
 VOCABULARY = WordPieceVocabulary.read(str(support.VOCAB))
@@ -229,6 +231,17 @@ def test_the_scores_say_that_dev_chose_the_confidence(tmp_path):
     assert "threshold was chosen on this dev set" in (model / "eval_summary.txt").read_text()
     scores = api.load(model).scores
     assert scores["eval_restored"] == scores["eval_restorable"] > 0.9
+
+
+@pytest.mark.slow
+def test_a_finished_run_keeps_its_stored_confidence_when_it_is_repeated(repairer, tmp_path):
+    model = shutil.copytree(repairer, tmp_path / "model")
+    run = json.loads((path := model / "pert_run.json").read_text()) | {"min_confidence": 0.4321}
+    del run["finished"]  # As release 0.3 wrote it.
+    path.write_text(json.dumps(run))
+    files = {"train_file": repairer.parent / "clean.txt", "eval_file": repairer.parent / "dev.txt"}
+    fine_tune(run_wor, tmp_path, **files, num_train_steps=300)
+    assert json.loads(path.read_text())["min_confidence"] == 0.4321
 
 
 def test_results_keep_the_rows_columns_and_text_stays_text(tmp_path):

@@ -301,3 +301,5 @@ def test_a_training_sentence_too_like_a_tests_is_left_out(tmp_path):
     )
     word_order_data.write_training({"set": [Pair(x, x) for x in texts]}, held, tmp_path)
     assert (tmp_path / "clean.txt").read_text().split() == [texts[2]]
+    word_order_data.write_unlabelled(texts, held, tmp_path)
+    assert (tmp_path / "unlabelled.txt").read_text().split() == [texts[2]]

@@ -114,7 +114,8 @@ def train(job: Job, description: Description, trainer: Trainer | None = None) ->
         if best := job.folder.open_best():
             log.info("The best %s was at step %d: %s.", metric or "score", best.step, best.name)
             loading.assign(best, job.model)
-        _tune(job)
+        if trainer.step != job.first_step or not job.task.is_tuned:
+            _tune(job)
         job.folder.saver.amend(cast(Manifest, job.task.state.saved() | {"finished": True}))
     return best.step if best else trainer.step
 

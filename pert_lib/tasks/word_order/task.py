@@ -103,6 +103,7 @@ class WordOrder(Task):
             asked: Any = {"input_format": "auto"} if saved.input_format in REAL_FORMATS else {}
             self._reader.errors = dataclasses.replace(saved, **asked | self._given)
         used, remembered = self.state.min_confidence, WordOrderState.of(run).min_confidence
+        self.is_tuned = bool(remembered) and run.get("finished", True)
         # A preset may have set the value without the user noticing.
         if remembered and used != remembered:
             log.info("Using `min_confidence=%g`, and not the model's own %g.", used, remembered)
