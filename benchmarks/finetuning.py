@@ -14,7 +14,7 @@ process.prepare()
 import numpy as np
 
 from benchmarks import workload
-from pert_lib.jobs.finetuning import driver, preparation
+from pert_lib.jobs.finetuning import preparation, trainers
 from pert_lib.tasks.classification.task import Classification
 from pert_lib.tasks.entities.task import Entities
 from pert_lib.tasks.settings import TaskSettings
@@ -46,7 +46,9 @@ def measure(task: Task, model: str, data_dir: str, pack: bool) -> tuple[float, f
         )
 
     labels, predicting = predict(), workload.median_seconds(predict, 1)
-    training = workload.median_seconds(functools.partial(driver.make_trainer(job).train, STEPS), 3)
+    training = workload.median_seconds(
+        functools.partial(trainers.make_trainer(job).train, STEPS), 3
+    )
     return training, predicting, labels
 
 

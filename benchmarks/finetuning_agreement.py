@@ -20,7 +20,7 @@ import transformers
 
 from benchmarks.finetuning_step import MODEL, job_for
 from pert_lib.checkpoints import loading, sources
-from pert_lib.jobs.finetuning import driver
+from pert_lib.jobs.finetuning import trainers
 from pert_lib.training import batching
 
 LIMIT = 1e-3
@@ -49,7 +49,7 @@ def main(data_dir: str, folder: str) -> None:
 
     with_dropout = job.model.logits
     with mock.patch.object(job.model, "logits", lambda batch, seed: with_dropout(batch)):
-        (trainer := driver.make_trainer(job)).train(1)
+        (trainer := trainers.make_trainer(job)).train(1)
     plan = batching.plan_training(features, 1, 1, flags.train_batch_size, flags.random_seed, False)
     for part in np.split(plan.members[0][0], 8):  # In parts, to save memory.
         batch = tokenizer.pad([encoded[index] for index in part], return_tensors="pt")

@@ -22,7 +22,7 @@ from transformers.trainer_pt_utils import get_length_grouped_indices
 
 from benchmarks import contest, torch_peer
 from pert_lib import hardware
-from pert_lib.jobs.finetuning import driver, preparation
+from pert_lib.jobs.finetuning import preparation, trainers
 from pert_lib.tasks.classification.settings import ClassificationSettings
 from pert_lib.tasks.features import Features
 from pert_lib.training import batching
@@ -76,7 +76,7 @@ def peer(
 
 
 def compare(job: preparation.Job, profile: str | None) -> None:
-    flags, features, trainer = job.settings, job.data.training, driver.make_trainer(job)
+    flags, features, trainer = job.settings, job.data.training, trainers.make_trainer(job)
     size, sizes = flags.train_batch_size, features.sizes()
     plan = batching.plan_training(features, STEPS + 1, 1, size, flags.random_seed, False)
     by_length, precision = grouped(sizes, size), flags.precision

@@ -22,7 +22,7 @@ import transformers
 
 from benchmarks import contest, default_peers, finetuning_step, labelled_data, torch_peer
 from pert_lib import api, hardware
-from pert_lib.jobs.finetuning import driver, preparation
+from pert_lib.jobs.finetuning import preparation, trainers
 from pert_lib.tasks.entities.settings import EntitySettings
 from pert_lib.tasks.features import NO_TARGET, Features
 from pert_lib.training import batching
@@ -77,7 +77,7 @@ def step(data: pathlib.Path, folder: str) -> None:
     given = {"train_file": file_of(data, "train"), "output_dir": folder, "do_train": True}
     settings = EntitySettings.of(FLAGS | given)
     job = preparation.prepare(settings.make_task(), settings)
-    features, trainer, turns = job.data.training, driver.make_trainer(job), finetuning_step.STEPS
+    features, trainer, turns = job.data.training, trainers.make_trainer(job), finetuning_step.STEPS
     plan = batching.plan_training(features, turns + 1, 1, BATCH_SIZE, SEED, False)
     by_length = finetuning_step.grouped(features.sizes(), BATCH_SIZE)
     sides = {

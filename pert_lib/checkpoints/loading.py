@@ -93,4 +93,7 @@ def _is_encoder(name: str) -> bool:
 def _head_of(name: str) -> str:
     if name.startswith(f"{EXTRA_SCOPE}/"):
         return "/".join(name.split("/")[:3])
-    return re.sub(r"/?(transform|dense|output_|query|key|distance_).*", "", name) or "classifier"
+    return (
+        re.sub(r"/?(cls/mean_pooling|transform|dense|output_|query|key|distance_).*", "", name)
+        or "classifier"
+    )

@@ -27,6 +27,13 @@ class HeldOut(TypedDict):
     rows: str  # A digest of all the rows of the training file.
 
 
+class SavedFolds(TypedDict):
+    """The cross-validation of a run that was trained on all its rows."""
+
+    count: int
+    rows: str  # As in `HeldOut`.
+
+
 class Taught(TypedDict):
     """Digests of the teacher, and of the unlabelled texts that it labelled."""
 
@@ -59,6 +66,7 @@ class Manifest(TypedDict, total=False):
     keeps_best: bool
     best_metric: str | None  # None means the task's default metric.
     held_out: HeldOut
+    folds: SavedFolds
     trained_texts: int  # The number of keys in `TEXTS_FILE`. Earlier releases lack it.
     unsampled_texts: int  # How many of those keys, at the end, `max_train_examples` left out.
     has_unlisted_texts: bool  # The run began from a fine-tuned model that listed no texts.
@@ -73,7 +81,7 @@ class Manifest(TypedDict, total=False):
 _OF_THE_RUN = (
     "format_version", "data", "shards", "init", "schedule", "retention", "keeps_best",
     "best_metric", "chosen", "tuning_share", "dev_examples", "tuning_is_capped", "finished",
-    "unsampled_texts", "has_unlisted_texts", "taught",
+    "unsampled_texts", "has_unlisted_texts", "taught", "folds",
 )  # fmt: skip
 _SHAPE = pydantic.TypeAdapter(Manifest)
 

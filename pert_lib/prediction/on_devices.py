@@ -27,17 +27,29 @@ class OnDevices(Predictor):
     devices: Devices
     pack: bool = True
     weights: Sequence[Any] = ()  # The model variables that `function` reads.
+    shape: batching.BatchShape | None = None  # None: one that suits each call's features.
 
     def __post_init__(self) -> None:
         self._map = self.devices.mapper(self.function, self.weights)
+
+    def _rows_in_a_part(self, batch_size: int) -> int:
+        return self.devices.round_up(batch_size) // self.devices.replicas
+
+    def for_each_of(self, sets: Sequence[Features], batch_size: int) -> "OnDevices":
+        """A predictor that runs any of these `sets` in one shape, so that it compiles once."""
+        rows, limit = self._rows_in_a_part(batch_size), sets[0].setup.max_seq_length
+        longest = max(max(features.sizes()) for features in sets)
+        # The longest feature sets the length of a row, and at the end it moves no other feature.
+        shapes = (batching.shape_for([*x.sizes(), longest], limit, rows, self.pack) for x in sets)
+        return dataclasses.replace(self, shape=max(shapes))
 
     def stream(
         self, blocks: Iterable[Features], sizes: Sequence[int], batch_size: int
     ) -> Iterator[tuple[Features, Row]]:
         """Runs the same batches that the blocks would make if joined, so it compiles once."""
         replicas = self.devices.replicas
-        rows = self.devices.round_up(batch_size) // replicas
-        owners, shape, left_over = collections.deque[Features](), None, None
+        rows = self._rows_in_a_part(batch_size)
+        owners, shape, left_over = collections.deque[Features](), self.shape, None
         for block, following in itertools.pairwise(itertools.chain(blocks, [None])):
             assert block
             owners.extend([block] * len(block.ids))

@@ -56,6 +56,12 @@ class FinetuningSettings(TextSettings, TrainingSettings):
     eval_fraction: float = for_evaluation(
         0.1, "With no dev file, the share of the training file to set aside.", low=0, high=0.5
     )
+    num_folds: int | None = for_training(
+        None,
+        "Score by cross-validation in so many folds, and train the final model on all the rows. "
+        "0: never. Default: 5 or 3, for a file of under 1,000 rows with no dev file.",
+        low=0,
+    )
     max_seq_length: int | None = setting(None, "Tokens per example. A model remembers it.", low=8)
     predict_batch_size: int = for_evaluation(8, "Packed rows per prediction step.", low=1)
     num_train_epochs: float = for_training(3.0, "Passes over the training data.", low=0)
@@ -92,11 +98,30 @@ class FinetuningSettings(TextSettings, TrainingSettings):
         super().__post_init__()
         if not re.fullmatch("[0-9]{1,9}|all", self.freeze_layers or "0"):
             raise UserError(f"`freeze_layers={self.freeze_layers}` must be a whole number, or all.")
+        if self.num_folds == 1:
+            raise UserError("`num_folds` must be at least 2, or 0 for no cross-validation.")
+        if self.num_folds and (other := self.rules_out_folds):
+            raise UserError(
+                f"`num_folds` does not go with `{other}`, since cross-validation scores each "
+                "training row once, after training. Leave one of them out."
+            )
         if bool(self.teacher) != bool(self.unlabelled_file):
             raise UserError(
                 "`teacher` and `unlabelled_file` go together: the teacher labels that file's text. "
                 "Give both, or neither."
             )
+
+    @property
+    def rules_out_folds(self) -> str | None:
+        """The name of a setting that needs a dev set in place of cross-validation, or no score."""
+        names = (
+            "eval_file", "eval_splits", "max_eval_examples", "eval_every_steps", "best_metric",
+            "early_stopping_patience", "keep_best_checkpoint", "teacher",
+        )  # fmt: skip
+        found = [name for name in names if getattr(self, name)]
+        found += ["eval_fraction"] * self.is_given("eval_fraction")
+        found += ["do_eval=false"] * (self.is_given("do_eval") and not self.do_eval)
+        return next(iter(found), None)
 
     @property
     def asks_for_best(self) -> bool:

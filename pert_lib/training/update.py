@@ -151,6 +151,13 @@ class Trainer(abc.ABC):
                 variable.assign(arrays[name])
         self._batches = None
 
+    def start_over(self) -> None:
+        """Goes back to step 0, with new batches. The caller must reset the model's weights."""
+        for variable in self._state().values():
+            variable.assign(np.zeros(variable.shape, variable.dtype))
+        self._loss_scale.assign(_FIRST_LOSS_SCALE if self._scales_loss else 1.0)
+        self._batches = None
+
     def train(self, num_steps: int) -> Totals:
         """Runs `num_steps` updates, and waits for the last."""
         self._totals.assign(np.zeros(self._totals.shape, np.float32))

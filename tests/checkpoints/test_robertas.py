@@ -153,6 +153,7 @@ def test_a_roberta_is_pretrained_and_keeps_its_tokenizer(roberta, corpus, tmp_pa
 def test_a_reader_learns_and_is_served_from_ids(roberta, tmp_path, caplog):
     train = support.write_questions(tmp_path / "train.json", 300)
     flags = {"num_train_steps": 100, "learning_rate": 3e-3, "version_2_with_negative": True}
+    flags["num_folds"] = 2
     model = api.finetune(
         "questions", train, init_checkpoint=roberta, output_dir=tmp_path / "run", **flags
     )

@@ -184,7 +184,7 @@ def test_a_sweep_resumes_reports_its_runs_and_names_a_model_that_predicts(
 ):
     monkeypatch.chdir(tmp_path)
     flags["checkpoints"] = f"frozen={MODEL} --learning_rate=0,learns={MODEL} --learning_rate=3e-3"
-    flags["finetuning_flags"] = "--num_train_steps=150 --train_batch_size=16 --adam_bias_correction"
+    flags["finetuning_flags"] = "--num_train_steps=50 --adam_bias_correction --num_folds=2"
     support.run(run_experiments, **flags, num_seeds=1, metric="loss")
     assert "One seed cannot show how large the noise is" in capsys.readouterr().out
     support.run(run_experiments, **flags, num_seeds=3, metric="loss")
@@ -197,7 +197,7 @@ def test_a_sweep_resumes_reports_its_runs_and_names_a_model_that_predicts(
         sum(losses) / 3
     )
     assert learns["difference"]["mean"] == pytest.approx(learns["mean"] - frozen["mean"])
-    assert "learns is better than frozen" in printed and "only 20 examples" in printed
+    assert "learns is better than frozen" in printed and "200 examples, in 2 folds" in printed
     assert "learns is better than frozen" in (tmp_path / "out/comparison.md").read_text()
     assert "learns" in ElementTree.parse(tmp_path / "out/comparison.svg").getroot().itertext()
 
@@ -224,7 +224,8 @@ def test_a_comparison_scores_unseen_rows_and_keeps_a_whole_best_model(
     support.run(run_experiments, **flags)
     (row,) = (first := comparison_in(out))["rows"]
     assert (first["dev_examples"], first["overlap"]) == (10, 30)
-    assert "30 of the 40 dev examples" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "30 of the 40 dev examples" in printed and "only 10 examples" in printed
     folders = [run["folder"] for run in row["runs"]]
     assert row["scores"] == [support.results(x)["eval_unseen_accuracy"] for x in folders]
     scores = support.results(row["model"])

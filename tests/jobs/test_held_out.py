@@ -82,7 +82,9 @@ def write_pairs(path, count):
 def test_no_change_of_case_accents_or_spacing_puts_a_text_on_both_sides(seed, tmp_path):
     rng = random.Random(seed)
     found = [respelt(text, rng) for text in texts(150, seed) * 3]
-    made = splits(run_classifier, "--do_train", write_rows(tmp_path / "t.jsonl", found, seed))
+    file = write_rows(tmp_path / "t.jsonl", found, seed)
+    assert len(splits(run_classifier, "--do_train", file).folds.by_key) == 150
+    made = splits(run_classifier, "--do_train", "--num_folds=0", file)
     training, dev = (
         {WORDS_OF(x.text_a)[-1] for x in y} for y in (made.training, made.scored["dev"])
     )
@@ -159,7 +161,8 @@ def test_the_corrections_of_dev_pairs_are_left_out_of_a_clean_file(tmp_path, cap
 
 
 def test_training_on_from_a_model_scores_no_text_that_it_saw_before(tmp_path):
-    first = splits(run_classifier, "--do_train", write_rows(tmp_path / "a.jsonl", texts(300)))
+    file = write_rows(tmp_path / "a.jsonl", texts(300))
+    first = splits(run_classifier, "--do_train", "--num_folds=0", file)
     source = saved(first, tmp_path / "model", "classification")
     file = write_rows(tmp_path / "b.jsonl", texts(400))
     dev = splits(run_classifier, "--do_train", file, source=source).scored["dev"]

@@ -27,7 +27,8 @@ def test_a_stopped_run_has_thresholds_and_a_finished_one_no_stray_rows(
     flags = {"init_checkpoint": start.parent, "output_dir": (out := tmp_path / "out")}
     flags |= {"num_train_steps": 2, "eval_every_steps": 1}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Journal, "record_evaluation", mock.Mock(side_effect=KeyboardInterrupt))
+        record = mock.Mock(side_effect=[None, KeyboardInterrupt])  # Steps 0 and 1.
+        patch.setattr(Journal, "record_evaluation", record)
         api.finetune("classification", rows, **flags)
     assert sources.open_source(str(out)).run["thresholds"].keys() == {"other", "rare"}
     assert "is unfinished" in caplog.text

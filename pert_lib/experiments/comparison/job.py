@@ -82,6 +82,7 @@ def _compare(request: ComparisonRequest, grid: Grid) -> Comparison | None:
         best_row=best.name,
         best_model=best_model_in(settings.output_dir),
         rows=rows,
+        folds=trial["folds"]["count"] if "folds" in trial else 0,
     )
     outputs = [files.join(settings.output_dir, name) for name in REPORTS]
     text, picture = report.markdown(comparison), plot.svg(comparison)
@@ -139,7 +140,8 @@ def _try_each_row(grid: Grid) -> Run:
         if dev.digest != dev_sets[0].digest:
             raise UserError(
                 f"Rows {trials[0].row} and {trial.row} cannot be scored on one dev set, since a "
-                f"model that is fine-tuned already has seen part of the other's. {advice}"
+                f"model that is fine-tuned already has seen part of the other's, or only some rows "
+                f"are cross-validated. {advice}"
             )
     return trials[0]
 

@@ -111,7 +111,8 @@ def _prediction(comparison: Comparison) -> list[str]:
 
 
 def for_terminal(comparison: Comparison) -> str:
-    heading = f"\nOn {comparison.dev_examples:,} dev examples. The score is {measure(comparison)}:"
+    kind = f"examples, in {comparison.folds} folds" if comparison.folds else "dev examples"
+    heading = f"\nOn {comparison.dev_examples:,} {kind}. The score is {measure(comparison)}:"
     return "\n\n".join(
         [
             heading,
@@ -125,6 +126,8 @@ def for_terminal(comparison: Comparison) -> str:
 
 def markdown(comparison: Comparison) -> str:
     dev = comparison.eval_file or "a part of that file, which no run trains on"
+    if comparison.folds:
+        dev = f"all of it, by cross-validation in {comparison.folds} folds"
     method = (
         f"{comparison.script} trains on {comparison.train_file}, and is scored on {dev} "
         f"({comparison.dev_examples:,} examples). The score "

@@ -68,6 +68,7 @@ class Comparison:
     best_row: str  # The row with the best mean, whether or not its lead is significant.
     best_model: str  # A copy of that row's model.
     rows: Sequence[RowResult]
+    folds: int = 0  # If not 0, the dev set is the training file, cross-validated in so many folds.
 
     @property
     def scale(self) -> int:

@@ -11,11 +11,11 @@ from pert_lib.checkpoints import loading
 from pert_lib.checkpoints.description import Description
 from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.checkpoints.sources import Source
-from pert_lib.jobs.finetuning import baseline_check, evaluation, predictions, recipe
-from pert_lib.jobs.finetuning.preparation import Job, prepare, schedule_for
+from pert_lib.jobs.finetuning import baseline_check, cross_validation, evaluation, predictions
+from pert_lib.jobs.finetuning.preparation import Job, prepare
+from pert_lib.jobs.finetuning.trainers import make_trainer
 from pert_lib.messages import UserError, listing, log
 from pert_lib.tasks.settings import TaskSettings
-from pert_lib.training import backends, batching
 from pert_lib.training.loop import Loop
 from pert_lib.training.run_folder.results import RESULTS_FILE
 from pert_lib.training.update import Trainer
@@ -34,16 +34,19 @@ def run(settings: TaskSettings, model: Source | None = None) -> dict[str, float]
         raise UserError("Nothing to do. Pass `do_train`, `do_eval` or `do_predict`.")
     with files.using_encoding(settings.encoding):
         job = prepare(settings.make_task(), settings, model)
+    if job.data.folds:
+        job = cross_validation.scored(job, job.data.folds)
     step = train(job, job.description) if job.description else job.first_step
     return conclude(job, settings, step)
 
 
 def conclude(job: Job, settings: TaskSettings, step: int) -> dict[str, float]:
     """Scores and predicts with the weights of `step`. `settings` are as the user gave them."""
-    if settings.do_train and settings.jackknife_groups and job.data.watched:
-        evaluation.save_jackknife(job, job.data.watched)
+    if settings.do_train and settings.jackknife_groups and job.data.scored:
+        evaluation.save_jackknife(job, next(iter(job.data.scored.values())))
     scores, verdict = dict[str, float](), None
-    if settings.do_eval or settings.eval_splits or (job.settings.offers_dev and job.data.scored):
+    is_offered = job.data.folds or (job.settings.offers_dev and job.data.scored)
+    if settings.do_eval or settings.eval_splits or is_offered:
         scores, verdict = evaluation.evaluate(job, step)
     if job.data.to_predict:
         with files.using_encoding(settings.encoding):
@@ -54,27 +57,6 @@ def conclude(job: Job, settings: TaskSettings, step: int) -> dict[str, float]:
     if verdict:
         log.warning("%s %s", verdict, baseline_check.likeliest_cause(settings, job.data.training))
     return scores
-
-
-def make_trainer(job: Job) -> Trainer:
-    features, devices = job.data.training, job.predictor.devices
-    schedule = schedule_for(job.settings, features)
-    size = schedule.micro_batch_size(devices)
-    plan = batching.plan_training(
-        features,
-        schedule.num_train_steps,
-        schedule.train_batch_size // size,
-        size,
-        schedule.random_seed,
-        job.settings.pack_sequences,
-    )
-    if plan.packed:
-        log.info("Each %d examples are packed into %d rows of %d.", size, plan.rows, plan.length)
-    batches = functools.partial(batching.batches, features, plan)
-    trainer = backends.trainer(job.model, schedule, devices, batches)
-    if goal := recipe.goal(job.settings, features.epoch_size, schedule.num_warmup_steps):
-        trainer.end_on_reaching(goal)
-    return trainer
 
 
 def train(job: Job, description: Description, trainer: Trainer | None = None) -> int:

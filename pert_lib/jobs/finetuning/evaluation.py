@@ -95,6 +95,11 @@ def _compare_with_baseline(job: Job, split: str, scores: Metrics, step: int) -> 
     task, settings, features = job.task, job.settings, job.data.scored[split]
     baseline = task.score(features.examples, task.baseline(features), features.setup)
     summary = baseline_check.table(scores, baseline, task.baseline_rule)
+    if job.data.folds:
+        summary += (
+            f"\nThese scores are cross-validated in {job.data.folds.saved['count']} folds. "
+            "The saved model was trained on all the rows, so it is likely to be a little better."
+        )
     if settings.do_train and settings.keep_best_checkpoint:
         summary += f"\nStep {step} was chosen on this {split} set, which flatters it a little."
     if job.data.tuning.examples is features.examples:

@@ -118,7 +118,7 @@ def prepare(
         run = _manifest(task, settings, data, splits, continued)
         description = variation.describe(Description(config, vocabulary, run, splits.saved_texts))
         folder.check_same_run(description)
-        if settings.asks_for_dev and not data.watched:
+        if settings.asks_for_dev and not data.scored:
             raise UserError(f"{folder.path} began with a dev set. Give it again, as `eval_file`.")
     network = _build_model(
         task, settings, devices, config, source, data.training, is_resumed, pools_mean
@@ -207,6 +207,8 @@ def _manifest(
         run["problem_type"] = problem_type
     if splits.held_out:
         run["held_out"] = splits.held_out
+    if splits.folds:
+        run["folds"] = splits.folds.saved
     if splits.trained_texts:
         run["trained_texts"] = len(splits.trained_texts) + len(splits.unsampled_texts)
     if splits.unsampled_texts:

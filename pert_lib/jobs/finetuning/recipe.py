@@ -22,6 +22,8 @@ _LEARNT_SHARE = 0.01
 _FEWEST_EPOCHS = 3
 _RATE_FOR_A_HEAD_ALONE = 5e-3
 LENGTHS = ("num_train_steps", "num_train_epochs")
+# For a model that needs no training. A run saves its weights only after a step.
+IDLE: dict[str, Any] = {"learning_rate": 0.0, "num_train_steps": 1}
 
 
 def settled(settings: Settings, run: Mapping[str, Any], is_resumed: bool) -> Settings:
@@ -54,10 +56,9 @@ def length_for(sizes: Sequence[int], config: BertConfig) -> int:
 
 
 def for_frozen_encoder(settings: Settings, is_head_fitted: bool) -> Settings:
-    """A fitted head is final, and takes one idle step, since a run saves only after a step."""
+    """A fitted head is final. Any other is trained at a rate that would wreck an encoder."""
     if is_head_fitted and not any(map(settings.is_decided, ("learning_rate", *LENGTHS))):
-        idle = {"learning_rate": 0.0, "num_train_steps": 1, "keep_best_checkpoint": False}
-        return settings.choosing(idle)
+        return settings.choosing(IDLE | {"keep_best_checkpoint": False})
     if is_head_fitted or settings.is_decided("learning_rate"):
         return settings
     return settings.choosing(

@@ -10,6 +10,7 @@ import numpy as np
 from pert_config import BertConfig
 from pert_lib.jobs.finetuning import predictions
 from pert_lib.jobs.finetuning.splits import Splits
+from pert_lib.jobs.finetuning.splits.folding import Folds
 from pert_lib.messages import UserError
 from pert_lib.settings.finetuning import FinetuningSettings
 from pert_lib.tasks.features import Features, Setup
@@ -26,11 +27,12 @@ class EncodedData:
     to_predict: predictions.Encoded | None
     repeats: dict[str, list[bool]]  # For each scored example, whether its text was trained on.
     training_texts: Set[int]  # The key of each text in a training file, sampled or not.
+    folds: Folds | None  # With these, the dev set is the training file.
 
     @property
     def watched(self) -> Features | None:
         """The split that is evaluated during training: the first of `scored`."""
-        return next(iter(self.scored.values()), None)
+        return None if self.folds else next(iter(self.scored.values()), None)
 
 
 def encode(
@@ -56,7 +58,8 @@ def encode(
         if settings.do_predict
         else None,
         splits.repeats,
-        splits.trained_texts | splits.unsampled_texts,
+        set() if splits.folds else splits.trained_texts | splits.unsampled_texts,
+        splits.folds,
     )
     is_limited = settings.recipe == "chosen" or settings.is_given("max_unknown")
     if (features := data.training if settings.do_train else data.watched) and features.ids:

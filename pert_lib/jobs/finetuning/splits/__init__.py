@@ -5,7 +5,7 @@ import itertools
 from typing import Any
 
 from pert_lib.checkpoints.manifest import HeldOut
-from pert_lib.jobs.finetuning.splits import leaks, reading, setting_aside
+from pert_lib.jobs.finetuning.splits import folding, leaks, reading, setting_aside
 from pert_lib.jobs.finetuning.splits.history import History
 from pert_lib.jobs.finetuning.splits.setting_aside import Division
 from pert_lib.messages import log
@@ -32,6 +32,8 @@ class Splits:
     trained_texts: set[int]
     unsampled_texts: set[int]  # The texts that only `max_train_examples` kept out of training.
     has_unlisted_texts: bool
+    # With these, the dev set is the whole training file, and so is any tuning set.
+    folds: folding.Folds | None = None
 
     @property
     def saved_texts(self) -> list[int]:
@@ -42,6 +44,8 @@ class Splits:
 def read_splits(task: Task, settings: FinetuningSettings, history: History | None = None) -> Splits:
     history = history or History()
     whole = reading.read(task, settings, "train", settings.train_file) if settings.do_train else []
+    if count := folding.count(task, settings, history, whole):
+        return _in_folds(task, settings, history, whole, count)
     division, scored = _read_scored(task, settings, history, whole)
     training, tuning = list(division.training) if whole else [], list[Any]()
     prepared = {name: task.prepare_examples(x, False) for name, x in scored.items()}
@@ -94,6 +98,29 @@ def read_splits(task: Task, settings: FinetuningSettings, history: History | Non
     )
 
 
+def _in_folds(
+    task: Task, settings: FinetuningSettings, history: History, whole: list[Any], count: int
+) -> Splits:
+    examples = whole or reading.read(task, settings, "train", settings.train_file)
+    examples = reading.sample(examples, settings.max_train_examples)
+    dev = task.prepare_examples(examples, False)
+    is_tuned = settings.do_train and settings.recipe == "chosen" and task.is_tunable
+    return Splits(
+        training=task.prepare_examples(examples, True) if whole else [],
+        tuning=dev if is_tuned else [],
+        scored={"dev": dev},
+        repeats={"dev": [False] * len(dev)},
+        with_labels=whole,
+        held_out=None,
+        tuning_share=0.0,
+        tuning_is_capped=True,
+        trained_texts={*history.trained_texts, *map(task.key_of, examples)},
+        unsampled_texts=set(),
+        has_unlisted_texts=history.has_unlisted_texts,
+        folds=folding.deal(task, examples, count, history),
+    )
+
+
 def _read_scored(
     task: Task, settings: FinetuningSettings, history: History, whole: list[Any]
 ) -> tuple[Division, dict[str, list[Any]]]:
@@ -119,7 +146,7 @@ def _read_scored(
             found = division.aside if is_set_aside else reading.read(task, settings, name, path)
             scored[name] = reading.sample(found, settings.max_eval_examples)
     except MissingSplit as cause:
-        if "held_out" in history.run and not share:
+        if history.run.keys() & {"held_out", "folds"} and not share:
             raise MissingSplit(f"{cause} `train_file` finds the model's own again.") from None
         if not is_optional:
             raise

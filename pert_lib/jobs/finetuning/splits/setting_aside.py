@@ -24,18 +24,28 @@ class Division(NamedTuple):
     held_out: HeldOut | None = None  # What a run saves, to find the same dev set again.
 
 
-def dev_set(task: Task, examples: list[Any], share: float, history: History) -> Division:
+def _rows(task: Task, examples: list[Any]) -> list[Any]:
     texts = (x if len(x) > 1 else x[0] for x in map(task.texts_of, examples))
-    rows = list(zip(task.strata(examples), texts, strict=True))
-    held_out = HeldOut(share=share, rows=hashlib.sha256(repr(rows).encode()).hexdigest()[:16])
-    if history.run.get("held_out", held_out) != held_out:
+    return list(zip(task.strata(examples), texts, strict=True))
+
+
+def checked_digest(task: Task, examples: list[Any], history: History) -> str:
+    """A digest of the training file's rows, which must be those that an earlier job divided."""
+    digest = hashlib.sha256(repr(_rows(task, examples)).encode()).hexdigest()[:16]
+    earlier = history.run.get("held_out") or history.run.get("folds")
+    if earlier and earlier["rows"] != digest:
         raise UserError(
             "The training file is not the one that this model was trained on. A new run needs "
             "a new `output_dir`. To score this one, pass that file, in which its dev set is "
             "found again or, without `do_train`, an `eval_file`."
         )
+    return digest
+
+
+def dev_set(task: Task, examples: list[Any], share: float, history: History) -> Division:
+    held_out = HeldOut(share=share, rows=checked_digest(task, examples, history))
     if history.lists_no_texts:
-        marks = released.marks(task.job, examples, rows, share)
+        marks = released.marks(task.job, examples, _rows(task, examples), share)
     elif history.run and not history.trained_texts:
         raise UserError(f"The model has lost its {TEXTS_FILE}. Copy it, or give `eval_file`.")
     else:
