@@ -56,7 +56,7 @@ def get_activation(name: str, gelu_approximate: bool = True) -> Callable[[Tensor
 
 
 @functools.cache
-def _in_float32(name: str, gelu_approximate: bool) -> Callable[[Tensor], Tensor]:
+def activation_in_float32(name: str, gelu_approximate: bool) -> Callable[[Tensor], Tensor]:
     """Returns the activation, computed in float32 and cast back to its input's dtype.
 
     The result is cached so that all layers get the same function, and share its compiled form.
@@ -102,7 +102,12 @@ class DropoutMask(NamedTuple):
     rate: float
 
     @classmethod
-    def draw(cls, shape: Sequence[Tensor], rate: float, seed: Tensor, site: str) -> "DropoutMask":
+    def draw(
+        cls, shape: Sequence[Tensor], rate: float, seed: Tensor | None, site: str
+    ) -> "DropoutMask | None":
+        """Returns None if nothing is to be dropped: without a `seed`, or at a `rate` of 0."""
+        if seed is None or not rate:
+            return None
         stream = _scramble(_scramble(seed[0]) + (zlib.crc32(site.encode()) >> 1))
         # Build the row indices by broadcasting one axis at a time. With a single `arange` over all
         # rows, the compiler would store every index.
@@ -129,9 +134,8 @@ def dropout(x: Tensor, rate: float, seed: Tensor | None, site: str) -> Tensor:
     Keras's own layer keeps state, and draws the same mask on every replica. If `seed` is None, `x`
     is returned unchanged.
     """
-    if seed is None or not rate:
-        return x
-    return DropoutMask.draw(ops.shape(x), rate, seed, site).apply(x)
+    mask = DropoutMask.draw(ops.shape(x), rate, seed, site)
+    return mask.apply(x) if mask else x
 
 
 def gather_positions(values: Tensor, positions: Tensor) -> Tensor:
@@ -232,6 +236,8 @@ class Kernels:
     # the CPU's cache.
     feed_forward_padding: Callable[[BertConfig], int] = lambda _: 0
     loss_and_prediction: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] = loss_and_prediction
+    # Does all that `_Residual.call` does in one kernel, and adds the bias of the matmul before it.
+    residual_norm: Callable[..., Tensor] | None = None
 
 
 class _Block(keras.Layer):
@@ -263,11 +269,13 @@ class _Block(keras.Layer):
     def _path_to(self, name: str) -> str:
         return f"{self.scope}/{name}".strip("/")
 
-    def project(self, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+    def project(self, x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
         """Computes `x @ kernel + bias` as a single 2-D matmul, whatever the rank of `x`."""
         flat = ops.cast(ops.reshape(x, (-1, x.shape[-1])), self.compute_dtype)
-        kernel, bias = ops.cast(kernel, self.compute_dtype), ops.cast(bias, self.compute_dtype)
-        return ops.reshape(ops.matmul(flat, kernel) + bias, (*ops.shape(x)[:-1], bias.shape[0]))
+        product = ops.matmul(flat, ops.cast(kernel, self.compute_dtype))
+        if bias is not None:
+            product += ops.cast(bias, self.compute_dtype)
+        return ops.reshape(product, (*ops.shape(x)[:-1], kernel.shape[1]))
 
     def activate(self, x: Tensor, recompute: Recompute | None = None) -> Tensor:
         choice = self.config.hidden_act, self.config.gelu_approximate
@@ -275,7 +283,7 @@ class _Block(keras.Layer):
             return get_activation(*choice)(x)
         # The compiler fuses the activation into one kernel, so float32 costs no extra memory
         # traffic, and it avoids rounding to half precision after each operation.
-        return recompute(_in_float32(*choice))(x)
+        return recompute(activation_in_float32(*choice))(x)
 
     def drop(self, x: Tensor, seed: Tensor | None) -> Tensor:
         return dropout(x, self.config.hidden_dropout_prob, seed, self.scope)
@@ -352,9 +360,8 @@ class _SelfAttention(_Block):
         kernel, bias = ops.concatenate(matrices, axis=1), ops.concatenate(biases)
         fused = at(lambda x: self.project(x, kernel, bias), x)
         fused = ops.reshape(fused, (rows, length, 3, heads, width // heads))
-        mask = None
-        if seed is not None and (rate := self.config.attention_probs_dropout_prob):
-            mask = DropoutMask.draw((rows, heads, length, length), rate, seed, self.scope)
+        rate = self.config.attention_probs_dropout_prob
+        mask = DropoutMask.draw((rows, heads, length, length), rate, seed, self.scope)
         return ops.reshape(kernels.attend(fused, groups, mask), (rows, length, width))
 
 
@@ -364,9 +371,21 @@ class _Residual(_Block):
         self.dense = self.block(_Dense, "dense", inputs=inputs)
         self.norm = self.block(_LayerNorm, "LayerNorm")
 
+    def apply_dense(self, x: Tensor, kernels: Kernels, padded_inputs: int = 0) -> Tensor:
+        if kernels.residual_norm:  # It will add the bias.
+            return self.project(x, self.dense.kernel, None)
+        return self.dense(x, padded_inputs=padded_inputs)
+
     def call(self, projected: Tensor, shortcut: Tensor, seed: Tensor, kernels: Kernels) -> Tensor:
-        """Dropout, residual connection and layer norm. The caller applies `self.dense` first."""
-        return self.norm(self.drop(projected, seed) + shortcut, recompute=kernels.recompute_cheap)
+        """Dropout, residual connection and layer norm, of the result of `apply_dense`."""
+        if not kernels.residual_norm:
+            summed = self.drop(projected, seed) + shortcut
+            return self.norm(summed, recompute=kernels.recompute_cheap)
+        mask = DropoutMask.draw(projected.shape, self.config.hidden_dropout_prob, seed, self.scope)
+        weights = (x.value for x in (self.dense.bias, self.norm.gamma, self.norm.beta))
+        return kernels.residual_norm(
+            projected, shortcut, *weights, mask, self.config.layer_norm_eps
+        )
 
 
 class _TransformerLayer(_Block):
@@ -399,7 +418,7 @@ class _TransformerLayer(_Block):
                 padding = kernels.feed_forward_padding(self.config)
                 fuse = fuse or kernels.compile_activation
             inner = self.activate(self.intermediate(x, padded_units=padding), fuse)
-            return self.after_intermediate.dense(inner, padded_inputs=padding)
+            return self.after_intermediate.apply_dense(inner, kernels, padding)
 
         context = self.attention(x, groups=groups, seed=seed, kernels=kernels, at=at)
         if only is not None:
@@ -408,7 +427,7 @@ class _TransformerLayer(_Block):
                 ops.take(ops.reshape(states, (-1, x.shape[-1])), only, axis=0)
                 for states in (context, x)
             )
-        mixed = at(self.after_attention.dense, context)
+        mixed = at(lambda x: self.after_attention.apply_dense(x, kernels), context)
         x = self.after_attention(mixed, x, seed=seed, kernels=kernels)
         return self.after_intermediate(at(feed_forward, x), x, seed=seed, kernels=kernels)
 

@@ -99,7 +99,7 @@ class DeviceSettings(Settings):
     )
     fused_attention: bool | None = for_devices(
         None,
-        "Keep attention's scores on the chip. For `backend=jax`. "
+        "Keep attention's scores on the chip, and on a GPU fuse the norms too. For `backend=jax`. "
         "Default: on an H100 or H200, in bfloat16.",
     )
     max_restarts: int = for_devices(

@@ -72,16 +72,13 @@ class Devices:
         return dataclasses.replace(
             fusing.kernels(self.platform, self.fused_attention),
             recompute=of_layers if recompute else None,
-            recompute_cheap=jax.checkpoint,
         )
 
     def jit(self, function: Callable[..., Any], **options: Any) -> Any:
-        # Prefer cuBLAS, which adds the bias inside the matmul. XLA's own Triton matmuls need an
-        # extra pass for it.
-        flag = "xla_gpu_enable_triton_gemm"
-        is_given = flag in os.environ.get("XLA_FLAGS", "")
-        if self.platform == "gpu" and self.fused_attention and not is_given:
-            options["compiler_options"] = {flag: False}
+        if self.platform == "gpu" and self.fused_attention:
+            given = os.environ.get("XLA_FLAGS", "")
+            wanted = fusing.GPU_COMPILER_OPTIONS.items()
+            options["compiler_options"] = {name: x for name, x in wanted if name not in given}
         return jax.jit(function, **options)
 
     def replicate(self, variables: Sequence[keras.Variable]) -> list[jax.Array]:

@@ -1,7 +1,8 @@
-"""Chooses between fused attention (the Pallas kernels in `flash.py`) and XLA's attention."""
+"""Chooses between what XLA compiles and the Pallas kernels of `flash.py` and `residual_norm.py`."""
 
 import functools
 import re
+from collections.abc import Callable
 
 import jax
 
@@ -12,6 +13,12 @@ from pert_lib.settings.common import DeviceSettings
 from pert_lib.training import lean
 
 _MEASURED_FASTER_ON = "H100", "H200"  # The H200 is the H100's processor with different memory.
+GPU_COMPILER_OPTIONS = {
+    # cuBLAS adds the bias inside the matmul. XLA's own Triton matmuls need an extra pass for it.
+    "xla_gpu_enable_triton_gemm": False,
+    # Rounding numbers below 1e-38 to zero makes attention's exponential a single instruction.
+    "xla_gpu_ftz": True,
+}
 
 
 def is_ampere_or_later(device: jax.Device) -> bool:
@@ -40,8 +47,29 @@ def is_chosen(device: jax.Device, settings: DeviceSettings) -> bool:
 
 def kernels(platform: str, fused: bool) -> modeling.Kernels:
     if not fused:
-        return modeling.Kernels(lean.for_platform(platform))
-    from pert_lib.training.on_jax import flash  # Importing Pallas takes a second.
+        return modeling.Kernels(lean.for_platform(platform), recompute_cheap=jax.checkpoint)
+    from pert_lib.training.on_jax import flash, residual_norm  # Importing Pallas takes a second.
 
-    target = {"gpu": flash.GPU, "tpu": flash.TPU}.get(platform, flash.INTERPRETED)
-    return modeling.Kernels(functools.partial(flash.attend, target))
+    if platform != "gpu":
+        target = flash.TPU if platform == "tpu" else flash.INTERPRETED
+        attend = functools.partial(flash.attend, target)
+        return modeling.Kernels(attend, recompute_cheap=jax.checkpoint)
+    return modeling.Kernels(
+        functools.partial(flash.attend, flash.GPU),
+        recompute_cheap=_recompute_on_gpu,
+        residual_norm=residual_norm.add_and_normalize,
+    )
+
+
+def _recompute_on_gpu(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    """`jax.checkpoint`, except that it leaves GELU's tanh form to the matmul before it."""
+    if function is not modeling.activation_in_float32("gelu", True):
+        return jax.checkpoint(function)
+
+    @jax.custom_vjp
+    def gelu(x: jax.Array) -> jax.Array:
+        # XLA recognises this spelling of GELU, and has cuBLAS apply it before writing the product.
+        return jax.nn.gelu(x) if x.dtype == "bfloat16" else function(x)
+
+    gelu.defvjp(lambda x: (gelu(x), x), lambda x, upstream: jax.vjp(function, x)[1](upstream))
+    return lambda x: gelu(x.reshape(-1, x.shape[-1])).reshape(x.shape)

@@ -50,8 +50,12 @@ def test_a_gpu_without_the_kernels_is_refused_them(device):
 @pytest.mark.parametrize(
     ("platform", "flags", "options"),
     [
-        ("gpu", "", {"compiler_options": {"xla_gpu_enable_triton_gemm": False}}),
-        ("gpu", "--xla_gpu_enable_triton_gemm=true", {}),
+        (
+            "gpu",
+            "",
+            {"compiler_options": {"xla_gpu_enable_triton_gemm": False, "xla_gpu_ftz": True}},
+        ),
+        ("gpu", "--xla_gpu_enable_triton_gemm=true", {"compiler_options": {"xla_gpu_ftz": True}}),
         ("tpu", "", {}),
     ],
 )

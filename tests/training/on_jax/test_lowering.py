@@ -84,3 +84,5 @@ def test_a_fused_step_lowers_for_a_gpu():
     program = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert "attention_forward" in program
     assert "attention_backward" in program
+    assert "residual_norm_forward" in program
+    assert "residual_norm_backward" in program
