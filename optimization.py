@@ -81,6 +81,7 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
         epsilon: float = 1e-6,
         exclude_from_weight_decay: Sequence[str] | None = None,
         use_muon_for: Sequence[str] = (),
+        muon_dtype: str = "float32",
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
@@ -88,7 +89,7 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
         self.beta_1, self.beta_2, self.epsilon = beta_1, beta_2, epsilon
         self.schedule = learning_rate
         self.undecayed = list(exclude_from_weight_decay or ())
-        self.use_muon_for = list(use_muon_for)
+        self.use_muon_for, self.muon_dtype = list(use_muon_for), muon_dtype
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
         if not self.built:
@@ -141,14 +142,16 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
         self.assign(mean_slot, mean)
         self.assign(square_slot, square)
 
-    def _rule_for(self, variable: Any) -> tuple[Callable[..., Any], tuple[float, ...]]:
+    def _rule_for(self, variable: Any) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         """Returns `adam` or `muon`, and the constants to call it with."""
         # Match the whole path. Keras's `exclude_from_weight_decay` matches only the last part, so
         # it would see `gamma` but not the `LayerNorm` before it.
         path = self._trained[self._index_by_id[id(variable)]].path
         is_decayed = not any(re.search(pattern, path) for pattern in self.undecayed)
-        rule = muon if any(re.search(pattern, path) for pattern in self.use_muon_for) else adam
-        return rule, (self.beta_1, self.beta_2, self.epsilon, self.weight_decay_rate * is_decayed)
+        decay = self.weight_decay_rate * is_decayed
+        if any(re.search(pattern, path) for pattern in self.use_muon_for):
+            return muon, (self.muon_dtype, decay)
+        return adam, (self.beta_1, self.beta_2, self.epsilon, decay)
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -159,6 +162,7 @@ class AdamWeightDecayOptimizer(keras.optimizers.Optimizer):
             "epsilon": self.epsilon,
             "exclude_from_weight_decay": self.undecayed,
             "use_muon_for": self.use_muon_for,
+            "muon_dtype": self.muon_dtype,
         }
 
 
@@ -174,30 +178,33 @@ def adam(
 
 
 def muon(
-    gradient: Tensor, state: Sequence[Any], rate: Tensor, constants: Sequence[float]
+    gradient: Tensor, state: Sequence[Any], rate: Tensor, constants: tuple[str, float]
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Muon (Jordan et al., 2024) for one matrix, with the arguments and results of `adam`.
 
     The update is the Nesterov momentum with its singular values brought near 1. The momentum is
     kept in Adam's m, and v is not used.
     """
-    (weight, mean, square), decay = state, constants[-1]
+    (weight, mean, square), (dtype, decay) = state, constants
     mean = _MUON_MOMENTUM * mean + (1 - _MUON_MOMENTUM) * gradient
-    direction = orthogonalize(_MUON_MOMENTUM * mean + (1 - _MUON_MOMENTUM) * gradient)
+    direction = orthogonalize(_MUON_MOMENTUM * mean + (1 - _MUON_MOMENTUM) * gradient, dtype)
     update = direction * (_MUON_RMS * max(gradient.shape) ** 0.5)
     return rate * (update + decay * weight), mean, ops.convert_to_tensor(square)
 
 
-def orthogonalize(matrix: Tensor) -> Tensor:
-    """Keeps the singular vectors, and moves each singular value to between about 0.7 and 1.2."""
+def orthogonalize(matrix: Tensor, dtype: str = "float32") -> Tensor:
+    """Keeps the singular vectors, and moves each singular value to between about 0.7 and 1.2.
+
+    The matmuls are in `dtype`. The result need only be rough, so bfloat16 is precise enough.
+    """
     is_tall = matrix.shape[0] > matrix.shape[1]
     x = ops.transpose(matrix) if is_tall else matrix
-    x = x / (global_norm([x]) + 1e-12)
+    x = ops.cast(x / (global_norm([x]) + 1e-12), dtype)
     a, b, c = _NEWTON_SCHULZ
     for _ in range(5):
         gram = ops.matmul(x, ops.transpose(x))
         x = a * x + ops.matmul(b * gram + c * ops.matmul(gram, gram), x)
-    return ops.transpose(x) if is_tall else x
+    return ops.cast(ops.transpose(x) if is_tall else x, matrix.dtype)
 
 
 def global_norm(gradients: Sequence[Tensor]) -> Tensor:
@@ -212,6 +219,7 @@ def create_optimizer(
     bias_correction: bool = False,
     decay_proportion: float = 1.0,
     use_muon: bool = False,
+    muon_dtype: str = "float32",
 ) -> AdamWeightDecayOptimizer:
     """By default, the optimizer as BERT sets it up, with gradients clipped to a global norm of 1.
 
@@ -222,6 +230,7 @@ def create_optimizer(
             init_lr, num_train_steps, num_warmup_steps, bias_correction, decay_proportion
         ),
         use_muon_for=[r"bert\.encoder\..*\.kernel$"] if use_muon else [],
+        muon_dtype=muon_dtype,
         weight_decay_rate=weight_decay_rate,
         exclude_from_weight_decay=["LayerNorm", "layer_norm", "bias"],
         global_clipnorm=1.0,

@@ -91,6 +91,13 @@ def test_muons_update_has_the_gradients_singular_vectors_and_even_singular_value
     assert values.min() > 0.65 and values.max() < 1.25
 
 
+def test_muons_update_in_bfloat16_is_near_that_in_float32():
+    gradient = keras.ops.array(np.random.default_rng(0).normal(size=(16, 48)), "float32")
+    rough, exact = (optimization.orthogonalize(gradient, x) for x in ("bfloat16", "float32"))
+    assert rough.dtype == exact.dtype
+    assert 0 < np.linalg.norm(rough - exact) < 0.1 * np.linalg.norm(exact)
+
+
 def test_perlm_head_is_the_papers_formula():
     rng = np.random.default_rng(0)
     head = modeling.PerLMHead(SOURCE.config)

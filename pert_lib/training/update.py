@@ -90,6 +90,7 @@ class Trainer(abc.ABC):
         self._trained = {name: x for name, x in self._weights.items() if x.trainable}
         self._wind_down: WindDown | None = None
         self._scales_loss = objective.compute_dtype == "float16"
+        is_bfloat16 = (schedule.precision or objective.compute_dtype) == "bfloat16"
         with devices.scope():
             self.optimizer = optimization.create_optimizer(
                 schedule.learning_rate,
@@ -99,6 +100,7 @@ class Trainer(abc.ABC):
                 schedule.adam_bias_correction,
                 schedule.decay_proportion,
                 use_muon=schedule.optimizer == "muon",
+                muon_dtype="bfloat16" if is_bfloat16 else "float32",
             )
             self.optimizer.build(list(self._trained.values()))
             self._step = _variable(0, self._counter_dtype)
