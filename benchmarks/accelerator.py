@@ -2,7 +2,7 @@
 
 python -m benchmarks.accelerator --report=report.json
 It needs JAX, Keras, NumPy and PyTorch, and no TensorFlow. With no GPU it runs at toy size.
-Each side has a process of its own. They are timed in turns, once all have compiled.
+Each side has a process of its own. The sides of a heat are timed in turns, once all have compiled.
 """
 
 import argparse
@@ -15,7 +15,7 @@ import multiprocessing
 import os
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -36,15 +36,18 @@ class Size:
 
 BASE = Size(12, 768, 52, 512, steps=20)  # 52 rows: the paper's 416, over 8 devices.
 TOY = Size(1, 64, 2, 64, steps=2)
-CHECKED = Size(2, 256, 4, 384)
+CHECKED = Size(2, 384, 4, 384)
 ROUNDS = 5
 FUSED = {"precision": "bfloat16", "fused_attention": True}
 OURS: Mapping[str, Mapping[str, Any]] = {
     "fused": FUSED,
     "plain": {"precision": "bfloat16", "fused_attention": False},
     "fused, recomputed": FUSED | {"recompute": True},
+    "fused, Muon": FUSED | {"optimizer": "muon"},
 }
 PEERS = {"PyTorch": False, "PyTorch, cuDNN's attention": True}
+# One GPU cannot hold all the sides at once.
+HEATS = (("fused", "fused, Muon", *PEERS), ("plain", "fused, recomputed"))
 # The flags, attention's dropout, and the most that the gradient may differ from the CPU's float32.
 CHECKS: Mapping[str, tuple[Mapping[str, Any], float, float]] = {
     "float32": ({}, 0.1, 5e-3),  # A GPU's products keep 10 bits.
@@ -63,10 +66,11 @@ def our_trainer(size: Size, flags: Mapping[str, Any], batch: Any, **config: Any)
     from pert_lib.training import backends, update
     from pert_lib.training.on_jax import devices
 
+    optimizer = (flags := dict(flags)).pop("optimizer", "adam")
     found = devices.connect(DeviceSettings(distribution_strategy="one_device", **flags))
     shape = modeling.BertConfig(**workload.shape(size.layers, size.width), **config)
     objective = PerLM(shape, dtype=found.dtype_policy)
-    schedule = update.Schedule(size.rows, 1, 1e-4, 10**6, 0, 0.1, 0)
+    schedule = update.Schedule(size.rows, 1, 1e-4, 10**6, 0, 0.1, 0, optimizer=optimizer)
     return backends.trainer(objective, schedule, found, lambda _: itertools.repeat(batch))
 
 
@@ -125,9 +129,9 @@ def seconds_per_step(steps: int) -> float:
     return (time.perf_counter() - began) / steps
 
 
-def _process(platforms: str | None = None) -> ProcessPoolExecutor:
+def _process(platforms: str | None = None, count: int = 1) -> ProcessPoolExecutor:
     context = multiprocessing.get_context("spawn")
-    return ProcessPoolExecutor(1, context, _prepare, (platforms,))
+    return ProcessPoolExecutor(count, context, _prepare, (platforms,))
 
 
 def _prepare(platforms: str | None) -> None:
@@ -136,41 +140,44 @@ def _prepare(platforms: str | None) -> None:
         os.environ["JAX_PLATFORMS"] = platforms
 
 
-def check(size: Size, device: ProcessPoolExecutor) -> dict[str, Any]:
-    with _process("cpu") as cpu:
+def check(size: Size, processes: int) -> dict[str, Any]:
+    with _process("cpu", processes) as cpu, _process(None, processes) as device:
         rates = {rate for _, rate, _ in CHECKS.values()}
         exact = {rate: cpu.submit(gradient, size, {}, rate) for rate in rates}
+        running = {name: device.submit(gradient, size, *x[:2]) for name, x in CHECKS.items()}
         results = {}
-        for name, (flags, rate, limit) in CHECKS.items():
-            found, wanted = (
-                device.submit(gradient, size, flags, rate).result(),
-                exact[rate].result(),
-            )
+        for name, (_, rate, limit) in CHECKS.items():
+            found, wanted = running[name].result(), exact[rate].result()
             error = float(np.linalg.norm(found - wanted) / np.linalg.norm(wanted))
             results[name] = {"error": error, "limit": limit, "passed": error < limit}
             print(f"Gradient, {name}: {error:.1e} from the CPU's (limit {limit:g})", flush=True)
     return results
 
 
-def measure(size: Size, machine: Mapping[str, Any]) -> dict[str, Any]:
-    platform, peak = machine["platform"], machine["peak_flops"]
-    sides = [*OURS, *(side for side in PEERS if platform == "gpu" or not PEERS[side])]
+def run_heat(sides: Sequence[str], size: Size, platform: str) -> tuple[dict[str, list[float]], int]:
+    """Returns each side's seconds a step, in every round, and the FLOPs of a step."""
+    seconds: dict[str, list[float]] = {side: [] for side in sides}
     with contextlib.ExitStack() as stack:
         pools = {side: stack.enter_context(_process()) for side in sides}
         starting = [pool.submit(start, side, size, platform) for side, pool in pools.items()]
         flops = max(started.result() for started in starting)
-        rounds = [
-            {
-                side: pool.submit(seconds_per_step, size.steps).result()
-                for side, pool in pools.items()
-            }
-            for _ in range(ROUNDS)
-        ]
-    seconds = {side: statistics.median(times[side] for times in rounds) for side in sides}
-    best_peer = min(seconds[side] for side in sides if side in PEERS)
+        for _, side in itertools.product(range(ROUNDS), sides):
+            seconds[side].append(pools[side].submit(seconds_per_step, size.steps).result())
+    return seconds, flops
+
+
+def measure(size: Size, machine: Mapping[str, Any]) -> dict[str, Any]:
+    platform, peak = machine["platform"], machine["peak_flops"]
+    rounds: dict[str, list[float]] = {}
+    for heat in HEATS:
+        sides = [side for side in heat if platform == "gpu" or not PEERS.get(side)]
+        timed, flops = run_heat(sides, size, platform)
+        rounds |= timed
+    seconds = {side: statistics.median(times) for side, times in rounds.items()}
+    best_peer = min(median for side, median in seconds.items() if side in PEERS)
     return {
         side: {
-            "seconds": [times[side] for times in rounds],
+            "seconds": rounds[side],
             "tokens_per_second": size.rows * size.length / median,
             "utilisation": peak and flops / median / peak,
             "times_pytorch": best_peer / median,
@@ -186,18 +193,16 @@ def main() -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with _process() as device:
         report = device.submit(describe).result()
-        is_toy = report["platform"] != "gpu"
-        print(
-            "No GPU: this is a toy run on the CPU, whose times mean nothing." if is_toy else report
-        )
-        report["checks"] = check(TOY if is_toy else CHECKED, device)
+    is_toy = report["platform"] != "gpu"
+    print("No GPU: this is a toy run on the CPU, whose times mean nothing." if is_toy else report)
+    report["checks"] = check(TOY, 1) if is_toy else check(CHECKED, len(CHECKS))
     size = TOY if is_toy else BASE
     report |= {"is_toy": is_toy, "size": dataclasses.asdict(size), "sides": measure(size, report)}
     for side, found in report["sides"].items():
         used = f", {found['utilisation']:.1%} utilisation" if found["utilisation"] else ""
         rate, ratio = found["tokens_per_second"], found["times_pytorch"]
         print(f"{side}: {rate:,.0f} tokens/s{used}, {ratio:.2f} times the faster PyTorch")
-    print("The targets, on an H100: 1.1 times PyTorch, and 40% utilisation.")
+    print("The targets, on an H100: 1.2 times PyTorch, and 40% utilisation.")
     path.write_text(json.dumps(report, indent=2) + "\n")
     print(f"Wrote {path}.")
     if failed := [name for name, found in report["checks"].items() if not found["passed"]]:

@@ -4,13 +4,12 @@ The model is still built, scored and used in float32, so that its answers are th
 """
 
 import contextlib
-from collections.abc import Iterator
-from typing import TypeVar
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
 
 import keras
 
 from pert_config import BertConfig
-from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.settings.common import DeviceSettings, dtype_policy_of
 
 AnySettings = TypeVar("AnySettings", bound=DeviceSettings)
@@ -20,7 +19,10 @@ _MIN_WIDTH_FOR_BFLOAT16 = 128
 
 
 def chosen(
-    settings: AnySettings, is_faster: bool, config: BertConfig, resumed: Manifest | None = None
+    settings: AnySettings,
+    is_faster: bool,
+    config: BertConfig,
+    resumed: Mapping[str, Any] | None = None,
 ) -> AnySettings:
     """Chooses bfloat16 if it `is_faster` on the devices. A `resumed` run must have begun in it."""
     gains = is_faster and config.hidden_size >= _MIN_WIDTH_FOR_BFLOAT16

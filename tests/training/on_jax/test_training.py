@@ -156,7 +156,7 @@ assert "--xla_gpu_deterministic_ops=true" in os.environ["XLA_FLAGS"].split()
 def test_a_step_needs_no_tensorflow():
     program = """
 import sys
-sys.modules["tensorflow"] = None
+sys.modules["tensorflow"] = sys.modules["pydantic"] = sys.modules["xopen"] = None
 from benchmarks import accelerator
 assert accelerator.gradient(accelerator.TOY, {}, 0.1).any()
 """
