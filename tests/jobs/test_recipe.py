@@ -52,6 +52,13 @@ def test_a_model_with_narrow_embeddings_gets_the_simpler_start_and_the_token_los
     assert ours.sinusoidal_init and ours.vocab_warmup_steps and not ours.local_attention_init
 
 
+def test_a_larger_batch_raises_a_new_models_rate_to_at_most_twice():
+    batches = [f"--train_batch_size={rows}" for rows in (8, 64, 640, 6400)]
+    rates = [chosen(batch, start=Start.RANDOM).learning_rate for batch in batches]
+    assert rates == [1.5e-3, 1.5e-3, 3e-3, 3e-3]
+    assert {chosen(batch).learning_rate for batch in batches} == {1e-3}
+
+
 def test_muon_is_chosen_where_each_replicas_batch_dwarfs_its_cost():
     found = [chosen("--train_batch_size=512", start=Start.RANDOM, replicas=n) for n in (1, 8)]
     assert [x.optimizer for x in found] == ["muon", "adam"]

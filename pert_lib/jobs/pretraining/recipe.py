@@ -119,9 +119,15 @@ def for_training(
     settings = settings.choosing({"num_train_steps": _steps(start, steps_per_pass)})
 
     steps, is_random = settings.num_train_steps, start is Start.RANDOM
+    if is_random:
+        settings = _with_initialization(settings, config)
     narrowness = _TINY_WIDTH / config.hidden_size
     depth = max(config.num_hidden_layers / _TINY_DEPTH, 1)
     rate = (1.5e-3 if is_random else 1e-3) * min(narrowness, 1) / depth**0.25
+    if settings.local_attention_init:
+        # Ten times the usual batch did best with twice the rate. No larger batch was measured.
+        batches = settings.train_batch_size * length / _TOKENS_PER_STEP
+        rate *= min(max(batches, 1) ** 0.3, 2)
     chosen: dict[str, Any] = {
         "learning_rate": _rounded(rate),
         "num_warmup_steps": int(steps * (min(depth / 80, 0.1) if is_random else 0.1)),
@@ -129,8 +135,6 @@ def for_training(
         "adam_bias_correction": True,
     }
     settings = settings.choosing(chosen)
-    if is_random:
-        settings = _with_initialization(settings, config)
     if is_random and not settings.has_preset:
         settings = _with_faster_optimizer(settings, config, replicas)
     if objective_kinds.OBJECTIVES[settings.objective or ""].permutes:
