@@ -6,10 +6,9 @@ leaves out imports, compilation and making batches, all of which ours includes.
 """
 
 import json
-import struct
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,44 +17,15 @@ import torch
 
 import permutation
 from benchmarks import torch_peer
+from benchmarks.records_in_memory import batches, read
+from permutation import Rows
 from pert_lib import hardware, process
-from pert_lib.data.examples import serialization
-
-Rows = Mapping[str, np.ndarray]
-
-
-def read(path: Path) -> Rows:
-    """Each record has 12 bytes before it, which begin with its length, and 4 after it."""
-    content = path.read_bytes()
-    (size,) = struct.unpack_from("<Q", content)
-    starts = range(12, len(content), size + 16)
-    records = [serialization.parse(content[start : start + size]) for start in starts]
-    return {
-        name: np.array([x[name] for x in records], "float32" if "weights" in name else "int32")
-        for name in records[0]
-    }
 
 
 def as_tensors(rows: Rows) -> dict[str, Any]:
     return {
         n: torch.tensor(x.astype(np.int64) if x.dtype == np.int32 else x) for n, x in rows.items()
     }
-
-
-def batches(records: Rows, size: int) -> Iterator[Rows]:
-    """Endless, and permuted afresh."""
-    originals, rng = (
-        {**records, "input_ids": permutation.restore(records)},
-        np.random.default_rng(0),
-    )
-    slots = records["perlm_labels"].shape[1]
-    while True:
-        order = rng.permutation(len(records["input_ids"]))
-        for members in order[: len(order) // size * size].reshape(-1, size):
-            rows = {name: x[members] for name, x in originals.items()}
-            yield permutation.permute(
-                rows, slots, permutation.Options(), rng.integers(2**62, size=2)
-            )[0]
 
 
 def with_token_targets(rows: Rows) -> Rows:
@@ -102,7 +72,7 @@ def train(
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: step / warm_up if step < warm_up else 1 - step / steps
     )
-    for step, batch in zip(range(steps), batches(records, rows), strict=False):
+    for step, batch in enumerate(batches(records, rows, [permutation.SELECTION_RATE] * steps)):
         tensors = as_tensors(
             with_token_targets(batch) if step < recipe["vocab_warmup_steps"] else batch
         )

@@ -22,6 +22,7 @@ import numpy as np
 from matplotlib import figure
 
 from benchmarks import commands
+from pert_config import BertConfig
 from pert_lib import configs
 from pert_lib.training.run_folder.results import saved_scores
 
@@ -36,12 +37,14 @@ TOKENS_PER_STEP = 2048
 HELD_OUT_ROWS = 512
 
 
-def baseline_flags(recipe: str, steps: int, options: argparse.Namespace) -> dict[str, Any]:
+def baseline_flags(
+    recipe: str, steps: int, shape: BertConfig, rate_factor: float
+) -> dict[str, Any]:
     """Release 0.3's choices for this model, or the paper's recipe with the same learning rate."""
-    narrowness, depth = 128 / options.width, options.layers / 2
+    narrowness, depth = 128 / shape.hidden_size, shape.num_hidden_layers / 2
     flags = {
         "preset": "small_budget",  # With a preset, nothing more is chosen.
-        "learning_rate": float(f"{1.5e-3 * narrowness / depth**0.25 * options.rate_factor:.2g}"),
+        "learning_rate": float(f"{1.5e-3 * narrowness / depth**0.25 * rate_factor:.2g}"),
         "num_warmup_steps": int(steps * depth / 80),
         "vocab_warmup_steps": steps // 4,
         "query_key_init_gain": float(f"{4 * narrowness**0.5:.2g}"),
@@ -65,6 +68,10 @@ def prepare(options: argparse.Namespace, folder: Path) -> None:
         commands.run("create_pretraining_data", flags | outputs)
 
 
+def shape_in(folder: Path) -> BertConfig:
+    return BertConfig.from_dict(json.loads((folder / "shape.json").read_text()))
+
+
 def record_flags(data: Path, language: str, length: int) -> dict[str, object]:
     return {
         "input_file": data / f"corpus/{language}.txt",
@@ -80,7 +87,9 @@ def record_flags(data: Path, language: str, length: int) -> dict[str, object]:
 def train(recipe: str, steps: int, options: argparse.Namespace, output: Path) -> dict[str, float]:
     """Returns the held-out scores, and the seconds of CPU time."""
     folder, rows = output.parent, TOKENS_PER_STEP // options.length
-    spelled_out = {} if recipe == "default" else baseline_flags(recipe, steps, options)
+    spelled_out = {}
+    if recipe != "default":
+        spelled_out = baseline_flags(recipe, steps, shape_in(folder), options.rate_factor)
     if recipe == "transformers":
         run = {"folder": str(folder), "steps": steps, "rows": rows, "held_out_rows": HELD_OUT_ROWS}
         command = ["-m", "benchmarks.pretraining_peer", json.dumps(run), json.dumps(spelled_out)]
@@ -114,16 +123,19 @@ def best_runs(folder: Path, recipe: str) -> list[Mapping[str, float]]:
 
 def report(folder: Path) -> None:
     curves = {recipe: runs for recipe in TITLES if (runs := best_runs(folder, recipe))}
+    if not curves:
+        return
     picture = figure.Figure((6, 3.8), layout="constrained")
     axes = picture.subplots()
     for recipe, runs in curves.items():
         minutes, losses = [x["seconds"] / 60 for x in runs], [x["perlm_loss"] for x in runs]
         axes.plot(minutes, losses, marker="o", label=TITLES[recipe])
         for run in runs:
-            lead = "" if recipe == "default" else _lead(curves.get("default", []), run)
+            ahead = "" if recipe == "default" else lead(curves.get("default", []), run, "seconds")
             print(
                 f"{TITLES[recipe]}, {run['global_step']:,.0f} steps: {run['seconds']:.0f} s, loss "
-                f"{run['perlm_loss']:.3f}, moved accuracy {run['perlm_moved_accuracy']:.1%}. {lead}"
+                f"{run['perlm_loss']:.3f}, moved accuracy {run['perlm_moved_accuracy']:.1%}.",
+                ahead,
             )
     axes.set(xlabel="Minutes on one core", ylabel="Held-out PerLM loss", xlim=(0, None))
     axes.legend()
@@ -131,15 +143,15 @@ def report(folder: Path) -> None:
     picture.savefig(folder / "time_to_quality.svg", metadata={"Date": None})
 
 
-def _lead(ours: list[Mapping[str, float]], theirs: Mapping[str, float]) -> str:
-    """Between two of our budgets, the logarithm of the time is taken to be linear in the loss."""
+def lead(ours: list[Mapping[str, float]], theirs: Mapping[str, float], cost: str) -> str:
+    """Between two of our budgets, the logarithm of the `cost` is taken to be linear in the loss."""
     ours = sorted(ours, key=lambda run: run["perlm_loss"])
     losses, loss = [run["perlm_loss"] for run in ours], theirs["perlm_loss"]
     if not ours or loss < losses[0]:
         return "No run of the default has reached that."
-    seconds = np.exp(np.interp(loss, losses, np.log([run["seconds"] for run in ours])))
+    our_cost = np.exp(np.interp(loss, losses, np.log([run[cost] for run in ours])))
     bound = "at least " if loss > losses[-1] else ""
-    return f"The default gets there {bound}{theirs['seconds'] / seconds:.1f} times as soon."
+    return f"The default gets there {bound}{theirs[cost] / our_cost:.1f} times as soon."
 
 
 def main() -> None:

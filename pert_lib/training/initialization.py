@@ -3,11 +3,16 @@
 Shapes: H hidden size, D size of one head, P the hidden units that hold only the position.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 from keras import ops
 
 from modeling import BertModel
+from permutation import Rows
 from pert_config import BertConfig
+from pert_lib.data.records import cooccurrence
+from pert_lib.settings.pretraining import PretrainingSettings
 
 _OFFSETS = ((-1, 1, -2, 2), (1, -1, 3, -3))  # By head, in even layers and in odd ones.
 _MOST_WAVES = 16
@@ -15,6 +20,23 @@ _FASTEST_WAVE, _SLOWEST_WAVE = 2.0, 0.02  # In radians per position.
 _MARGIN = 3.0  # The attention logit of a head's own offset, over that of the next position.
 # These two gains are for a width of 128. A wider model gets less, by the root of its width.
 _VALUE_GAIN, _EMBEDDING_GAIN = 2.5, 5.0
+
+
+def initialize(encoder: BertModel, settings: PretrainingSettings, sample: Iterable[Rows]) -> None:
+    """Applies the starts that `settings` name. Only `cooccurrence_init` reads the `sample`."""
+    first_unit = 0
+    if settings.local_attention_init:
+        init_local_attention(encoder)
+        first_unit = position_units(encoder.config)
+    if settings.cooccurrence_init:
+        words = encoder.embeddings.words.numpy()
+        blended = cooccurrence.blend_into(words[:, first_unit:], sample, settings.random_seed)
+        words[:, first_unit:] = blended
+        encoder.embeddings.words.assign(words)
+    if settings.sinusoidal_init:
+        init_sinusoidal_positions(encoder)
+    if gain := settings.query_key_init_gain:
+        init_equal_queries_and_keys(encoder, gain)
 
 
 def init_local_attention(encoder: BertModel) -> None:

@@ -9,7 +9,7 @@ from scipy import sparse
 
 import create_pretraining_data
 import modeling
-from pert_lib.data.records import cooccurrence, inspection
+from pert_lib.data.records import cooccurrence, inspection, stream
 from pert_lib.training import initialization
 from tests import support
 
@@ -39,7 +39,7 @@ def test_pairs_are_counted_in_the_original_order_and_within_documents(objective,
     vocabulary = records.vocabulary()
     tokens = np.array(vocabulary.tokens)
 
-    pairs = cooccurrence.count_pairs(records, len(tokens), seed=0).tocoo()
+    pairs = cooccurrence.count_pairs(stream.sample(records, seed=0), len(tokens)).tocoo()
     cells = zip(tokens[pairs.row], tokens[pairs.col], strict=True)
     found = dict(zip(cells, pairs.data, strict=True))
     written = [vocabulary.tokenizer.tokenize(line) for line in lines]

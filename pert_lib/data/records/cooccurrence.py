@@ -8,25 +8,23 @@ PerLM is about order.
 Shapes: V vocabulary, W the width of a vector.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
 import permutation
-from pert_lib.data.records import stream
-from pert_lib.data.records.inspection import RecordSet
 
-_MOST_TOKENS = 20_000_000  # This bounds the time and memory that a large corpus takes.
-_TOKENS_PER_BATCH = 500_000
 _SMOOTHING = 0.75  # Flattens the neighbours' frequencies, so that rare ones do not dominate.
 # A token's vector is half noise if it has been seen this often, and all noise if never.
 _HALF_TRUSTED_COUNT = 3
 
 
-def blend_into(embeddings: np.ndarray, records: RecordSet, seed: int) -> np.ndarray:
+def blend_into(embeddings: np.ndarray, sample: Iterable[permutation.Rows], seed: int) -> np.ndarray:
     """Mixes the word vectors into random `embeddings` [V, W], and keeps their variance."""
-    pairs = count_pairs(records, len(embeddings), seed)
+    pairs = count_pairs(sample, len(embeddings))
     vectors = word_vectors(pairs, embeddings.shape[1], seed)
     counts = pairs.sum(axis=1)[:, None]
     trust = counts / (counts + _HALF_TRUSTED_COUNT)
@@ -34,12 +32,10 @@ def blend_into(embeddings: np.ndarray, records: RecordSet, seed: int) -> np.ndar
     return np.sqrt(trust) * length * vectors + np.sqrt(1 - trust) * embeddings
 
 
-def count_pairs(records: RecordSet, vocab_size: int, seed: int) -> sparse.csr_array:
+def count_pairs(sample: Iterable[permutation.Rows], vocab_size: int) -> sparse.csr_array:
     """[V, V]: how often the column's token follows the row's, in the text as it was written."""
-    length = records.layout.max_seq_length
-    sample = stream.sample(records, _MOST_TOKENS // length, _TOKENS_PER_BATCH // length, seed)
     pairs = sparse.csr_array((vocab_size, vocab_size))
-    for rows in sample.as_numpy_iterator():
+    for rows in sample:
         ids, documents = _original_ids(rows), rows.get("document_ids", rows["input_mask"])
         is_pair = (documents[:, :-1] == documents[:, 1:]) & (documents[:, 1:] > 0)
         cells = ids[:, :-1][is_pair], ids[:, 1:][is_pair]

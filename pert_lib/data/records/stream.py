@@ -7,7 +7,7 @@ its own rows.
 """
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import tensorflow as tf
 
@@ -22,6 +22,8 @@ _READERS = 4
 _BLOCK = 8192
 # Evaluation masks rows in groups of this fixed size, so its masks do not depend on the batch size.
 _MASKED_TOGETHER = 64
+# These bound the time and the memory that a `sample` of a large corpus takes.
+_SAMPLE_TOKENS, _SAMPLE_BATCH_TOKENS = 20_000_000, 500_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,10 +113,13 @@ def evaluation_batches(
     return rows.batch(batch_size).map(share)
 
 
-def sample(records: RecordSet, most: int, batch_size: int, seed: int) -> tf.data.Dataset:
+def sample(records: RecordSet, seed: int) -> Iterator[permutation.Rows]:
     """Batches of the first records that training reads, as they are stored. None comes twice."""
-    first = _shuffled(records, seed, 0).take(min(most, sum(records.counts)))
-    return first.batch(batch_size).map(records.layout.parse)
+    length = records.layout.max_seq_length
+    first = _shuffled(records, seed, 0).take(min(_SAMPLE_TOKENS // length, sum(records.counts)))
+    yield from (
+        first.batch(_SAMPLE_BATCH_TOKENS // length).map(records.layout.parse).as_numpy_iterator()
+    )
 
 
 def _repermuted(

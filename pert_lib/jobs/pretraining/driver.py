@@ -4,11 +4,10 @@ import contextlib
 import dataclasses
 import functools
 
-import modeling
 import objectives
 from pert_lib import fields, user_code
 from pert_lib.checkpoints import loading, sources
-from pert_lib.data.records import cooccurrence, stream
+from pert_lib.data.records import stream
 from pert_lib.jobs.pretraining import network, own_code, own_text, repermuting
 from pert_lib.jobs.pretraining.evaluation import Evaluator
 from pert_lib.jobs.pretraining.preparation import Job, prepare
@@ -57,7 +56,9 @@ def build_model(job: Job, usual: type[objectives.PretrainingObjective]) -> Model
         _load(job, job.source, objective)
         job.source = sources.with_lazy_arrays(job.source)
     else:
-        _initialize(job, objective.encoder)
+        with (records := job.inputs.training).locating_corruption():
+            sample = stream.sample(records, settings.random_seed)
+            initialization.initialize(objective.encoder, settings, sample)
     return Model(objective, Evaluator(job, objective))
 
 
@@ -110,23 +111,6 @@ def evaluate(job: Job, model: Model, step: int) -> dict[str, float]:
     scores = {"global_step": step, **model.score()}
     job.folder.journal.report(scores)
     return scores
-
-
-def _initialize(job: Job, encoder: modeling.BertModel) -> None:
-    settings, first_unit = job.settings, 0
-    if settings.local_attention_init:
-        initialization.init_local_attention(encoder)
-        first_unit = initialization.position_units(encoder.config)
-    if settings.cooccurrence_init:
-        words, records = encoder.embeddings.words.numpy(), job.inputs.training
-        with records.locating_corruption():
-            blended = cooccurrence.blend_into(words[:, first_unit:], records, settings.random_seed)
-        words[:, first_unit:] = blended
-        encoder.embeddings.words.assign(words)
-    if settings.sinusoidal_init:
-        initialization.init_sinusoidal_positions(encoder)
-    if gain := settings.query_key_init_gain:
-        initialization.init_equal_queries_and_keys(encoder, gain)
 
 
 def tidy(job: Job) -> None:
