@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pert_lib import files
+from pert_lib.jobs.finetuning.predictions import Encoded
 from pert_lib.jobs.finetuning.splits import Splits, reading
-from pert_lib.jobs.finetuning.task_data import EncodedData
 from pert_lib.tasks.split import Split, optional_split
 from pert_lib.tasks.teaching import Teaching
 
@@ -41,13 +41,13 @@ class HeldBack:
         return [x for x in parts if x != text and any(map(str.isalnum, x))]
 
 
-def examples(teaching: Teaching, splits: Splits, data: EncodedData) -> Iterator[Any]:
+def examples(teaching: Teaching, splits: Splits, to_predict: Encoded | None) -> Iterator[Any]:
     """Yields the dev and test examples, also those that this command does not score."""
     task, usable = teaching.task, splits.trained_texts | splits.unsampled_texts
     yield from (x for x in splits.with_labels if task.key_of(x) not in usable)
     yield from itertools.chain(splits.tuning, *splits.scored.values())
-    if data.to_predict:
-        yield from (x for block in data.to_predict.blocks for x in block["examples"])
+    if to_predict:
+        yield from (x for block in to_predict.blocks for x in block["examples"])
     for split in _unread_splits(teaching, splits):
         # `data_dir` need not have the split, but a file that is named must be readable.
         with contextlib.nullcontext() if split.path else optional_split():

@@ -10,6 +10,8 @@ import io
 import json
 import re
 import time
+import zipfile
+import zlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,7 +21,7 @@ from pert_lib.files.temporary import DiskList
 from pert_lib.jobs.finetuning.preparation import Job
 from pert_lib.jobs.teaching.sample import Sample
 from pert_lib.jobs.teaching.teacher import Teacher
-from pert_lib.messages import log
+from pert_lib.messages import UserError, log
 from pert_lib.prediction import on_devices
 from pert_lib.tasks.features import Features
 from pert_lib.tasks.model import TaskModel
@@ -54,9 +56,13 @@ class Labels:
         files.write(self.path(block), content.getvalue())
 
     def read(self, block: int) -> list[np.ndarray]:
-        with files.reading(self.path(block)), files.open_binary(self.path(block)) as file:
-            saved = np.load(io.BytesIO(file.read()))
-        return np.split(saved["rows"], np.cumsum(saved["sizes"])[:-1])
+        with files.reading(path := self.path(block)), files.open_binary(path) as file:
+            content = io.BytesIO(file.read())
+        try:
+            saved = np.load(content)
+            return np.split(saved["rows"], np.cumsum(saved["sizes"])[:-1])
+        except (zipfile.BadZipFile, zlib.error, EOFError, ValueError):
+            raise UserError(f"{path} is damaged. Delete it, and it is made again.") from None
 
     def remove_stale(self) -> None:
         for name in filter(_FILE.fullmatch, files.names_in(self.folder)):

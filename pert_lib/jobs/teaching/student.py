@@ -1,7 +1,10 @@
 """Prepares the student: its labelled rows, the unlabelled sample and its recipe, all checked."""
 
+import array
 import copy
 import dataclasses
+
+import numpy as np
 
 from pert_config import BertConfig
 from pert_lib.checkpoints.description import Description
@@ -53,7 +56,8 @@ class Student(Variation):
         if self._ready_source:
             labels = data.training.setup.labels
             self._ready_teacher = teacher.with_head(self._ready_source, teaching, labels)
-        unwanted = held_back.HeldBack(teaching, held_back.examples(teaching, self.splits, data))
+        scored = held_back.examples(teaching, self.splits, data.to_predict)
+        unwanted = held_back.HeldBack(teaching, scored)
         self.sample = sample.draw(teaching, reading.read(teaching, training), training, unwanted)
 
         first = task.encode(self.sample.blocks[0], data.training.setup)
@@ -66,9 +70,10 @@ class Student(Variation):
 
     def describe(self, description: Description) -> Description:
         """Lists the taught texts as trained on, so that a later evaluation knows them."""
-        splits = self.splits
-        trained = splits.trained_texts.union(map(self.teaching.task.key_of, self.sample))
-        saved = dataclasses.replace(splits, trained_texts=trained).saved_texts
+        keys = np.fromiter(map(self.teaching.task.key_of, self.sample), np.int64)
+        new = np.setdiff1d(keys, np.fromiter(self.splits.trained_texts, np.int64))
+        saved = array.array("q", new.tobytes())  # A list would take five times the memory.
+        saved.extend(description.trained_texts)
         run = description.run | Manifest(
             taught=Taught(teacher=self._fingerprint, texts=self.sample.digest),
             trained_texts=len(saved),

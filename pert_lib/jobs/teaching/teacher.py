@@ -60,7 +60,15 @@ def _named_in_errors() -> Iterator[None]:
 
 def open_named(settings: TaskSettings) -> Source:
     with _named_in_errors():
-        return sources.open_source(settings.teacher or "")
+        source = sources.open_source(settings.teacher or "")
+    folder = files.join(settings.output_dir, FOLDER)
+    is_there = f"{files.canonical(source.name)}/".startswith(f"{files.canonical(folder)}/")
+    if is_there and not has_head(source, settings):
+        raise UserError(
+            f"`teacher` is in {folder}, where its fine-tuned copy would go. Choose another "
+            "`output_dir`."
+        )
+    return source
 
 
 def has_head(source: Source, settings: TaskSettings) -> bool:
