@@ -14,7 +14,7 @@ from tests.tasks.test_teaching import WORD_PIECES, teaching_of
 
 @pytest.mark.parametrize("problem", ["single_label", "multi_label"])
 def test_rounds_of_one_shape_take_every_row_in_turn_with_its_targets(problem, monkeypatch):
-    """A text's length tells which it is: the labelled ones have 1 to 4 words, the others 5 to 28."""
+    """A text is known by its length: 1 to 4 words if it is labelled, and otherwise 5 to 28."""
     monkeypatch.setattr(mixture, "_MOST_FEATURES_PER_ROUND", 16)
     teaching = teaching_of("classification", problem_type=problem, class_weights="balanced")
     setup = Setup(WORD_PIECES, 32, ("x", "y"))
