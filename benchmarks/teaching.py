@@ -20,20 +20,19 @@ from pert_lib import process
 from pert_lib.data import holdout
 from pert_lib.training.run_folder.results import saved_scores
 
-E5 = "intfloat/e5-small-v2"
 _MOST_TEXTS = 20_000
-# Each job's teacher, and the reader of its data set.
+# The reader of each job's data set.
 JOBS = {
-    "banking77_10": (defaults.MINILM, sets.banking77),
-    "sst2_300": (E5, sets.sst2),
-    "goemotions": (defaults.MINILM, sets.goemotions),
-    "conll": (defaults.MINILM, sets.conll),
+    "banking77_10": sets.banking77,
+    "sst2_300": sets.sst2,
+    "goemotions": sets.goemotions,
+    "conll": sets.conll,
 }
 
 
 class Comparison:
-    def __init__(self, name: str, data: pathlib.Path, folder: pathlib.Path) -> None:
-        (self._teacher, read), self.job, self._folder = JOBS[name], defaults.JOBS[name], folder
+    def __init__(self, name: str, data: pathlib.Path, folder: pathlib.Path, teacher: str) -> None:
+        self.job, self._folder, self._teacher, read = defaults.JOBS[name], folder, teacher, JOBS[name]
         self._rows = self.job.make(data)
         folder.mkdir(parents=True, exist_ok=True)
         # Teaching leaves out the test texts that it is told of. Adapting does not know of any.
@@ -86,11 +85,12 @@ def main() -> None:
     parser.add_argument("jobs", nargs="*", default=list(JOBS))
     parser.add_argument("--columns", default="alone,taught")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--teacher", default=defaults.MINILM)
     arguments = parser.parse_intermixed_args()
     columns, seeds = arguments.columns.split(","), range(1, arguments.seeds + 1)
     lines = [f"| Job | Score | teacher | {' | '.join(columns)} |", "|---" * (3 + len(columns)) + "|"]
     for name in arguments.jobs:
-        comparison = Comparison(name, arguments.data, arguments.output_dir / name)
+        comparison = Comparison(name, arguments.data, arguments.output_dir / name, arguments.teacher)
         comparison.measure("taught", 1)
         runs = [[comparison.measure("teacher", 1)]]
         runs += [[comparison.measure(column, seed) for seed in seeds] for column in columns]

@@ -23,6 +23,9 @@ class Teaching(abc.ABC):
 
     # For the unlabelled texts alone. The labelled rows get the task's own number of epochs.
     training_defaults = TrainingDefaults(3000, 2.5, epochs=3, wide_rate=2)
+    # Whether an example is one text, so that it can be made from a part of a document.
+    has_single_texts = True
+    recombines = False  # Whether a small file is filled up with texts that are made of its words.
 
     def __init__(self, task: Any, settings: TaskSettings, training: Sequence[Any]) -> None:
         """`task` is the student's, which has read the `training` examples."""
@@ -35,10 +38,8 @@ class Teaching(abc.ABC):
         `head` has the file's first lines, unless it is a pipe.
         """
 
-    # Whether an example is one text, so that it can be made from a part of a document.
-    has_single_texts = True
-
     def example_of(self, text: str) -> Any:
+        """Only a task that `has_single_texts` is asked."""
         raise NotImplementedError
 
     def texts_of(self, example: Any) -> tuple[str | None, ...]:

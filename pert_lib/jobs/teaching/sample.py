@@ -12,6 +12,7 @@ from typing import Any
 from pert_lib import files
 from pert_lib.data import holdout
 from pert_lib.files.temporary import DiskList, blocks_of
+from pert_lib.jobs.teaching import recombining
 from pert_lib.messages import UserError, log
 from pert_lib.tasks.teaching import Teaching
 
@@ -38,31 +39,46 @@ def draw(
 
     So the result does not depend on the order of the file, which is often sorted by topic or date.
     """
-    limit = teaching.settings.max_unlabelled_examples
     labelled = {holdout.key(*teaching.texts_of(example)) for example in training}
-    left_out, total, cutoff = collections.Counter[str](), 0, None
+    limit = teaching.settings.max_unlabelled_examples
     with _temporary_table() as table:
+
+        def add(example: Any, key: int) -> str | None:
+            """Returns why the example is left out, if it is."""
+            if not any(text and text.strip() for text in teaching.texts_of(example)):
+                return _EMPTY
+            if example in held_back:
+                return _HELD_BACK
+            if key in labelled:
+                return _LABELLED
+            row = key, pickle.dumps(example)
+            is_new = table.execute("INSERT OR IGNORE INTO examples VALUES (?, ?)", row).rowcount
+            return None if is_new else _REPEATED
+
+        left_out, total, cutoff = collections.Counter[str](), 0, None
         for total, example in enumerate(examples, 1):
             if total % limit == 0:
                 cutoff = _keep_lowest(table, limit) or cutoff
-            key = holdout.key(*(texts := teaching.texts_of(example)))
-            if cutoff is not None and key >= cutoff:
-                continue
-            if not any(text and text.strip() for text in texts):
-                left_out[_EMPTY] += 1
-            elif example in held_back:
-                left_out[_HELD_BACK] += 1
-            elif key in labelled:
-                left_out[_LABELLED] += 1
-            else:
-                row = key, pickle.dumps(example)
-                if not table.execute("INSERT OR IGNORE INTO examples VALUES (?, ?)", row).rowcount:
-                    left_out[_REPEATED] += 1
+            key = holdout.key(*teaching.texts_of(example))
+            if (cutoff is None or key < cutoff) and (reason := add(example, key)):
+                left_out[reason] += 1
         cutoff = _keep_lowest(table, limit) or cutoff
-        rows = table.execute("SELECT pickled FROM examples ORDER BY key")
-        sample = _stored(teaching, (pickle.loads(pickled) for (pickled,) in rows))
-    _report(sample, total, left_out, is_limited=cutoff is not None)
-    return sample
+        sample = _stored(teaching, table)
+        _report(sample, total, left_out, is_limited=cutoff is not None)
+
+        for text in _new_texts(teaching, sample):
+            add(teaching.example_of(text), holdout.key(text))
+        if (made := table.execute("SELECT COUNT(*) FROM examples").fetchone()[0] - sample.count):
+            log.info("They are few, so %s more are made by recombining their words.", f"{made:,}")
+        return _stored(teaching, table) if made else sample
+
+
+def _new_texts(teaching: Teaching, sample: Sample) -> Iterator[str]:
+    wanted = min(recombining.ENOUGH_TEXTS, teaching.settings.max_unlabelled_examples)
+    lacking = min(wanted - sample.count, recombining.MOST_PER_TEXT * sample.count)
+    for block in sample.blocks if teaching.recombines and lacking > 0 else ():
+        texts = [teaching.texts_of(example)[0] or "" for example in block]
+        yield from recombining.recombined(texts, lacking * len(block) // sample.count)
 
 
 def _report(sample: Sample, total: int, left_out: Mapping[str, int], is_limited: bool) -> None:
@@ -99,7 +115,9 @@ def _keep_lowest(table: sqlite3.Connection, limit: int) -> int | None:
     return surplus[0] if surplus else None
 
 
-def _stored(teaching: Teaching, examples: Iterable[Any]) -> Sample:
+def _stored(teaching: Teaching, table: sqlite3.Connection) -> Sample:
+    rows = table.execute("SELECT pickled FROM examples ORDER BY key")
+    examples = (pickle.loads(pickled) for (pickled,) in rows)
     blocks, count, digest = DiskList(), 0, hashlib.sha256()
     for block in blocks_of(examples, teaching.task.block_size):
         blocks.append(block)

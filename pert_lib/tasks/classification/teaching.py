@@ -24,9 +24,12 @@ _TEXT_ROLES = ("text", "text_b")
 
 
 class ClassificationTeaching(Teaching):
+    training_defaults = Teaching.training_defaults._replace(rate=4)
+
     def __init__(self, task: Any, settings: TaskSettings, training: Sequence[Any]) -> None:
         super().__init__(task, settings, training)
         self.has_single_texts = all(example.text_b is None for example in training)
+        self.recombines = self.has_single_texts
         self._is_regression = task.head == Regression.head
         self._is_multi_label = task.head == MultiLabel.head
 

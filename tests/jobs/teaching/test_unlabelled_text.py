@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 from pert_lib.jobs.finetuning.splits import read_splits
-from pert_lib.jobs.teaching import held_back, reading, sample
+from pert_lib.jobs.teaching import held_back, reading, recombining, sample
 from pert_lib.messages import UserError
 from pert_lib.tasks.catalog import TASKS
 from pert_lib.tasks.teachings import TEACHINGS
@@ -14,6 +14,11 @@ from pert_lib.tasks.teachings import TEACHINGS
 TOPICS = ("card", "loan", "fee", "rate", "app", "limit", "transfer", "refund", "pin", "salary")
 TEXTS = [f"Where is the {a} for my {b}, and why?" for a in TOPICS for b in TOPICS]
 TRAINING = "review,label\nThe first labelled row is here.,a\nAnd this is the second of them.,b\n"
+
+
+@pytest.fixture(autouse=True)
+def _only_the_files_own_texts(monkeypatch):
+    monkeypatch.setattr(recombining, "ENOUGH_TEXTS", 0)
 
 
 def taught_with(
@@ -123,3 +128,13 @@ def test_no_reordering_of_a_dev_sentence_is_taught(tmp_path):
     (tmp_path / "dev.csv").write_text("wrong,right\nsat Bob down,Bob sat down\n")
     found = taught_with(tmp_path, "down sat Bob\nthe ox left\n", "x.txt", "word_order", training)
     assert found == ["the ox left"]
+
+
+def test_a_small_file_is_filled_up_with_its_own_words_but_with_no_dev_text(tmp_path, monkeypatch):
+    monkeypatch.setattr(recombining, "ENOUGH_TEXTS", 250)
+    found = taught_with(tmp_path, "\n".join(TEXTS))
+    made = sorted(set(found) - set(TEXTS))
+    assert set(TEXTS) < set(found) and 80 < len(made) <= 150
+    assert set(" ".join(made).split()) <= set(" ".join(TEXTS).split())
+    (tmp_path / "dev.csv").write_text(f'text,label\n"{made[0]}",a\n')
+    assert set(taught_with(tmp_path, "\n".join(TEXTS))) == set(found) - {made[0]}
