@@ -32,7 +32,12 @@ JOBS = {
 
 class Comparison:
     def __init__(self, name: str, data: pathlib.Path, folder: pathlib.Path, teacher: str) -> None:
-        self.job, self._folder, self._teacher, read = defaults.JOBS[name], folder, teacher, JOBS[name]
+        self.job, self._folder, self._teacher, read = (
+            defaults.JOBS[name],
+            folder,
+            teacher,
+            JOBS[name],
+        )
         self._rows = self.job.make(data)
         folder.mkdir(parents=True, exist_ok=True)
         # Teaching leaves out the test texts that it is told of. Adapting does not know of any.
@@ -88,9 +93,14 @@ def main() -> None:
     parser.add_argument("--teacher", default=defaults.MINILM)
     arguments = parser.parse_intermixed_args()
     columns, seeds = arguments.columns.split(","), range(1, arguments.seeds + 1)
-    lines = [f"| Job | Score | teacher | {' | '.join(columns)} |", "|---" * (3 + len(columns)) + "|"]
+    lines = [
+        f"| Job | Score | teacher | {' | '.join(columns)} |",
+        "|---" * (3 + len(columns)) + "|",
+    ]
     for name in arguments.jobs:
-        comparison = Comparison(name, arguments.data, arguments.output_dir / name, arguments.teacher)
+        comparison = Comparison(
+            name, arguments.data, arguments.output_dir / name, arguments.teacher
+        )
         comparison.measure("taught", 1)
         runs = [[comparison.measure("teacher", 1)]]
         runs += [[comparison.measure(column, seed) for seed in seeds] for column in columns]

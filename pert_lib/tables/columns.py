@@ -72,10 +72,12 @@ class Columns:
         """The positions of the roles, by name, by number or by a guess."""
         found = {role: index for role, index in self.numbered.items() if index < len(headers)}
         found |= self.named(headers)
+        # A first JSON record that lacks its text may have only an id, which is no text.
+        is_lone = len(headers) == 1 and not (headers[0] and is_index_header(headers[0]))
         usual = [
             index
             for index, name in enumerate(headers)
-            if len(headers) == 1 or (is_text_header(name) and "title" not in name.lower())
+            if is_lone or (is_text_header(name) and "title" not in name.lower())
             if index not in found.values()
         ]
         return {"text": usual[0]} | found if self.guesses_text and len(usual) == 1 else found

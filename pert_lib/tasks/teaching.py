@@ -72,6 +72,11 @@ class Teaching(abc.ABC):
     ) -> Features:
         """The student's features, with `targets` and, for probabilities, `soft_targets`."""
 
+    def agreement(self, first: Features, second: Features) -> float:
+        """How alike two models' answers are, from 0 to 1. Each was given to `encode`."""
+        pairs = zip(first.arrays["targets"], second.arrays["targets"], strict=True)
+        return float(np.mean([np.array_equal(a, b) for a, b in pairs]))
+
     def as_probabilities(self, targets: np.ndarray, tokens: int, labels: int) -> np.ndarray:
         """The `soft_targets` of a labelled feature, of that many `tokens`."""
         return np.asarray(targets)[..., None] == np.arange(labels)

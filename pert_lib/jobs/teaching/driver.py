@@ -2,8 +2,8 @@
 
 import gc
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from pert_lib import files
 from pert_lib.jobs.finetuning import baseline_check, evaluation
@@ -18,6 +18,7 @@ from pert_lib.tasks.features import Features
 from pert_lib.tasks.model import TaskModel
 from pert_lib.tasks.settings import TaskSettings
 from pert_lib.training import backends
+from pert_lib.training.run_folder import origin
 from pert_lib.training.update import Trainer
 
 
@@ -26,8 +27,7 @@ class _Lessons(NamedTuple):
 
     labels: labelling.Labels
     blocks: int  # How many of the sample's blocks are labelled.
-    label_names: Sequence[str]
-    figures: report.Figures
+    teacher: report.Profile
 
 
 def run(settings: TaskSettings) -> dict[str, float]:
@@ -45,8 +45,9 @@ def run(settings: TaskSettings) -> dict[str, float]:
     step = finetuning.train(job, job.description, _trainer(job, student, lessons))
     scores = finetuning.conclude(job, settings, step)
 
-    timed = job.task.encode(_to_time(student), job.data.training.setup)
-    report.deliver(job, lessons.figures, scores | report.size_and_speed(job.model, timed))
+    teaching, sample, setup = student.teaching, student.sample, job.data.training.setup
+    own = report.profile(job.model, job.task, setup, scores, teaching, sample)
+    report.deliver(job, teaching, sample, lessons.teacher, own)
     return scores
 
 
@@ -56,21 +57,23 @@ def _consult_teacher(job: Job, student: Student) -> _Lessons:
         source = teacher.fine_tuned(student.teachers_task, job, student.splits)
         ready = teacher.with_head(source, student.teaching, job.data.training.setup.labels)
     model = ready.build(job.predictor.devices)
-    figures = _score(ready, model, job)
+    scores = _score(ready, model, job)
 
     # A short run would never reach the later blocks.
     schedule = schedule_for(job.settings, job.data.training)
     reach = schedule.num_train_steps * schedule.train_batch_size / job.task.block_size
     blocks = min(math.ceil(reach), len(student.sample.blocks))
     labels = labelling.label(student.teaching, ready, model, student.sample, blocks, job)
-    figures |= report.size_and_speed(model, ready.task.encode(_to_time(student), ready.setup))
-    return _Lessons(labels, blocks, ready.setup.labels, figures)
+    profile = report.profile(
+        model, ready.task, ready.setup, scores, student.teaching, student.sample
+    )
+    return _Lessons(labels, blocks, profile)
 
 
-def _score(ready: teacher.Teacher, model: TaskModel, job: Job) -> report.Figures:
+def _score(ready: teacher.Teacher, model: TaskModel, job: Job) -> dict[str, float]:
     """Scores the teacher on the student's dev set, and warns if it has little to teach."""
     if not job.data.watched:
-        return {}
+        return origin.scores_of(ready.source)
     task, examples, metric = ready.task, job.data.watched.examples, job.task.headline_metric
     features = task.encode(examples, ready.setup)
     predictor = on_devices.for_task(model, job.predictor.devices, job.settings.pack_sequences)
@@ -86,19 +89,13 @@ def _score(ready: teacher.Teacher, model: TaskModel, job: Job) -> report.Figures
     return evaluation.as_eval({name: float(x) for name, x in scores.items() if x is not None})
 
 
-def _to_time(student: Student) -> Sequence[Any]:
-    examples = student.sample.blocks[0]
-    sizes = [sum(len(x or "") for x in student.teaching.texts_of(example)) for example in examples]
-    return report.to_time(examples, sizes)
-
-
 def _trainer(job: Job, student: Student, lessons: _Lessons) -> Trainer:
     labelled, devices = job.data.training, job.predictor.devices
 
     def taught() -> Iterator[Features]:
         for block in range(lessons.blocks):
             examples, answers = student.sample.blocks[block], lessons.labels.read(block)
-            yield student.teaching.encode(examples, answers, lessons.label_names, labelled.setup)
+            yield student.teaching.encode(examples, answers, lessons.teacher.labels, labelled.setup)
 
     schedule = schedule_for(job.settings, labelled)
     share, size = student.diet.labelled_share, schedule.micro_batch_size(devices)

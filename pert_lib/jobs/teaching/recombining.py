@@ -26,5 +26,7 @@ def recombined(texts: Sequence[str], count: int) -> Iterator[str]:
             new = words[:end] + other[rng.randint(len(other) // 2, len(other)) :]
         else:
             kept = (word for word in words if rng.random() > _CHANGED_SHARE)
-            new = [x if rng.random() > _CHANGED_SHARE else rng.choice(rng.choice(pool)) for x in kept]
+            new = [
+                x if rng.random() > _CHANGED_SHARE else rng.choice(rng.choice(pool)) for x in kept
+            ]
         yield "".join(new).strip()

@@ -3,51 +3,99 @@
 import json
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from pert_lib.jobs.finetuning.preparation import Job
+from pert_lib.jobs.teaching.sample import Sample
 from pert_lib.messages import log
 from pert_lib.prediction import by_length
-from pert_lib.tasks.features import Features
+from pert_lib.tasks.features import Setup
 from pert_lib.tasks.model import TaskModel
+from pert_lib.tasks.task import Task
+from pert_lib.tasks.teaching import Teaching
 
 SUMMARY_FILE, RESULTS_FILE = "teaching_summary.txt", "teaching_results.json"
 _CHARACTERS_TO_TIME, _BATCH_SIZE = 20_000, 32
-_NOT_OF_A_MODEL = ("loss", "overlap")  # A loss depends on the vocabulary, for some tasks.
-Figures = dict[str, float]
+# These describe the dev set or, as a loss by window does, depend on the vocabulary.
+_NOT_COMPARABLE = ("loss", "eval_loss", "eval_overlap")
 
 
-def to_time(examples: Sequence[Any], sizes: Sequence[int]) -> Sequence[Any]:
-    """The first few `examples`, whose texts have those `sizes`."""
-    return examples[: max(_CHARACTERS_TO_TIME * len(sizes) // sum(sizes), 1)]
+class Profile(NamedTuple):
+    """What the report needs of a model, which can then be freed."""
+
+    figures: Mapping[str, float]
+    labels: Sequence[str]
+    answers: Sequence[np.ndarray]  # For `Sample.untaught`.
 
 
-def size_and_speed(model: TaskModel, features: Features) -> Figures:
+def profile(
+    model: TaskModel,
+    task: Task,
+    setup: Setup,
+    scores: Mapping[str, float],
+    teaching: Teaching,
+    sample: Sample,
+) -> Profile:
     """The speed is that of the model alone, on one device, in batches as the API makes them."""
     predictor = by_length.ByLength(by_length.for_logits(model))
-    predictor.logits(features, _BATCH_SIZE)  # The first call also compiles.
+    timed = task.encode(_to_time(teaching, sample), setup)
+    predictor.logits(timed, _BATCH_SIZE)  # The first call also compiles.
     began = time.perf_counter()
-    predictor.logits(features, _BATCH_SIZE)
-    return {
+    predictor.logits(timed, _BATCH_SIZE)
+    speed = len(timed.examples) / (time.perf_counter() - began)
+    figures = {
+        x: y for x, y in scores.items() if x.startswith("eval_") and x not in _NOT_COMPARABLE
+    }
+    figures |= {
         "layers": model.encoder.config.num_hidden_layers,
         "parameters": model.count_params(),
-        "texts_per_second": round(len(features.examples) / (time.perf_counter() - began), 1),
+        "texts_per_second": round(speed, 1),
     }
+    if not sample.untaught:
+        return Profile(figures, setup.labels, ())
+    features = task.encode(sample.untaught, setup)
+    logits = predictor.logits(features, _BATCH_SIZE).rows
+    return Profile(figures, setup.labels, teaching.answers(task, features, logits))
 
 
-def deliver(job: Job, teacher: Figures, student: Mapping[str, float]) -> None:
-    names = [x for x in teacher if x in student and x.removeprefix("eval_") not in _NOT_OF_A_MODEL]
-    results = {"teacher": {x: teacher[x] for x in names}, "student": {x: student[x] for x in names}}
-    job.folder.journal.write(RESULTS_FILE, json.dumps(results, indent=2) + "\n")
+def _to_time(teaching: Teaching, sample: Sample) -> Sequence[Any]:
+    examples = sample.blocks[0]
+    size = sum(len(text or "") for example in examples for text in teaching.texts_of(example))
+    return examples[: max(_CHARACTERS_TO_TIME * len(examples) // size, 1)]
 
-    def cell(figures: Mapping[str, float], name: str) -> str:
-        return f"{figures[name]:12.4f}" if name.startswith("eval_") else f"{figures[name]:12,.0f}"
 
-    lines = ["The student beside its teacher:", f"{'teacher':>12} {'student':>12}"]
+def deliver(
+    job: Job, teaching: Teaching, sample: Sample, teacher: Profile, student: Profile
+) -> None:
+    columns = {"teacher": dict(teacher.figures), "student": dict(student.figures)}
+    notes = []
+    if not job.data.scored:
+        notes.append("The student has no dev set, so it is not scored.")
+        if teacher.figures.keys() - student.figures.keys():
+            notes.append("The teacher's scores are those of its own training run.")
+    if sample.untaught:
+        columns["student"]["agreement"] = teaching.agreement(
+            *(
+                teaching.encode(sample.untaught, x.answers, x.labels, job.data.training.setup)
+                for x in (teacher, student)
+            )
+        )
+        notes.append(f"Agreement is with the teacher, on {len(sample.untaught)} untaught texts.")
+    job.folder.journal.write(RESULTS_FILE, json.dumps(columns, indent=2) + "\n")
+
+    names = list(columns["teacher"] | columns["student"])
     # The scores by type of entity, such as eval_f1_PER, are only in the JSON file.
     overall = [x for x in names if not x.startswith(tuple(f"{name}_" for name in names))]
-    lines += [f"{cell(teacher, x)} {cell(student, x)}  {x}" for x in overall]
-    if not job.data.scored:
-        lines.append("There is no dev set, so neither is scored.")
+    rows = (" ".join(_cell(x, name) for x in columns.values()) + f"  {name}" for name in overall)
+    lines = ["The student beside its teacher:", f"{'teacher':>12} {'student':>12}", *rows, *notes]
     job.folder.journal.write(SUMMARY_FILE, "\n".join(lines) + "\n")
     log.info("%s", "\n".join(lines))
+
+
+def _cell(figures: Mapping[str, float], name: str) -> str:
+    if name not in figures:
+        return " " * 12
+    is_count = name in ("layers", "parameters", "texts_per_second")
+    return f"{figures[name]:12,.0f}" if is_count else f"{figures[name]:12.4f}"

@@ -6,7 +6,7 @@ import dataclasses
 import hashlib
 import pickle
 import sqlite3
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from pert_lib import files
@@ -18,6 +18,7 @@ from pert_lib.tasks.teaching import Teaching
 
 _EMPTY, _HELD_BACK = "empty", "dev or test text"
 _LABELLED, _REPEATED = "among the training rows", "repeats"
+_UNTAUGHT_SHARE, _FEWEST_UNTAUGHT, _MOST_UNTAUGHT = 0.05, 10, 500
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,13 +28,18 @@ class Sample:
     blocks: DiskList  # Lists of `Task.block_size` examples.
     count: int
     digest: str
+    untaught: Sequence[Any] = ()  # Further examples, on which to compare the two models.
 
     def __iter__(self) -> Iterator[Any]:
         return (example for block in self.blocks for example in block)
 
 
 def draw(
-    teaching: Teaching, examples: Iterable[Any], training: Iterable[Any], held_back: Container[Any]
+    teaching: Teaching,
+    examples: Iterable[Any],
+    training: Iterable[Any],
+    held_back: Container[Any],
+    leaves_some_untaught: bool = False,
 ) -> Sample:
     """Keeps the examples with the lowest hashes, in the order of those hashes.
 
@@ -63,14 +69,34 @@ def draw(
             if (cutoff is None or key < cutoff) and (reason := add(example, key)):
                 left_out[reason] += 1
         cutoff = _keep_lowest(table, limit) or cutoff
+        untaught = _take_a_few(table) if leaves_some_untaught else {}
+        if untaught:
+            left_out["to compare the two models on"] = len(untaught)
+            labelled.update(untaught)  # So that none comes back as a new text.
         sample = _stored(teaching, table)
         _report(sample, total, left_out, is_limited=cutoff is not None)
 
         for text in _new_texts(teaching, sample):
             add(teaching.example_of(text), holdout.key(text))
-        if (made := table.execute("SELECT COUNT(*) FROM examples").fetchone()[0] - sample.count):
+        if made := _count(table) - sample.count:
             log.info("They are few, so %s more are made by recombining their words.", f"{made:,}")
-        return _stored(teaching, table) if made else sample
+            sample = _stored(teaching, table)
+    return dataclasses.replace(sample, untaught=list(untaught.values()))
+
+
+def _count(table: sqlite3.Connection) -> int:
+    return table.execute("SELECT COUNT(*) FROM examples").fetchone()[0]
+
+
+def _take_a_few(table: sqlite3.Connection) -> dict[int, Any]:
+    """Removes the first few examples, and returns them by key. A tiny file cannot spare any."""
+    count = min(int(_UNTAUGHT_SHARE * _count(table)), _MOST_UNTAUGHT)
+    if count < _FEWEST_UNTAUGHT:
+        return {}
+    rows = table.execute("SELECT key, pickled FROM examples ORDER BY key LIMIT ?", (count,))
+    taken = {key: pickle.loads(pickled) for key, pickled in rows}
+    table.execute("DELETE FROM examples WHERE key <= ?", (max(taken),))
+    return taken
 
 
 def _new_texts(teaching: Teaching, sample: Sample) -> Iterator[str]:

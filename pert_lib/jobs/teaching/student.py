@@ -58,7 +58,9 @@ class Student(Variation):
             self._ready_teacher = teacher.with_head(self._ready_source, teaching, labels)
         scored = held_back.examples(teaching, self.splits, data.to_predict)
         unwanted = held_back.HeldBack(teaching, scored)
-        self.sample = sample.draw(teaching, reading.read(teaching, training), training, unwanted)
+        is_unscored = not (data.scored or task.always_holds_out_dev)
+        examples = reading.read(teaching, training)
+        self.sample = sample.draw(teaching, examples, training, unwanted, is_unscored)
 
         first = task.encode(self.sample.blocks[0], data.training.setup)
         first.counts_windows = data.training.counts_windows

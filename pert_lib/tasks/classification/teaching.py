@@ -83,6 +83,13 @@ class ClassificationTeaching(Teaching):
         features.arrays |= {"targets": list(targets), "soft_targets": list(rows)}
         return features
 
+    def agreement(self, first: Features, second: Features) -> float:
+        """Scores are never equal, so they get their correlation."""
+        if not self._is_regression:
+            return super().agreement(first, second)
+        scores = [features.joined("targets").ravel() for features in (first, second)]
+        return float(np.corrcoef(scores)[0, 1]) if all(map(np.ptp, scores)) else 0.0
+
     def as_probabilities(self, targets: np.ndarray, tokens: int, labels: int) -> np.ndarray:
         return (
             targets if self._is_multi_label else super().as_probabilities(targets, tokens, labels)

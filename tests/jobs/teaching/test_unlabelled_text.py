@@ -76,6 +76,12 @@ def test_a_column_is_named_by_its_own_flag(tmp_path):
     assert sorted(taught_with(tmp_path, table, "corpus.tsv", unlabelled_column=3)) == sorted(TEXTS)
 
 
+def test_ids_are_not_taken_for_texts_where_the_first_record_lacks_its_text(tmp_path):
+    rows = [{"id": 1}, *({"id": number, "text": x} for number, x in enumerate(TEXTS, 2))]
+    with pytest.raises(UserError, match="line 1: no text column"):
+        taught_with(tmp_path, "\n".join(map(json.dumps, rows)), "corpus.jsonl")
+
+
 def test_pairs_need_pairs(tmp_path):
     training = "text,text_b,label\nup,down,a\nleft,right,b\n"
     found = taught_with(tmp_path, "text,text_b\nin,out\ndown,up\n", "new.csv", training=training)
