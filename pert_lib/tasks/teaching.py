@@ -56,6 +56,10 @@ class Teaching(abc.ABC):
         """Refuses a teacher whose answers are not this task's. `run` is the teacher's manifest."""
         return
 
+    def adopt_thresholds(self, teacher: Any, labels: Sequence[str]) -> None:
+        """For a student with no rows to choose them on. Its probabilities follow the teacher's."""
+        return
+
     @abc.abstractmethod
     def answers(
         self, teacher: Task, features: Features, logits: Sequence[np.ndarray]

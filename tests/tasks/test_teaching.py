@@ -1,6 +1,7 @@
 """A teacher's answers reach the right tokens and labels of a student with another vocabulary."""
 
 import dataclasses
+import types
 
 import numpy as np
 import pytest
@@ -16,6 +17,9 @@ from pert_lib.tasks.heads import HEADS
 from pert_lib.tasks.questions.read import Question
 from pert_lib.tasks.tagging.sentence import Sentence
 from pert_lib.tasks.teachings import TEACHINGS
+from pert_lib.tasks.word_order.decode import Repair
+from pert_lib.tasks.word_order.orders import Move
+from pert_lib.tasks.word_order.tags import LABELS
 from tests import small_models, support
 
 WORD_PIECES = model_files.load_vocabulary(str(support.VOCAB), None)
@@ -143,3 +147,13 @@ def test_an_answer_reaches_the_windows_that_hold_it_in_another_vocabulary(vocabu
         np.testing.assert_allclose(
             found, teaching.as_probabilities(targets, len(found), 0), atol=1e-6
         )
+
+
+def test_a_sure_repair_is_taught_with_its_result_and_a_doubted_sentence_is_not():
+    teaching, setup = teaching_of("word_order", head="tags"), Setup(WORD_PIECES, 16, LABELS)
+    sentences = list(map(Sentence.from_text, ["cat the sing", "ox the sing", "a bed"]))
+    repairs = [Repair([Move(0, 1, 1, 2, sure)], [0] * 3, least=0.8) for sure in (0.9, 0.7)]
+    teacher = types.SimpleNamespace(decode=lambda *_: [*repairs, Repair([], [0] * 2)])
+    taught = teaching.encode(sentences, teaching.answers(teacher, None, None), (), setup)
+    found = {x.text: "".join(x.tags) for x in taught.examples}
+    assert found == {"cat the sing": "BEO", "the cat sing": "OOO", "a bed": "OO"}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pert_lib import files
-from pert_lib.jobs.finetuning import baseline_check, evaluation
+from pert_lib.jobs.finetuning import baseline_check, evaluation, trainers
 from pert_lib.jobs.finetuning import driver as finetuning
 from pert_lib.jobs.finetuning.preparation import Job, prepare, schedule_for
 from pert_lib.jobs.teaching import labelling, report, teacher
@@ -17,7 +17,6 @@ from pert_lib.prediction import on_devices
 from pert_lib.tasks.features import Features
 from pert_lib.tasks.model import TaskModel
 from pert_lib.tasks.settings import TaskSettings
-from pert_lib.training import backends
 from pert_lib.training.run_folder import origin
 from pert_lib.training.update import Trainer
 
@@ -54,8 +53,10 @@ def run(settings: TaskSettings) -> dict[str, float]:
 def _consult_teacher(job: Job, student: Student) -> _Lessons:
     ready = student.take_ready_teacher()
     if not ready:
-        source = teacher.fine_tuned(student.teachers_task, job, student.splits)
+        source = teacher.fine_tuned(student.teachers_task, job, student.teachers_splits)
         ready = teacher.with_head(source, student.teaching, job.data.training.setup.labels)
+    if job.task.is_tunable and not job.data.tuning.examples:
+        student.teaching.adopt_thresholds(ready.task, job.data.training.setup.labels)
     model = ready.build(job.predictor.devices)
     scores = _score(ready, model, job)
 
@@ -100,6 +101,7 @@ def _trainer(job: Job, student: Student, lessons: _Lessons) -> Trainer:
     schedule = schedule_for(job.settings, labelled)
     share, size = student.diet.labelled_share, schedule.micro_batch_size(devices)
     mixture = Mixture(student.teaching, labelled, taught(), share, schedule, size)
-    trainer = backends.trainer(job.model, schedule, devices, mixture.batches)
+    epoch_size = labelled.epoch_size + student.sample.count
+    trainer = trainers.trainer_for(job, schedule, mixture.batches, epoch_size)
     trainer.steps_per_dataset = mixture.steps_per_round
     return trainer

@@ -24,7 +24,7 @@ from pert_lib.training.interface import Devices
 class Student(Variation):
     """`prepare` fills in these attributes, for the stages that follow it."""
 
-    splits: Splits
+    teachers_splits: Splits  # The student's, but that they may have folds in place of a dev set.
     teachers_task: Task  # A copy of the task from when it had read the splits.
     teaching: Teaching
     sample: sample.Sample
@@ -39,24 +39,31 @@ class Student(Variation):
         return devices
 
     def read_splits(self, task: Task, settings: TaskSettings, history: History) -> Splits:
-        """What the teacher was trained on reaches the student, so no dev set is drawn from it."""
         if self._ready_source and not history.run:
+            # What the teacher was trained on reaches the student, so no dev set is drawn from it.
             teachers = History.of(task, self._ready_source, is_continued=False)
             history = dataclasses.replace(
                 teachers if teachers.has_unlisted_texts else history,
                 trained_texts=history.trained_texts | teachers.trained_texts,
             )
-        self.splits = super().read_splits(task, settings, history)
-        self.teachers_task = copy.copy(task)
-        self.teaching = TEACHINGS[settings.TASK](task, settings, self.splits.training)
-        return self.splits
+        # In a small file, the teacher is cross-validated as it would be alone. The student cannot
+        # be, since each fold would need a teacher of its own, so `do_eval` gets a dev set.
+        may_fold = not (self._ready_source or history.run or settings.do_eval)
+        alone = dataclasses.replace(settings, teacher=None, unlabelled_file=None)
+        splits = super().read_splits(task, alone if may_fold else settings, history)
+        self.teachers_splits, self.teachers_task = splits, copy.copy(task)
+        if splits.folds:
+            splits = dataclasses.replace(splits, folds=None, scored={}, repeats={}, tuning=[])
+        self._splits = splits
+        self.teaching = TEACHINGS[settings.TASK](task, settings, splits.training)
+        return splits
 
     def choose(self, settings: TaskSettings, data: EncodedData, config: BertConfig) -> TaskSettings:
-        teaching, task, training = self.teaching, self.teaching.task, self.splits.training
+        teaching, task, training = self.teaching, self.teaching.task, self._splits.training
         if self._ready_source:
             labels = data.training.setup.labels
             self._ready_teacher = teacher.with_head(self._ready_source, teaching, labels)
-        scored = held_back.examples(teaching, self.splits, data.to_predict)
+        scored = held_back.examples(teaching, self._splits, data.to_predict)
         unwanted = held_back.HeldBack(teaching, scored)
         is_unscored = not (data.scored or task.always_holds_out_dev)
         examples = reading.read(teaching, training)
@@ -73,7 +80,7 @@ class Student(Variation):
     def describe(self, description: Description) -> Description:
         """Lists the taught texts as trained on, so that a later evaluation knows them."""
         keys = np.fromiter(map(self.teaching.task.key_of, self.sample), np.int64)
-        new = np.setdiff1d(keys, np.fromiter(self.splits.trained_texts, np.int64))
+        new = np.setdiff1d(keys, np.fromiter(self._splits.trained_texts, np.int64))
         saved = array.array("q", new.tobytes())  # A list would take five times the memory.
         saved.extend(description.trained_texts)
         run = description.run | Manifest(

@@ -11,9 +11,10 @@ from pert_lib import fields, files, messages
 from pert_lib.checkpoints import manifest, resolution, sources
 from pert_lib.checkpoints.sources import Source
 from pert_lib.jobs import trained
+from pert_lib.jobs.finetuning import cross_validation, evaluation
 from pert_lib.jobs.finetuning import driver as finetuning
 from pert_lib.jobs.finetuning.preparation import Job, prepare
-from pert_lib.jobs.finetuning.splits import Splits
+from pert_lib.jobs.finetuning.splits import Splits, folding
 from pert_lib.jobs.finetuning.splits.history import History
 from pert_lib.jobs.finetuning.variation import Variation
 from pert_lib.messages import UserError, log
@@ -26,6 +27,7 @@ from pert_lib.tasks.settings import TaskSettings
 from pert_lib.tasks.task import Task
 from pert_lib.tasks.teaching import Teaching
 from pert_lib.training.interface import Devices
+from pert_lib.training.run_folder import results
 
 FOLDER = "teacher"
 # The flags of these groups describe the student. The others, such as those of the data, and these
@@ -131,7 +133,11 @@ class _OnStudentsRows(Variation):
         return self.devices
 
     def read_splits(self, task: Task, settings: TaskSettings, history: History) -> Splits:
-        return self.splits
+        if not self.splits.folds:
+            return self.splits
+        count = self.splits.folds.saved["count"]
+        folds = folding.deal(task, self.splits.scored["dev"], count, history)
+        return dataclasses.replace(self.splits, folds=folds)
 
 
 def fine_tuned(task: Task, student: Job, splits: Splits) -> Source:
@@ -153,10 +159,22 @@ def fine_tuned(task: Task, student: Job, splits: Splits) -> Source:
             recipe="chosen",
         )
         with _named_in_errors():
-            job = prepare(task, settings, variation=_OnStudentsRows(devices, splits))
-            if job.description and not job.description.run["finished"]:
-                finetuning.train(job, job.description)
-        del job
+            _train(prepare(task, settings, variation=_OnStudentsRows(devices, splits)))
         gc.collect()  # A traced model has many reference cycles, so only this frees its memory.
         devices.all_gather(0)  # The chief has written the teacher's thresholds by now.
     return sources.open_source(folder)
+
+
+def _train(job: Job) -> None:
+    lacks_scores = job.data.folds and not results.saved_scores(job.folder.path)
+    if job.description and job.description.run["finished"] and not lacks_scores:
+        return
+    if job.data.folds:
+        job = cross_validation.scored(job, job.data.folds)
+    assert job.description
+    step = finetuning.train(job, job.description)
+    # A dev set is scored later, for the report. These scores can only be had now.
+    if job.data.folds:
+        scores = evaluation.score(job, job.data.scored["dev"])
+        if job.predictor.devices.is_chief:
+            results.save({"global_step": step, **evaluation.as_eval(scores)}, job.folder.path)

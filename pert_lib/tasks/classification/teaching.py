@@ -56,6 +56,12 @@ class ClassificationTeaching(Teaching):
         if not self.task.can_reuse_head(labels, student_labels):
             raise other_labels_error(labels, student_labels)
 
+    def adopt_thresholds(self, teacher: Any, labels: Sequence[str]) -> None:
+        theirs = {class_labels.folded(label): x for label, x in teacher.state.thresholds.items()}
+        if all(class_labels.folded(label) in theirs for label in labels):
+            own = {label: theirs[class_labels.folded(label)] for label in labels}
+            self.task.state = self.task.state.model_copy(update={"thresholds": own})
+
     def answers(
         self, teacher: Task, features: Features, logits: Sequence[np.ndarray]
     ) -> list[np.ndarray]:

@@ -49,6 +49,11 @@ class QuestionTeaching(Teaching):
                 "model that was trained with `version_2_with_negative`, or one without a head."
             )
 
+    def adopt_thresholds(self, teacher: Any, labels: Sequence[str]) -> None:
+        theirs = teacher.state.span_options.null_score_diff_threshold
+        own = dataclasses.replace(self.task.state.span_options, null_score_diff_threshold=theirs)
+        self.task.state = QuestionState(span_options=own)
+
     def answers(
         self, teacher: Task, features: Features, logits: Sequence[np.ndarray]
     ) -> list[np.ndarray]:

@@ -9,6 +9,7 @@ import pytest
 import run_classifier
 import run_squad
 from pert_lib import api
+from pert_lib.jobs.finetuning.splits import folding
 from pert_lib.jobs.teaching import labelling, mixture
 from pert_lib.tasks.classification.task import Classification
 from tests import small_models, support
@@ -130,6 +131,29 @@ def test_a_roberta_without_a_head_is_fine_tuned_and_teaches_a_bert_to_tag(tmp_pa
 
 
 @pytest.mark.slow
+def test_a_small_file_trains_both_models_whole_and_a_unigram_teacher_is_cross_validated(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(folding, "_MOST_ROWS_FOR_FIVE_FOLDS", 0)
+    teacher = small_models.write_model(tmp_path / "xlm", small_models.unigram(), "xlm-roberta")
+    animals = ["cat", "ox", "cat ox", "bed"] * 60
+    texts = [f"{text} {x}" for text, x in zip(fillers(240), animals, strict=True)]
+    rows = [{"text": a, "label": ",".join(x.split())} for a, x in zip(texts, animals, strict=True)]
+    corpus = [f"{text} {x}" for text, x in zip(fillers(240, 1), animals, strict=True)]
+    flags = STUDENT | {"eval_every_steps": None, "output_dir": (folder := tmp_path / "out")}
+    student = api.finetune("classification", rows, teacher=teacher, unlabelled_file=corpus, **flags)
+    assert student.classify("a b cat ox")["labels"] == ["cat", "ox"]
+    own, teachers = (
+        json.loads((x / "pert_run.json").read_text()) for x in (folder, folder / "teacher")
+    )
+    assert "held_out" not in own and teachers["folds"]["count"] == 3
+    assert own["thresholds"] == teachers["thresholds"]
+    of_teacher, of_student = side_by_side(folder)
+    assert of_teacher["eval_micro_f1"] > 0.9 and of_student["agreement"] > 0.9
+    assert "eval_micro_f1" not in of_student
+
+
+@pytest.mark.slow
 def test_a_student_learns_to_answer_from_questions_without_answers(reader, tmp_path):
     questions = json.loads(support.write_questions(tmp_path / "all.json", 301).read_text())
     rows = (
@@ -143,16 +167,3 @@ def test_a_student_learns_to_answer_from_questions_without_answers(reader, tmp_p
         max_query_length=4, doc_stride=8,
     )  # fmt: skip
     assert support.results(tmp_path)["eval_f1"] > 0.9
-
-
-@pytest.mark.slow
-def test_a_student_learns_word_order_from_its_teachers_repairs(repairer, tmp_path):
-    (train := tmp_path / "pairs.tsv").write_text("wrong\tright\nox the\tthe ox\n")
-    swapped = ["b a c d e f", "a c b d e f", "a b d c e f", "a b c e d f", "a b c d f e"]
-    teacher = api.load(repairer)
-    assert teacher.reorder(swapped) == ["a b c d e f"] * 5
-    student = api.finetune(
-        "word_order", train, teacher=teacher, unlabelled_file=swapped, output_dir=tmp_path / "out",
-        **STUDENT | {"eval_every_steps": None},
-    )  # fmt: skip
-    assert student.reorder([*swapped, "a b c d e f"]) == ["a b c d e f"] * 6
