@@ -99,7 +99,7 @@ def _trainer(job: Job, student: Student, lessons: _Lessons) -> Trainer:
             yield student.teaching.encode(examples, answers, lessons.teacher.labels, labelled.setup)
 
     schedule = schedule_for(job.settings, labelled)
-    share, size = student.diet.labelled_share, schedule.micro_batch_size(devices)
+    share, size = student.examples_read.labelled_share, schedule.micro_batch_size(devices)
     mixture = Mixture(student.teaching, labelled, taught(), share, schedule, size)
     epoch_size = labelled.epoch_size + student.sample.count
     trainer = trainers.trainer_for(job, schedule, mixture.batches, epoch_size)

@@ -28,7 +28,7 @@ class Student(Variation):
     teachers_task: Task  # A copy of the task from when it had read the splits.
     teaching: Teaching
     sample: sample.Sample
-    diet: recipe.Diet
+    examples_read: recipe.ExamplesRead
     _ready_teacher: teacher.Teacher | None = None
 
     def connect(self, settings: TaskSettings) -> Devices:
@@ -74,8 +74,12 @@ class Student(Variation):
         labelled = data.training.epoch_size
         taught = self.sample.count * first.epoch_size // len(first.examples)
         own, task.training_defaults = task.training_defaults, teaching.training_defaults
-        self.diet = recipe.diet(labelled, taught, own, task.training_defaults, config.hidden_size)
-        return recipe.chosen(settings, config, self.diet, labelled + taught, self._replicas)
+        self.examples_read = recipe.examples_to_read(
+            labelled, taught, own, task.training_defaults, config.hidden_size
+        )
+        return recipe.chosen(
+            settings, config, self.examples_read, labelled + taught, self._replicas
+        )
 
     def describe(self, description: Description) -> Description:
         """Lists the taught texts as trained on, so that a later evaluation knows them."""
