@@ -7,6 +7,8 @@ needs these rows and no model. No other file asks for an objective by name.
 import dataclasses
 from collections.abc import Collection, Mapping
 
+import numpy as np
+
 from permutation import SELECTION_RATE
 
 INPUTS = ("input_ids", "input_mask", "segment_ids")
@@ -104,3 +106,8 @@ def of_features(names: Collection[str]) -> ObjectiveKind | None:
         if all(name in names for name in needed):
             return objective
     return None
+
+
+def has_trained_token_head(arrays: Mapping[str, np.ndarray]) -> bool:
+    """A run that never used the head has saved it with a bias of zero."""
+    return bool(np.any(arrays.get("cls/predictions/output_bias", 0)))

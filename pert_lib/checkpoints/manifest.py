@@ -5,7 +5,7 @@ from typing import Annotated, Any, cast
 import pydantic
 from typing_extensions import TypedDict
 
-from pert_lib import files, releases
+from pert_lib import files, objective_kinds, releases
 from pert_lib.messages import UserError
 
 RUN_FILE = "pert_run.json"
@@ -53,6 +53,7 @@ class Manifest(TypedDict, total=False):
     do_lower_case: bool
     tokenizer: dict[str, Any]
     sentence_embedding: dict[str, Any]
+    never_saw_masks: bool  # Only in an export: see the function of this name.
     license: str  # From the card of the published model that this one descends from.
     vocabulary: Annotated[str, pydantic.Field(pattern=r"^\d+-")]  # Its size and its digest.
     # The run that trained the model. `init`, `data`, `shards` and `dev` hold digests.
@@ -105,4 +106,13 @@ def for_export(run: Manifest) -> Manifest:
     """Returns the entries that an exported model keeps, without those about the training run."""
     # If the run has a `TEXTS_FILE`, "held_out" is of no use without it, so it is left out too.
     left_out = {*_OF_THE_RUN, *["held_out"] * ("trained_texts" in run)}
-    return cast(Manifest, {key: x for key, x in run.items() if key not in left_out})
+    kept = cast(Manifest, {key: x for key, x in run.items() if key not in left_out})
+    return kept | Manifest(never_saw_masks=True) if never_saw_masks(run) else kept
+
+
+def never_saw_masks(run: Manifest) -> bool:
+    """Whether this is PerLM with no `mask_rate`. Its token head, if any, cannot fill a mask."""
+    if not (schedule := run.get("schedule")):
+        return run.get("never_saw_masks", False)
+    kind = objective_kinds.OBJECTIVES.get(run.get("job", ""))
+    return bool(kind and kind.permutes and not schedule.get("mask_rate"))

@@ -12,7 +12,7 @@ from keras import ops
 
 import modeling
 from pert_lib import objective_kinds
-from pert_lib.checkpoints import weights
+from pert_lib.checkpoints import manifest, weights
 from pert_lib.checkpoints.sources import Source
 from pert_lib.files.temporary import blocks_of
 from pert_lib.messages import UserError
@@ -34,18 +34,16 @@ class _Query(NamedTuple):
 
 def restore_head(source: Source, config: modeling.BertConfig) -> modeling.MaskedLMHead:
     """Returns the token head of `source`, and refuses one that has not learnt to fill masks."""
-    head, schedule = modeling.MaskedLMHead(config), source.run.get("schedule")
+    head = modeling.MaskedLMHead(config)
     variables = modeling.named_variables(head)
     advice = "Use a model that was pre-trained with masks, before any fine-tuning."
-    # A run that never used the head has saved it with a bias of zero.
     if (
         source.is_fine_tuned
         or not source.arrays.keys() >= variables.keys()
-        or not source.arrays["cls/predictions/output_bias"].any()
+        or not objective_kinds.has_trained_token_head(source.arrays)
     ):
         raise UserError(f"{source.name} has no trained token head. {advice}")
-    kind = objective_kinds.OBJECTIVES.get(source.run.get("job", ""))
-    if kind and kind.permutes and schedule and not schedule.get("mask_rate"):
+    if manifest.never_saw_masks(source.run):
         raise UserError(
             f"{source.name} has no trained token head for masks: it was pre-trained on permuted "
             f"text, without `mask_rate`. {advice}"

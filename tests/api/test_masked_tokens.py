@@ -74,7 +74,8 @@ def test_a_model_without_a_trained_token_head_is_refused(model, classifier, plai
     run = json.loads(path.read_text())
     run["schedule"] |= {"mask_rate": 0.0, "vocab_warmup_steps": 5}
     path.write_text(json.dumps(run))
-    for refused in map(api.load, (classifier, path.parent)):
+    api.load(path.parent).export(tmp_path / "exported")
+    for refused in map(api.load, (classifier, path.parent, tmp_path / "exported")):
         for call in (refused.fill_mask, refused.log_likelihood):
             with pytest.raises(api.UserError, match="no trained token head"):
                 call("a [MASK]")

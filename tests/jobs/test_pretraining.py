@@ -276,15 +276,18 @@ def test_a_stall_is_warned_of_long_after_warm_up_with_the_remedy(caplog):
     watch(2000, {"perlm_moved_accuracy": 0.1})
     assert not caplog.text
     watch(3000, {"perlm_moved_accuracy": 0.01})
-    assert "Start again with `vocab_warmup_steps`" in caplog.text
+    assert "Start again with `local_attention_init`" in caplog.text
     watch.conclude()
     assert len(caplog.records) == 1
 
 
-@pytest.mark.parametrize(("accuracy", "is_warned"), [(0.01, True), (0.1, False)])
-def test_a_short_run_that_ends_at_chance_says_so(accuracy, is_warned, caplog):
+@pytest.mark.parametrize(
+    ("accuracy", "chance", "is_warned"),
+    [(0.01, 0.016, True), (0.1, 0.016, False), (0.016, 0.002, False), (0.1, 0.09, True)],
+)
+def test_a_short_run_that_ends_at_chance_says_so(accuracy, chance, is_warned, caplog):
     watch = StallWatch(PretrainingSettings(num_warmup_steps=4, max_seq_length=64))
-    watch(40, {"perlm_moved_accuracy": accuracy})
+    watch(40, {"perlm_moved_accuracy": accuracy, "perlm_moved_chance": chance})
     watch.conclude()
     assert ("more `num_train_steps`" in caplog.text) == is_warned
 

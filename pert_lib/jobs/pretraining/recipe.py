@@ -51,9 +51,7 @@ class Start(enum.Enum):
     def of(cls, arrays: Mapping[str, np.ndarray] | None) -> "Start":
         if arrays is None:
             return cls.RANDOM
-        # A run that did not use the head has saved it with a bias of zero.
-        is_trained = np.any(arrays.get("cls/predictions/output_bias", 0))
-        return cls.TRAINED if is_trained else cls.NO_TOKEN_HEAD
+        return cls.TRAINED if objective_kinds.has_trained_token_head(arrays) else cls.NO_TOKEN_HEAD
 
 
 @dataclasses.dataclass(frozen=True)
