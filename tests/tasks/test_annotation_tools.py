@@ -120,6 +120,14 @@ def test_brat_has_no_triggers_and_may_count_a_bom(mark, shift, tmp_path, caplog)
     assert [x.text for x in read_file(Entities(), tmp_path, False)] == ["Mira visited Oslo"]
 
 
+@pytest.mark.parametrize("start", [6, 7])
+def test_brats_offsets_may_count_carriage_returns_or_not(start, tmp_path):
+    (tmp_path / "a.txt").write_bytes(b"Hello\r\nMira visited Oslo\r\n")
+    lines = f"T1\tPER {start} {start + 4}\tMira\r\nT2\tLOC {start + 13} {start + 17}\tOslo\r\n"
+    (tmp_path / "a.ann").write_bytes(lines.encode())
+    assert entities(read_file(Entities(), tmp_path)[1:]) == MIRA_AND_OSLO
+
+
 @pytest.mark.parametrize("count", [1, 2])
 def test_spacys_pairs_are_read_as_lines_and_as_an_array(read, count):
     pairs = [["Mira visited Oslo", {"entities": [[0, 4, "PER"], [13, 17, "LOC"]]}]] * count

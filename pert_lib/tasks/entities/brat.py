@@ -25,23 +25,36 @@ def records(path: str) -> Iterator[tuple[int, dict[str, Any]]]:
     """
     left_out = 0
     for name in (x for x in files_of(path) if not x.endswith(".txt")):
-        text, annotations = _read(text_file := name.removesuffix(".ann") + ".txt"), _read(name)
+        annotations = _read(name, newline=None)
         # The word that signals an event has the form of an entity, but is none.
         left_out += len(triggers := set(_TRIGGER.findall(annotations)))
         lines = enumerate(annotations.split("\n"), 1)
         listed = [(n, x) for n, x in lines if x[:1] == "T" and x.split("\t")[0] not in triggers]
-        try:
-            entities = list(_entities(name, listed, text))
-        except UserError:
-            # brat counts a byte order mark as a character, unless an editor added it afterwards.
-            if not files.begins_with(text_file, codecs.BOM_UTF8):
-                raise
-            entities = [(a - 1, b - 1, x) for a, b, x in _entities(name, listed, " " + text)]
+        text, entities = _in_text(name, listed)
         yield from _by_line(text, sorted(entities, reverse=True))
     if left_out:
         log.info(
             "%s: %d event trigger(s) are left out, since they are no entities.", path, left_out
         )
+
+
+def _in_text(path: str, lines: list[tuple[int, str]]) -> tuple[str, list[tuple[int, int, str]]]:
+    """Returns the text beside the annotations, in the form that their offsets fit, and them.
+
+    brat counts a byte order mark and carriage returns as characters, but an editor or git may have
+    added them afterwards. Each line repeats its entity's words, so a wrong form does not pass.
+    """
+    text_file = path.removesuffix(".ann") + ".txt"
+    marks = ["", " "] if files.begins_with(text_file, codecs.BOM_UTF8) else [""]
+    faults = []
+    for newline, mark in itertools.product(("", None), marks):
+        text, shift = _read(text_file, newline), len(mark)
+        try:
+            found = list(_entities(path, lines, mark + text))
+            return text, [(start - shift, end - shift, kind) for start, end, kind in found]
+        except UserError as error:
+            faults.append(error)
+    raise faults[0]
 
 
 def _by_line(text: str, entities: list[tuple[int, int, str]]) -> Iterator[tuple[int, Any]]:
@@ -57,9 +70,9 @@ def _by_line(text: str, entities: list[tuple[int, int, str]]) -> Iterator[tuple[
             start, own = end, []
 
 
-def _read(path: str) -> str:
-    """Reads a file without translating newlines, since brat's offsets count carriage returns."""
-    return "".join(files.read_pieces(path, 1 << 20, newline="", encoding=files.DATA_ENCODING.get()))
+def _read(path: str, newline: str | None) -> str:
+    encoding = files.DATA_ENCODING.get()
+    return "".join(files.read_pieces(path, 1 << 20, newline=newline, encoding=encoding))
 
 
 def _entities(path: str, lines: list[tuple[int, str]], text: str) -> Iterator[tuple[int, int, str]]:
