@@ -124,6 +124,8 @@ def compare(job: Job, data: pathlib.Path, folder: pathlib.Path, models: dict[str
         "num_seeds": job.seeds,
         "output_dir": folder / "comparison",
     }
+    if job.read in (sets.sst2, sets.tnews, sets.chemprot):
+        flags["metric"] = "accuracy"  # As published, even where a class is rare.
     commands.run_here("run_experiments", flags)
     return json.loads((folder / "comparison/comparison.json").read_text())
 

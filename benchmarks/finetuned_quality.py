@@ -54,15 +54,18 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("runs", nargs="+")
     parser.add_argument("--mlm_steps", type=int)
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     options = parser.parse_args()
 
     runs = [options.folder / name for name in options.runs]
     if options.mlm_steps:
         runs.append(train_mlm(options.data, runs[-1], options.mlm_steps))
     lines = []
-    for name, job in JOBS.items():
+    for name in options.jobs:
         (folder := options.folder / name).mkdir(exist_ok=True)
-        found = adaptation.compare(job, options.data, folder, {run.name: run for run in runs})
+        found = adaptation.compare(
+            JOBS[name], options.data, folder, {run.name: run for run in runs}
+        )
         lines.append(f"{name}, {found['metric']}:")
         for run, row in zip(runs, found["rows"], strict=True):
             seconds = json.loads(Path(f"{run}.json").read_text())["seconds"]
