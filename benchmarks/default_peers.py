@@ -80,9 +80,9 @@ def _linear(
 
 
 def setfit(kind: str, train: list[Row], test: list[Row], name: str, seed: int) -> dict[str, float]:
-    """SetFit with its paper's 20 pairs of each kind for a row, in bfloat16.
+    """SetFit in bfloat16, with 5 alike and 5 unlike pairs for each row.
 
-    Its default is every pair of rows, which takes ten times as long on 385 rows.
+    Its default takes every unlike pair and as many alike ones: on 385 rows, 38 times as many.
     """
     import datasets
     import setfit
@@ -95,7 +95,7 @@ def setfit(kind: str, train: list[Row], test: list[Row], name: str, seed: int) -
     model = setfit.SetFitModel.from_pretrained(name)
     with tempfile.TemporaryDirectory() as folder:
         arguments = setfit.TrainingArguments(
-            folder, num_iterations=20, seed=seed, save_strategy="no", report_to="none"
+            folder, num_iterations=5, seed=seed, save_strategy="no", report_to="none"
         )
         with torch.autocast("cpu", torch.bfloat16, cache_enabled=False):
             setfit.Trainer(model, arguments, rows).train()
