@@ -14,7 +14,7 @@ class FinetuningSettings(TextSettings, TrainingSettings):
     CHOSEN: ClassVar = (
         "max_seq_length", "learning_rate", "adam_bias_correction", "num_train_epochs",
         "eval_every_steps", "keep_best_checkpoint", "keep_checkpoint_max", "precision",
-        "target_loss",
+        "target_loss", "num_folds",
     )  # fmt: skip
 
     recipe: str | None = for_training(
@@ -119,8 +119,11 @@ class FinetuningSettings(TextSettings, TrainingSettings):
             "early_stopping_patience", "keep_best_checkpoint", "teacher",
         )  # fmt: skip
         found = [name for name in names if getattr(self, name)]
-        found += ["eval_fraction"] * self.is_given("eval_fraction")
-        found += ["do_eval=false"] * (self.is_given("do_eval") and not self.do_eval)
+        if self.num_folds:  # A run's flags.txt names every flag, also those at their defaults.
+            found += ["eval_fraction"] * (self.eval_fraction != type(self).eval_fraction)
+        else:
+            found += ["eval_fraction"] * self.is_given("eval_fraction")
+            found += ["do_eval"] * (self.is_given("do_eval") and not self.do_eval)
         return next(iter(found), None)
 
     @property

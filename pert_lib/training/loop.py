@@ -77,8 +77,8 @@ class Loop:
         elif step:
             log.info("Resuming %s at step %d of %d.", self.folder.path, step, last_step)
         else:
-            is_limit = trainer.steps_ahead < last_step
-            log.info("Training for %s%d steps.", "up to " * is_limit, last_step)
+            is_limit, plural = trainer.steps_ahead < last_step, "s" * (last_step > 1)
+            log.info("Training for %s%d step%s.", "up to " * is_limit, last_step, plural)
         if self.trainer.schedule.adam_bias_correction and step < last_step:
             log.info("Adam's bias correction lowers the early learning rates, as shown below.")
         self._evaluate_if_due(step)

@@ -54,7 +54,7 @@ def test_a_model_that_has_seen_a_row_is_not_cross_validated_on_it(tmp_path):
         splits_of(path, "--num_folds=3", history=history)
 
 
-@pytest.mark.parametrize("flag", ["--eval_file=dev.csv", "--nodo_eval", "--num_folds=1"])
+@pytest.mark.parametrize("flag", ["--eval_file=dev.csv", "--eval_fraction=0.2", "--num_folds=1"])
 def test_flags_that_contradict_folds_are_refused(flag, capsys):
     given = ("--num_folds=3", flag, "--output_dir=out", "--do_train")
     assert "--num_folds" in support.refusal(capsys, run_classifier, *given)
@@ -100,6 +100,8 @@ def test_the_encoder_stays_frozen_where_the_folds_show_that_training_harms(tmp_p
     support.run(run_classifier, **flags_for(model := tmp_path / "model", path))
     assert support.results(model)["eval_accuracy"] > 0.7 and bundle.steps_in(str(model)) == [1]
     assert json.loads((model / "pert_run.json").read_text())["chosen"]["learning_rate"] == 0
+    replayed = support.task_settings(run_classifier, f"--flagfile={model}/flags.txt")
+    assert read_splits(Classification(), replayed).folds.saved["count"] == 2
 
 
 @pytest.mark.slow

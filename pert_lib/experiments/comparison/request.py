@@ -27,7 +27,7 @@ _SAME_IN_EVERY_ROW = (
     "eval_fraction", "max_eval_examples", "task_name", "processor", "problem_type", "labels",
     "text_column", "text_b_column", "label_column", "text_field", "input_format", "segmenter",
     "ltp_model", "error_rate", "error_shapes", "max_span_words", "scoring_rule",
-    "version_2_with_negative", "backend", "deterministic_ops",
+    "version_2_with_negative", "num_folds", "backend", "deterministic_ops",
 )  # fmt: skip
 
 

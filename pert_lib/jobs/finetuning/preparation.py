@@ -71,6 +71,8 @@ def prepare(
     asked = settings if given.asks_for_dev else given.filling({"recipe": settings.recipe})
     history = History.of(task, source, is_continued=bool(continued))
     splits = variation.read_splits(task, asked, history)
+    if splits.folds:
+        settings = settings.choosing({"num_folds": splits.folds.saved["count"]})
     if not source and not settings.do_train:
         raise UserError(
             f"{settings.output_dir} has no checkpoint. Pass `do_train`, or a fine-tuned model as "
