@@ -196,7 +196,7 @@ def test_a_model_must_close_some_of_the_gap(metric, own, rule, is_no_better):
 def train(folder, path, **flags):
     flags = {"learning_rate": 3e-3, "adam_bias_correction": True, "num_train_steps": 150} | flags
     given = {"init_checkpoint": support.CHECKPOINT, "train_file": path, "do_train": True}
-    support.run(run_classifier, **given | flags, output_dir=folder)
+    support.run(run_classifier, **given | flags, output_dir=folder, num_folds=0)
     return folder
 
 

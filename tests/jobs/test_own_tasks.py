@@ -61,6 +61,7 @@ def write_animals(path, label_of):
 
 def training(folder, **changes):
     flags = {"train_file": folder / "all.csv", "text_column": "Blurb", "label_column": "Verdict"}
+    flags["num_folds"] = 0
     flags |= {"init_checkpoint": support.CHECKPOINT, "output_dir": folder / "model"}
     flags |= {"bert_config_file": support.config_with(folder, num_hidden_layers=1)}
     flags |= {"learning_rate": 3e-3, "num_train_steps": 200, "adam_bias_correction": True}

@@ -46,6 +46,7 @@ def deep_model(tmp_path, monkeypatch):
     settings = DeepSettings(
         init_checkpoint=str(support.CHECKPOINT),
         train_file=str(tmp_path / "train.csv"),
+        num_folds=0,
         output_dir=str(tmp_path / "model"),
         backend=keras.backend.backend(),
         do_train=True,
