@@ -12,6 +12,7 @@ from pert_lib.text.word_piece_vocabulary import WordPieceVocabulary
 
 CONFIG_FILE = "bert_config.json"
 BEST_FOLDER = "best"
+TEACHER_FOLDER = "teacher"  # The run of a teacher that was fine-tuned for this one.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,6 +16,8 @@ _FILE_FLAGS = (
     "vocab_file",
     "eval_file",
     "clean_file",
+    "unlabelled_file",
+    "teacher",
     "ltp_model",
     "processor",
     "permutation_rule",
@@ -61,7 +63,9 @@ def _contents(flag: str, value: str) -> object:
     if flag in ("permutation_rule", "objective_class") and value:
         user_code.load(value, flag)
         return user_code.digest(value)
-    if flag == "eval_file":
+    if flag == "teacher":
+        return of_model(sources.open_source(value))
+    if flag in ("eval_file", "unlabelled_file"):
         paths = split.files_of(value) if split.is_one_split(value) else files.expand(value, flag)
         return [files.fingerprint(path, whole=True) for path in paths]
     path = value.rpartition(":")[0] if flag == "processor" else configs.model_file(value)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from pert_lib import faults, files
 from pert_lib.checkpoints import bundle
-from pert_lib.checkpoints.description import BEST_FOLDER
+from pert_lib.checkpoints.description import BEST_FOLDER, TEACHER_FOLDER
 from pert_lib.experiments import own_process, run_log
 from pert_lib.experiments.run import Run
 from pert_lib.files import locks
@@ -50,7 +50,8 @@ def print_commands(runs: Sequence[Run]) -> None:
 
 
 def remove_checkpoints(output_dir: str) -> None:
-    for folder in (output_dir, files.join(output_dir, BEST_FOLDER)):
+    runs = (output_dir, files.join(output_dir, TEACHER_FOLDER))
+    for folder in (*runs, *(files.join(run, BEST_FOLDER) for run in runs)):
         for step in bundle.steps_in(folder):
             bundle.remove(bundle.prefix_for(folder, step))
 

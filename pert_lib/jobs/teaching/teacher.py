@@ -9,6 +9,7 @@ from typing import Any
 from pert_config import BertConfig
 from pert_lib import fields, files, messages
 from pert_lib.checkpoints import manifest, resolution, sources
+from pert_lib.checkpoints.description import TEACHER_FOLDER
 from pert_lib.checkpoints.sources import Source
 from pert_lib.jobs import trained
 from pert_lib.jobs.finetuning import cross_validation, evaluation
@@ -29,7 +30,6 @@ from pert_lib.tasks.teaching import Teaching
 from pert_lib.training.interface import Devices
 from pert_lib.training.run_folder import results
 
-FOLDER = "teacher"
 # The flags of these groups describe the student. The others, such as those of the data, and these
 # few, also hold for the teacher.
 _STUDENTS_GROUPS = ("model", "training")
@@ -63,7 +63,7 @@ def _named_in_errors() -> Iterator[None]:
 def open_named(settings: TaskSettings) -> Source:
     with _named_in_errors():
         source = sources.open_source(settings.teacher or "")
-    folder = files.join(settings.output_dir, FOLDER)
+    folder = files.join(settings.output_dir, TEACHER_FOLDER)
     is_there = f"{files.canonical(source.name)}/".startswith(f"{files.canonical(folder)}/")
     if is_there and not has_head(source, settings):
         raise UserError(
@@ -145,7 +145,7 @@ def fine_tuned(task: Task, student: Job, splits: Splits) -> Source:
 
     `task` has read the student's `splits`.
     """
-    folder, devices = student.folder.paths.file(FOLDER), student.predictor.devices
+    folder, devices = student.folder.paths.file(TEACHER_FOLDER), student.predictor.devices
     path = files.join(folder, manifest.RUN_FILE)
     is_finished = files.is_file(path) and manifest.read(path).get("finished")
     # Once the student has begun, its own check covers the teacher and the training rows.

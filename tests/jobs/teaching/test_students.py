@@ -9,6 +9,7 @@ import pytest
 import run_classifier
 import run_squad
 from pert_lib import api
+from pert_lib.experiments import provenance
 from pert_lib.jobs.finetuning.splits import folding
 from pert_lib.jobs.teaching import labelling, mixture
 from pert_lib.tasks.classification.task import Classification
@@ -167,3 +168,15 @@ def test_a_student_learns_to_answer_from_questions_without_answers(reader, tmp_p
         max_query_length=4, doc_stride=8,
     )  # fmt: skip
     assert support.results(tmp_path)["eval_f1"] > 0.9
+
+
+def test_a_comparison_reuses_no_run_whose_teacher_or_text_has_changed(classifier, tmp_path):
+    teacher, corpus = shutil.copytree(classifier, tmp_path / "teacher"), tmp_path / "corpus.txt"
+    values, folders = {"teacher": str(teacher), "unlabelled_file": str(corpus)}, set()
+    for text, is_same_teacher in (("a", True), ("a", True), ("b", True), ("b", False)):
+        corpus.write_text(text)
+        if not is_same_teacher:
+            shutil.rmtree(teacher)
+            shutil.copytree(support.REFERENCE, teacher, ignore=shutil.ignore_patterns("model.*"))
+        folders.add(provenance.folder_for(str(tmp_path / "run"), values, None, None))
+    assert len(folders) == 3
