@@ -1,6 +1,7 @@
 """Which texts a student is taught with, whatever the layout of their file."""
 
 import json
+import os
 import textwrap
 
 import pytest
@@ -61,6 +62,16 @@ def test_any_corpus_gives_the_same_texts_in_the_same_order(name, content, tmp_pa
     found = taught_with(tmp_path, content, name, text_column="review")
     assert sorted(found) == sorted(TEXTS) != found
     assert found == taught_with(tmp_path, "\n".join(TEXTS))
+
+
+def test_several_files_and_a_pipe_are_read(tmp_path):
+    reader, writer = os.pipe()
+    with open(writer, "w") as pipe:
+        pipe.write("\n".join(TEXTS[50:]))
+    named = f"{tmp_path}/corpus.*,/dev/fd/{reader}"
+    found = taught_with(tmp_path, "\n".join(TEXTS[:50]), unlabelled_file=named)
+    os.close(reader)
+    assert sorted(found) == sorted(TEXTS)
 
 
 def test_sentences_are_joined_where_the_training_texts_are_long(tmp_path):
