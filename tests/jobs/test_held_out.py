@@ -1,5 +1,6 @@
 """What is held out was not trained on, under any script, spelling or later command."""
 
+import dataclasses
 import itertools
 import json
 import random
@@ -167,6 +168,18 @@ def test_training_on_from_a_model_scores_no_text_that_it_saw_before(tmp_path):
     file = write_rows(tmp_path / "b.jsonl", texts(400))
     dev = splits(run_classifier, "--do_train", file, source=source).scored["dev"]
     assert len(dev) > 35 and not {x.text_a for x in dev} & {x.text_a for x in first.training}
+
+
+def test_a_few_added_rows_are_trained_on_and_not_scored(tmp_path):
+    old = write_rows(tmp_path / "old.jsonl", texts(300))
+    first = splits(run_classifier, "--do_train", old)
+    first = dataclasses.replace(first, held_out={"share": 0.1, "rows": ""})
+    model = saved(first, tmp_path / "model", "classification")
+    more = write_rows(tmp_path / "more.jsonl", texts(320))
+    again = splits(run_classifier, "--do_train", more, source=model)
+    assert len(again.training) == 320 and not again.scored
+    asked = splits(run_classifier, "--do_train", "--do_eval", more, source=model)
+    assert 8 <= len(asked.scored["dev"]) <= 11
 
 
 def test_a_dev_files_overlap_is_counted_and_scored_apart(classifier, tmp_path):

@@ -41,6 +41,10 @@ def test_a_stopped_run_has_thresholds_and_a_finished_one_no_stray_rows(
     assert "Your texts are in eval_errors.csv" in "".join(capsys.readouterr().err.splitlines()[-2:])
     assert not left.exists() and not list(out.glob(".train*"))
     assert "unfinished" not in caplog.text
+    # Its thresholds shift the export's probabilities, so the scores of those would not hold.
+    card = (export(out, tmp_path / "late") / "README.md").read_text()
+    assert "eval_accuracy" in card and "average_precision" not in card
+    assert "They are from 20 examples." in card
 
 
 def test_our_export_of_a_plain_encoder_is_no_sentence_model(tmp_path):

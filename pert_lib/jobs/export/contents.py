@@ -54,6 +54,7 @@ class Contents:
             list(saved_head.labels_in(source, self.head_size) or ()) if self.head_name else []
         )
         self.thresholds: dict[str, float] = {}  # By label, for a head that gives several labels.
+        self.shifts_probabilities = False
         if self.head_name == "classification":
             source = self._with_thresholds_in_bias(source)
         elif self.head_name == "multi_label":
@@ -103,6 +104,7 @@ class Contents:
         own = self._saved_thresholds()
         if len(set(own.values())) == 1:
             return source
+        self.shifts_probabilities = True
         self.run |= cast(Manifest, {"thresholds": dict.fromkeys(own, thresholds.USUAL)})
         name = weights.linear_names(HEADS["classification"].scope)[1]
         bias = source.arrays[name] - np.log(list(own.values()), dtype=np.float32)

@@ -9,14 +9,17 @@ from pert_lib import __version__, fields
 from pert_lib.checkpoints import families, mean_pooling
 from pert_lib.files import hub
 from pert_lib.jobs.export.contents import Contents
+from pert_lib.text.word_piece_vocabulary import WordPieceVocabulary
 from pert_lib.training.run_folder import origin, paths
 
 # The card shows only these settings, since others may reveal a path or the name of a machine.
 _SETTINGS = (
-    "task_name", "problem_type", "objective", "max_seq_length", "num_train_epochs",
+    "task_name", "problem_type", "objective", "max_seq_length",
     "max_train_examples", "class_weights", "early_stopping_patience", "keep_best_checkpoint",
     "doc_stride", "version_2_with_negative", "precision", "backend",
 )  # fmt: skip
+# These scores do not hold for an export whose probabilities are shifted by its thresholds.
+_OF_PROBABILITIES = ("loss", "average_precision", "auc")
 _PIPELINES = {
     "BertModel": "feature-extraction",
     "BertForSequenceClassification": "text-classification",
@@ -48,9 +51,6 @@ def text(contents: Contents, family: families.Family) -> str:
         training["state of the run"] = "unfinished"
     if source.step:
         training["step of these weights"] = str(source.step)
-    scores = {
-        name: f"{value:.4f}" for name, value in origin.scores_of(source).items() if name != "loss"
-    }
     job = f", trained for {_code(job)}" if (job := source.run.get("job")) else ""
     pooling = "One more layer takes the mean of the tokens' states. "
     sections = [
@@ -64,8 +64,9 @@ def text(contents: Contents, family: families.Family) -> str:
         'name = "this model\'s folder or hub name"\n'
         "tokenizer = AutoTokenizer.from_pretrained(name)\n"
         f"model = {architecture}.from_pretrained(name)\n```",
+        *_on_passing_words(contents),
         "## Scores",
-        _table("Metric", scores) or "No scores were recorded for these weights.",
+        *_scores(contents),
         "## Training",
         _table("Setting", training) or "No record of their training came with these weights.",
     ]
@@ -80,6 +81,33 @@ def text(contents: Contents, family: families.Family) -> str:
     if contents.labels:
         sections += ["## Labels", _table("Output", dict(enumerate(contents.labels)))]
     return "\n\n".join(sections) + "\n"
+
+
+def _on_passing_words(contents: Contents) -> list[str]:
+    if contents.head_name != "tagging" or isinstance(contents.vocabulary, WordPieceVocabulary):
+        return []
+    return [
+        "Give the tokenizer whole texts, with their spaces. With `is_split_into_words`, some "
+        "tokenizers lose the space before each word, and the tags are then far worse."
+    ]
+
+
+def _scores(contents: Contents) -> list[str]:
+    """The table of scores, and then what they were measured on."""
+    run, found = contents.source.run, origin.scores_of(contents.source)
+    outdated = _OF_PROBABILITIES if contents.shifts_probabilities else ()
+    shown = {x: f"{found[x]:.4f}" for x in found if x != "loss" and not x.endswith(outdated)}
+    if not shown:
+        return ["No scores were recorded for these weights."]
+    notes = []
+    if count := run.get("dev_examples"):
+        notes.append(f"They are from {count:,} examples.")
+    if folds := run.get("folds"):
+        notes.append(
+            f"They are cross-validated in {folds['count']} folds, and these weights were then "
+            "trained on all the rows."
+        )
+    return [_table("Metric", shown), *[" ".join(notes)] * bool(notes)]
 
 
 def _on_the_hub(name: str) -> str | None:

@@ -140,6 +140,7 @@ def _read_scored(
         if share:
             setting_aside.require_unseen(settings, history)
             examples = whole or reading.read(task, settings, "train", settings.train_file)
+            setting_aside.require_enough_unseen(task, settings, examples, history)
             division = setting_aside.dev_set(task, examples, share, history)
         for name, path in paths.items():
             is_set_aside = name == "dev" and lacks_dev and division.aside

@@ -74,6 +74,19 @@ def require_unseen(settings: FinetuningSettings, history: History) -> None:
         )
 
 
+def require_enough_unseen(
+    task: Task, settings: FinetuningSettings, examples: list[Any], history: History
+) -> None:
+    """A few rows that were added to an old file are there to be learnt, and too few to score."""
+    new = len(set(map(task.key_of, examples)) - history.trained_texts)
+    is_mostly_old = 0 < new < min(FEWEST_TO_DIVIDE, len(examples) / 2) and history.trained_texts
+    if is_mostly_old and not (history.run or settings.asks_for_dev):
+        raise MissingSplit(
+            f"Only {new} texts are new to {history.checkpoint}, so all are trained on. Pass an "
+            "`eval_file` to score it."
+        )
+
+
 def earlier_share(settings: FinetuningSettings, history: History) -> float:
     """The share that the run set aside as its dev set when it began."""
     share = history.run["held_out"]["share"] if "held_out" in history.run else 0
@@ -133,7 +146,9 @@ def _unseen_marks(task: Task, examples: list[Any], share: float, history: Histor
     if all(itertools.compress(is_unseen, marks)):
         return marks
     unseen = list(itertools.compress(examples, is_unseen))
-    among_unseen = iter(_marks(task, unseen, min(share * len(examples) / len(unseen), 1)))
+    # At least half of what is new is left to train on.
+    share = min(share * len(examples) / len(unseen), max(share, 0.5))
+    among_unseen = iter(_marks(task, unseen, share))
     return [x and next(among_unseen) for x in is_unseen]
 
 
