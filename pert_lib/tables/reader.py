@@ -221,5 +221,9 @@ class Table:
             return [self._cell(item, "label's item", number) for item in value]
         if isinstance(value, list | dict):
             or_a_list = ", or a list" if role == "label" else ""
-            raise UserError(f"{self.path}, {place}: the {role} must be a single value{or_a_list}.")
+            is_column = isinstance(value, dict) and all(map(str.isdecimal, map(str, value)))
+            advice = ' With pandas, pass orient="records" to to_json.' if is_column else ""
+            raise UserError(
+                f"{self.path}, {place}: the {role} must be a single value{or_a_list}.{advice}"
+            )
         return json.dumps(value)

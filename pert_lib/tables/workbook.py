@@ -64,13 +64,26 @@ def _rows(sheet: Any, path: str) -> Rows:
             cells.pop()
         if cells:
             rows[number] = cells
+    merged = list(map(range_boundaries, _merged_ranges(sheet, path)))
+    _require_one_header_row(rows, merged, path)
     # Only the first cell of a merged range holds its value, which is meant for each of its rows.
-    for column, first, _, last in map(range_boundaries, _merged_ranges(sheet, path)):
+    for column, first, _, last in merged:
         value = rows.get(first, [])[column - 1 : column]
         for below in filter(None, map(rows.get, range(first + 1, last + 1))) if value else ():
             below += [""] * (column - len(below))
             below[column - 1] = value[0]
     return rows
+
+
+def _require_one_header_row(rows: Rows, merged: list[tuple[int, ...]], path: str) -> None:
+    """In a header of two rows, a group's name is merged across, and a lone name downwards."""
+    header = next((number for number, cells in rows.items() if sum(map(bool, cells)) > 1), None)
+    spans = [(right - left, bottom - top) for left, top, right, bottom in merged if top == header]
+    if any(across and not down for across, down in spans) and any(down for _, down in spans):
+        raise UserError(
+            f"{path}, row {header}: the header has several rows, with merged cells. Give each "
+            "column one name, in a single row."
+        )
 
 
 def _merged_ranges(sheet: Any, path: str) -> Iterator[str]:

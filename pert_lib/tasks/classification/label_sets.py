@@ -63,8 +63,9 @@ def _marked(cells: Mapping[str, str], place: str) -> list[str]:
     marks = {label: mark(cell) for label, cell in cells.items()}
     for label, found in marks.items():
         if found is None:
+            advice = "Correct the row, or name the labels' columns with `label_column`."
             raise UserError(
                 f"{place}: the column {label!r} holds {cells[label]!r}, where 0 or 1 is expected. "
-                "Correct the row, or name the labels' columns with `label_column`."
+                + (advice if cells[label].strip() else "If a blank means no, fill it with 0.")
             )
     return [label for label, found in marks.items() if found]

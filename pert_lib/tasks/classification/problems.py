@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from pert_lib.messages import UserError
 from pert_lib.tables.cells import structured
 from pert_lib.tables.columns import NUMBER
+from pert_lib.tasks import repeated_texts
 from pert_lib.tasks.classification import class_labels, label_sets
 from pert_lib.tasks.classification.multi_label import MultiLabel
 from pert_lib.tasks.classification.problem import Examples, Problem
@@ -35,3 +37,16 @@ def find(examples: Examples, named: Sequence[str]) -> tuple[type[Problem], str]:
         if not sets and not named and (scores := class_labels.scores_among(labels, len(examples))):
             return Regression, f"labels such as {scores[0]!r} are scores"
     return SingleLabel, "each row has one label"
+
+
+def require_labels_together(examples: Examples) -> None:
+    """Refuses a table with a row for each label of a text, where the rows contradict each other."""
+    rows = (((x.text_a, x.text_b), x.label) for x in examples)
+    if (count := repeated_texts.spread_over_rows(rows)) and not any(
+        len(labels) > 1 for labels in label_sets.read(examples)
+    ):
+        raise UserError(
+            f"{examples[0].guid} and below: {count:,} texts stand in several rows, with different "
+            "labels. If a text has all those labels, give it one row, as in `joy,fear`. If the "
+            "rows are separate opinions of its one class, pass `problem_type=single_label`."
+        )

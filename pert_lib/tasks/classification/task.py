@@ -118,8 +118,12 @@ class Classification(Task):
             return found
         if examples := list(found):
             self.state = self.state.model_copy(update={"columns": self._table.columns})
+            if split.name == "train" and isinstance(self._problem, MultiLabel):
+                problems.require_labels_together(examples)
             if not self._is_settled:
                 problem, sign = problems.find(examples, fields.comma_list(self._options.labels))
+                if split.name == "train" and problem is SingleLabel:
+                    problems.require_labels_together(examples)
                 log.info("Taking `problem_type=%s`, since %s.", problem.name, sign)
                 self._set_problem(problem)
             self._problem.check(examples)

@@ -10,6 +10,7 @@ from typing import Any
 from pert_lib.messages import UserError, listing, log
 from pert_lib.tables import annotation_tools, columns, json_records
 from pert_lib.tables.report import Report
+from pert_lib.tasks import repeated_texts
 from pert_lib.tasks.entities import offsets
 from pert_lib.tasks.entities.spans import with_word_tags
 from pert_lib.tasks.entities.tags import parse_tag
@@ -54,8 +55,18 @@ class Reader:
             isinstance(x, dict) and "annotation_id" in x for _, x in records
         )
         found = offsets.settled(list(self._annotated_records(records)))
+        self._require_spans_together([x for x in found if x.spans])
         self._log()
         return [x if x.spans is None else with_word_tags(x) for x in found]
+
+    def _require_spans_together(self, found: Sequence[Sentence]) -> None:
+        rows = ((tuple(x.words), tuple(x.spans or ())) for x in found)
+        has_one_each = all(len(x.spans or ()) == 1 for x in found)
+        if has_one_each and (count := repeated_texts.spread_over_rows(rows)):
+            raise UserError(
+                f"{self.path}: {count:,} texts are repeated with one span at a time, so each copy "
+                "would teach the others' entities as O. Give each text once, with all its spans."
+            )
 
     def _annotated_records(self, records: Records) -> Iterator[Sentence]:
         for record in self._checked(records):
@@ -218,7 +229,7 @@ class Reader:
         if isinstance(item, dict):
             start, end, kinds = (item.get(_key(item, keys)) for keys in (_STARTS, _ENDS, _TYPES))
             words = item.get("text")
-        elif isinstance(item, list) and len(item) == 3:
+        elif isinstance(item, list | tuple) and len(item) == 3:
             start, end, kinds = item
         kinds = kinds if isinstance(kinds, list) else [kinds]
         are_types = kinds and all(type(x) in (str, int) and str(x).strip() for x in kinds)
@@ -269,7 +280,7 @@ def _offset(value: Any) -> int | None:
 
 
 def _holds_tags(value: Any) -> bool:
-    return isinstance(value, list) and not any(isinstance(item, list | dict) for item in value)
+    return isinstance(value, list) and not any(isinstance(x, list | tuple | dict) for x in value)
 
 
 def _names_classes(value: Any) -> bool:
