@@ -92,6 +92,8 @@ def deliver(
     lines = ["The student beside its teacher:", f"{'teacher':>12} {'student':>12}", *rows, *notes]
     job.folder.journal.write(SUMMARY_FILE, "\n".join(lines) + "\n")
     log.info("%s", "\n".join(lines))
+    if not job.data.scored:
+        log.info("To score the student, run the script with `do_eval` and an `eval_file`.")
 
 
 def _cell(figures: Mapping[str, float], name: str) -> str:
