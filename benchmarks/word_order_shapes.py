@@ -20,6 +20,7 @@ from pert_lib.tasks.word_order.errors import SHAPES, ErrorOptions, word_edges
 from pert_lib.tasks.word_order.tags import Span, align, reordered
 
 DRAWS = 30_000  # For each sentence.
+COMPARED = ("one_word", "real", "varied")  # `learnt` is `varied`, with other odds.
 JIEBA = Segmenter("jieba")
 # A correction, the words as they were written, and the spans that spoil it, if the tags can say.
 Error = tuple[Sentence, list[str], list[Span] | None]
@@ -65,7 +66,7 @@ def main(folder: Path) -> None:
     for path in sorted(folder.glob("test_*.tsv")):
         errors = errors_in(path)
         counts = {"all": len(errors), "tags": sum(spans is not None for *_, spans in errors)} | {
-            shape: sum(can_make(shape, error) for error in errors) for shape in SHAPES
+            shape: sum(can_make(shape, error) for error in errors) for shape in COMPARED
         }
         covered.update(counts)
         of_learners.update(counts if path.stem != "test_fcgec" else {})
@@ -75,7 +76,7 @@ def main(folder: Path) -> None:
 
 
 def report(title: str, counts: dict[str, int]) -> None:
-    shares = (f"{name} {counts[name] / counts['all']:.1%}" for name in ("tags", *SHAPES))
+    shares = (f"{name} {counts[name] / counts['all']:.1%}" for name in ("tags", *COMPARED))
     print(f"{title}: of {counts['all']} reorderings, {', '.join(shares)}", flush=True)
 
 

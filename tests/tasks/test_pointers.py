@@ -155,8 +155,10 @@ def test_without_real_errors_the_made_ones_are_varied():
     assert made_errors([], clean) == made_errors([], clean, "varied")
 
 
-def test_a_new_pointer_starts_without_noise_and_a_trained_one_is_kept():
-    head, trained = NextPointer(), sources.open_source(str(support.CHECKPOINT)).arrays
+def test_a_wide_models_new_pointer_starts_without_noise_and_others_are_left_alone():
+    head, narrow = NextPointer(), sources.open_source(str(support.CHECKPOINT)).arrays
+    assert not head.start(narrow, 1, None, None)
+    trained = {name: np.ones(768) for name in narrow}
     start = head.start(trained, 1, None, None)
     query, key = (start[f"cls/pointer/{x}/kernel"] for x in ("query", "key"))
     assert not (query @ key.T).any() and np.abs(query + key).min() > 0

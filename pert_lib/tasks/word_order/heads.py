@@ -12,6 +12,8 @@ from objectives import Batch
 from pert_lib.tasks.head import Arrays, Head, by_example
 
 _LARGE_WEIGHT = 0.2  # Ten times BERT's usual standard deviation.
+# A narrower model already trains at a high rate, and a faster head only makes it overfit sooner.
+_NARROWEST_WITH_FAST_HEAD = 768
 
 
 class _Pointing(Head):
@@ -41,8 +43,8 @@ class NextPointer(_Pointing):
         zero, so the logits start free of noise. The other is large, which magnifies every update of
         the first. The bias starts with near words likelier than far ones.
         """
-        norm = trained.get("bert/encoder/layer_0/output/LayerNorm/gamma")  # [H]
-        if norm is None or self.sizing_weight in trained:
+        norm = trained.get("bert/encoder/layer_0/output/LayerNorm/gamma", ())  # [H]
+        if len(norm) < _NARROWEST_WITH_FAST_HEAD or self.sizing_weight in trained:
             return {}
         width, reach = modeling.PointerHead.WIDTH, modeling.PointerHead.REACH
         large = np.random.default_rng(0).normal(0, _LARGE_WEIGHT, (len(norm), width))
