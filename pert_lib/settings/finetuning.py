@@ -14,7 +14,7 @@ class FinetuningSettings(TextSettings, TrainingSettings):
     CHOSEN: ClassVar = (
         "max_seq_length", "learning_rate", "adam_bias_correction", "num_train_epochs",
         "eval_every_steps", "keep_best_checkpoint", "keep_checkpoint_max", "precision",
-        "target_loss", "num_folds",
+        "target_loss", "train_batch_size",
     )  # fmt: skip
 
     recipe: str | None = for_training(

@@ -87,8 +87,10 @@ class Teaching(abc.ABC):
 
 
 def other_labels_error(labels: Iterable[str], student_labels: Iterable[str]) -> UserError:
+    theirs, ours = set(labels), set(student_labels)
+    only = {"teacher": theirs - ours, "data": ours - theirs}
+    differences = (f"Only the {side} has {listing(sorted(x))}." for side, x in only.items() if x)
     return UserError(
-        f"`teacher` has other labels than the training data: {listing(labels)}, and not "
-        f"{listing(student_labels)}. Name a model that was trained on these labels, or one without "
-        "a head, which is then fine-tuned on them."
+        f"`teacher` has other labels than the training data. {' '.join(differences)} Name a model "
+        "that was trained on these labels, or one without a head, which is then fine-tuned on them."
     )

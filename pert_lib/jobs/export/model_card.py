@@ -47,6 +47,8 @@ def text(contents: Contents, family: families.Family) -> str:
     if flags:
         other = "a local checkpoint" if flags.get("init_checkpoint") else "random weights"
         training = {"started from": base or other, **training}
+    if "taught" in source.run:
+        training["taught by"] = _on_the_hub(flags.get("teacher", "")) or "a local checkpoint"
     if source.run.get("finished") is False:
         training["state of the run"] = "unfinished"
     if source.step:

@@ -12,7 +12,10 @@ def count(settings: FinetuningSettings, config: BertConfig) -> int:
     if asked == "all":
         return layers
     if int(asked) > layers:
-        raise UserError(f"`freeze_layers` is {asked}, but the model has only {layers} layers.")
+        raise UserError(
+            f"`freeze_layers` is {asked}, but the model has only {layers} layers. "
+            "`freeze_layers=all` freezes them all."
+        )
     return int(asked)
 
 

@@ -9,7 +9,7 @@ from pert_lib import files
 from pert_lib.jobs.finetuning import baseline_check, evaluation, trainers
 from pert_lib.jobs.finetuning import driver as finetuning
 from pert_lib.jobs.finetuning.preparation import Job, prepare, schedule_for
-from pert_lib.jobs.teaching import labelling, report, teacher
+from pert_lib.jobs.teaching import labelling, reading, report, teacher
 from pert_lib.jobs.teaching.mixture import Mixture
 from pert_lib.jobs.teaching.student import Student
 from pert_lib.messages import log
@@ -34,6 +34,8 @@ def run(settings: TaskSettings) -> dict[str, float]:
     settings = settings.with_implied()
     if not settings.has_preset:  # No command for the original BERT has a teacher.
         settings = settings.choosing({"recipe": "chosen"})
+    reading.paths(settings)  # A mistyped name is refused before any model is read.
+    log.info("Preparing the student.")
     with files.using_encoding(settings.encoding):
         job = prepare(settings.make_task(), settings, variation=(student := Student()))
     assert job.description

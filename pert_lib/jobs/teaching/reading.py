@@ -12,6 +12,7 @@ from pert_lib.data.corpus import loader
 from pert_lib.data.corpus.loader import Document
 from pert_lib.messages import UserError, log
 from pert_lib.tables.lines import numbered, peek
+from pert_lib.tasks.settings import TaskSettings
 from pert_lib.tasks.split import is_one_split
 from pert_lib.tasks.teaching import Teaching
 
@@ -24,10 +25,14 @@ _WIDEST_WRAP = 120
 _OTHER_ADVICE = re.compile(r" [^.]*`(input|predict)_format\b[^.]*\.")
 
 
+def paths(settings: TaskSettings) -> Sequence[str]:
+    named = settings.unlabelled_file or ""
+    return [named] if is_one_split(named) else files.expand(named, "unlabelled_file")
+
+
 def read(teaching: Teaching, training: Sequence[Any]) -> Iterator[Any]:
-    named = teaching.settings.unlabelled_file or ""
     usual_length = statistics.median(len(teaching.texts_of(x)[0] or "") for x in training)
-    for path in [named] if is_one_split(named) else files.expand(named, "unlabelled_file"):
+    for path in paths(teaching.settings):
         try:
             yield from _read_file(teaching, path, usual_length)
         except UserError as error:

@@ -74,7 +74,7 @@ def deliver(
     if not job.data.scored:
         notes.append("The student has no dev set, so it is not scored.")
         if teacher.figures.keys() - student.figures.keys():
-            notes.append("The teacher's scores are those of its own training run.")
+            notes.append("The teacher's scores are from its own dev set or cross-validation.")
     if sample.untaught:
         columns["student"]["agreement"] = teaching.agreement(
             *(
@@ -82,7 +82,10 @@ def deliver(
                 for x in (teacher, student)
             )
         )
-        notes.append(f"Agreement is with the teacher, on {len(sample.untaught)} untaught texts.")
+        notes.append(
+            f"Agreement is with the teacher, on {len(sample.untaught)} untaught texts. Where they "
+            "differ, either may be right."
+        )
     job.folder.journal.write(RESULTS_FILE, json.dumps(columns, indent=2) + "\n")
 
     names = list(columns["teacher"] | columns["student"])
@@ -93,7 +96,10 @@ def deliver(
     job.folder.journal.write(SUMMARY_FILE, "\n".join(lines) + "\n")
     log.info("%s", "\n".join(lines))
     if not job.data.scored:
-        log.info("To score the student, run the script with `do_eval` and an `eval_file`.")
+        log.info(
+            "To score the student, pass only `output_dir=%s` `do_eval` `eval_file=FILE`.",
+            job.settings.output_dir,
+        )
 
 
 def _cell(figures: Mapping[str, float], name: str) -> str:

@@ -16,7 +16,7 @@ from pert_lib.jobs.teaching import recombining
 from pert_lib.messages import UserError, log
 from pert_lib.tasks.teaching import Teaching
 
-_EMPTY, _HELD_BACK = "empty", "dev or test text"
+_EMPTY, _HELD_BACK = "empty", "that are or contain a dev or test text"
 _LABELLED, _REPEATED = "among the training rows", "repeats"
 _UNTAUGHT_SHARE, _FEWEST_UNTAUGHT, _MOST_UNTAUGHT = 0.05, 10, 500
 
@@ -71,7 +71,7 @@ def draw(
         cutoff = _keep_lowest(table, limit) or cutoff
         untaught = _take_a_few(table) if leaves_some_untaught else {}
         if untaught:
-            left_out["to compare the two models on"] = len(untaught)
+            left_out["kept for comparing the two models"] = len(untaught)
             labelled.update(untaught)  # So that none comes back as a new text.
         sample = _stored(teaching, table)
         _report(sample, total, left_out, is_limited=cutoff is not None)

@@ -42,8 +42,9 @@ class Student(Variation):
         if self._ready_source and not history.run:
             # What the teacher was trained on reaches the student, so no dev set is drawn from it.
             teachers = History.of(task, self._ready_source, is_continued=False)
+            is_new = not (history.trained_texts or history.has_unlisted_texts)
             history = dataclasses.replace(
-                teachers if teachers.has_unlisted_texts else history,
+                teachers if teachers.has_unlisted_texts or is_new else history,
                 trained_texts=history.trained_texts | teachers.trained_texts,
             )
         # In a small file, the teacher is cross-validated as it would be alone. The student cannot

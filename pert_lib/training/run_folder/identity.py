@@ -56,7 +56,8 @@ def check(folder: str, latest: Source, new: Description, initial: Source | None)
     ]
     if (was := latest.run.get("taught")) != (now := run.get("taught")):
         is_same_teacher = was and now and was["teacher"] == now["teacher"]
-        changed.append("sample of `unlabelled_file`" if is_same_teacher else "`teacher`")
+        sample = "sample of `unlabelled_file`, which also depends on the dev and test files"
+        changed.append(sample if is_same_teacher else "`teacher`")
     if latest.config and _shape(latest.config) != _shape(new.config):
         changed.insert(0, "model config")
     if latest.vocabulary and new.vocabulary and latest.vocabulary.digest != new.vocabulary.digest:

@@ -94,7 +94,7 @@ def test_a_run_is_not_resumed_with_other_texts_or_without_its_teacher(taught, tm
 @pytest.mark.parametrize(
     ("labels", "cause"),
     [
-        (("tea", "rye"), "other labels than the training data: farm, home"),
+        (("tea", "rye"), "Only the teacher has farm, home. Only the data has rye, tea."),
         ((0.5, 1.5), "regression"),
     ],
 )

@@ -116,7 +116,7 @@ def test_rows_that_are_set_aside_are_not_taught_but_those_outside_the_sample_are
     table = "text,label\n" + "".join(f'"{x}",{"ab"[n % 2]}\n' for n, x in enumerate(TEXTS))
     found = taught_with(tmp_path, table, "all.csv", training=table, max_train_examples=20)
     assert len(found) == 100 - 10 - 20
-    with pytest.raises(UserError, match=r"no text to teach with.*10 dev or test text"):
+    with pytest.raises(UserError, match=r"no text to teach with.*10 that are or contain a dev"):
         taught_with(tmp_path, table, "all.csv", training=table)
 
 

@@ -52,7 +52,8 @@ def dev_set(task: Task, examples: list[Any], share: float, history: History) -> 
         marks = _unseen_marks(task, examples, share, history)
     if not any(marks):
         raise MissingSplit(
-            "The model was trained on every text, so none can be set aside. Pass `eval_file`."
+            f"{history.checkpoint} was trained on every text, so none can be set aside. Pass "
+            "`eval_file`."
             if history.trained_texts
             else "No label has two texts that differ, so none can be set aside. Check that "
             "the labels are in the right column, or pass `eval_file`."
