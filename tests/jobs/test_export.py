@@ -11,9 +11,9 @@ import tensorflow as tf
 import export_model
 import modeling
 from pert_lib import api
-from pert_lib.checkpoints import bundle, loading, sources
+from pert_lib.checkpoints import bundle, sources
+from pert_lib.jobs import trained
 from pert_lib.tasks import saved_head
-from pert_lib.tasks.model import TaskModel
 from tests import support
 
 MODELS = ("plain", "classifier", "tagger", "reader")
@@ -75,8 +75,7 @@ def our_outputs(folder):
     source, inputs = sources.open_source(folder), {k: tf.constant(v) for k, v in INPUTS.items()}
     if not saved_head.name_in(source):
         return api.load(folder).encoder(inputs)["sequence_output"].numpy()
-    classes = saved_head.size_in(source, saved_head.name_in(source))
-    loading.assign(source, model := TaskModel(source.config, saved_head.name_in(source), classes))
+    model = trained.restore(source, source.config)
     places = {"starts": tf.constant([0, 6]), "lengths": tf.constant([6, 4])}
     return model.logits(inputs | places).numpy()
 

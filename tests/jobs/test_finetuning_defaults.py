@@ -161,8 +161,11 @@ def test_the_questions_about_one_context_stay_on_one_side(tmp_path):
         for n in range(120)
     )
     (path := tmp_path / "all.jsonl").write_text("\n".join(map(json.dumps, records)))
-    flags = parsed(f"--train_file={path}", script=run_squad)
-    splits = read_splits(ReadingComprehension(SpanOptions(), ()), flags)
+    task = ReadingComprehension(SpanOptions(), ())
+    assert (
+        len(read_splits(task, parsed(f"--train_file={path}", script=run_squad)).folds.by_key) == 40
+    )
+    splits = read_splits(task, parsed(f"--train_file={path}", "--num_folds=0", script=run_squad))
     assert (len(splits.training), len(dev := splits.scored["dev"])) == (108, 12)
     assert not {x.context for x in splits.training} & {x.context for x in dev}
 

@@ -228,6 +228,7 @@ def test_the_originals_pretraining_folder_is_not_taken_for_a_finished_fine_tunin
 @pytest.mark.slow
 def test_a_diverged_run_gives_no_result_and_is_not_to_be_resumed(table, capsys):
     flags = table | {"do_train": True, "save_checkpoints_steps": 1, "warmup_proportion": 0}
+    flags["keep_best_checkpoint"] = False  # Or the sound model of step 0 would be kept, and used.
     message = refusal(capsys, run_classifier, **flags, learning_rate=1e6)
     assert "intact" not in message
     assert "in a new --output_dir, with a lower --learning_rate" in message

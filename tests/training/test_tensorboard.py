@@ -31,5 +31,5 @@ def test_tensorboard_starts_and_serves_a_runs_scores(classifier):
                     time.sleep(0.1)
         finally:
             server.kill()
-    assert [step for _, step, _ in points] == [50, 100, 150]
+    assert [step for _, step, _ in points] == [0, 50, 100, 150]
     assert [x for *_, x in points] == pytest.approx([x["eval_accuracy"] for x in history])

@@ -105,7 +105,8 @@ def test_a_teacher_with_other_labels_is_refused_first(labels, cause, classifier,
         for n, text in enumerate(fillers(30))
     )
     (table := tmp_path / "other.csv").write_text("text,label\n" + "".join(rows))
-    flags |= {"train_file": table, "unlabelled_file": "never_opened.txt", "eval_every_steps": None}
+    (unread := tmp_path / "unread.txt").write_bytes(b"\xff")  # Reading it would be an error.
+    flags |= {"train_file": table, "unlabelled_file": unread, "eval_every_steps": None}
     assert cause in support.refusal(capsys, run_classifier, **flags)
     assert not list(flags["output_dir"].iterdir())
 
