@@ -2,7 +2,7 @@
 
 python -m benchmarks.accelerator --report=report.json
 It needs JAX, Keras, NumPy and PyTorch, and no TensorFlow. With no GPU it runs at toy size.
-Each side has a process of its own. The sides of a heat are timed in turns, once all have compiled.
+Each side has a process of its own. A group of sides is timed in turns, once all have compiled.
 """
 
 import argparse
@@ -47,7 +47,7 @@ OURS: Mapping[str, Mapping[str, Any]] = {
 }
 PEERS = {"PyTorch": False, "PyTorch, cuDNN's attention": True}
 # One GPU cannot hold all the sides at once.
-HEATS = (("fused", "fused, Muon", *PEERS), ("plain", "fused, recomputed"))
+GROUPS = (("fused", "fused, Muon", *PEERS), ("plain", "fused, recomputed"))
 # The flags, attention's dropout, and the most that the gradient may differ from the CPU's float32.
 CHECKS: Mapping[str, tuple[Mapping[str, Any], float, float]] = {
     "float32": ({}, 0.1, 5e-3),  # A GPU's products keep 10 bits.
@@ -154,7 +154,9 @@ def check(size: Size, processes: int) -> dict[str, Any]:
     return results
 
 
-def run_heat(sides: Sequence[str], size: Size, platform: str) -> tuple[dict[str, list[float]], int]:
+def time_group(
+    sides: Sequence[str], size: Size, platform: str
+) -> tuple[dict[str, list[float]], int]:
     """Returns each side's seconds a step, in every round, and the FLOPs of a step."""
     seconds: dict[str, list[float]] = {side: [] for side in sides}
     with contextlib.ExitStack() as stack:
@@ -169,9 +171,9 @@ def run_heat(sides: Sequence[str], size: Size, platform: str) -> tuple[dict[str,
 def measure(size: Size, machine: Mapping[str, Any]) -> dict[str, Any]:
     platform, peak = machine["platform"], machine["peak_flops"]
     rounds: dict[str, list[float]] = {}
-    for heat in HEATS:
-        sides = [side for side in heat if platform == "gpu" or not PEERS.get(side)]
-        timed, flops = run_heat(sides, size, platform)
+    for group in GROUPS:
+        sides = [side for side in group if platform == "gpu" or not PEERS.get(side)]
+        timed, flops = time_group(sides, size, platform)
         rounds |= timed
     seconds = {side: statistics.median(times) for side, times in rounds.items()}
     best_peer = min(median for side, median in seconds.items() if side in PEERS)

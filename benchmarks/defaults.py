@@ -118,8 +118,11 @@ def ours(job: Job, rows: tuple[Rows, Rows], folder: pathlib.Path, **flags: objec
         commands.run_here(script, flags | {"train_file": training, "output_dir": model})
         scored = {"eval_file": save(folder / f"scored.{suffix}", rows[1]), "do_eval": True}
         commands.run_here(script, scored | {"init_checkpoint": model, "output_dir": folder})
-    results = saved_scores(str(folder))
-    return {name.removeprefix("eval_"): x for name, x in results.items()}
+    return scores_in(folder)
+
+
+def scores_in(folder: pathlib.Path) -> dict:
+    return {name.removeprefix("eval_"): x for name, x in saved_scores(str(folder)).items()}
 
 
 def grid(job: Job, rows: tuple[Rows, Rows], folder: pathlib.Path, seed: int) -> dict:
@@ -149,9 +152,14 @@ def measure(
         "tfidf": lambda: default_peers.tfidf(job.kind, *rows),
         "setfit": lambda: default_peers.setfit(job.kind, *rows, job.model, seed),
     }
-    if not (saved := folder / f"{column}.json").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        began, scores = time.process_time(), ways[column]()
+    return measured_once(folder / f"{column}.json", ways[column])
+
+
+def measured_once(saved: pathlib.Path, run: Callable[[], dict]) -> dict:
+    """The scores of `run` with its `cpu_seconds`, read from the file `saved` if that exists."""
+    if not saved.exists():
+        saved.parent.mkdir(parents=True, exist_ok=True)
+        began, scores = time.process_time(), run()
         saved.write_text(
             json.dumps(scores and scores | {"cpu_seconds": time.process_time() - began})
         )

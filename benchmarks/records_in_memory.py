@@ -34,9 +34,7 @@ def batches(records: Rows, size: int, rates: Iterable[float], slots: int = 0) ->
             yield from order[: len(order) // size * size].reshape(-1, size)
 
     for rate, members in zip(rates, shuffled(), strict=False):
-        rows, seed = (
-            {name: x[members] for name, x in originals.items()},
-            rng.integers(2**62, size=2),
-        )
+        rows = {name: x[members] for name, x in originals.items()}
+        seed = rng.integers(2**62, size=2)
         permuted = permutation.permute(rows, slots, permutation.Options(rate), seed)[0]
         yield {name: x for name, x in permuted.items() if not name.endswith("_starts")}

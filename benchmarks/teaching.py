@@ -8,17 +8,13 @@ that and the labelling. The other seeds reuse both. The same command resumes.
 """
 
 import argparse
-import json
 import pathlib
 import shutil
-import time
-from collections.abc import Callable
 
 from benchmarks import commands, defaults
 from benchmarks import labelled_data as sets
 from pert_lib import process
 from pert_lib.data import holdout
-from pert_lib.training.run_folder.results import saved_scores
 
 _MOST_TEXTS = 20_000
 # The reader of each job's data set.
@@ -32,12 +28,8 @@ JOBS = {
 
 class Comparison:
     def __init__(self, name: str, data: pathlib.Path, folder: pathlib.Path, teacher: str) -> None:
-        self.job, self._folder, self._teacher, read = (
-            defaults.JOBS[name],
-            folder,
-            teacher,
-            JOBS[name],
-        )
+        self.job, read = defaults.JOBS[name], JOBS[name]
+        self._folder, self._teacher = folder, teacher
         self._rows = self.job.make(data)
         folder.mkdir(parents=True, exist_ok=True)
         # Teaching leaves out the test texts that it is told of. Adapting does not know of any.
@@ -65,7 +57,7 @@ class Comparison:
         flags = {"init_checkpoint": self._first / "model/teacher", "output_dir": folder}
         script = defaults.SCRIPTS.get(self.job.kind, "run_classifier")
         commands.run_here(script, flags | {"eval_file": scored, "do_eval": True})
-        return {name.removeprefix("eval_"): x for name, x in saved_scores(str(folder)).items()}
+        return defaults.scores_in(folder)
 
     def _taught(self, job: defaults.Job, folder: pathlib.Path, seed: int) -> dict:
         teacher: object = self._teacher
@@ -76,11 +68,8 @@ class Comparison:
         return defaults.ours(job, self._rows, folder, **flags)
 
     def measure(self, column: str, seed: int) -> dict:
-        if not (saved := self._folder / f"{column}_{seed}.json").exists():
-            way: Callable[[int], dict] = getattr(self, column)
-            began, scores = time.process_time(), way(seed)
-            saved.write_text(json.dumps(scores | {"cpu_seconds": time.process_time() - began}))
-        return json.loads(saved.read_text())
+        saved = self._folder / f"{column}_{seed}.json"
+        return defaults.measured_once(saved, lambda: getattr(self, column)(seed))
 
 
 def main() -> None:

@@ -69,7 +69,7 @@ def prepare(options: argparse.Namespace, folder: Path) -> None:
 
 
 def shape_in(folder: Path) -> BertConfig:
-    return BertConfig.from_dict(json.loads((folder / "shape.json").read_text()))
+    return BertConfig.from_json_file(str(folder / "shape.json"))
 
 
 def record_flags(data: Path, language: str, length: int) -> dict[str, object]:
