@@ -109,5 +109,5 @@ def of_features(names: Collection[str]) -> ObjectiveKind | None:
 
 
 def has_trained_token_head(arrays: Mapping[str, np.ndarray]) -> bool:
-    """A run that never used the head has saved it with a bias of zero."""
+    """Whether the masked LM head was trained. A run that never used it saves a bias of zero."""
     return bool(np.any(arrays.get("cls/predictions/output_bias", 0)))

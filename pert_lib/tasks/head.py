@@ -111,11 +111,6 @@ class Linear(Head):
         return np.log(counts / counts.max())
 
 
-def pooled(encoder: BertModel, batch: Batch, seed: Tensor) -> Tensor:
-    """Returns the pooled output [E, H]."""
-    return encoder.pool(first_states(encoder, batch, seed))
-
-
 def first_states(encoder: BertModel, batch: Batch, seed: Tensor) -> Tensor:
     """Returns the state of each [CLS], as [E, H]. The last layer is computed only there."""
     if (starts := batch.get("starts")) is None:

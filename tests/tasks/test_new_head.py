@@ -11,7 +11,7 @@ from pert_lib.jobs import trained
 from pert_lib.jobs.finetuning import driver
 from pert_lib.tasks import saved_head
 from pert_lib.tasks.classification.task import Classification
-from pert_lib.tasks.head import Head, pooled
+from pert_lib.tasks.head import Head, first_states
 from pert_lib.tasks.heads import HEADS
 from pert_lib.tasks.settings import TaskSettings
 from tests import support
@@ -27,7 +27,7 @@ class TwoLayers(Head):
         return keras.Sequential([inner, keras.layers.Dense(size, name="outer", dtype="float32")])
 
     def logits(self, encoder, layer, batch, seed):
-        return layer(pooled(encoder, batch, seed))
+        return layer(encoder.pool(first_states(encoder, batch, seed)))
 
 
 class DeepClassification(Classification):

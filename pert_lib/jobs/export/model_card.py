@@ -109,7 +109,8 @@ def _scores(contents: Contents) -> list[str]:
             f"They are cross-validated in {folds['count']} folds, and these weights were then "
             "trained on all the rows."
         )
-    return [_table("Metric", shown), *[" ".join(notes)] * bool(notes)]
+    table = _table("Metric", shown)
+    return [table, " ".join(notes)] if notes else [table]
 
 
 def _on_the_hub(name: str) -> str | None:

@@ -175,13 +175,13 @@ def _in_order(parts: Sequence[Logits], folds: np.ndarray) -> Logits:
 
 def _is_frozen_better(job: Job, frozen: Logits, trained: Logits) -> bool:
     """Whether to leave the encoder as it is. A run whose training the user set is only warned."""
+    if not job.settings.learning_rate:
+        return False
     task, dev, metric = job.task, job.data.scored["dev"], job.task.headline_metric
     before, after = (
         task.score(dev.examples, task.decode(dev, x.rows), dev.setup)[metric]
         for x in (frozen, trained)
     )
-    if not job.settings.learning_rate:
-        return False
     log.info("The %s is %.4g with the encoder frozen, and %.4g trained.", metric, before, after)
     is_better = before < after if best.is_lower_better(metric) else before > after
     given = list(filter(job.settings.is_given, ("learning_rate", "target_loss", *recipe.LENGTHS)))

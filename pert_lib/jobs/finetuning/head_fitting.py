@@ -25,7 +25,8 @@ from pert_lib.training.interface import Batch
 # Where the encoder is trained afterwards, more rows would add time and no accuracy.
 _MOST_FEATURES = 4096
 _MOST_OUTPUTS = 1000  # The fit holds every target in memory, and its time grows with the outputs.
-_SPREAD = 0.5  # That of the pooler's inputs, at which its activation is still nearly linear.
+# The standard deviation that the pooler's inputs get. Its activation is nearly linear there.
+_SPREAD = 0.5
 
 
 def with_asked_pooling(

@@ -22,7 +22,7 @@ _LEARNT_SHARE = 0.01
 _FEWEST_EPOCHS = 3
 _RATE_FOR_A_HEAD_ALONE = 5e-3
 LENGTHS = ("num_train_steps", "num_train_epochs")
-# For a model that needs no training. A run saves its weights only after a step.
+# A run saves its weights only after a step, so a model that needs no training takes one at rate 0.
 IDLE: dict[str, Any] = {"learning_rate": 0.0, "num_train_steps": 1}
 
 

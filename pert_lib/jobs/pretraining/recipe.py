@@ -124,8 +124,8 @@ def for_training(
     rate = (1.5e-3 if is_random else 1e-3) * min(narrowness, 1) / depth**0.25
     if settings.local_attention_init:
         # Ten times the usual batch did best with twice the rate. No larger batch was measured.
-        batches = settings.train_batch_size * length / _TOKENS_PER_STEP
-        rate *= min(max(batches, 1) ** 0.3, 2)
+        batch_ratio = settings.train_batch_size * length / _TOKENS_PER_STEP
+        rate *= min(max(batch_ratio, 1) ** 0.3, 2)
     chosen: dict[str, Any] = {
         "learning_rate": _rounded(rate),
         "num_warmup_steps": int(steps * (min(depth / 80, 0.1) if is_random else 0.1)),

@@ -39,10 +39,11 @@ def records(path: str) -> Iterator[tuple[int, dict[str, Any]]]:
 
 
 def _in_text(path: str, lines: list[tuple[int, str]]) -> tuple[str, list[tuple[int, int, str]]]:
-    """Returns the text beside the annotations, in the form that their offsets fit, and them.
+    """Reads the .txt beside the .ann file at `path`. Returns its text and the entities in it.
 
     brat counts a byte order mark and carriage returns as characters, but an editor or git may have
-    added them afterwards. Each line repeats its entity's words, so a wrong form does not pass.
+    added them afterwards. So the offsets are tried with and without each. An annotation repeats
+    its entity's words, which shows whether its offsets fit.
     """
     text_file = path.removesuffix(".ann") + ".txt"
     marks = ["", " "] if files.begins_with(text_file, codecs.BOM_UTF8) else [""]

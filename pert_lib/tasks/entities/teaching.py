@@ -107,9 +107,8 @@ def converted(
         # A head may lack a tag, as one that was trained on IOB1 lacks the B- of some types.
         columns = {prefix: column for column, (prefix, x) in enumerate(spelt) if x == kind}
         for prefix, shares in by_prefix.items():
-            result[:, columns.get(prefix, columns.get("I", min(columns.values())))] += shares[
-                :, number
-            ]
+            column = columns.get(prefix, columns.get("I", min(columns.values())))
+            result[:, column] += shares[:, number]
     return result
 
 
