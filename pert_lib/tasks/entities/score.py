@@ -1,14 +1,18 @@
-"""Precision, recall and F1 of whole entities, overall and by type."""
+"""Precision, recall and F1 of whole entities, overall and by type, as seqeval reports them.
 
-import warnings
+seqeval finds the entities. They are counted here, since its report reads every tag four times, and
+cannot score spans that overlap.
+"""
+
+import collections
 from collections.abc import Iterable, Sequence
-
-from seqeval.metrics import sequence_labeling
 
 from pert_lib.tasks.entities import spans
 from pert_lib.tasks.entities.decode import describe
-from pert_lib.tasks.entities.tags import parse_tag
-from pert_lib.tasks.tagging.sentence import Sentence, Span
+from pert_lib.tasks.entities.tags import entities_in, parse_tag
+from pert_lib.tasks.tagging.sentence import Sentence
+
+_Entity = tuple[str, int, int]  # Its type, its start and its end.
 
 
 def scores(
@@ -19,40 +23,33 @@ def scores(
 ) -> dict[str, float]:
     """A span that could not be tagged counts as missed."""
     spelling = {tag.casefold()[2:]: tag[2:] for tag in map(parse_tag, labels) if tag}
-
-    def spelt(kind: str) -> str:
-        return spelling.get(kind.casefold(), kind)
-
-    gold, guessed = [], []
+    actual, predicted, found = (collections.Counter[str]() for _ in range(3))
     for sentence, tags in zip(examples, predictions, strict=True):
-        if sentence.spans is None and not tags_pieces:
-            right = [tag[:2] + spelt(tag[2:]) for tag in sentence.tags or ()]
-            found = [parse_tag(tag) or "O" for tag in tags]
-        else:
-            right, found = _as_scored_tags(
-                (x._replace(type=spelt(x.type)) for x in spans.gold(sentence) or ()),
-                (Span(x["type"], x["start"], x["end"]) for x in describe(sentence, tags)),
-            )
-        gold.append(right)
-        guessed.append(found)
-    with warnings.catch_warnings(action="ignore"):  # NumPy warns if the data has no entities.
-        report = sequence_labeling.classification_report(
-            gold, guessed, output_dict=True, zero_division=0
-        )
+        as_written, guessed = _entities(sentence, tags, tags_pieces)
+        right = {(spelling.get(kind.casefold(), kind), *place) for kind, *place in as_written}
+        for counts, entities in ((actual, right), (predicted, guessed), (found, right & guessed)):
+            counts.update(entity[0] for entity in entities)
+
+    results = {}
+    for kind in sorted(actual | predicted):
+        by_type = _shares(actual[kind], predicted[kind], found[kind])
+        results |= {f"{name}_{kind}": share for name, share in by_type.items()}
+    return results | _shares(actual.total(), predicted.total(), found.total())
+
+
+def _entities(
+    sentence: Sentence, tags: Sequence[str], tags_pieces: bool
+) -> tuple[Iterable[_Entity], set[_Entity]]:
+    """The gold entities and the predicted ones, both by words or both by characters."""
+    if sentence.spans is None and not tags_pieces:
+        return entities_in(sentence.tags or ()), set(entities_in(tags))
+    guessed = {(x["type"], x["start"], x["end"]) for x in describe(sentence, tags)}
+    return spans.gold(sentence) or (), guessed
+
+
+def _shares(actual: int, predicted: int, found: int) -> dict[str, float]:
     return {
-        name + ("" if kind == "micro avg" else f"_{kind}"): row[key]
-        for kind, row in report.items()
-        if kind not in ("macro avg", "weighted avg")
-        for name, key in (("precision", "precision"), ("recall", "recall"), ("f1", "f1-score"))
+        "precision": found / max(predicted, 1),
+        "recall": found / max(actual, 1),
+        "f1": 2 * found / max(actual + predicted, 1),
     }
-
-
-def _as_scored_tags(gold: Iterable[Span], guessed: Iterable[Span]) -> tuple[list[str], list[str]]:
-    """Returns gold and predicted tags with one position for each distinct span.
-
-    This lets seqeval score spans that overlap.
-    """
-    sides = set(gold), set(guessed)
-    either = sorted(sides[0] | sides[1])
-    right, found = ([f"B-{x.type}" if x in side else "O" for x in either] for side in sides)
-    return right, found

@@ -34,6 +34,8 @@ def with_prefixes(labels: Sequence[str]) -> Sequence[str]:
 
 def entities_in(tags: Sequence[str]) -> list[tuple[str, int, int]]:
     """Returns (type, first word, end) of each entity, in any scheme. Entities may open with I-."""
+    if tags.count("O") == len(tags):
+        return []
     found = sequence_labeling.get_entities([parse_tag(tag) or "O" for tag in tags])
     return [(kind, first, last + 1) for kind, first, last in found]
 

@@ -1,11 +1,10 @@
 """A sentence as its words, with their places in its text."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from tokenization import HAN
 
@@ -42,8 +41,9 @@ class Sentence:
 
     @classmethod
     def from_words(cls, words: Sequence[str]) -> "Sentence":
-        gap = "" if all(len(word) == 1 for word in words) and not "".join(words).isascii() else " "
-        starts = np.cumsum([0, *(len(word) + len(gap) for word in words[:-1])]).tolist()
+        sizes = list(map(len, words))
+        gap = "" if sizes.count(1) == len(sizes) and not "".join(words).isascii() else " "
+        starts = list(itertools.accumulate((size + len(gap) for size in sizes[:-1]), initial=0))
         return cls(words, gap.join(words), starts)
 
     @classmethod

@@ -18,6 +18,7 @@ from tokenization import HAN
 
 ENTITY_TAGS = "O (the letter), or B-, I-, E- or S- and then a type, as in B-PER"
 ParseTag = Callable[[str], str | None]
+_MOST_KNOWN_LINES = 50_000
 _INVISIBLE = re.compile("[\u200b-\u200f\u2060\ufeff]")
 _COUNT = re.compile(r"[A-Za-z_]*\d+([-.]\d+)?|")
 _WORD_HEADER = re.compile("(word|token|form)s?", re.IGNORECASE)
@@ -58,7 +59,7 @@ def _is_header(text: str) -> bool:
 
 
 def _is_row(text: str) -> bool:
-    return bool(text.strip()) and not text.upper().startswith("-DOCSTART-")
+    return bool(text.strip()) and not (text[0] == "-" and text.upper().startswith("-DOCSTART-"))
 
 
 def _blocks(lines: Iterable[Line]) -> Iterator[list[Line]]:
@@ -96,7 +97,8 @@ def stream(
         )
     header = head[0][1].strip() if head and _is_header(head[0][1]) else None
     head = [line for line in head if line[1].strip() != header]
-    lines = (line for line in lines if line[1].strip() != header)
+    if header:
+        lines = (line for line in lines if line[1].strip() != header)
     reader = _Reader(path, parse_tag, valid_tags)
     if any("\t" in text.strip() and len(_tags_in(_fields(text)[-1])) > 1 for _, text in head):
         sentences = reader.sentence_lines(lines, _text_column(head))
@@ -165,22 +167,31 @@ class _Reader:
             yield self._sentence([word or " " for word in words], parsed, line[0], 0)
 
     def word_lines(self, lines: Iterable[Line]) -> Iterator[Sentence]:
+        known: dict[str, tuple[str, list[str]]] = {}  # Most lines repeat an earlier one.
         for block in (part for x in _blocks(lines) for part in self._sentences_in(x)):
+            if len(known) > _MOST_KNOWN_LINES:
+                known.clear()
             words, tags = [], []
             for line in block:
-                fields = _fields(line[1])
-                if not self.parse_tag and (self.width == 1 or len(fields) == 1):
-                    words.append(line[1].strip(" \t"))
-                    continue
-                if len(fields) < 2:
-                    cause = "expected a word, then spaces or a tab, then its tag"
-                    raise self._refusal(line, f"{cause}: {self.valid_tags}")
-                tags += self._tag(fields[self.tag_column], line)
-                if len(fields) != self.width:
-                    cause = f"{len(fields)} columns, where other lines have {self.width}"
-                    raise self._refusal(line, f"{cause}. If a word has spaces, use tabs")
-                words.append(fields[self.word_column] or " ")
+                if line[1] not in known:
+                    known[line[1]] = self._word_and_tag(line)
+                word, tag = known[line[1]]
+                words.append(word)
+                tags += tag
             yield self._sentence(words, tags, block[0][0], 1)
+
+    def _word_and_tag(self, line: Line) -> tuple[str, list[str]]:
+        fields = _fields(line[1])
+        if not self.parse_tag and (self.width == 1 or len(fields) == 1):
+            return line[1].strip(" \t"), []
+        if len(fields) < 2:
+            cause = "expected a word, then spaces or a tab, then its tag"
+            raise self._refusal(line, f"{cause}: {self.valid_tags}")
+        tag = self._tag(fields[self.tag_column], line)
+        if len(fields) != self.width:
+            cause = f"{len(fields)} columns, where other lines have {self.width}"
+            raise self._refusal(line, f"{cause}. If a word has spaces, use tabs")
+        return fields[self.word_column] or " ", tag
 
     def _sentences_in(self, block: list[Line]) -> Iterable[list[Line]]:
         if not self.has_sentence_ids:
