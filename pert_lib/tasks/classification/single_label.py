@@ -15,6 +15,7 @@ from pert_lib.tasks.classification.reports import Mistake, Tally
 
 _RARE = 0.2  # A class is rare if it has less than this share of the commonest class's rows.
 _FEWEST_ROWS = 10  # A smaller class may be a typo, and has too few rows to tune a threshold on.
+_BEST_SURPLUS = 1.25  # F1 tends to be best where a rare class is predicted this much too often.
 
 
 class SingleLabel(Problem):
@@ -76,9 +77,11 @@ class SingleLabel(Problem):
         return any(_FEWEST_ROWS <= count < _RARE * max(counts) for count in counts)
 
     def best_thresholds(self, results: Results) -> np.ndarray:
-        return thresholds.search(
-            _marks(results), True, lambda x: _tally(results._replace(thresholds=x)).macro_f1
-        )
+        def score(option: np.ndarray) -> float:
+            tally = _tally(results._replace(thresholds=option))
+            return tally.macro_f1 - _doubt(tally)
+
+        return thresholds.search(_marks(results), True, score)
 
     def describe(
         self, prediction: np.ndarray, labels: Sequence[str], thresholds: np.ndarray
@@ -121,6 +124,17 @@ class SingleLabel(Problem):
             reports.CONFUSION_FILE: confusion.picture(targets, chosen, labels),
             reports.ERRORS_FILE: reports.errors_table(mistakes),
         }
+
+
+def _doubt(tally: Tally) -> float:
+    """What to take off macro F1 for predicting a rare class much more or less often than it occurs.
+
+    With few rows, the best F1 is often that of a lucky extreme. This is about one standard error of
+    a class's F1 for each factor of e, so it fades where the class has many rows.
+    """
+    rows, predicted = tally.actual + 1, tally.predicted + 1
+    distances = np.abs(np.log(predicted / (_BEST_SURPLUS * rows))) / np.sqrt(rows)
+    return float(np.mean(distances * (rows < _RARE * rows.max())))
 
 
 def _chosen(results: Results) -> np.ndarray:
