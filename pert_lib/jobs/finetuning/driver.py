@@ -42,8 +42,6 @@ def run(settings: TaskSettings, model: Source | None = None) -> dict[str, float]
 
 def conclude(job: Job, settings: TaskSettings, step: int) -> dict[str, float]:
     """Scores and predicts with the weights of `step`. `settings` are as the user gave them."""
-    if settings.do_train and settings.jackknife_groups and job.data.scored:
-        evaluation.save_jackknife(job, next(iter(job.data.scored.values())))
     scores, verdict = dict[str, float](), None
     is_offered = job.data.folds or (job.settings.offers_dev and job.data.scored)
     if settings.do_eval or settings.eval_splits or is_offered:

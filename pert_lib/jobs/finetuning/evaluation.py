@@ -6,14 +6,14 @@ import itertools
 import json
 import posixpath
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pert_lib.jobs.finetuning import baseline_check
 from pert_lib.jobs.finetuning.preparation import Job
 from pert_lib.messages import log
-from pert_lib.prediction.predictor import mean_loss
+from pert_lib.prediction.predictor import Logits, mean_loss
 from pert_lib.tasks.features import Features
 from pert_lib.training.loop import Metrics
 from pert_lib.training.run_folder import jackknife
@@ -43,9 +43,13 @@ def evaluate(job: Job, step: int) -> Evaluation:
 def score(job: Job, features: Features, split: str | None = None) -> Metrics:
     """Scores `features`. With a `split` name, also writes reports and measures training overlap."""
     task, examples, setup = job.task, features.examples, features.setup
-    predictions, loss = job.predictor.predict(task, features, job.settings.eval_batch_size)
+    logits = job.predictor.logits(features, job.settings.eval_batch_size)
+    predictions = task.decode(features, logits.rows)
     scores = task.score(examples, predictions, setup)
     if split:
+        is_first = split == next(iter(job.data.scored))
+        if is_first and job.settings.do_train and job.settings.jackknife_groups:
+            _save_jackknife(job, features, logits, predictions)
         for name, content in task.reports(examples, predictions, setup).items():
             job.folder.journal.deliver(_named_for(split, name), content)
     if split and any(repeats := job.data.repeats[split]):
@@ -53,14 +57,12 @@ def score(job: Job, features: Features, split: str | None = None) -> Metrics:
         if rest := [index for index, is_seen in enumerate(repeats) if not is_seen]:
             unseen = task.score([examples[i] for i in rest], [predictions[i] for i in rest], setup)
             scores |= {f"unseen_{x}": unseen[x] for x in unseen.keys() & {task.headline_metric}}
-    return {name: float(x) for name, x in (scores | {"loss": loss}).items() if x is not None}
+    return {name: float(x) for name, x in (scores | {"loss": logits.loss}).items() if x is not None}
 
 
-def save_jackknife(job: Job, features: Features) -> None:
+def _save_jackknife(job: Job, features: Features, logits: Logits, predictions: list[Any]) -> None:
     """Scores the unseen examples of `features`: all of them, and then without each group."""
-    task, examples = job.task, features.examples
-    logits = job.predictor.logits(features, job.settings.eval_batch_size)
-    predictions, owners = task.decode(features, logits.rows), features.owners()
+    task, examples, owners = job.task, features.examples, features.owners()
 
     def scores_of(marks: np.ndarray) -> dict[str, float]:
         kept, predicted = (list(itertools.compress(x, marks)) for x in (examples, predictions))
