@@ -38,9 +38,19 @@ class Row(NamedTuple):
     is_int8: bool = False
 
 
-ROWS = {
+class TaughtRow(NamedTuple):
+    """A model that also learns the repairs that another row's model makes in unlabelled.txt."""
+
+    teacher: str
+    layers: int | None  # None: the teacher itself is trained further.
+    steps: int
+
+
+ROWS: dict[str, Row | TaughtRow] = {
     "pointer": Row(),
     "int8": Row(is_int8=True),
+    "second_round": TaughtRow("pointer", None, 300),
+    "student": TaughtRow("second_round", 3, 1300),
     "tags": Row(head="tags"),
     "after_mlm": Row("mlm_no_nsp"),
     "after_perlm": Row("perlm"),
@@ -68,14 +78,31 @@ def started(objective: str, options: argparse.Namespace) -> object:
     return folder
 
 
-def trained(row: Row, options: argparse.Namespace) -> object:
-    start, folder = started(row.start, options), options.output_dir / f"{row.start}-{row.head}"
-    if row.head and not (folder / "eval_results.txt").exists():
+def fine_tune(folder: Path, options: argparse.Namespace, **flags: object) -> None:
+    if not (folder / "eval_results.txt").exists():
         files = {"train_file": "train.tsv", "clean_file": "clean.txt", "eval_file": "dev.tsv"}
-        flags = {flag: options.pairs / name for flag, name in files.items()}
-        flags |= {"init_checkpoint": start, "num_hidden_layers": options.layers, "head": row.head}
-        flags |= {"num_train_steps": options.steps, "output_dir": folder, "do_train": True}
-        commands.run_here("run_wor", flags)
+        flags |= {flag: options.pairs / name for flag, name in files.items()}
+        commands.run_here("run_wor", flags | {"output_dir": folder, "do_train": True})
+
+
+def trained(name: str, options: argparse.Namespace) -> object:
+    if isinstance(row := ROWS[name], TaughtRow):
+        teacher = trained(row.teacher, options)
+        fine_tune(
+            options.output_dir / name,
+            options,
+            teacher=teacher,
+            unlabelled_file=options.pairs / "unlabelled.txt",
+            init_checkpoint=MODEL if row.layers else teacher,
+            num_hidden_layers=row.layers,
+            num_train_steps=row.steps,
+        )
+        return options.output_dir / name
+
+    start, folder = started(row.start, options), options.output_dir / f"{row.start}-{row.head}"
+    if row.head:
+        shape = {"num_hidden_layers": options.layers, "head": row.head}
+        fine_tune(folder, options, init_checkpoint=start, num_train_steps=options.steps, **shape)
     if row.is_int8 and not (folder / "int8").exists():
         flags = {"init_checkpoint": folder, "export_dir": folder / "int8", "format": "onnx"}
         commands.run_here("export_model", flags | {"int8": True})
@@ -134,7 +161,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=1300)
     parser.add_argument("--pretraining_steps", type=int, default=1000)
     options = parser.parse_intermixed_args()
-    models = {name: trained(ROWS[name], options) for name in options.rows}
+    models = {name: trained(name, options) for name in options.rows}
     print("| Files | Row | Confidence | Restored | Changed | Detection | Sentences a second |")
     print("|---" * 7 + "|")
     for title in options.files.split(","):
