@@ -40,9 +40,18 @@ def reproduce(settings: ExperimentSettings) -> None:
         print(table)
 
 
+def check_in_miniature(settings: ExperimentSettings) -> None:
+    from pert_lib.experiments.miniature import job
+
+    if findings := job.run(settings):
+        print(findings)
+
+
 def experiment(settings: ExperimentSettings) -> None:
     if settings.train_file:
         compare(settings)
+    elif settings.is_miniature:
+        check_in_miniature(settings)
     else:
         reproduce(settings)
 

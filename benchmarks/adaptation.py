@@ -75,15 +75,12 @@ def from_random_weights(data: pathlib.Path, folder: pathlib.Path) -> dict[str, f
 
 
 def equal_mlm_steps(run: pathlib.Path) -> int:
-    """MLM has no position head, and its last layer works only where it predicts."""
+    """The steps of MLM that take as many FLOPs as the PerLM run in this folder."""
     recipe = json.loads((run / "pert_run.json").read_text())["schedule"]
     config, length = model_config.read(str(run / "bert_config.json")), recipe["max_seq_length"]
-    width, encoder = config.hidden_size, hardware.flops_per_token(config, length)
-    token_head = 0.15 * 6 * width * (width + config.vocab_size)
-    position_head = 0.15 * 6 * width * (width + length)
-    skipped = 0.85 * 6 * width * (width + 2 * config.intermediate_size)
-    ratio = (encoder + token_head + position_head) / (encoder - skipped + token_head)
-    return round(recipe["num_train_steps"] * ratio)
+    own = hardware.pretraining_flops_per_token(config, length, 0.15, 0.15)
+    of_mlm = hardware.pretraining_flops_per_token(config, length, 0, 0.15, is_mlm=True)
+    return round(recipe["num_train_steps"] * own / of_mlm)
 
 
 def adapt(job: Job, data: pathlib.Path, folder: pathlib.Path) -> dict[str, object]:

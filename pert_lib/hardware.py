@@ -81,6 +81,17 @@ def flops_per_token(config: BertConfig, length: int) -> int:
     return 12 * config.num_hidden_layers * width * (2 * width + config.intermediate_size + length)
 
 
+def pretraining_flops_per_token(
+    config: BertConfig, length: int, positions: float, tokens: float, is_mlm: bool = False
+) -> float:
+    """Adds the heads, which predict a position and a token at these shares of the places."""
+    width = config.hidden_size
+    heads = positions * (width + length) + tokens * (width + config.vocab_size)
+    # After its attention, MLM's last layer works only where it predicts.
+    skipped = is_mlm * (1 - tokens) * (width + 2 * config.intermediate_size)
+    return flops_per_token(config, length) + 6 * width * (heads - skipped)
+
+
 @dataclasses.dataclass(frozen=True)
 class MemoryEstimate:
     """A rough count of the memory that a training step takes on one device."""

@@ -21,10 +21,17 @@ class ExperimentSettings(EncodingSettings):
 
     table: str = setting(
         None,
-        "One of the paper's tables, or Figure 2. For your own data, give `train_file` instead.",
-        choices=tuple(TABLES),
+        "One of the paper's tables, Figure 2, or all that have a miniature. For your own data, "
+        "give `train_file` instead.",
+        choices=(*TABLES, "all"),
         required=True,
         unless="train_file",
+        group="other",
+    )
+    scale: str = setting(
+        "full",
+        "A miniature pre-trains small models on `corpus`, and checks the table's claims on them.",
+        choices=("full", "miniature"),
         group="other",
     )
     data_dir: str = setting(
@@ -41,8 +48,10 @@ class ExperimentSettings(EncodingSettings):
         "`train_file`, the first is the baseline. With `table`, a row of the paper's gets its "
         "figures alongside, and a bare path is PERT-base, or the first row of Tables 10 to 12.",
     )
-    corpus: str | None = setting(None, "Tables 10 to 12: text to pre-train the missing rows on.")
-    num_seeds: int | None = setting(None, "Runs per cell. Default: 5, or as in the paper.", low=1)
+    corpus: str | None = setting(None, "Text to pre-train on, for Tables 10 to 12 or a miniature.")
+    num_seeds: int | None = setting(
+        None, "Runs per cell. Default: 5, as in the paper, or 3 for a miniature.", low=1
+    )
     data_flags: str = setting("", "More flags for create_pretraining_data.py, in one string.")
     pretraining_flags: str = setting("", "More flags for run_pretraining.py, in one string.")
     finetuning_flags: str = setting("", "More flags for every fine-tuning run, in one string.")
@@ -69,11 +78,24 @@ class ExperimentSettings(EncodingSettings):
         )
         if stray := next((name for name in others if getattr(self, name)), None):
             raise UserError(f"`{stray}` does not go with `{mode}`.")
+        if self.train_file and self.is_miniature:
+            raise UserError("`scale` does not go with `train_file`.")
+        if self.table == "all" and not self.is_miniature:
+            raise UserError("`table=all` needs `scale=miniature`. At full size, name one table.")
+        if self.is_miniature and (self.checkpoints or not self.corpus):
+            raise UserError(
+                "A miniature pre-trains all its models. Give it Chinese text as `corpus`, and no "
+                "`checkpoints`."
+            )
+
+    @property
+    def is_miniature(self) -> bool:
+        return self.scale == "miniature"
 
     @property
     def keras_backend(self) -> str | None:
-        """A comparison trains in this process. A table's runs have processes of their own."""
-        if not self.train_file:
+        """Comparisons and miniatures fine-tune in this process. Other runs have their own."""
+        if not (self.train_file or self.is_miniature):
             return None
         values = base.with_presets(self.passed_on("finetuning_flags"))
         return str(values.get("backend", "tensorflow")).lower()

@@ -12,8 +12,8 @@ import run_classifier
 import run_experiments
 from pert_lib import api
 from pert_lib.checkpoints import bundle
-from pert_lib.experiments import runner
-from pert_lib.experiments.comparison import results, task_choice
+from pert_lib.experiments import differences, runner
+from pert_lib.experiments.comparison import task_choice
 from pert_lib.files import locks
 from pert_lib.jobs import dispatch
 from pert_lib.messages import UserError
@@ -27,7 +27,7 @@ DRUG_2 = [1.9, 0.8, 1.1, 0.1, -0.1, 4.4, 5.5, 1.6, 4.6, 3.4]
 
 
 def test_the_paired_difference_is_that_of_students_sleep_data():
-    found = results.paired(np.subtract(DRUG_2, DRUG_1))
+    found = differences.paired(np.subtract(DRUG_2, DRUG_1))
     assert (found.mean, *found.interval) == pytest.approx((1.58, 0.7001142, 2.4598858))
     assert found.p_value == pytest.approx(0.002833, abs=1e-6)
 
@@ -46,7 +46,7 @@ def test_the_paired_difference_is_that_of_students_sleep_data():
     ],
 )
 def test_a_difference_counts_only_beyond_the_noise(scores, baseline, options, verdict):
-    assert results.paired(np.subtract(scores, baseline), **options).verdict == verdict
+    assert differences.paired(np.subtract(scores, baseline), **options).verdict == verdict
 
 
 def share_of_findings(examples, seeds, by_model, by_seed, lead=0.0):
@@ -62,7 +62,7 @@ def share_of_findings(examples, seeds, by_model, by_seed, lead=0.0):
         luck = rng.choice([-1, 1], (seeds, examples))
         is_lucky = rng.random((seeds, examples)) < by_seed
         gaps = np.where(is_lucky, luck, rng.choice([-1, 0, 1], examples, p=chances))
-        found.append(results.paired(gaps.mean(1), gaps @ kept / kept.sum(0)).verdict)
+        found.append(differences.paired(gaps.mean(1), gaps @ kept / kept.sum(0)).verdict)
     return (found.count("better") + found.count("worse")) / len(found)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pert_lib
 from pert_lib import files
 from pert_lib.checkpoints import bundle, manifest
-from pert_lib.experiments import runner
+from pert_lib.experiments import differences, runner
 from pert_lib.experiments.comparison import best_model, plot, report, results
 from pert_lib.experiments.comparison.request import REPORTS, ComparisonRequest, best_model_in
 from pert_lib.experiments.comparison.results import Comparison, Metric, RowResult, SeedResult
@@ -170,7 +170,7 @@ def _result(row: Row, grid: Grid, metric: Metric) -> RowResult:
     table, difference = _score_table(runs, metric), None
     if row.name != first_row:
         gaps = table - _score_table(grid.cells[first_row, ""], metric)
-        difference = results.paired(gaps[:, 0], gaps[:, 1:], metric.sign, len(grid.models) - 1)
+        difference = differences.paired(gaps[:, 0], gaps[:, 1:], metric.sign, len(grid.models) - 1)
     scores, best = table[:, 0].tolist(), _best(runs, metric)
     return RowResult(
         name=row.name,
@@ -189,10 +189,4 @@ def _result(row: Row, grid: Grid, metric: Metric) -> RowResult:
 
 
 def _score_table(runs: Sequence[Run], metric: Metric) -> np.ndarray:
-    """[seeds, 1 + groups]: each run's score, and then its score without each group."""
-    table = []
-    for dev in (jackknife.read(run.folder) for run in runs):
-        # A score such as ROC AUC is undefined without the one group that holds a rare class.
-        whole = dev.scores[metric.name]
-        table.append([whole, *(scores.get(metric.name, whole) for scores in dev.without_group)])
-    return np.array(table)
+    return differences.score_table((run.folder for run in runs), metric.name)

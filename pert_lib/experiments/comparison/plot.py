@@ -9,7 +9,8 @@ import matplotlib
 from matplotlib import axes, figure
 
 from pert_lib.experiments.comparison import report
-from pert_lib.experiments.comparison.results import CONFIDENCE, Comparison
+from pert_lib.experiments.comparison.results import Comparison
+from pert_lib.experiments.differences import CONFIDENCE
 
 _NEUTRAL = "#444444"
 _COLOURS = {"better": "#0072b2", "worse": "#d55e00"}

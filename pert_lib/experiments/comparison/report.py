@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable
 
 from pert_lib import fields, flag_text
-from pert_lib.experiments.comparison.results import CONFIDENCE, Comparison, Difference, RowResult
+from pert_lib.experiments.comparison.results import Comparison, RowResult
+from pert_lib.experiments.differences import CONFIDENCE, Difference
 from pert_lib.experiments.markdown import escape
 
 _FEW_EXAMPLES = 200  # On 200 examples, an accuracy has a standard error of about 3 points.

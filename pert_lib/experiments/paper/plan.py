@@ -77,14 +77,15 @@ def _workload(key: str, paths: Mapping[str, str]) -> Workload:
     return Workload(key, TASKS[benchmark.task], values, fingerprints, list(fingerprints.values()))
 
 
-def _passed_on(settings: ExperimentSettings, name: str) -> dict[str, Any]:
+def checked_flags(settings: ExperimentSettings, name: str) -> dict[str, Any]:
+    """The flags that the setting `name` passes on. They may not set what tells runs apart."""
     values = settings.passed_on(name)
     rows.refuse_reserved(values, _SET_FOR_EACH_RUN[name], f"`{name}`")
     return values
 
 
 def _models(table: Table, settings: ExperimentSettings) -> list[Model]:
-    shared = _passed_on(settings, "finetuning_flags")
+    shared = checked_flags(settings, "finetuning_flags")
     given = rows.parse(settings.checkpoints, unnamed=next(iter(table.variants or ["PERT-base"])))
     if table.key == "figure2":
         given = _by_step(given)
@@ -149,7 +150,7 @@ def _pretrained(
         "preset": "pert_data_zh",
         "input_file": settings.corpus,
         **for_data,
-        **_passed_on(settings, "data_flags"),
+        **checked_flags(settings, "data_flags"),
     }
     granularity = str(for_data.get("permutation_granularity", "none"))
     stem = files.join(settings.output_dir, "records", granularity)
@@ -163,12 +164,12 @@ def _pretrained(
         "do_eval": True,
         "num_train_steps": 300_000,
         **for_training,
-        **_passed_on(settings, "pretraining_flags"),
+        **checked_flags(settings, "pretraining_flags"),
     }
     # Tables 10, 11 and 12 share the model that has no changed settings.
     variant = name if for_data or for_training else "default"
     stem = files.join(settings.output_dir, "pretraining", variant)
     folder = provenance.folder_for(stem, values, None, None)
     training = Run.of(name, f"{name}, pre-training", PretrainingSettings, values, folder)
-    row = Row(name, folder, _passed_on(settings, "finetuning_flags"))
+    row = Row(name, folder, checked_flags(settings, "finetuning_flags"))
     return Model(row, identity=folder, preparation=(records, training))

@@ -1,0 +1,111 @@
+"""Writes a miniature's findings and scores as Markdown, and draws the findings."""
+
+import io
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import matplotlib
+from matplotlib import figure
+
+from pert_lib.experiments.differences import CONFIDENCE
+from pert_lib.experiments.markdown import escape
+from pert_lib.experiments.miniature.design import TASKS, UNTRAINED, VARIANTS
+from pert_lib.experiments.miniature.findings import Cells, Finding, shows_something
+
+CAUTION = "A small model neither confirms nor refutes what a large one does."
+_COLOURS = {"holds": "#0072b2", "reversed": "#d55e00"}
+_NEUTRAL = "#666666"
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "miniature",  # The same scores give the same file.
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+
+
+def markdown(findings: Sequence[Finding], cells: Cells, notes: Iterable[str]) -> str:
+    method = (
+        "A difference is PerLM's score minus its rival's, in points, averaged over the tasks that "
+        f"show something. Its {CONFIDENCE:.0%} interval covers the luck of the fine-tuning seeds "
+        "and of the dev sets, and is widened on each side by the difference between the two "
+        "pre-trainings of PerLM. For Tables 10 to 12, the paper's difference is that of its own "
+        "average, over other tasks."
+    )
+    scores = (
+        "Dev scores: the mean and standard deviation over the fine-tuning seeds. A task shows "
+        "nothing if no row beats the untrained model by more than noise."
+    )
+    parts = ["# The paper's claims, in miniature", CAUTION, _claims(findings), method, scores]
+    return "\n\n".join([*parts, _scores(cells), *map(escape, notes)]) + "\n"
+
+
+def for_terminal(findings: Sequence[Finding]) -> str:
+    lines = [
+        f"Table {x.claim.table}. {x.claim.text}: {x.verdict}. Here {_with_interval(x)}, and in "
+        f"the paper {x.claim.paper_difference:+.1f}."
+        for x in findings
+    ]
+    return "\n".join([*lines, CAUTION])
+
+
+def _with_interval(finding: Finding) -> str:
+    interval = " ({:+.1f} to {:+.1f})".format(*finding.interval) if finding.interval else ""
+    return f"{finding.difference:+.1f}{interval}"
+
+
+def _claims(findings: Sequence[Finding]) -> str:
+    header = ["Table", "The paper's claim", "At this size", "Difference", "The paper's", "Tasks"]
+    lines = [
+        [
+            x.claim.table,
+            x.claim.text,
+            x.verdict.capitalize(),
+            _with_interval(x),
+            f"{x.claim.paper_difference:+.1f}",
+            ", ".join(TASKS[task].title for task in x.tasks),
+        ]
+        for x in findings
+    ]
+    return _table(header, lines)
+
+
+def _scores(cells: Cells) -> str:
+    def title(task: str) -> str:
+        is_empty = (UNTRAINED, task) in cells and not shows_something(cells, task)
+        return f"{TASKS[task].title}, {TASKS[task].metric}" + " (shows nothing)" * is_empty
+
+    def cell(row: str, task: str) -> str:
+        if (row, task) not in cells:
+            return "not run"
+        scores = cells[row, task][:, 0]
+        return f"{scores.mean():.1f}" + (f" ± {scores.std(ddof=1):.1f}" if len(scores) > 1 else "")
+
+    rows = [row for row in VARIANTS if any((row, task) in cells for task in TASKS)]
+    lines = [[VARIANTS[row].title, *(cell(row, task) for task in TASKS)] for row in rows]
+    return _table(["Pre-training", *map(title, TASKS)], lines)
+
+
+def _table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(x)} |" for x in (header, ["---"] * len(header), *lines))
+
+
+def svg(findings: Sequence[Finding]) -> bytes:
+    with matplotlib.rc_context(_STYLE):
+        picture = figure.Figure((9, 1.4 + 0.45 * len(findings)), layout="constrained")
+        axes = picture.subplots()
+        axes.axvline(0, color=_NEUTRAL, linewidth=0.8, linestyle=":")
+        for place, finding in enumerate(findings):
+            colour, mean = _COLOURS.get(finding.verdict, _NEUTRAL), finding.difference
+            margin = finding.interval[1] - mean if finding.interval else None
+            ours = axes.errorbar(mean, place, xerr=margin, fmt="o", color=colour, capsize=3)
+            (papers,) = axes.plot(finding.claim.paper_difference, place + 0.25, "k^", markersize=5)
+            at_right = axes.get_yaxis_transform()
+            axes.text(1.02, place, finding.verdict, color=colour, va="center", transform=at_right)
+        titles = [f"{x.claim.text} (Table {x.claim.table})" for x in findings]
+        axes.set_yticks(range(len(findings)), titles)
+        axes.set(xlabel="PerLM's lead over its rival, in points", ylim=(len(findings) - 0.4, -0.6))
+        ours.set_label("In miniature, with its interval")
+        papers.set_label("The paper's")
+        picture.legend(loc="outside upper right", ncols=2, frameon=False)
+        picture.savefig(image := io.BytesIO(), format="svg", metadata={"Date": None})
+    return image.getvalue()
