@@ -591,12 +591,7 @@ class MaskedLMHead(_Block):
 
 
 class LinearHead(_Block):
-    """Scores states [..., H] for C classes. `scope` is one of the four below."""
-
-    NEXT_SENTENCE = "cls/seq_relationship"
-    CLASSIFICATION = ""
-    SPAN = "cls/squad"
-    TAGGING = "cls/tagging"
+    """Scores states [..., H] for C classes. `scope` is one of `pert_config.LinearScope`."""
 
     def __init__(
         self, config: BertConfig, scope: str, classes: int, seed: int = 0, **kwargs: Any

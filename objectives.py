@@ -16,6 +16,7 @@ from keras import ops
 
 import modeling
 from modeling import Tensor
+from pert_config import LinearScope
 
 Batch = Mapping[str, Tensor]
 
@@ -297,7 +298,7 @@ class MaskedLM(PretrainingObjective):
         self.next_sentence = next_sentence
         self.vocabulary_head = modeling.MaskedLMHead(config, **self.head_options)
         if next_sentence:
-            scope = modeling.LinearHead.NEXT_SENTENCE
+            scope = LinearScope.NEXT_SENTENCE
             self.sentence_head = modeling.LinearHead(config, scope, 2, **self.head_options)
 
     def losses_at(self, step: int) -> tuple[str, ...]:

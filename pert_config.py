@@ -112,3 +112,12 @@ class BertConfig:
 
     def to_json_string(self) -> str:
         return json.dumps(self.to_dict(), indent=2, sort_keys=True) + "\n"
+
+
+class LinearScope:
+    """The prefix of each linear head's weight names, as the original BERT has them."""
+
+    NEXT_SENTENCE = "cls/seq_relationship"
+    CLASSIFICATION = ""
+    SPAN = "cls/squad"
+    TAGGING = "cls/tagging"

@@ -5,12 +5,8 @@ model = api.load("out")
 model.classify(["a fine film", "a waste of two hours"])
 """
 
-from pert_lib import process
-
-# Import TensorFlow with the scripts' environment variables, so that results match bit for bit.
-with process.backend(None, sets_keras=False):
-    from pert_lib.api.model import Model, load
-    from pert_lib.api.training import compare, finetune, pretrain
+from pert_lib.api.model import Model, load
+from pert_lib.api.training import compare, finetune, pretrain
 from pert_lib.messages import UserError
 
 __all__ = ["Model", "UserError", "compare", "finetune", "load", "pretrain"]

@@ -8,8 +8,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow
-import pyarrow.parquet
 
 from pert_lib.messages import UserError, listing
 
@@ -25,6 +23,8 @@ def is_path(data: Data) -> bool:
 
 def as_file(data: Data, keyword: str) -> tuple[bytes, str]:
     """Serialises `data`. Returns the file's bytes and its suffix: parquet or jsonl."""
+    import pyarrow.parquet  # It is too large to import for a model that only predicts.
+
     if isinstance(data, Mapping) and any(map(_library_of, data.values())):
         raise UserError(f"`{keyword}` has the splits {listing(data)}. Pass one of them.")
     if isinstance(data, bytes) or not (isinstance(data, Iterable) or _library_of(data)):
@@ -57,7 +57,9 @@ def _library_of(data: Data) -> str | None:
     return "arrow" if hasattr(data, "schema") and hasattr(data, "__arrow_c_stream__") else None
 
 
-def _as_arrow(data: Data) -> pyarrow.Table:
+def _as_arrow(data: Data) -> Any:
+    import pyarrow
+
     match _library_of(data):
         # `with_format` respects the dataset's shuffles and filters. The metadata has the label
         # names.

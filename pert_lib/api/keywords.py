@@ -8,10 +8,8 @@ import signal
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-import keras
-
 from pert_lib import faults, fields, files, messages
-from pert_lib.api import data
+from pert_lib.api import data, frameworks
 from pert_lib.messages import UserError
 from pert_lib.settings import base
 from pert_lib.settings.base import Settings
@@ -72,7 +70,8 @@ def as_settings(
         raise UserError("`output_dir` is required. The model goes there, and resumes from there.")
     output_dir = base.as_text(keywords["output_dir"], "output_dir")
     names = {setting: argument.name for setting, argument in arguments.items()}
-    values = {"backend": keras.backend.backend()} if "backend" in known else {}
+    backend = frameworks.start()
+    values = {"backend": backend} if "backend" in known else {}
     values |= {name: x for name, x in keywords.items() if x is not None}
     values |= {setting: argument.value for setting, argument in arguments.items()}
 

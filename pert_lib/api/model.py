@@ -6,29 +6,26 @@ import numbers
 import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-import modeling
-from pert_lib.api import evaluation
+from pert_config import BertConfig
+from pert_lib.api import frameworks
 from pert_lib.api.data import Data
-from pert_lib.checkpoints import resolution, sentence_embedding, sources, weights
-from pert_lib.jobs import export, onnx_runner, trained
-from pert_lib.jobs.export.contents import Contents
-from pert_lib.jobs.preprocessor import Preprocessor
+from pert_lib.checkpoints import resolution, sentence_embedding, sources
+from pert_lib.jobs import onnx_runner
 from pert_lib.messages import UserError, log
 from pert_lib.pooling import Pooling
-from pert_lib.prediction import by_length, masked_tokens
+from pert_lib.prediction import by_length
 from pert_lib.settings.common import ModelSettings
-from pert_lib.tasks import saved_head
+from pert_lib.tasks import sizes
 from pert_lib.tasks.classification.processors import InputExample
 from pert_lib.tasks.classification.task import Classification, TextOptions
 from pert_lib.tasks.entities.decode import describe
 from pert_lib.tasks.entities.tags import parse_tag, with_prefixes
 from pert_lib.tasks.entities.task import Entities
 from pert_lib.tasks.features import Features, Setup
-from pert_lib.tasks.heads import HEADS
 from pert_lib.tasks.questions.read import Question
 from pert_lib.tasks.questions.task import ReadingComprehension
 from pert_lib.tasks.tagging.sentence import Sentence
@@ -38,6 +35,13 @@ from pert_lib.tasks.word_order.orders import mended
 from pert_lib.tasks.word_order.task import WordOrder
 from pert_lib.text.word_piece_vocabulary import require_word_pieces
 from pert_lib.training.run_folder import origin
+
+# These import TensorFlow, which an ONNX export does without. So each is imported where it is used.
+if TYPE_CHECKING:
+    import modeling
+    from pert_lib.api.keras_network import KerasNetwork
+    from pert_lib.jobs.preprocessor import Preprocessor
+    from pert_lib.prediction.masked_tokens import MaskPredictor
 
 Texts = str | Iterable[str]
 Result = dict[str, Any]
@@ -59,25 +63,30 @@ def load(
 
     The arguments are those of the scripts.
     """
-    path = os.fspath(init_checkpoint)
-    onnx = onnx_runner.open_export(path)
-    source = onnx.source if onnx else sources.open_source(path)
-    head = onnx.head if onnx else saved_head.name_in(source)
-    settings = ModelSettings(source.name, bert_config_file, vocab_file, do_lower_case)
-    config, vocabulary = resolution.resolve_with_vocabulary(settings, source)
     if isinstance(keep_tokens, str):
         raise UserError("Pass `keep_tokens` as a list of strings, as in ['[unused1]'].")
+    path = os.fspath(init_checkpoint)
+    if not (onnx := onnx_runner.open_export(path)):
+        frameworks.start()
+    source = onnx.source if onnx else sources.open_source(path)
+    settings = ModelSettings(source.name, bert_config_file, vocab_file, do_lower_case)
+    config, vocabulary = resolution.resolve_with_vocabulary(settings, source)
     vocabulary = vocabulary.with_kept_tokens(_strings(keep_tokens))
-    if head and not HEADS[head].fixed_size:
-        size = onnx.head_size if onnx else saved_head.size_in(source, head)
-        labels = labels or saved_head.labels_in(source, size) or [str(i) for i in range(size)]
+    network = onnx or _in_keras(source, config)
+    if network.head and network.head not in sizes.FIXED_SIZES:
+        size = network.head_size
+        labels = labels or source.labels(size) or [str(i) for i in range(size)]
         if len(labels) != size:
             raise UserError(f"The head has {size} labels, but {len(labels)} are given.")
-    length = trained.text_length(max_seq_length, source.run, head, config)
+    length = sizes.text_length(max_seq_length, source.run, network.head, config)
     setup = Setup(vocabulary, length, labels)
-    return Model(
-        path, source, config, setup, batch_size, embedding_length=max_seq_length, onnx=onnx
-    )
+    return Model(path, network, config, setup, batch_size, embedding_length=max_seq_length)
+
+
+def _in_keras(source: sources.Source, config: BertConfig) -> "KerasNetwork":
+    from pert_lib.api.keras_network import KerasNetwork
+
+    return KerasNetwork(source, config)
 
 
 class Model:
@@ -89,20 +98,19 @@ class Model:
     def __init__(
         self,
         path: str,
-        source: sources.Source,
-        config: modeling.BertConfig,
+        network: "KerasNetwork | onnx_runner.Export",
+        config: BertConfig,
         setup: Setup,
         batch_size: int,
         *,
         embedding_length: int | None = None,
-        onnx: onnx_runner.Export | None = None,
     ) -> None:
+        source = network.source
         self.tokenizer, self.labels = setup.vocabulary.tokenizer, list(setup.labels)
         self.scores = origin.scores_of(source)  # The scores that its training run saved, if any.
-        self._path, self._source = path, source
+        self._path, self._network, self._head = path, network, network.head
         self._config, self._setup, self._batch_size = config, setup, batch_size
-        self._run, self._embedding_length, self._onnx = source.run, embedding_length, onnx
-        self._head = onnx.head if onnx else saved_head.name_in(source)
+        self._run, self._embedding_length = source.run, embedding_length
         self._running = threading.Lock()  # One call at a time already fills the device.
         self._pooling: Pooling | UserError | None
         try:
@@ -112,31 +120,23 @@ class Model:
             self._pooling = UserError(
                 f"{error} Pass pooling='mean' or 'cls' for its encoder alone."
             )
-        self._head_fault = None  # Why the head cannot be used. `embed` works regardless.
-        if not onnx:
-            self._head_fault = saved_head.why_unusable(source, self._head)
-            if not self._head:  # A pre-trained PerLM head can serve `reorder` without fine-tuning.
-                source = saved_head.with_inherited(source, "positions")
-                self._head = saved_head.name_in(source)
-            self._network = trained.restore(source, config)
-            arrays = weights.held_by(self._network, self._source.arrays)
-            self._source = dataclasses.replace(self._source, arrays=arrays)
 
     def __fspath__(self) -> str:
         """Lets a loaded model be passed as an `init_checkpoint`."""
         return self._path
 
     @functools.cached_property
-    def preprocessor(self) -> Preprocessor:
+    def preprocessor(self) -> "Preprocessor":
+        frameworks.start()
+        from pert_lib.jobs.preprocessor import Preprocessor
+
         advice = "Run that file with the tokenizers library, and give `encoder` its ids."
         vocabulary = require_word_pieces(self._setup.vocabulary, "`preprocessor`", advice)
         return Preprocessor(vocabulary, self._setup.max_seq_length)
 
-    @functools.cached_property
-    def encoder(self) -> modeling.BertModel:
-        if self._onnx:
-            raise UserError("An ONNX export has no Keras encoder. Load what it was made from.")
-        return self._network.encoder if self._head else self._network
+    @property
+    def encoder(self) -> "modeling.BertModel":
+        return self._in_keras("has no Keras encoder").encoder
 
     @overload
     def classify(  # type: ignore[overload-overlap]
@@ -173,8 +173,10 @@ class Model:
         _, answers = self._predict(task := ReadingComprehension(), examples)
         names, room = ("text", "start", "end", "probability"), task.query_length(self._setup)
         found = [{name: getattr(answer, name) for name in names} for answer in answers]
-        sizes = np.diff(self.tokenizer.encode_batch([x.text for x in examples]).row_splits)
-        _warn_if_cut(int((sizes > room).sum()), len(examples), "question", "max_query_length", room)
+        lengths = np.diff(self.tokenizer.encode_batch([x.text for x in examples]).row_splits)
+        _warn_if_cut(
+            int((lengths > room).sum()), len(examples), "question", "max_query_length", room
+        )
         return _as_given(found, questions, contexts)
 
     @overload
@@ -237,13 +239,13 @@ class Model:
         """
         if pooling not in (None, "mean", "cls"):
             raise UserError(f"pooling must be 'mean' or 'cls', not {pooling!r}.")
-        if self._onnx and self._head:
+        if isinstance(self._network, onnx_runner.Export) and self._head:
             raise UserError("This ONNX export gives its head's outputs, and no embeddings.")
         own = None if pooling else self._pooling
         if isinstance(own, UserError):
             raise own
         way = own or Pooling((pooling or "mean",), max_seq_length=self._setup.max_seq_length)
-        length = trained.embedding_length(self._embedding_length, way, self._config)
+        length = sizes.embedding_length(self._embedding_length, way, self._config)
         pairs = [(way.prepare(text), None) for text in _strings(texts)]
         features = Features(dataclasses.replace(self._setup, max_seq_length=length), pairs)
         features.add_texts(pairs)
@@ -251,7 +253,7 @@ class Model:
 
         def vectors_of(inputs: np.ndarray) -> np.ndarray:
             mask = inputs[1].astype(np.float32)
-            return way.pool(self._states(inputs)[:, : mask.shape[1]], mask)
+            return way.pool(self._network.states(inputs)[:, : mask.shape[1]], mask)
 
         with self._running:
             vectors = by_length.ByLength(vectors_of).logits(features, self._batch_size).rows
@@ -283,48 +285,47 @@ class Model:
 
         The keywords are the script's flags, except those that only affect training.
         """
-        return evaluation.scores(
-            self._saved("be scored"), data, self._setup.max_seq_length, keywords
-        )
+        source = self._saved("cannot be scored")
+        from pert_lib.api import evaluation
+
+        return evaluation.scores(source, data, self._setup.max_seq_length, keywords)
 
     def export(
         self, folder: str | os.PathLike[str], format: str = "huggingface", int8: bool = False
     ) -> None:
         """Exports as `export_model.py` does. `format` is huggingface, tf1, saved_model or onnx."""
-        source, vocabulary = self._saved("be exported"), self._setup.vocabulary
+        source, vocabulary = self._saved("cannot be exported"), self._setup.vocabulary
+        from pert_lib.jobs import export
+        from pert_lib.jobs.export.contents import Contents
+
         contents = Contents(source, self._config, vocabulary, self._embedding_length)
         export.write(contents, os.fspath(folder), format, int8)
 
-    def _saved(self, action: str) -> sources.Source:
+    def _in_keras(self, otherwise: str) -> "KerasNetwork":
+        if isinstance(self._network, onnx_runner.Export):
+            raise UserError(f"An ONNX export {otherwise}. Load what it was made from.")
+        return self._network
+
+    def _saved(self, otherwise: str) -> sources.Source:
         """The model with its current weights, since a caller may have trained its `encoder`."""
-        if self._onnx:
-            raise UserError(f"An ONNX export cannot {action}. Load what it was made from.")
+        source = self._in_keras(otherwise).source
         run = self._run.copy()
         if self.labels and self.labels != [str(i) for i in range(len(self.labels))]:
             run["labels"] = self.labels
         return dataclasses.replace(
-            self._source,
-            arrays=dict(self._source.arrays),
+            source,
+            arrays=dict(source.arrays),
             config=self._config,
             vocabulary=self._setup.vocabulary,
             run=run,
         )
 
     @functools.cached_property
-    def _states(self) -> by_length.Function:
-        if self._onnx:
-            return self._onnx.function("sequence_output")
-        return by_length.for_states(self.encoder)
+    def _mask_predictor(self) -> "MaskPredictor":
+        source = self._in_keras("has no token head").source
+        from pert_lib.prediction import masked_tokens
 
-    @functools.cached_property
-    def _logits(self) -> by_length.Function:
-        return self._onnx.function("logits") if self._onnx else by_length.for_logits(self._network)
-
-    @functools.cached_property
-    def _mask_predictor(self) -> masked_tokens.MaskPredictor:
-        if self._onnx:
-            raise UserError("An ONNX export has no token head. Load what it was made from.")
-        head = masked_tokens.restore_head(self._source, self._config)
+        head = masked_tokens.restore_head(source, self._config)
         length = self._embedding_length or self._config.max_position_embeddings
         setup = dataclasses.replace(self._setup, max_seq_length=length)
         return masked_tokens.MaskPredictor(self.encoder, head, setup, self._batch_size)
@@ -333,11 +334,11 @@ class Model:
         task.continue_from(self._head or task.head, self._run)
         if self._head != task.head:
             raise UserError(f"This model has no trained {task.head} head. Fine-tune it first.")
-        if self._head_fault:
-            raise UserError(self._head_fault)
+        if self._network.head_fault:
+            raise UserError(self._network.head_fault)
         features = task.encode(examples, self._setup)
         with self._running:
-            predictor = by_length.ByLength(self._logits)
+            predictor = by_length.ByLength(self._network.logits)
             return features, predictor.predict(task, features, self._batch_size)[0]
 
     def _pairs(self, texts: Texts, others: Texts | None) -> list[tuple[str, str | None]]:

@@ -3,16 +3,13 @@
 import gc
 import os
 from collections.abc import Collection, Mapping
-from typing import Any
-
-import keras
+from typing import TYPE_CHECKING, Any
 
 from pert_lib import files
+from pert_lib.api import frameworks
 from pert_lib.api.data import Data
 from pert_lib.api.keywords import Argument, as_settings, check_known, names_of
 from pert_lib.api.model import Model, load
-from pert_lib.experiments.comparison import request
-from pert_lib.experiments.comparison.results import Comparison
 from pert_lib.experiments.rows import Row
 from pert_lib.experiments.settings import ExperimentSettings
 from pert_lib.jobs import dispatch
@@ -23,6 +20,9 @@ from pert_lib.settings.pretraining import PretrainingSettings
 from pert_lib.tasks.catalog import TASKS
 from pert_lib.tasks.settings import TaskSettings
 from pert_lib.tasks.split import is_one_split
+
+if TYPE_CHECKING:
+    from pert_lib.experiments.comparison.results import Comparison
 
 _OF_A_COMPARISON = {
     "output_dir", "eval_file", "num_seeds", "metric", "keep_checkpoints", "encoding",
@@ -43,14 +43,15 @@ def finetune(task: str, train: Data, **keywords: Any) -> Model:
 
 def compare(
     train: Data, checkpoints: Mapping[str, Any], task: str | None = None, **keywords: Any
-) -> Comparison:
+) -> "Comparison":
     """Compares models on your own data, as `run_experiments.py` does.
 
     The first of `checkpoints` is the baseline. Each is a path, a hub name, a loaded model, or a
     dict of `init_checkpoint` and keywords for that row alone. Any fine-tuning keyword passed to
     this function applies to every run.
     """
-    from pert_lib.experiments.comparison import job, report  # Matplotlib is slow to import.
+    backend = frameworks.start()
+    from pert_lib.experiments.comparison import job, report, request
 
     if not isinstance(checkpoints, Mapping) or not checkpoints:
         raise UserError("`checkpoints` must be a dict, as in {'before': model, 'after': other}.")
@@ -60,8 +61,8 @@ def compare(
     rows = [_row(name, model, of_finetuning) for name, model in checkpoints.items()]
     own = {name: x for name, x in keywords.items() if name in _OF_A_COMPARISON}
     shared = _as_texts({name: x for name, x in keywords.items() if name not in own})
-    if keras.backend.backend() != "tensorflow":
-        shared.setdefault("backend", keras.backend.backend())
+    if backend != "tensorflow":
+        shared.setdefault("backend", backend)
 
     arguments = {"train_file": Argument("train", train)}
     if task:

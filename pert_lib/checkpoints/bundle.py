@@ -1,6 +1,7 @@
 """TensorFlow's name-based checkpoint files, which the original BERT also wrote.
 
 `tf.train.Checkpoint` would replace BERT's variable names with paths through Python objects.
+TensorFlow is imported only to read or write one, so that other kinds of model open without it.
 """
 
 import posixpath
@@ -8,7 +9,6 @@ import re
 from collections.abc import Mapping
 
 import numpy as np
-import tensorflow as tf
 
 from pert_lib import files
 from pert_lib.checkpoints.manifest import FORMAT_VERSION
@@ -40,6 +40,8 @@ def steps_in(folder: str) -> list[int]:
 
 
 def write(prefix: str, arrays: Mapping[str, np.ndarray]) -> None:
+    import tensorflow as tf
+
     with files.writing(prefix), tf.device("CPU:0"):
         try:
             tensors = [tf.constant(array) for array in arrays.values()]
@@ -71,6 +73,8 @@ def remove(prefix: str) -> None:
 
 
 def shapes(prefix: str) -> dict[str, list[int]]:
+    import tensorflow as tf
+
     return tf.compat.v1.train.NewCheckpointReader(prefix).get_variable_to_shape_map()
 
 
@@ -79,6 +83,8 @@ def is_slot(name: str) -> bool:
 
 
 def read(prefix: str, with_slots: bool = False) -> Arrays:
+    import tensorflow as tf
+
     # If the checkpoint does not even open, `_is_damaged` can probe it with any tensor name.
     arrays, name = {}, VERSION_KEY
     dtypes = {name: tf.int64}
@@ -99,11 +105,13 @@ def read(prefix: str, with_slots: bool = False) -> Arrays:
     return arrays
 
 
-def _is_damaged(prefix: str, name: str, dtype: tf.DType) -> bool:
+def _is_damaged(prefix: str, name: str, dtype: object) -> bool:
     """Returns True only if the checkpoint is provably damaged, and not just unreadable.
 
     The checkpoint reader raises the same error for every failure, but `RestoreV2` tells them apart.
     """
+    import tensorflow as tf
+
     try:
         with tf.device(None), tf.device("CPU:0"):
             tf.raw_ops.RestoreV2(

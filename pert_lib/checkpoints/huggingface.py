@@ -5,14 +5,12 @@ import posixpath
 import re
 from collections.abc import Mapping, Sequence
 
-import h5py
-import ml_dtypes  # noqa: F401  (It teaches NumPy bfloat16, which some weights are stored in.)
 import numpy as np
 import safetensors
 
-from modeling import LinearHead
+from pert_config import LinearScope
 from pert_lib import files, objective_kinds
-from pert_lib.checkpoints import families, pytorch_files
+from pert_lib.checkpoints import families
 from pert_lib.checkpoints.bundle import Arrays
 from pert_lib.checkpoints.tokenizer_files import Locate
 from pert_lib.checkpoints.weights import linear_names
@@ -21,7 +19,7 @@ from pert_lib.messages import UserError
 _PYTORCH, _INDEX = (".bin", ".pt", ".pth"), ".index.json"
 SUFFIXES = (".safetensors", ".h5", *_PYTORCH, _INDEX)
 _DTYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
-_NEXT_SENTENCE = LinearHead.NEXT_SENTENCE
+_NEXT_SENTENCE = LinearScope.NEXT_SENTENCE
 _POSITIONS = "bert/embeddings/position_embeddings"
 _WRAPPERS = re.compile("^(module/|_orig_mod/)+")  # DataParallel and torch.compile add these.
 _ENCODER_PARTS = ("embeddings", "encoder", "pooler", "transformer/layer/")
@@ -29,9 +27,9 @@ _DISCRIMINATOR = "discriminator_predictions/"  # ELECTRA's head for an objective
 # Maps a transformers class to the scope of its linear head there, and the scope in BERT's names.
 # Any other head keeps its own names when it is exported to transformers.
 _LINEAR_HEADS = {
-    "BertForSequenceClassification": ("classifier", LinearHead.CLASSIFICATION),
-    "BertForTokenClassification": ("classifier", LinearHead.TAGGING),
-    "BertForQuestionAnswering": ("qa_outputs", LinearHead.SPAN),
+    "BertForSequenceClassification": ("classifier", LinearScope.CLASSIFICATION),
+    "BertForTokenClassification": ("classifier", LinearScope.TAGGING),
+    "BertForQuestionAnswering": ("qa_outputs", LinearScope.SPAN),
 }
 
 
@@ -122,7 +120,7 @@ def to_pytorch(arrays: Mapping[str, np.ndarray], family: families.Family = famil
         for name, leaf in zip(linear_names(ours), ("weight", "bias"), strict=True)
     }
     leaves = {"kernel": "weight", "gamma": "weight", "beta": "bias", "output_bias": "bias"}
-    is_classifier, converted = linear_names(LinearHead.CLASSIFICATION)[0] in arrays, {}
+    is_classifier, converted = linear_names(LinearScope.CLASSIFICATION)[0] in arrays, {}
     for name, array in arrays.items():
         scope, _, leaf = name.rpartition("/")
         theirs = (
@@ -138,6 +136,9 @@ def to_pytorch(arrays: Mapping[str, np.ndarray], family: families.Family = famil
 
 
 def _read_file(path: str) -> Arrays:
+    # It teaches NumPy bfloat16, which some weights are stored in, and is slow to import.
+    import ml_dtypes  # noqa: F401
+
     with files.reading(path), files.open_binary(path) as file:
         content = file.read()
     if content.startswith(b"version https://git-lfs"):
@@ -157,6 +158,8 @@ def _require_float(name: str, dtype: str) -> None:
 
 
 def _read_pytorch(content: bytes, path: str) -> Arrays:
+    from pert_lib.checkpoints import pytorch_files  # It imports ml_dtypes too.
+
     tensors = pytorch_files.read(content, path)
     for name, tensor in tensors.items():
         _require_float(name, tensor.dtype.name)
@@ -182,6 +185,8 @@ def _read_safetensors(content: bytes) -> Arrays:
 
 def _read_h5(content: bytes) -> Arrays:
     """Reads a TensorFlow .h5 file from transformers 4, and gives its weights the PyTorch names."""
+    import h5py
+
     arrays = {}
 
     def visit(path: str, node: h5py.Dataset | h5py.Group) -> None:

@@ -1,7 +1,9 @@
 """Loads a checkpoint's weights into a model, and refuses any that would give wrong outputs."""
 
+import collections
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from typing import cast
 
 import keras
 import numpy as np
@@ -9,6 +11,7 @@ import numpy as np
 import modeling
 from objectives import Objective
 from pert_lib.checkpoints import weights
+from pert_lib.checkpoints.bundle import Arrays
 from pert_lib.checkpoints.sources import Source
 from pert_lib.messages import UserError, listing, log
 from pert_lib.objective_kinds import EXTRA_SCOPE
@@ -48,6 +51,17 @@ def assign(source: Source, layer: keras.Layer, is_resumed: bool = False) -> list
     if fresh:
         log.info("Starting fresh: %s.", listing(sorted(set(map(_head_of, fresh)))))
     return [name for name in fresh if not name.startswith("bert/pooler/")]
+
+
+def held_by(layer: keras.Layer, arrays: Arrays) -> Arrays:
+    """Returns a view of `arrays` backed by `layer`'s variables, so no weight is in memory twice."""
+    variables = modeling.named_variables(layer)
+    return cast(Arrays, _AsArrays({name: variables.get(name, x) for name, x in arrays.items()}))
+
+
+class _AsArrays(collections.UserDict):
+    def __getitem__(self, name: str) -> np.ndarray:
+        return np.asarray(self.data[name])
 
 
 def _check_missing(

@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import cast
 
-import modeling
+from pert_config import BertConfig, LinearScope
 from pert_lib import files, objective_kinds, releases
 from pert_lib.checkpoints import (
     bundle,
@@ -37,7 +37,7 @@ class Source:
     name: str
     arrays: bundle.Arrays
     fingerprint: str
-    config: modeling.BertConfig | None
+    config: BertConfig | None
     vocabulary: Vocabulary | None
     run: Manifest
     earlier_fingerprints: Sequence[str] = ()  # See `releases.fingerprint`.
@@ -50,6 +50,19 @@ class Source:
     def is_fine_tuned(self) -> bool:
         is_of_a_task = self.run.get("job") not in (None, *objective_kinds.OBJECTIVES)
         return is_of_a_task or weights.has_linear_head(self.arrays)
+
+    def labels(self, size: int) -> Sequence[str] | None:
+        """The names of a head's `size` outputs, unless they are Hugging Face's placeholders."""
+        labels = self.run.get("labels") or ()
+        is_named = not all(re.fullmatch(r"LABEL_\d+", label) for label in labels)
+        if is_named and not len(set(labels)) == len(labels) == size:
+            log.warning(
+                "The labels %s do not name the head's %d outputs, so they are not used.",
+                list(labels),
+                size,
+            )
+            return None
+        return labels if is_named else None
 
 
 def with_lazy_arrays(source: Source) -> Source:
@@ -207,7 +220,7 @@ def _from_huggingface(name: str, path: str, locate: Locate) -> Source:
             k: x for k, x in arrays.items() if not k.startswith("bert/embeddings/projection/")
         }
     arrays, shape = mean_pooling.without_extra_layer(arrays, shape)
-    is_classifier = weights.linear_names(modeling.LinearHead.CLASSIFICATION)[0] in arrays
+    is_classifier = weights.linear_names(LinearScope.CLASSIFICATION)[0] in arrays
     if shape and is_classifier and "pert_run" not in described:
         # Truncate inputs at the same length as transformers would.
         limit = read_optional(locate("tokenizer_config.json")).get("model_max_length")

@@ -1,16 +1,11 @@
 """Classifies the arrays of a checkpoint by their names."""
 
-import collections
 from collections.abc import Mapping
-from typing import cast
 
-import keras
 import numpy as np
 
-import modeling
-from modeling import LinearHead
+from pert_config import LinearScope
 from pert_lib import objective_kinds
-from pert_lib.checkpoints.bundle import Arrays
 from pert_lib.messages import UserError
 
 _PRETRAINED_SCOPES = (
@@ -27,7 +22,7 @@ def linear_names(scope: str) -> tuple[str, str]:
 # The fine-tuning heads that other programs write too.
 _LINEAR_HEADS = [
     linear_names(scope)
-    for scope in (LinearHead.CLASSIFICATION, LinearHead.TAGGING, LinearHead.SPAN)
+    for scope in (LinearScope.CLASSIFICATION, LinearScope.TAGGING, LinearScope.SPAN)
 ]
 
 
@@ -63,14 +58,3 @@ def require_tied_decoder(arrays: Mapping[str, np.ndarray], origin: str) -> None:
             f"{origin} has a cls/predictions/decoder of its own (tie_word_embeddings is false), "
             "but PERT's MLM head uses the word embeddings. It can only be fine-tuned."
         )
-
-
-def held_by(layer: keras.Layer, arrays: Arrays) -> Arrays:
-    """Returns a view of `arrays` backed by `layer`'s variables, so no weight is in memory twice."""
-    variables = modeling.named_variables(layer)
-    return cast(Arrays, _AsArrays({name: variables.get(name, x) for name, x in arrays.items()}))
-
-
-class _AsArrays(collections.UserDict):
-    def __getitem__(self, name: str) -> np.ndarray:
-        return np.asarray(self.data[name])

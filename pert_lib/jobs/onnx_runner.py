@@ -6,12 +6,13 @@ import os
 import posixpath
 from typing import Any
 
+import numpy as np
+
 from pert_lib import files
 from pert_lib.checkpoints import manifest, model_config, model_files, sources
 from pert_lib.checkpoints.description import CONFIG_FILE
 from pert_lib.messages import UserError
 from pert_lib.objective_kinds import INPUTS
-from pert_lib.prediction import by_length
 
 MODEL_FILE = "model.onnx"
 
@@ -25,6 +26,7 @@ def require_extra(module: str) -> None:
 class Export:
     source: sources.Source  # It has no arrays: the weights are in the session.
     session: Any
+    head_fault = None  # A model with a faulty head is not exported.
 
     @property
     def head(self) -> str | None:
@@ -34,8 +36,14 @@ class Export:
     def head_size(self) -> int:
         return int(self.session.get_modelmeta().custom_metadata_map["classes"])
 
-    def function(self, output: str) -> by_length.Function:
-        return lambda x: self.session.run([output], dict(zip(INPUTS, x, strict=True)))[0]
+    def logits(self, inputs: np.ndarray) -> np.ndarray:
+        return self._output("logits", inputs)
+
+    def states(self, inputs: np.ndarray) -> np.ndarray:
+        return self._output("sequence_output", inputs)
+
+    def _output(self, name: str, inputs: np.ndarray) -> np.ndarray:
+        return self.session.run([name], dict(zip(INPUTS, inputs, strict=True)))[0]
 
 
 def open_export(path: str) -> Export | None:

@@ -16,7 +16,7 @@ from pert_lib.checkpoints import manifest, weights
 from pert_lib.checkpoints.sources import Source
 from pert_lib.files.temporary import blocks_of
 from pert_lib.messages import UserError
-from pert_lib.prediction import by_length
+from pert_lib.prediction import compiling
 from pert_lib.tasks.features import Setup, windows
 from pert_lib.training.interface import Batch
 from pert_lib.training.run_folder.results import require_finite
@@ -72,7 +72,7 @@ class MaskPredictor:
             return ops.log_softmax(head(states, encoder.get_embedding_table()))  # [B, V]
 
         variables = [*encoder.weights, *head.weights]
-        self._function = by_length.compiled(log_probabilities, encoder, variables, _INPUTS)
+        self._function = compiling.compiled(log_probabilities, encoder, variables, _INPUTS)
 
     def fill(self, texts: Sequence[str], top_k: int) -> list[list[list[dict[str, Any]]]]:
         """Returns the `top_k` likeliest tokens for each mask of each text."""

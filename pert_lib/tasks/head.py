@@ -16,6 +16,7 @@ import modeling
 from modeling import BertConfig, BertModel, Tensor
 from objectives import Batch
 from pert_lib.checkpoints.weights import linear_names
+from pert_lib.tasks.sizes import FIXED_SIZES
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -30,13 +31,16 @@ class Head(abc.ABC):
     # Distinguishes heads that share a scope, as the config key of this name does in transformers.
     problem_type: str | None = None
     reads_pooler = False  # Whether the head predicts for a whole text, rather than for each token.
-    default_length = 128
-    fixed_size: int | None = None  # The number of outputs, for a head whose outputs have no labels.
     fewest_outputs = 1
     # Whether a checkpoint's unnamed labels can be assumed to be in the order of the data's labels.
     sorts_labels = False
     # The scope under which other programs save this head's weights, without label names.
     fallback_scope: str | None = None
+
+    @property
+    def fixed_size(self) -> int | None:
+        """The number of outputs, for a head whose outputs have no labels."""
+        return FIXED_SIZES.get(self.name)
 
     def owns(self, weight: str) -> bool:
         return weight.startswith(f"{self.scope}/")

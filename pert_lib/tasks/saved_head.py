@@ -1,12 +1,10 @@
-"""The fine-tuning head that a checkpoint holds: which it is, its labels, and if it can be used."""
+"""The fine-tuning head that a checkpoint holds: which it is, and if it can be used."""
 
 import dataclasses
-import re
-from collections.abc import Sequence
 
 from pert_lib.checkpoints import weights
 from pert_lib.checkpoints.sources import Source
-from pert_lib.messages import listing, log
+from pert_lib.messages import listing
 from pert_lib.tasks import heads
 from pert_lib.tasks.heads import HEADS
 
@@ -29,20 +27,6 @@ def task_of(source: Source) -> str | None:
 def size_in(source: Source, head: str) -> int:
     """How many outputs that head has."""
     return len(source.arrays[HEADS[head].sizing_weight])
-
-
-def labels_in(source: Source, size: int) -> Sequence[str] | None:
-    """The names of a head's `size` outputs, unless they are Hugging Face's placeholders."""
-    labels = source.run.get("labels") or ()
-    is_named = not all(re.fullmatch(r"LABEL_\d+", label) for label in labels)
-    if is_named and not len(set(labels)) == len(labels) == size:
-        log.warning(
-            "The labels %s do not name the head's %d outputs, so they are not used.",
-            list(labels),
-            size,
-        )
-        return None
-    return labels if is_named else None
 
 
 def without(source: Source, head: str) -> Source:

@@ -12,10 +12,10 @@ from pert_lib.checkpoints import model_config, model_files, sources
 from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.experiments.grid import Grid, Model
 from pert_lib.experiments.paper.tables import BENCHMARKS
-from pert_lib.jobs import trained
 from pert_lib.jobs.finetuning.splits import read_splits
 from pert_lib.messages import UserError, log
 from pert_lib.settings.common import ModelSettings
+from pert_lib.tasks import sizes
 from pert_lib.tasks.features import Setup
 from pert_lib.text.vocabulary import Vocabulary
 
@@ -99,7 +99,7 @@ def _finetuning(
     config, task = _first_layers(config, settings), settings.make_task()
     with files.using_encoding(settings.encoding):
         examples = read_splits(task, settings).training
-    length = trained.text_length(settings.max_seq_length, Manifest(), task.head, config)
+    length = sizes.text_length(settings.max_seq_length, Manifest(), task.head, config)
     features = task.encode(examples, Setup(vocabulary, length, task.labels_in(examples)), True)
     steps = settings.steps_for(features.epoch_size)
     each = statistics.fmean(len(x) * hardware.flops_per_token(config, len(x)) for x in features.ids)

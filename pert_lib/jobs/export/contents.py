@@ -15,7 +15,7 @@ from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.jobs import trained
 from pert_lib.messages import UserError, log
 from pert_lib.pooling import Pooling
-from pert_lib.tasks import saved_head
+from pert_lib.tasks import saved_head, sizes
 from pert_lib.tasks.classification import thresholds
 from pert_lib.tasks.classification.task import ClassificationState
 from pert_lib.tasks.head import Head
@@ -40,9 +40,7 @@ class Contents:
         if not self.head_name:
             weights.require_tied_decoder(source.arrays, source.name)
         self.run = manifest.for_export(source.run)
-        self.max_seq_length = trained.text_length(
-            max_seq_length, source.run, self.head_name, config
-        )
+        self.max_seq_length = sizes.text_length(max_seq_length, source.run, self.head_name, config)
         if max_seq_length:
             self.run["max_seq_length"] = max_seq_length
         self.config, self.vocabulary = config, vocabulary
@@ -50,9 +48,7 @@ class Contents:
         self.pooling: Pooling | None = Pooling(("mean",))
         self._keep_pooling(max_seq_length)
         self.head_size = saved_head.size_in(source, self.head_name) if self.head_name else 0
-        self.labels = (
-            list(saved_head.labels_in(source, self.head_size) or ()) if self.head_name else []
-        )
+        self.labels = list(source.labels(self.head_size) or ()) if self.head_name else []
         self.thresholds: dict[str, float] = {}  # By label, for a head that gives several labels.
         self.shifts_probabilities = False
         if self.head_name == "classification":
@@ -121,7 +117,7 @@ class Contents:
             self.pooling = None
             return
         if pooling:
-            self.max_seq_length = trained.embedding_length(max_seq_length, pooling, self.config)
+            self.max_seq_length = sizes.embedding_length(max_seq_length, pooling, self.config)
             pooling = dataclasses.replace(pooling, max_seq_length=self.max_seq_length)
             self.run |= sentence_embedding.as_entry(pooling)
             self.pooling = pooling

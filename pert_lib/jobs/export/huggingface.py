@@ -5,7 +5,8 @@ from typing import Any
 
 import safetensors.numpy
 
-from modeling import BertConfig, LinearHead
+from modeling import BertConfig
+from pert_config import LinearScope
 from pert_lib import files
 from pert_lib.checkpoints import (
     families,
@@ -19,7 +20,7 @@ from pert_lib.jobs.export import model_card
 from pert_lib.jobs.export.contents import Contents
 from pert_lib.tasks import heads
 
-_NEXT_SENTENCE = linear_names(LinearHead.NEXT_SENTENCE)[1]
+_NEXT_SENTENCE = linear_names(LinearScope.NEXT_SENTENCE)[1]
 
 
 def write(contents: Contents, folder: str) -> None:

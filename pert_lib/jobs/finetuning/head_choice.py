@@ -39,7 +39,7 @@ def choose(
         return source, ()
 
     size = saved_head.size_in(source, task.head)
-    labels = saved_head.labels_in(source, size)
+    labels = source.labels(size)
     is_ordered = named or head.sorts_labels
     if labels and (not named or sorted(named) == sorted(labels)):
         if not training or task.can_reuse_head(labels, wanted):

@@ -13,7 +13,6 @@ from pert_lib.checkpoints import loading, resolution, sources
 from pert_lib.checkpoints.description import Description
 from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.checkpoints.sources import Source
-from pert_lib.jobs import trained
 from pert_lib.jobs.finetuning import freezing, head_choice, head_fitting, recipe, task_data
 from pert_lib.jobs.finetuning.splits import Splits
 from pert_lib.jobs.finetuning.splits.history import History
@@ -21,7 +20,7 @@ from pert_lib.jobs.finetuning.variation import Variation
 from pert_lib.messages import UserError, listing, log
 from pert_lib.prediction import on_devices
 from pert_lib.settings.finetuning import FinetuningSettings
-from pert_lib.tasks import saved_head
+from pert_lib.tasks import saved_head, sizes
 from pert_lib.tasks.classification.head import Classifier
 from pert_lib.tasks.features import Features, Setup
 from pert_lib.tasks.heads import HEADS
@@ -82,8 +81,8 @@ def prepare(
     config, vocabulary = resolution.resolve_with_vocabulary(
         settings, source, folder.initial, is_resumed=is_resumed
     )
-    if chooses and not is_resumed and (sizes := task.sizes(splits.training, vocabulary)):
-        settings = settings.choosing({"max_seq_length": recipe.length_for(sizes, config)})
+    if chooses and not is_resumed and (lengths := task.sizes(splits.training, vocabulary)):
+        settings = settings.choosing({"max_seq_length": recipe.length_for(lengths, config)})
     length = _text_length(task, settings, source, config)
     labels: Sequence[str] = settings.named_labels
     # The saved head may have only the labels that occur in the sample.
@@ -146,7 +145,7 @@ def _text_length(
     """
     usual_job = None if settings.do_train or settings.is_berts_command else task.job
     own = source.run if source and source.run.get("job", usual_job) == task.job else Manifest()
-    return trained.text_length(settings.max_seq_length, own, task.head, config)
+    return sizes.text_length(settings.max_seq_length, own, task.head, config)
 
 
 def _with_recipe(

@@ -10,7 +10,7 @@ import numpy as np
 from pert_lib.jobs.finetuning.preparation import Job
 from pert_lib.jobs.teaching.sample import Sample
 from pert_lib.messages import log
-from pert_lib.prediction import by_length
+from pert_lib.prediction import by_length, compiling
 from pert_lib.tasks.features import Setup
 from pert_lib.tasks.model import TaskModel
 from pert_lib.tasks.task import Task
@@ -39,7 +39,7 @@ def profile(
     sample: Sample,
 ) -> Profile:
     """The speed is that of the model alone, on one device, in batches as the API makes them."""
-    predictor = by_length.ByLength(by_length.for_logits(model))
+    predictor = by_length.ByLength(compiling.for_logits(model))
     timed = task.encode(_to_time(teaching, sample), setup)
     predictor.logits(timed, _BATCH_SIZE)  # The first call also compiles.
     began = time.perf_counter()

@@ -20,7 +20,7 @@ from pert_lib.jobs.finetuning.splits.history import History
 from pert_lib.jobs.finetuning.variation import Variation
 from pert_lib.messages import UserError, log
 from pert_lib.settings.common import ModelSettings
-from pert_lib.tasks import saved_head
+from pert_lib.tasks import saved_head, sizes
 from pert_lib.tasks.features import Setup
 from pert_lib.tasks.heads import HEADS
 from pert_lib.tasks.model import TaskModel
@@ -93,7 +93,7 @@ def with_head(source: Source, teaching: Teaching, labels: Sequence[str]) -> Teac
         config, vocabulary = resolution.resolve_with_vocabulary(ModelSettings(source.name), source)
     own_labels = _labels_of(source, head, labels)
     teaching.check_teacher(own_labels, labels, source.run)
-    length = trained.text_length(None, source.run, head, config)
+    length = sizes.text_length(None, source.run, head, config)
     return Teacher(source, config, task, Setup(vocabulary, length, own_labels))
 
 
@@ -102,7 +102,7 @@ def _labels_of(source: Source, head: str, student_labels: Sequence[str]) -> Sequ
     if HEADS[head].fixed_size:
         return ()
     size = saved_head.size_in(source, head)
-    if named := saved_head.labels_in(source, size):
+    if named := source.labels(size):
         return named
     numbers = [str(number) for number in range(size)]
     if size == len(student_labels) == 1 or sorted(student_labels) == sorted(numbers):

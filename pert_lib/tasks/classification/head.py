@@ -4,8 +4,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from modeling import BertModel, LinearHead, Tensor
+from modeling import BertModel, Tensor
 from objectives import Batch
+from pert_config import LinearScope
 from pert_lib.checkpoints import mean_pooling
 from pert_lib.checkpoints.weights import linear_names
 from pert_lib.tasks.classification import probe
@@ -15,7 +16,7 @@ from pert_lib.tasks.head import Arrays, Linear, first_states
 
 class Classifier(Linear):
     name = "classification"
-    scope = LinearHead.CLASSIFICATION
+    scope = LinearScope.CLASSIFICATION
     architecture = "BertForSequenceClassification"
     problem_type = "single_label_classification"
     reads_pooler = sorts_labels = True

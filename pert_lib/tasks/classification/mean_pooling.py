@@ -10,6 +10,7 @@ from keras import ops
 import modeling
 from modeling import BertConfig, LinearHead, Tensor
 from objectives import Batch
+from pert_config import LinearScope
 from pert_lib.checkpoints import mean_pooling
 from pert_lib.tasks.head import by_example
 
@@ -21,7 +22,7 @@ class MeanPooledHead(LinearHead):
     """
 
     def __init__(self, config: BertConfig, classes: int, seed: int, **kwargs: Any) -> None:
-        super().__init__(config, LinearHead.CLASSIFICATION, classes, seed, **kwargs)
+        super().__init__(config, LinearScope.CLASSIFICATION, classes, seed, **kwargs)
         self.norm = self.block(modeling._LayerNorm, mean_pooling.NORM)
 
     def summarize(self, states: Tensor, batch: Batch) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
-import scipy.stats
+import scipy  # It imports scipy.stats, which is slow, only when that is used.
 
 from pert_lib.messages import UserError, listing
 from pert_lib.tables.columns import NUMBER

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import sklearn.metrics
 
 from pert_lib.messages import listing, log
 from pert_lib.tables import spreadsheet
@@ -64,6 +63,8 @@ def ranking_scores(marks: np.ndarray, probabilities: np.ndarray) -> dict[str, fl
 
     Each is a mean over the labels that have both positive and negative rows.
     """
+    import sklearn.metrics  # It takes most of a second, and prediction does not need it.
+
     varied = np.flatnonzero(marks.any(0) & ~marks.all(0))
     measures = {
         "roc_auc": sklearn.metrics.roc_auc_score,

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import scipy.special
-import sklearn.metrics
 
 from pert_lib.messages import UserError
 from pert_lib.tasks.classification import class_labels, confusion, reports, thresholds
@@ -104,6 +103,8 @@ class SingleLabel(Problem):
         ranked = [marks.sum(0).argmin()] if len(results.labels) == 2 else slice(None)
         scores |= reports.ranking_scores(marks[:, ranked], results.predictions[:, ranked])
         if self._also == "mcc":
+            import sklearn.metrics  # It is slow to import.
+
             scores["mcc"] = sklearn.metrics.matthews_corrcoef(results.targets, chosen)
         if self._also == "f1":
             scores["f1"] = tally.f1[self._ids(results.labels)["1"]]

@@ -1,8 +1,4 @@
-"""Precision, recall and F1 of whole entities, overall and by type, as seqeval reports them.
-
-seqeval finds the entities. They are counted here, since its report reads every tag four times, and
-cannot score spans that overlap.
-"""
+"""Precision, recall and F1 of whole entities, overall and by type."""
 
 import collections
 from collections.abc import Iterable, Sequence
@@ -26,11 +22,11 @@ def scores(
     actual, predicted, found = (collections.Counter[str]() for _ in range(3))
     for sentence, tags in zip(examples, predictions, strict=True):
         as_written, guessed = _entities(sentence, tags, tags_pieces)
-        right = {(spelling.get(kind.casefold(), kind), *place) for kind, *place in as_written}
+        right = {(spelling.get(x.casefold(), x), start, end) for x, start, end in as_written}
         for counts, entities in ((actual, right), (predicted, guessed), (found, right & guessed)):
             counts.update(entity[0] for entity in entities)
 
-    results = {}
+    results: dict[str, float] = {}
     for kind in sorted(actual | predicted):
         by_type = _shares(actual[kind], predicted[kind], found[kind])
         results |= {f"{name}_{kind}": share for name, share in by_type.items()}

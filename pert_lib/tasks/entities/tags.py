@@ -5,8 +5,6 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from seqeval.metrics import sequence_labeling
-
 from pert_lib.messages import UserError, listing
 from pert_lib.tasks.features import NO_TARGET
 from pert_lib.tasks.tagging.sentence import Sentence
@@ -17,7 +15,7 @@ _OTHER_SPELLINGS = {"M": "I", "L": "E", "U": "S"}
 
 @functools.cache
 def parse_tag(text: str) -> str | None:
-    """A tag as seqeval spells it, or None if `text` is no tag."""
+    """A tag in its usual spelling, or None if `text` is no tag."""
     match = re.fullmatch(r"O|([BIESMLU])(?:[-_]\s*(.+))?", text.strip(), re.IGNORECASE)
     if not match or not match[1]:
         return match and "O"
@@ -33,11 +31,21 @@ def with_prefixes(labels: Sequence[str]) -> Sequence[str]:
 
 
 def entities_in(tags: Sequence[str]) -> list[tuple[str, int, int]]:
-    """Returns (type, first word, end) of each entity, in any scheme. Entities may open with I-."""
-    if tags.count("O") == len(tags):
-        return []
-    found = sequence_labeling.get_entities([parse_tag(tag) or "O" for tag in tags])
-    return [(kind, first, last + 1) for kind, first, last in found]
+    """Returns (type, first word, end) of each entity, in any scheme.
+
+    As in CoNLL's scoring script and in seqeval, an entity may open with I-.
+    """
+    found: list[tuple[str, int, int]] = []
+    open_kind = None  # The type of the entity that the next word may continue.
+    for index, tag in enumerate(map(parse_tag, tags)):
+        if tag is None or tag == "O":
+            open_kind = None
+            continue
+        prefix, kind = tag[0], tag[2:]
+        first = found.pop()[1] if prefix in "IE" and kind == open_kind else index
+        found.append((kind, first, index + 1))
+        open_kind = kind if prefix in "BI" else None
+    return found
 
 
 def _marks_ends(tags: Sequence[str]) -> bool:

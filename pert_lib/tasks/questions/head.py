@@ -3,17 +3,16 @@
 import keras
 from keras import ops
 
-from modeling import BertModel, LinearHead, Tensor
+from modeling import BertModel, Tensor
 from objectives import Batch
+from pert_config import LinearScope
 from pert_lib.tasks.head import Linear, by_example
 
 
 class SpanFinder(Linear):
     name, task = "span", "questions"
-    scope = LinearHead.SPAN
+    scope = LinearScope.SPAN
     architecture = "BertForQuestionAnswering"
-    default_length = 384
-    fixed_size = 2  # The first token of the answer, and the last.
 
     def logits(self, encoder: BertModel, layer: keras.Layer, batch: Batch, seed: Tensor) -> Tensor:
         # BERT has no dropout before this head.

@@ -17,7 +17,7 @@ _NARROWEST_WITH_FAST_HEAD = 768
 
 
 class _Pointing(Head):
-    task, fixed_size = "word_order", 1
+    task = "word_order"
 
     def logits(self, encoder: BertModel, layer: keras.Layer, batch: Batch, seed: Tensor) -> Tensor:
         states = by_example(encoder.encode(batch, seed)[-1], batch, filler=0.0)  # [E, N, H]
