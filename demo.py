@@ -37,7 +37,6 @@ def demonstrate(settings: DemoSettings) -> None:
     from pert_lib.jobs.pretraining import driver as pretraining
 
     sources.open_source(settings.init_checkpoint)  # With no hub, this says so at once.
-    demo.hide_xlas_first_message()
     folder = demo.new_folder(settings.output_dir)
     text, train, held_out, model, picture = (
         os.path.join(folder, name)

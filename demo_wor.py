@@ -35,7 +35,6 @@ def demonstrate(settings: WordOrderDemoSettings) -> None:
     from pert_lib.tasks.word_order.orders import mended
     from pert_lib.tasks.word_order.pairs import order_of
 
-    demo.hide_xlas_first_message()
     folder, text = (
         demo.new_folder(settings.output_dir),
         settings.input_file or configs.EVERYDAY_CHINESE,

@@ -20,6 +20,11 @@ _MUON_RMS = 0.4
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # The odd quintic that Muon's authors tuned.
 
 
+def bias_correction_at(step: Tensor) -> Tensor:
+    """What Adam's bias correction multiplies an update by, for betas of 0.9 and 0.999."""
+    return ops.sqrt(1 - 0.999 ** (step + 1)) / (1 - 0.9 ** (step + 1))
+
+
 @keras.saving.register_keras_serializable("pert")
 class WarmupLinearDecay(keras.optimizers.schedules.LearningRateSchedule):
     """BERT's learning rate schedule: linear warm-up from 0, then linear decay to 0.
@@ -55,7 +60,7 @@ class WarmupLinearDecay(keras.optimizers.schedules.LearningRateSchedule):
         falling = ops.clip(remaining / self.decay_proportion, 0, 1)
         rate = self.init_lr * ops.where(step < self.num_warmup_steps, rising, falling)
         if self.bias_correction:
-            rate *= ops.sqrt(1 - 0.999 ** (step + 1)) / (1 - 0.9 ** (step + 1))
+            rate *= bias_correction_at(step)
         return rate
 
     def get_config(self) -> dict[str, Any]:

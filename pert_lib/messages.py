@@ -2,6 +2,9 @@
 
 A message marks each setting that it names with backticks: `vocab_file`, or `recipe=bert`. The
 command line and the Python API each spell such a name in their own way, through `spelled`.
+
+`log.info` is for what a user needs to see: what was read, what was chosen and what came of it.
+`log.debug` is for the rest, which goes only to the log file.
 """
 
 import contextlib
@@ -46,24 +49,16 @@ class Formatter(logging.Formatter):
 
 
 @contextlib.contextmanager
-def logging_to(handler: logging.Handler, least: int = logging.INFO) -> Iterator[None]:
-    """Sends the log to `handler` alone for the block."""
-    handlers, propagate, level = log.handlers, log.propagate, log.level
-    log.handlers, log.propagate = [handler], False
-    log.setLevel(least)
+def logging_to(*handlers: logging.Handler) -> Iterator[None]:
+    """Sends the whole log to these `handlers` alone for the block."""
+    before, propagate, level = log.handlers, log.propagate, log.level
+    log.handlers, log.propagate = list(handlers), False
+    log.setLevel(logging.DEBUG)
     try:
         yield
     finally:
-        log.handlers, log.propagate = handlers, propagate
+        log.handlers, log.propagate = before, propagate
         log.setLevel(level)
-
-
-def logging_to_terminal(
-    spell: Callable[[str], str], least: int = logging.INFO
-) -> contextlib.AbstractContextManager[None]:
-    handler = logging.StreamHandler()
-    handler.setFormatter(Formatter(spell))
-    return logging_to(handler, least)
 
 
 def listing(items: Iterable[object], limit: int = 12) -> str:

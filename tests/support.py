@@ -45,7 +45,7 @@ def as_text(docs):
 def run(script, *arguments, **flags):
     if script.__name__.startswith(_SCRIPTS_THAT_COMPUTE):
         flags = _BACKEND | flags
-    script.main([*arguments, *fields.as_arguments(flags)])
+    script.main(["--verbosity=1", *arguments, *fields.as_arguments(flags)])
 
 
 def command(script, **flags):

@@ -8,7 +8,7 @@ import signal
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from pert_lib import faults, fields, files, messages
+from pert_lib import faults, fields, files, log_file, messages
 from pert_lib.api import data, frameworks
 from pert_lib.messages import UserError
 from pert_lib.settings import base
@@ -92,13 +92,14 @@ def as_settings(
     try:
         with contextlib.ExitStack() as stack:
             settings = kind.of(values)
+            stack.enter_context(files.removed_if_unused(output_dir))
             files.check_writable(output_dir)
             for path, (_, content) in in_memory.items():
                 # A file that is there already may belong to a call that is still running.
                 if not files.is_file(path):
                     files.write(path, content)
                     stack.callback(files.remove, path)
-            stack.enter_context(messages.logging_to_terminal(spell, level))
+            stack.enter_context(log_file.reporting(spell, level))
             yield settings
         # A call that was killed has left its data behind. None is running: this one had the lock.
         if values.get("do_train") or values.get("train_file"):

@@ -49,7 +49,7 @@ def assign(source: Source, layer: keras.Layer, is_resumed: bool = False) -> list
         unit = layer.unit_of(name) if isinstance(layer, Objective) else 1
         variable.assign(source.arrays[name] if unit == 1 else source.arrays[name] / unit)
     if fresh:
-        log.info("Starting fresh: %s.", listing(sorted(set(map(_head_of, fresh)))))
+        log.debug("Starting fresh: %s.", listing(sorted(set(map(_head_of, fresh)))))
     return [name for name in fresh if not name.startswith("bert/pooler/")]
 
 

@@ -66,7 +66,7 @@ def for_new_run(vocabulary: Vocabulary, run: manifest.Manifest) -> Vocabulary:
         return vocabulary
     if vocabulary.do_lower_case or vocabulary.is_cased or "do_lower_case" in run:
         return vocabulary
-    log.info("The vocabulary has no capitals, so the text is lower-cased.")
+    log.debug("The vocabulary has no capitals, so the text is lower-cased.")
     return dataclasses.replace(vocabulary, do_lower_case=True)
 
 

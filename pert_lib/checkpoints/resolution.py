@@ -153,7 +153,7 @@ def _config(settings: ModelSettings, present: list[Source], tokens: int | None) 
     is_outgrown = needed > config.vocab_size and (not source or "job" in source.run)
     if named in configs.names(".json") or is_outgrown:
         origin = "checkpoint" if source else "vocabulary"
-        log.info("The model's vocab_size is the %s's, %s.", origin, f"{needed:,}")
+        log.debug("The model's vocab_size is the %s's, %s.", origin, f"{needed:,}")
         return dataclasses.replace(config, vocab_size=needed)
     if not source:
         log.warning(
@@ -175,7 +175,7 @@ def _first_layers(
         raise UserError(
             f"`num_hidden_layers` is {count}, but the model has only {config.num_hidden_layers}."
         )
-    log.info("Taking the first %d of %d layers.", count, config.num_hidden_layers)
+    log.debug("Taking the first %d of %d layers.", count, config.num_hidden_layers)
     dropped = tuple(f"bert/encoder/layer_{i}/" for i in range(count, config.num_hidden_layers))
     arrays = source.arrays if source else {}
     for name in [name for name in arrays if name.startswith(dropped)]:

@@ -129,7 +129,7 @@ def prefer_best(folder: str, latest: Source) -> Source:
         log.warning("The run in %s is unfinished. Its training command resumes it.", folder)
     if not (best := open_best(folder, latest.run)):
         return latest
-    log.info(
+    log.debug(
         "%s: taking the run's best checkpoint, of step %d of %d.", folder, best.step, latest.step
     )
     return dataclasses.replace(best, earlier_fingerprints=latest.earlier_fingerprints)

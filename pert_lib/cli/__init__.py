@@ -5,6 +5,9 @@ So `--help` and a wrong flag answer at once, and `--backend` is known before Ker
 """
 
 import inspect
+import logging
+import re
+import shlex
 import sys
 import typing
 from collections.abc import Callable, Sequence
@@ -13,8 +16,8 @@ from typing import TypeVar
 from absl import flags as absl_flags
 from absl import logging as absl_logging
 
-from pert_lib import faults, fields, flag_text, messages, process
-from pert_lib.cli import manual
+from pert_lib import faults, fields, files, flag_text, log_file, process
+from pert_lib.cli import manual, outputs
 from pert_lib.messages import UserError, log
 from pert_lib.settings.base import Settings
 
@@ -31,17 +34,19 @@ def run(
     """
     if owns_process := argv is None:
         process.collect_seldom()
-    settings = None
-    with messages.logging_to_terminal(flag_text.with_flags):
+    settings, arguments = None, sys.argv[1:] if argv is None else argv
+    with log_file.reporting(flag_text.with_flags):
         try:
-            usage = inspect.getdoc(inspect.getmodule(job)) or ""
-            settings = parse(kind, sys.argv[1:] if argv is None else argv, usage)
+            settings = parse(kind, arguments, inspect.getdoc(inspect.getmodule(job)) or "")
+            log.debug("Flags: %s", shlex.join(arguments))
             if owns_process and settings.keras_backend == "tensorflow":
                 process.reuse_freed_memory()
-            with process.backend(settings.keras_backend):
+            folder = outputs.folder_of(settings)
+            with files.removed_if_unused(folder), process.backend(settings.keras_backend):
                 job(settings)
+            outputs.log_next_step(settings)
         except KeyboardInterrupt:
-            log.error("Interrupted.")
+            log.error("Interrupted. What was saved before is intact.")
             raise SystemExit(130) from None
         except Exception as error:
             if owns_process and faults.is_lost_worker(error):
@@ -70,6 +75,9 @@ def parse(kind: type[_Settings], arguments: Sequence[str], usage: str = "") -> _
         )
     names = ["preset", *(field.name for field in fields.flags_of(kind))]
     settings = kind.of({name: flags[name].value for name in names})
+    if re.fullmatch(r"debug|[1-9]\d*", flags.verbosity.lower()):
+        for handler in log.handlers:
+            handler.setLevel(logging.DEBUG)
     if flags.only_check_args:
         raise SystemExit(0)
     return settings
@@ -88,5 +96,7 @@ def _define(kind: type[Settings]) -> absl_flags.FlagValues:
     absl_flags.DEFINE_boolean("only_check_args", False, manual.ONLY_CHECK, **common)
     # Commands for the original BERT often carry absl's own logging flags.
     for logging_flag in absl_flags.FLAGS.get_flags_for_module(absl_logging):
-        flags[logging_flag.name] = logging_flag
+        if logging_flag.name != "verbosity":
+            flags[logging_flag.name] = logging_flag
+    absl_flags.DEFINE_string("verbosity", "0", manual.VERBOSITY, short_name="v", **common)
     return flags

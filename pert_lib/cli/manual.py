@@ -10,6 +10,7 @@ from pert_lib.settings.base import Settings
 
 PRESET = f"A flag file to start from; other flags win. {', '.join(configs.names('.flags'))}."
 ONLY_CHECK = "Check the flags, and stop."
+VERBOSITY = "With 1, the terminal shows all that the log file gets."
 _FIRST = "first run"
 _WIDTH, _INDENT = 100, " " * 6
 
@@ -24,6 +25,7 @@ def page(kind: type[Settings], usage: str) -> str:
         is_first = is_required or field.name in shown
         groups[_FIRST if is_first else field.metadata["group"]].append(_describe(field, kind))
     groups["other"] += [_entry("preset", PRESET), _entry("only_check_args", ONLY_CHECK)]
+    groups["other"].append(_entry("verbosity", VERBOSITY))
     sections = (f"{name.capitalize()}:\n" + "\n".join(x) for name, x in groups.items() if x)
     ending = "A switch such as --name is turned off with --name=false. --flagfile=FILE reads flags."
     ending += "\nIn a list with commas, write \\, for a comma inside an item."

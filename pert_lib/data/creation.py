@@ -6,12 +6,8 @@ import dataclasses
 import importlib.util
 import itertools
 import logging
-import sys
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
-
-import tqdm
-from tqdm.contrib.logging import logging_redirect_tqdm
 
 from pert_lib import files
 from pert_lib.data.corpus import duplicates, loader, sides
@@ -23,6 +19,7 @@ from pert_lib.data.records import report, shards
 from pert_lib.data.runners import work_folder
 from pert_lib.data.runners.local_job import LocalJob
 from pert_lib.messages import UserError, listing, log
+from pert_lib.terminal import Progress
 from pert_lib.text.vocabulary import Vocabulary, check_unknown_rate
 
 if TYPE_CHECKING:
@@ -59,8 +56,12 @@ def create_records(
     vocabulary: Vocabulary,
     train_paths: Sequence[str],
     eval_paths: Sequence[str],
+    is_for_one_run: bool = False,
 ) -> collections.Counter[str]:
-    """Writes either all the shards or none. Returns the counts that the `report` module logs."""
+    """Writes either all the shards or none. Returns the counts that the `report` module logs.
+
+    Little is shown of records that a training run makes for itself, which `is_for_one_run` says.
+    """
     inputs = files.expand(reading.input_file, "input_file")
     shards.check_destinations([*train_paths, *eval_paths], inputs)
     if not recipe.kind.permutes and vocabulary.special.mask is None:
@@ -101,16 +102,18 @@ def create_records(
         if recipe.permutation_rule and not tally.counts["selected"]:
             raise UserError("`permutation_rule` returned no position to predict, in any row.")
         check_unknown_rate(tally.counts["unknown"], tally.counts["tokens"], reading.max_unknown)
-        with _progress("Writing", tally.records.total(), " records") as bar:
+        with Progress("Writing", tally.records.total(), "records") as bar:
             job.write(writer, bar.update)
         # Give the shards their final names before the work folder is removed.
         writer.close()
 
-    report.log_examples(tally.examples, vocabulary)
     report.log_corpus(read, tally.counts)
+    level = logging.DEBUG if is_for_one_run else logging.INFO
+    if not is_for_one_run:
+        report.log_examples(tally.examples, vocabulary)
     for held_out, paths in destinations.items():
-        log.info("Wrote %s records to %s.", f"{tally.records[held_out]:,}", listing(paths, 3))
-    report.log_shares(tally.counts, recipe)
+        log.log(level, "Wrote %s records to %s.", f"{tally.records[held_out]:,}", listing(paths, 3))
+    report.log_shares(tally.counts, recipe, level)
     return tally.counts
 
 
@@ -139,7 +142,7 @@ def _read(
 ) -> Generator[Document, None, None]:
     # A pipe has no size, so the progress bar may have no total.
     size = sum(found.length for found in map(files.stat, inputs) if found)
-    with _progress("Reading", size or None, "B") as bar:
+    with Progress("Reading", size or None, "bytes") as bar:
         documents = loader.read_documents(
             inputs,
             reading.input_format,
@@ -184,16 +187,3 @@ def _chunks(
             del sizes[held_out]
     for held_out, rest in waiting.items():
         yield Chunk(next(indices), held_out, rest)
-
-
-@contextlib.contextmanager
-def _progress(title: str, total: int | None, unit: str) -> Iterator[tqdm.tqdm]:
-    is_terminal = sys.stderr.isatty()
-    pause = 0.2 if is_terminal else 10
-    with (
-        tqdm.tqdm(
-            desc=title, total=total, unit=unit, unit_scale=True, mininterval=pause, delay=pause
-        ) as bar,
-        logging_redirect_tqdm([log]) if is_terminal else contextlib.nullcontext(),
-    ):
-        yield bar

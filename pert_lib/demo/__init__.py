@@ -4,8 +4,6 @@ import os
 from collections.abc import Mapping
 from typing import TypeVar
 
-import tensorflow as tf
-
 from pert_lib import files, flag_text
 from pert_lib.messages import log
 from pert_lib.settings.base import Settings
@@ -22,18 +20,3 @@ def announced(kind: type[_Settings], values: Mapping[str, object]) -> _Settings:
 def new_folder(parent: str) -> str:
     taken = [int(name) for name in files.names_in(parent) if name.isdecimal()]
     return os.path.join(parent, str(max(taken, default=0) + 1))
-
-
-def hide_xlas_first_message() -> None:
-    """Compiles a trivial function with stderr closed off, to hide XLA's start-up message.
-
-    XLA prints that message on its first compilation, whatever the log level.
-    """
-    terminal = os.dup(2)
-    try:
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-            tf.function(tf.square, jit_compile=True)(tf.constant(1.0))
-    finally:
-        os.dup2(terminal, 2)
-        os.close(terminal)

@@ -439,6 +439,20 @@ def write(path: str, content: str | bytes | Iterator[str]) -> None:
             add(piece)
 
 
+@contextlib.contextmanager
+def removed_if_unused(folder: str | None) -> Iterator[None]:
+    """If the block fails, removes `folder` and its parents, where they are new and still empty."""
+    path = pathlib.Path(canonical(folder)) if folder and not is_remote(folder) else None
+    new = [x for x in (path, *path.parents) if not os.path.exists(x)] if path else []
+    try:
+        yield
+    except BaseException:
+        for empty in new:
+            with contextlib.suppress(OSError):
+                empty.rmdir()
+        raise
+
+
 def check_writable(folder: str) -> None:
     """Creates the folder if needed and tests writing to it, so that a job fails before its work."""
     make_folder(folder)

@@ -23,4 +23,5 @@ def run(settings: QuestionSettings) -> dict[str, float]:
         found = score.score_file(predictions_file, gold_file, settings.scoring_rule)
     scores = {f"eval_{name}": x for name, x in found.items()}
     results.report(scores, folder)
+    print(results.as_text(scores), end="")  # In full, since there may be no folder to write to.
     return scores

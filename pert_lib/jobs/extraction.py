@@ -14,9 +14,10 @@ from pert_lib.checkpoints import loading, model_files, resolution, sources
 from pert_lib.files.temporary import DiskList, blocks_of
 from pert_lib.messages import UserError, log
 from pert_lib.prediction import on_devices
-from pert_lib.prediction.predictor import Predictor, progress_bar
+from pert_lib.prediction.predictor import Predictor
 from pert_lib.settings.extraction import ExtractionSettings
 from pert_lib.tasks.features import Features, Setup
+from pert_lib.terminal import Progress
 from pert_lib.training import backends
 
 _LINES_AT_ONCE = 4096
@@ -34,7 +35,7 @@ def run(settings: ExtractionSettings) -> None:
     with devices.scope():
         encoder = modeling.BertModel(config, dtype=devices.dtype_policy)
     loading.assign(source, encoder)
-    log.info("Parameters: %s.", f"{encoder.count_params():,}")
+    log.debug("Parameters: %s.", f"{encoder.count_params():,}")
 
     predictor = on_devices.for_states(encoder, layers, devices)
     lines = json_lines(settings.input_file, setup, predictor, layers, settings.batch_size)
@@ -71,13 +72,13 @@ def json_lines(
     if not count:
         raise UserError(f"{path} is empty.")
     numbers = itertools.count()
-    with progress_bar(count) as bar:
+    with Progress("Extracting", count, "lines") as bar:
         for block in blocks:
             features = Features(setup)
             features.add_texts(block)
             cut += features.too_long
             for tokens in _tokens(features, predictor, layers, batch_size):
-                bar.update()
+                bar.update(1)
                 yield json.dumps({"linex_index": next(numbers), "features": tokens}) + "\n"
     if cut:
         log.info("%d line(s) were cut to %d tokens.", cut, setup.max_seq_length)

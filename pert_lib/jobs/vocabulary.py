@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-import tqdm
-
 from pert_lib import fields, files
 from pert_lib.checkpoints import model_files
 from pert_lib.data.corpus import loader
 from pert_lib.messages import UserError, listing, log
 from pert_lib.settings.vocabulary import VocabularySettings
+from pert_lib.terminal import Progress
 from pert_lib.text import word_pieces
 from pert_lib.text.word_piece_vocabulary import (
     WordPieceVocabulary,
@@ -99,9 +98,7 @@ def _count_words(
     settings: VocabularySettings, inputs: Sequence[str], base: WordPieceVocabulary
 ) -> word_pieces.Counts:
     size = sum(found.length for found in map(files.stat, inputs) if found)  # A pipe has none.
-    with tqdm.tqdm(
-        desc="Reading", total=size or None, unit="B", unit_scale=True, delay=10, mininterval=2
-    ) as bar:
+    with Progress("Reading", size or None, "bytes") as bar:
         documents = loader.read_documents(
             inputs, settings.input_format, settings.text_column, bar.update
         )

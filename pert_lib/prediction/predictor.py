@@ -7,13 +7,12 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import tqdm
 
 from pert_lib.tasks.features import Features
 from pert_lib.tasks.task import Task
+from pert_lib.terminal import Progress
 
 Row = tuple[np.ndarray, ...]  # The model's outputs for one feature.
-_SECONDS_WITHOUT_A_BAR = 5  # Most evaluations and calls of the API end sooner.
 
 
 class Logits(NamedTuple):
@@ -40,7 +39,7 @@ class Predictor(abc.ABC):
 
     def logits(self, features: Features, batch_size: int) -> Logits:
         results = self.stream([features], features.sizes(), batch_size)
-        with progress_bar(len(features.examples), _SECONDS_WITHOUT_A_BAR) as bar:
+        with Progress("Predicting", len(features.examples), "examples") as bar:
             found = [logits for _, logits in _by_block(results, bar)]
         return found[0] if found else Logits([])
 
@@ -67,28 +66,20 @@ class Predictor(abc.ABC):
         self, blocks: Iterable[Features], sizes: Sequence[int], count: int, batch_size: int
     ) -> Iterator[tuple[Features, Logits]]:
         """`count` is the number of examples in all the blocks."""
-        with progress_bar(count) as bar:
+        with Progress("Predicting", count, "examples") as bar:
             yield from _by_block(self.stream(blocks, sizes, batch_size), bar)
 
 
 def _by_block(
-    results: Iterable[tuple[Features, Row]], bar: tqdm.tqdm
+    results: Iterable[tuple[Features, Row]], bar: Progress
 ) -> Iterator[tuple[Features, Logits]]:
     for features, its_results in itertools.groupby(results, operator.itemgetter(0)):
-        rows, losses, done = [], [], bar.n
+        rows, losses, done = [], [], bar.done
         for _, (row, *loss) in its_results:
             rows.append(row)
             if loss:
                 losses.append((float(loss[0]), float(loss[1])))
             # The bar counts examples, and a long example has several features.
             examples = len(features.examples) * len(rows) // len(features.ids)
-            bar.update(done + examples - bar.n)
+            bar.update(done + examples - bar.done)
         yield features, Logits(rows, losses)
-
-
-def progress_bar(total: int, delay: float = 0) -> tqdm.tqdm:
-    """Shows only on a terminal, and only after `delay` seconds."""
-    layout = "{l_bar}{bar}| {n:,.0f}/{total:,} [{elapsed}<{remaining}]"
-    return tqdm.tqdm(
-        desc="Predicting", total=total, bar_format=layout, delay=delay, leave=False, disable=None
-    )

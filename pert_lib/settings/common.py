@@ -1,9 +1,12 @@
 """The settings that several jobs have in common."""
 
 import dataclasses
+import logging
+from collections.abc import Iterable
 from typing import Self
 
 from pert_lib.fields import for_devices, for_evaluation, for_model, for_training, setting
+from pert_lib.messages import log
 from pert_lib.settings.base import Settings
 
 CORPUS_FORMATS = (
@@ -153,6 +156,19 @@ class TrainingSettings(DeviceSettings, ModelSettings):
     early_stopping_patience: int = for_training(
         0, "Stop after so many evaluations without a new best, and keep that. 0: never.", low=0
     )
+
+    def log_chosen(self, title: str, names: Iterable[str]) -> None:
+        """Shows those of these settings that matter most, and logs them all."""
+        main = ("num_train_steps", "train_batch_size", "learning_rate", "max_seq_length")
+        names = sorted(names)
+        for level, shown in (
+            (logging.INFO, [x for x in main if x in names]),
+            (logging.DEBUG, names),
+        ):
+            if shown:
+                log.log(
+                    level, "%s: %s.", title, " ".join(f"`{x}={getattr(self, x)}`" for x in shown)
+                )
 
     def evaluating_every(self, steps: int) -> Self:
         """Chooses an evaluation every `steps` steps, unless `eval_every_steps` is already decided.

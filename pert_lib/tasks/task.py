@@ -148,8 +148,8 @@ class Task(abc.ABC):
         """Whether `tune` should use this dev file, in place of rows from the training file."""
         return False
 
-    def tune(self, features: Features, logits: Sequence[np.ndarray]) -> None:
-        """Stores in `state` the thresholds that score best on these examples."""
+    def tune(self, features: Features, logits: Sequence[np.ndarray]) -> str:
+        """Stores in `state` the thresholds that score best here, and returns them as a setting."""
         raise NotImplementedError
 
     @abc.abstractmethod

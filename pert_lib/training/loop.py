@@ -1,14 +1,14 @@
 """The host's side of training: progress, checkpoints, evaluation and stopping."""
 
 import contextlib
-import datetime
 import math
 import signal
 import time
 from collections.abc import Callable, Iterator, Mapping
 
 from objectives import Objective
-from pert_lib import signals
+from pert_lib import signals, terminal
+from pert_lib.checkpoints import bundle
 from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.messages import UserError, log
 from pert_lib.settings.common import TrainingSettings
@@ -48,21 +48,26 @@ class Loop:
         patience: int = 0,
         describe_best: Callable[[], Manifest] = Manifest,
         evaluates_start: bool = False,
+        keeps_optimizer: bool = True,
     ) -> None:
         """Training stops after `patience` evaluations with no better `best_metric` (0: never).
 
         `describe_best` gives the manifest's entries that depend on the current weights. With
-        `evaluates_start`, the weights before the first step may be the best too.
+        `evaluates_start`, the weights before the first step may be the best too. Unless it
+        `keeps_optimizer`, the last checkpoint has only the weights.
         """
         self.patience, self.describe_best = patience, describe_best
-        self.evaluates_start = evaluates_start
+        self.evaluates_start, self.keeps_optimizer = evaluates_start, keeps_optimizer
         self.trainer, self.folder, self.settings = trainer, folder, settings
         self.evaluate, self.best_metric, self.on_report = evaluate, best_metric, on_report
 
     def run(self) -> None:
         trainer = self.trainer
-        if self.folder.latest:
-            trainer.restore(self.folder.latest.arrays)
+        if latest := self.folder.latest:
+            trainer.restore(latest.arrays)
+            if trainer.steps_ahead > 0 and not any(map(bundle.is_slot, latest.arrays)):
+                log.warning("The checkpoint has no Adam moments, so they start from zero.")
+        del latest
         self.folder.release_weights()
         step, last_step = trainer.step, trainer.last_step
         if trainer.devices.all_gather(step).std():
@@ -79,11 +84,12 @@ class Loop:
         else:
             is_limit, plural = trainer.steps_ahead < last_step, "s" * (last_step > 1)
             log.info("Training for %s%d step%s.", "up to " * is_limit, last_step, plural)
-        if self.trainer.schedule.adam_bias_correction and step < last_step:
-            log.info("Adam's bias correction lowers the early learning rates, as shown below.")
         self._evaluate_if_due(step)
+        with terminal.Progress("Training", last_step, "steps", step) as bar:
+            self._train(step, _Progress(self, bar))
 
-        progress, pace = _Progress(self), 1
+    def _train(self, step: int, progress: "_Progress") -> None:
+        trainer, last_step, pace = self.trainer, self.trainer.last_step, 1
         is_timed = not self.settings.is_given("save_checkpoints_steps")
         while step < last_step and not self._has_stalled(step):
             until_save = _SECONDS_PER_SAVE if is_timed else math.inf
@@ -94,7 +100,9 @@ class Loop:
                     step, until_save = step + count, until_save - seconds
                     if trainer.last_step < last_step:
                         last_step = trainer.last_step
-                        log.info("The training loss is low, so the run ends at step %d.", last_step)
+                        log.debug(
+                            "The training loss is low, so the run ends at step %d.", last_step
+                        )
                     fitting = int(count * _SECONDS_PER_CALL / seconds)
                     pace = max(1, min(fitting, 8 * pace, self.settings.iterations_per_loop))
                     is_due = until_save <= 0 or any(step % n == 0 for n in self._intervals())
@@ -102,7 +110,8 @@ class Loop:
                         break
                 if stop or step == last_step or self._is_evaluated_at(step):
                     progress.report()
-                self.folder.saver.save(trainer.snapshot())
+                with_slots = self.keeps_optimizer or step < last_step
+                self.folder.saver.save(trainer.snapshot(with_slots))
                 # Wait for all workers: one that exited now could crash the chief while it saves.
                 if stop:
                     trainer.devices.all_gather(0)
@@ -168,7 +177,7 @@ class Loop:
         if not self.evaluate or is_done or not self._is_evaluated_at(step):
             return
         metrics = self.evaluate()
-        log.info("Step %d, evaluation: %s", step, _headline(self.trainer.objective, metrics))
+        log.debug("Step %d, evaluation: %s", step, _headline(self.trainer.objective, metrics))
         name = self.best_metric
         is_best = bool(name and not best.evaluations_since_best([*history, metrics], name))
         # All workers must agree, since `describe_best` may run the model on all their devices.
@@ -193,15 +202,12 @@ class Loop:
 
 
 class _Progress:
-    """Accumulates the steps' metrics and timings, and logs a progress line at intervals."""
+    """Accumulates the steps' metrics and timings, for the bar and for a full line in the log."""
 
-    def __init__(self, loop: Loop) -> None:
-        self._loop = loop
+    def __init__(self, loop: Loop, bar: terminal.Progress) -> None:
+        self._loop, self._bar = loop, bar
         self._totals, self._steps, self._seconds = Totals(), 0, 0.0
         self._losses: tuple[str, ...] = ()
-        # The time left is estimated from all timed steps. Packed batches differ in size, so the
-        # steps of a single report would be a poor sample.
-        self._all_steps, self._all_seconds = 0, 0.0
 
     def add(self, totals: Totals, steps: int, seconds: float) -> None:
         trainer = self._loop.trainer
@@ -212,38 +218,51 @@ class _Progress:
             self._totals.tokens += totals.tokens
             self._steps += steps
             self._seconds += seconds
-        else:
-            self._all_steps, self._all_seconds = 0, 0.0
         self._losses = losses
+        self._bar.total, self._bar.note = trainer.last_step, self._note()
+        self._bar.update(steps)
         if self._seconds >= _SECONDS_PER_REPORT or trainer.step == trainer.objective.switch_step:
             self.report()
+
+    def _note(self) -> str:
+        """The loss, the objective's main score and the speed."""
+        objective = self._loop.trainer.objective
+        metrics = objective.means(self._totals.sums, self._losses)
+        parts = [f"loss {metrics['loss']:.3f}", *objective.headline(metrics)[:1]]
+        return ", ".join([*parts, *_as_text(self._speed())[:1]])
+
+    def _speed(self) -> dict[str, float]:
+        if not self._steps:
+            return {}
+        trainer, speed = self._loop.trainer, {}
+        speed["tokens_per_second"] = self._totals.tokens / self._seconds
+        if peak := trainer.devices.peak_flops:
+            flops = trainer.flops_per_step * self._steps / self._seconds
+            speed["utilisation"] = flops / (peak * trainer.devices.replicas)
+        return speed
 
     def report(self) -> None:
         if isinstance(self._totals.sums, float):
             return
         loop, trainer = self._loop, self._loop.trainer
-        step, last_step = trainer.step, trainer.last_step
+        step, speed = trainer.step, self._speed()
         metrics = trainer.objective.means(self._totals.sums, self._losses)
-        line = f"Step {step}/{last_step}: {_headline(trainer.objective, metrics)}"
-        extras = {"learning_rate": trainer.learning_rate}
-        line += f", learning rate {extras['learning_rate']:.2e}"
-        if self._steps:
-            extras["tokens_per_second"] = self._totals.tokens / self._seconds
-            self._all_steps += self._steps
-            self._all_seconds += self._seconds
-            pace = self._all_seconds / self._all_steps
-            left = datetime.timedelta(seconds=round((last_step - step) * pace))
-            line += f", {extras['tokens_per_second']:,.0f} tokens/s"
-            if peak := trainer.devices.peak_flops:
-                flops = trainer.flops_per_step * self._steps / self._seconds
-                extras["utilisation"] = flops / (peak * trainer.devices.replicas)
-                line += f", {extras['utilisation']:.1%} utilisation"
-            line += f", {left} left"
-        log.info("%s", line, extra={"is_progress": True})
+        extras = {"learning_rate": trainer.learning_rate, **speed}
+        parts = [
+            _headline(trainer.objective, metrics),
+            f"learning rate {trainer.learning_rate:.2e}",
+        ]
+        line = ", ".join([*parts, *_as_text(speed)])
+        log.debug("Step %d/%d: %s", step, trainer.last_step, line, extra={"is_progress": True})
         loop.folder.journal.summarize("train", step, metrics | extras)
         if loop.on_report:
             loop.on_report(step, metrics)
         self._totals, self._steps, self._seconds = Totals(), 0, 0.0
+
+
+def _as_text(speed: Metrics) -> list[str]:
+    forms = {"tokens_per_second": "{:,.0f} tokens/s", "utilisation": "{:.1%} utilisation"}
+    return [forms[name].format(value) for name, value in speed.items()]
 
 
 def _headline(objective: Objective, metrics: Metrics) -> str:

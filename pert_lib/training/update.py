@@ -135,10 +135,14 @@ class Trainer(abc.ABC):
 
     @property
     def learning_rate(self) -> float:
-        return float(self.optimizer.schedule(self.step))
+        """The rate as users know it. Adam's bias correction is not part of that."""
+        rate = float(self.optimizer.schedule(self.step))
+        if self.schedule.adam_bias_correction:
+            rate /= float(optimization.bias_correction_at(float(self.step)))
+        return rate
 
     def snapshot(self, with_slots: bool = True) -> dict[str, np.ndarray]:
-        state = self._state() if with_slots else {"global_step": self._step}
+        state = self._state(with_slots)
         arrays = {name: np.asarray(x.numpy()) for name, x in {**self._weights, **state}.items()}
         units = {name: self.objective.unit_of(name) for name in self._weights}
         arrays |= {name: arrays[name] * unit for name, unit in units.items() if unit != 1}
@@ -146,8 +150,6 @@ class Trainer(abc.ABC):
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         """Restores the optimizer's state and the step. The caller must load the model's weights."""
-        if not any(name.endswith("/adam_m") for name in arrays):
-            log.warning("The checkpoint has no Adam moments, so they start from zero.")
         for name, variable in self._state().items():
             if name in arrays:
                 variable.assign(arrays[name])
@@ -179,13 +181,13 @@ class Trainer(abc.ABC):
     @abc.abstractmethod
     def _only_if(self, condition: Tensor, assign: Callable[[], None]) -> None: ...
 
-    def _state(self) -> dict[str, Any]:
+    def _state(self, with_slots: bool = True) -> dict[str, Any]:
         state = {"global_step": self._step}
-        if self._scales_loss:
+        if self._scales_loss and with_slots:
             state |= {"pert/loss_scale": self._loss_scale, "pert/finite_steps": self._finite_steps}
         if self._wind_down:
             state |= self._wind_down.state
-        for name, variable in self._trained.items():
+        for name, variable in self._trained.items() if with_slots else ():
             state |= {f"{name}/{key}": slot for key, slot in self.optimizer.slots(variable).items()}
         return state
 

@@ -105,7 +105,7 @@ def read_documents(
             continue
         kind, texts = source
         if kind not in reports:
-            log.info("Reading %s as %s.", path, kind)
+            log.debug("Reading %s as %s.", path, kind)
         line_layout = _PLAIN_LAYOUTS.get(kind, "paragraphs")
         documents = lines = empty = 0
         for text in texts:

@@ -34,7 +34,7 @@ class Segmenter:
         if name == "ltp":
             _word_splitter(segmenter)
         if len(re.findall(f"[{HAN}]", text)) > len(text) / 100:
-            log.info("Word boundaries in Chinese text: %s.", name)
+            log.debug("Word boundaries in Chinese text: %s.", name)
         return segmenter
 
     def applies_to(self, sentence: str) -> bool:

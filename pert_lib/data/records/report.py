@@ -68,20 +68,23 @@ def log_examples(records: Iterable[np.ndarray], vocabulary: Vocabulary) -> None:
             log.info("%s: %s%s", title, " ".join(marked[:_TOKENS_SHOWN]), rest)
 
 
-def log_shares(counts: collections.Counter[str], recipe: RecordRecipe) -> None:
+def log_shares(counts: collections.Counter[str], recipe: RecordRecipe, level: int) -> None:
     sizes = range(1, len(recipe.ngram_shares) + 1)
     ngrams = [counts[f"{size}-grams"] for size in sizes]
     padding = counts["padding"] / counts["positions"]
-    log.info(
+    log.log(
+        level,
         "Selected %.2f%% of the tokens, and kept %.2f%% of those as they were on purpose.",
         100 * counts["selected"] / counts["text"],
         100 * counts["kept"] / max(counts["selected"], 1),
     )
     shares = " / ".join(f"{count / max(sum(ngrams), 1):.1%}" for count in ngrams)
     if not recipe.permutation_rule:  # A rule need not use the n-grams that were selected.
-        log.info("N-grams of %s words: %s.", " / ".join(map(str, sizes)), shares)
+        log.log(level, "N-grams of %s words: %s.", " / ".join(map(str, sizes)), shares)
     can_pack = padding > 0.2 and not recipe.kind.next_sentence and not recipe.pack_sequences
-    log.info("Padding: %.1f%%.%s", 100 * padding, " `pack_sequences` would fill it." * can_pack)
+    log.log(
+        level, "Padding: %.1f%%.%s", 100 * padding, " `pack_sequences` would fill it." * can_pack
+    )
     if counts["pairs"]:
         _log_next_sentences(counts)
 

@@ -12,9 +12,15 @@ _LEAST_GAIN = 0.05
 _FEW_ROWS, _FEW_STEPS = 500, 200
 
 
-def table(scores: Mapping[str, float], baseline: Mapping[str, float], rule: str) -> str:
+def table(scores: Mapping[str, float], baseline: Mapping[str, float], title: str) -> str:
     rows = (f"{scores[x]:12.4f} {baseline[x]:12.4f}  {x}" for x in baseline if x in scores)
-    return "\n".join([f"Beside a rule that {rule}:", f"{'model':>12} {'rule':>12}", *rows])
+    return "\n".join([title, f"{'model':>12} {'rule':>12}", *rows])
+
+
+def overall(scores: Mapping[str, float]) -> dict[str, float]:
+    """Leaves out the scores by type of entity, such as f1_PER."""
+    prefixes = tuple(f"{name}_" for name in scores)
+    return {name: x for name, x in scores.items() if not name.startswith(prefixes)}
 
 
 def is_no_better(

@@ -22,6 +22,7 @@ from pert_lib.messages import UserError, log
 from pert_lib.prediction.on_devices import OnDevices
 from pert_lib.prediction.predictor import Logits
 from pert_lib.tasks.features import Features
+from pert_lib.terminal import Progress
 from pert_lib.training import batching, best
 
 FOLDER = "folds"
@@ -156,13 +157,17 @@ class _Learner:
             results.append(self._predictor.logits(held, job.settings.eval_batch_size))
         if results and not job.settings.learning_rate:
             return results * 2
-        log.info("Training fold %d of %d.", fold + 1, len(self._parts))
-        while steps := min(trainer.steps_ahead, _STEPS_PER_CALL):
-            if trainer.train(steps).failures:
-                raise UserError(
-                    f"The loss or its gradient is not finite in fold {fold + 1}. Try a lower "
-                    "`learning_rate` or a longer warm-up."
-                )
+        title = f"Fold {fold + 1} of {len(self._parts)}"
+        log.debug("%s.", title, extra={"is_progress": True})
+        with Progress(title, trainer.last_step, "steps") as bar:
+            while steps := min(trainer.steps_ahead, _STEPS_PER_CALL):
+                if trainer.train(steps).failures:
+                    raise UserError(
+                        f"The loss or its gradient is not finite in fold {fold + 1}. Try a lower "
+                        "`learning_rate` or a longer warm-up."
+                    )
+                bar.total = trainer.last_step
+                bar.update(steps)
         return [*results, self._predictor.logits(held, job.settings.eval_batch_size)]
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import math
 import re
 from typing import cast
@@ -11,13 +12,19 @@ from pert_lib.checkpoints import loading
 from pert_lib.checkpoints.description import Description
 from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.checkpoints.sources import Source
-from pert_lib.jobs.finetuning import baseline_check, cross_validation, evaluation, predictions
+from pert_lib.jobs.finetuning import (
+    baseline_check,
+    cross_validation,
+    evaluation,
+    predictions,
+    recipe,
+)
 from pert_lib.jobs.finetuning.preparation import Job, prepare
 from pert_lib.jobs.finetuning.trainers import make_trainer
 from pert_lib.messages import UserError, listing, log
 from pert_lib.tasks.settings import TaskSettings
 from pert_lib.training.loop import Loop
-from pert_lib.training.run_folder.results import RESULTS_FILE
+from pert_lib.training.run_folder.results import RESULTS_FILE, show
 from pert_lib.training.update import Trainer
 
 # The outputs that quote the user's texts.
@@ -89,21 +96,26 @@ def train(job: Job, description: Description, trainer: Trainer | None = None) ->
             patience,
             tuned_state,
             evaluates_start=bool(job.head_fitter),
+            keeps_optimizer=recipe.keeps_optimizer(settings),
         ).run()
         trainer.devices.all_gather(0)  # The chief has written its last checkpoint by now.
         if best := job.folder.open_best():
-            log.info("The best %s was at step %d: %s.", metric or "score", best.step, best.name)
+            log.debug("The best %s was at step %d: %s.", metric or "score", best.step, best.name)
             loading.assign(best, job.model)
         if trainer.step != job.first_step or not job.task.is_tuned:
-            _tune(job)
+            _tune(job, logging.INFO)
         job.folder.saver.amend(cast(Manifest, job.task.state.saved() | {"finished": True}))
+        has_trained = trainer.step != job.first_step or not job.folder.is_resumed
+        if has_trained and not recipe.keeps_checkpoints(settings):
+            job.folder.saver.keep_only_last(trainer.step)
     return best.step if best else trainer.step
 
 
-def _tune(job: Job) -> None:
+def _tune(job: Job, level: int = logging.DEBUG) -> None:
     if job.data.tuning.ids and job.task.is_tunable:
         logits = job.predictor.logits(job.data.tuning, job.settings.eval_batch_size)
-        job.task.tune(job.data.tuning, logits.rows)
+        chosen, count = job.task.tune(job.data.tuning, logits.rows), len(job.data.tuning.examples)
+        log.log(level, "Chose %s on %s examples.", chosen, f"{count:,}")
 
 
 def _tuned_state(job: Job) -> Manifest:
@@ -134,4 +146,5 @@ def predict(job: Job, encoded: predictions.Encoded, step: int) -> dict[str, floa
     )
     has_dev = settings.do_eval or settings.eval_splits or had_dev
     journal.report(results, "predict_results.txt" if has_dev else RESULTS_FILE)
+    show(results)
     return results

@@ -6,13 +6,13 @@ import itertools
 import json
 import posixpath
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pert_lib.jobs.finetuning import baseline_check
 from pert_lib.jobs.finetuning.preparation import Job
-from pert_lib.messages import log
 from pert_lib.prediction.predictor import Logits, mean_loss
 from pert_lib.tasks.features import Features
 from pert_lib.training.loop import Metrics
@@ -37,7 +37,8 @@ def evaluate(job: Job, step: int) -> Evaluation:
         job.folder.journal.report(results)
     else:
         job.folder.journal.report_other_splits(results, _named_for(first, RESULTS_FILE))
-    return Evaluation(results, _compare_with_baseline(job, first, scores[first], step))
+    verdicts = [_compare_with_baseline(job, split, found, step) for split, found in scores.items()]
+    return Evaluation(results, verdicts[0])
 
 
 def score(job: Job, features: Features, split: str | None = None) -> Metrics:
@@ -94,22 +95,13 @@ def as_eval(scores: Metrics) -> dict[str, float]:
 
 
 def _compare_with_baseline(job: Job, split: str, scores: Metrics, step: int) -> str | None:
-    task, settings, features = job.task, job.settings, job.data.scored[split]
+    task, features = job.task, job.data.scored[split]
     baseline = task.score(features.examples, task.baseline(features), features.setup)
-    summary = baseline_check.table(scores, baseline, task.baseline_rule)
-    if job.data.folds:
-        summary += (
-            f"\nThese scores are cross-validated in {job.data.folds.saved['count']} folds. "
-            "The saved model was trained on all the rows, so it is likely to be a little better."
-        )
-    if settings.do_train and settings.keep_best_checkpoint:
-        summary += f"\nStep {step} was chosen on this {split} set, which flatters it a little."
-    if job.data.tuning.examples is features.examples:
-        summary += f"\nThe decision threshold was chosen on this {split} set, which flatters it."
-    if overlap := scores.get("overlap"):
-        summary += f"\n{overlap:.1%} of this {split} set was trained on, which flatters it."
-    job.folder.journal.write(_named_for(split, SUMMARY_FILE), summary + "\n")
-    log.info("%s", summary)
+    title = f"Scores on the {split} set, beside a rule that {task.baseline_rule}:"
+    notes = "".join(f"\n{note}" for note in _notes(job, split, scores, step))
+    whole = baseline_check.table(scores, baseline, title) + notes
+    job.folder.journal.write(_named_for(split, SUMMARY_FILE), whole + "\n")
+    print(baseline_check.table(baseline_check.overall(scores), baseline, title) + notes, flush=True)
 
     metric = task.headline_metric
     if not baseline_check.is_no_better(scores, baseline, metric, len(features.examples)):
@@ -118,6 +110,22 @@ def _compare_with_baseline(job: Job, split: str, scores: Metrics, step: int) -> 
         f"This model is hardly better than a rule that {task.baseline_rule}: its {metric} is "
         f"{scores[metric]:.4g}, and the rule's {baseline[metric]:.4g}."
     )
+
+
+def _notes(job: Job, split: str, scores: Metrics, step: int) -> Iterator[str]:
+    """Says what makes these scores better or worse than those on new texts would be."""
+    features = job.data.scored[split]
+    if job.data.folds:
+        yield f"These scores are cross-validated in {job.data.folds.saved['count']} folds."
+        yield "The saved model was trained on all the rows, so it is likely to be a little better."
+    if job.settings.do_train and job.settings.keep_best_checkpoint and features is job.data.watched:
+        yield f"Step {step} was chosen on this {split} set, which flatters it a little."
+        if not step:
+            yield "So the encoder is unchanged: training it did no better than fitting the head."
+    if job.data.tuning.examples is features.examples:
+        yield f"The decision threshold was chosen on this {split} set, which flatters it."
+    if overlap := scores.get("overlap"):
+        yield f"{overlap:.1%} of this {split} set was trained on, which flatters it."
 
 
 def _named_for(split: str, name: str) -> str:

@@ -43,7 +43,7 @@ def choose(
     is_ordered = named or head.sorts_labels
     if labels and (not named or sorted(named) == sorted(labels)):
         if not training or task.can_reuse_head(labels, wanted):
-            log.info("Using the trained head, with its labels.")
+            log.debug("Using the trained head, with its labels.")
             return source, labels
     elif len(wanted) == size and is_ordered and not (training and labels):
         log.info("Using the trained head, under the names of these labels.")

@@ -81,7 +81,7 @@ class HeadFitter:
         self._model, self._head, count = model, head, len(training.ids)
         shuffled = np.random.default_rng(settings.random_seed).permutation(count)
         self._indices = indices = np.sort(shuffled if reads_all else shuffled[:_MOST_FEATURES])
-        log.info("Fitting the head to the frozen encoder, on %s rows.", f"{len(indices):,}")
+        log.debug("Fitting the head to the frozen encoder, on %s rows.", f"{len(indices):,}")
 
         def run(batch: Batch) -> tuple[np.ndarray]:
             return (ops.cast(head.summary(model.encoder, model.layer, batch, None), "float32"),)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Generator, Sequence
 from typing import Any
 
 from pert_lib.files.temporary import DiskList, blocks_of
-from pert_lib.messages import log
+from pert_lib.messages import listing, log
 from pert_lib.prediction.predictor import Predictor
 from pert_lib.tasks.features import Features, Setup
 from pert_lib.tasks.split import Split
@@ -44,7 +44,7 @@ def encode(
         sizes.extend(features.sizes())
         count, too_long = count + len(examples), too_long + features.too_long
     split.require_examples(count)
-    log.info("Read %s %s examples.", f"{count:,}", split.name)
+    log.debug("Read %s %s examples.", f"{count:,}", split.name)
     if too_long:
         task.log_too_long(too_long, count, setup)
     return Encoded(setup, blocks, sizes, count, seen)
@@ -65,6 +65,14 @@ def write(
 
     Existing files are replaced only once all the new ones are complete.
     """
+    names = []
     with contextlib.ExitStack() as outputs:
-        output = functools.cache(lambda name: outputs.enter_context(journal.delivering(name)))
-        return task.write(outputs.enter_context(contextlib.closing(blocks)), setup, output)
+
+        @functools.cache
+        def output(name: str) -> Callable[[str | bytes], None]:
+            names.append(name)
+            return outputs.enter_context(journal.delivering(name))
+
+        scores = task.write(outputs.enter_context(contextlib.closing(blocks)), setup, output)
+    log.info("The predictions are in %s: %s.", journal.folder, listing(names))
+    return scores

@@ -96,7 +96,7 @@ def prepare(
     is_fitted = head_fitting.applies(settings, head, source, len(labels))
     pools_mean = head_fitting.pools_mean(settings, head, source, is_fitted)
     if labels:
-        log.info("The labels: %s.", listing((label[:40] for label in labels), 40))
+        log.debug("The labels: %s.", listing((label[:40] for label in labels), 40))
 
     data = task_data.encode(task, settings, splits, Setup(vocabulary, length, labels), config)
     settings = variation.choose(settings, data, config)
@@ -107,11 +107,9 @@ def prepare(
         settings = _with_recipe(settings, task, data, config, devices.replicas)
         resumed = continued if is_resumed else None
         settings = precision.chosen(settings, devices.has_fast_bfloat16, config, resumed)
-        shown = (x for x in sorted(settings.chosen - given.chosen) if getattr(settings, x))
-        log.info(
-            "%s: %s.",
+        settings.log_chosen(
             "As the run began" if is_resumed else f"Chosen for {data.training.epoch_size:,} rows",
-            " ".join(f"`{name}={getattr(settings, name)}`" for name in shown),
+            (name for name in settings.chosen - given.chosen if getattr(settings, name)),
         )
 
     description = None
@@ -244,12 +242,12 @@ def _build_model(
     with devices.scope():
         model = TaskModel(config, task.head, size, seed, devices.dtype_policy, unit, pools_mean)
     backends.init_as_on_tensorflow(model, config, seed)
-    log.info("Parameters: %s.", f"{model.count_params():,}")
+    log.debug("Parameters: %s.", f"{model.count_params():,}")
     if not source:
         log.warning("There is no `init_checkpoint`, so training starts from random weights.")
     else:
         if not settings.do_train:
-            log.info("Using %s.", source.name)
+            log.debug("Using %s.", source.name)
         loading.assign(source, model, is_resumed)
     if chooses and not is_resumed:
         targets, weights = training.weighted_targets()

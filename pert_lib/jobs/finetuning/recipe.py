@@ -49,6 +49,20 @@ def to_save(settings: Settings) -> dict[str, Any]:
     return {name: getattr(settings, name) for name in names}
 
 
+def keeps_checkpoints(settings: Settings) -> bool:
+    """Whether a finished run keeps its recent checkpoints, as BERT does, or only its last."""
+    asks = ("keep_checkpoint_max", "keep_checkpoint_every_steps", "save_checkpoints_steps")
+    return settings.recipe != "chosen" or any(map(settings.is_given, asks))
+
+
+def keeps_optimizer(settings: Settings) -> bool:
+    """Whether the last checkpoint has Adam's moments, which are two thirds of its size.
+
+    They serve only to make a finished run longer, as a user who set its length may want to.
+    """
+    return keeps_checkpoints(settings) or any(map(settings.is_given, LENGTHS))
+
+
 def length_for(sizes: Sequence[int], config: BertConfig) -> int:
     """A `max_seq_length` that fits 95% of the texts. Longer texts are read in windows."""
     wanted = 64 * math.ceil(np.quantile(sizes, 0.95) / 64)

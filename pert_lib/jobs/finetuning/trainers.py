@@ -17,7 +17,7 @@ def make_trainer(job: Job) -> Trainer:
     plan = plan_batches(job, features, schedule)
     if plan.packed:
         size = plan.members.shape[-1]
-        log.info("Each %d examples are packed into %d rows of %d.", size, plan.rows, plan.length)
+        log.debug("Each %d examples are packed into %d rows of %d.", size, plan.rows, plan.length)
     batches = functools.partial(batching.batches, features, plan)
     return trainer_for(job, schedule, batches, features.epoch_size)
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+from collections.abc import Mapping
 
 import objectives
 from pert_lib import fields, user_code
@@ -49,7 +50,7 @@ def build_model(job: Job, usual: type[objectives.PretrainingObjective]) -> Model
             packed = "document_ids" in job.inputs.training.layout.lengths
             own_code.check_model(objective, network.empty_batch(settings, 2, packed), own)
     backends.init_as_on_tensorflow(objective, config, settings.random_seed)
-    log.info("Parameters: %s.", f"{objective.count_params():,}")
+    log.debug("Parameters: %s.", f"{objective.count_params():,}")
     objective.encoder.kernels = job.devices.kernels(recompute=False)
 
     if job.source:
@@ -69,9 +70,8 @@ def train(job: Job, model: Model) -> int:
     if metric not in (None, "loss") and metric not in (known := model.score()):
         raise UserError(f"`best_metric={metric}` is not one of {listing(known, 20)}.")
     if job.source and job.inputs.is_text and job.inputs.held_out and not folder.is_resumed:
-        before = model.score()
-        headline = ", ".join(model.objective.headline(before))
-        log.info("Before training: loss %.4f, %s.", before["loss"], headline)
+        before = model.score.with_baselines()
+        log.info("Before training: %s.", ", ".join(_headlines(model, before)[:2]))
     if settings.vocab_warmup_steps >= settings.num_train_steps:
         log.warning(
             "The run ends within `vocab_warmup_steps`, so its loss includes the tokens' "
@@ -99,7 +99,7 @@ def train(job: Job, model: Model) -> int:
 
     job.devices.all_gather(0)  # The chief has written its last checkpoint by now.
     if metric and (best := folder.open_best()):
-        log.info("The best evaluation was at step %d: %s.", best.step, best.name)
+        log.debug("The best evaluation was at step %d: %s.", best.step, best.name)
         loading.assign(best, model.objective)
         return best.step
     return trainer.step
@@ -108,9 +108,14 @@ def train(job: Job, model: Model) -> int:
 def evaluate(job: Job, model: Model, step: int) -> dict[str, float]:
     if not job.inputs.held_out:
         log.info("Evaluating on `input_file`. `eval_file` names held-out records.")
-    scores = {"global_step": step, **model.score()}
-    job.folder.journal.report(scores)
+    found = model.score.with_baselines()
+    job.folder.journal.report(scores := {"global_step": step, **model.score.to_save(found)})
+    print("\n  ".join([f"Scores at step {step:,}:", *_headlines(model, found)]), flush=True)
     return scores
+
+
+def _headlines(model: Model, scores: Mapping[str, float]) -> list[str]:
+    return [f"loss {scores['loss']:.4f}", *model.objective.headline(scores)]
 
 
 def tidy(job: Job) -> None:

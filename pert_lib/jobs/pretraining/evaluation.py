@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from modeling import Tensor
 from objectives import Objective
@@ -25,6 +25,12 @@ class Evaluator:
         self._mappers: dict[Sequence[str], Callable] = {}
 
     def __call__(self) -> dict[str, float]:
+        return self.to_save(self.with_baselines())
+
+    def to_save(self, scores: Mapping[str, float]) -> dict[str, float]:
+        return {name: x for name, x in scores.items() if name not in self._model.progress_only}
+
+    def with_baselines(self) -> dict[str, float]:
         model = self._model
         losses = model.losses_at(model.switch_step)
         if masks := self._job.masks:
@@ -34,8 +40,7 @@ class Evaluator:
             sums = self._sums(plain, None) + self._sums((_MASKED_LOSS,), masks)
         else:
             sums = self._sums(losses, None)
-        means = model.means(sums, losses)
-        return {name: x for name, x in means.items() if name not in model.progress_only}
+        return model.means(sums, losses)
 
     def _sums(self, losses: Sequence[str], masks: AddedMasks | None) -> Tensor:
         job, model, data = self._job, self._model, self._records

@@ -1,6 +1,7 @@
 """Finds or makes a run's records, and checks them against its settings and its model."""
 
 import dataclasses
+import logging
 
 import modeling
 from permutation import SELECTION_RATE
@@ -59,7 +60,8 @@ def open_inputs(
 
     def inspect(patterns: str, setting: str) -> inspection.RecordSet:
         found = folder.open_records(patterns, setting)
-        log.info("`%s`: %s records (%s).", setting, f"{sum(found.counts):,}", found.layout)
+        level = logging.DEBUG if is_text else logging.INFO
+        log.log(level, "`%s`: %s records (%s).", setting, f"{sum(found.counts):,}", found.layout)
         if rule := found.recorded("permutation_rule"):
             log.info("They were permuted by a user's own rule, named %s.", rule.split()[0])
         return found

@@ -115,7 +115,9 @@ class TextRecords:
     def make(self) -> None:
         if self.is_piped or not self.is_made:
             outputs = [self.records], [self.held_out] if self.held_out else []
-            creation.create_records(self.reading, self.recipe, self.vocabulary, *outputs)
+            creation.create_records(
+                self.reading, self.recipe, self.vocabulary, *outputs, is_for_one_run=True
+            )
 
 
 def remove_all(output_dir: str) -> None:

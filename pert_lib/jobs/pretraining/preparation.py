@@ -113,13 +113,9 @@ def _with_recipe(
     if is_resumed:
         log.info("The run keeps the recipe that it began with, but for the flags that are given.")
     elif settings.chosen:
-        log.info(
-            "Chosen for %s and %.1f passes over %s records: %s.",
-            start.value,
-            settings.num_train_steps * settings.train_batch_size / data.rows,
-            f"{data.rows:,}",
-            " ".join(f"`{name}={getattr(settings, name)}`" for name in sorted(settings.chosen)),
-        )
+        passes = settings.num_train_steps * settings.train_batch_size / data.rows
+        title = f"Chosen for {start.value} and {passes:.1f} passes over {data.rows:,} records"
+        settings.log_chosen(title, settings.chosen)
     return recipe.for_watching(settings, data.is_text, bool(found.held_out))
 
 

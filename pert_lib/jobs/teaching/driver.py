@@ -35,7 +35,7 @@ def run(settings: TaskSettings) -> dict[str, float]:
     if not settings.has_preset:  # No command for the original BERT has a teacher.
         settings = settings.choosing({"recipe": "chosen"})
     reading.paths(settings)  # A mistyped name is refused before any model is read.
-    log.info("Preparing the student.")
+    log.debug("Preparing the student.")
     with files.using_encoding(settings.encoding):
         job = prepare(settings.make_task(), settings, variation=(student := Student()))
     assert job.description

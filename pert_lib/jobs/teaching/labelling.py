@@ -9,7 +9,6 @@ import hashlib
 import io
 import json
 import re
-import time
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -31,7 +30,6 @@ from pert_lib.training import precision
 FOLDER = "teacher_labels"
 _FILE = re.compile(r"[0-9a-f]{12}-\d+\.npz")
 _ROWS_PER_STEP = 32
-_SECONDS_PER_REPORT = 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,7 +86,6 @@ def label(
     rows = settings.choosing({"predict_batch_size": _ROWS_PER_STEP}).predict_batch_size
     predictor = on_devices.for_task(model, devices, settings.pack_sequences)
     stream = (Features(teacher.setup, **kept) for kept in encoded)
-    done, reported = 0, time.monotonic()
     # These answers only train the student, so they are computed in the precision of its steps.
     with job.folder.saver.locked(), precision.computing_in(settings.precision, model):
         if devices.is_chief:
@@ -97,11 +94,5 @@ def label(
         for block, (features, logits) in zip(missing, results, strict=True):
             if devices.is_chief:
                 labels.write(block, teaching.answers(teacher.task, features, logits.rows))
-            done += len(features.examples)
-            if time.monotonic() - reported > _SECONDS_PER_REPORT:
-                log.info(
-                    "Labelled %s of %s.", f"{done:,}", f"{count:,}", extra={"is_progress": True}
-                )
-                reported = time.monotonic()
     devices.all_gather(0)  # The chief has written the last block by now.
     return labels

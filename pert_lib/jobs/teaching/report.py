@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pert_lib.jobs.finetuning import baseline_check
 from pert_lib.jobs.finetuning.preparation import Job
 from pert_lib.jobs.teaching.sample import Sample
 from pert_lib.messages import log
@@ -88,13 +89,11 @@ def deliver(
         )
     job.folder.journal.write(RESULTS_FILE, json.dumps(columns, indent=2) + "\n")
 
-    names = list(columns["teacher"] | columns["student"])
-    # The scores by type of entity, such as eval_f1_PER, are only in the JSON file.
-    overall = [x for x in names if not x.startswith(tuple(f"{name}_" for name in names))]
+    overall = baseline_check.overall(columns["teacher"] | columns["student"])
     rows = (" ".join(_cell(x, name) for x in columns.values()) + f"  {name}" for name in overall)
     lines = ["The student beside its teacher:", f"{'teacher':>12} {'student':>12}", *rows, *notes]
     job.folder.journal.write(SUMMARY_FILE, "\n".join(lines) + "\n")
-    log.info("%s", "\n".join(lines))
+    print("\n".join(lines), flush=True)
     if not job.data.scored:
         log.info(
             "To score the student, pass only `output_dir=%s` `do_eval` `eval_file=FILE`.",

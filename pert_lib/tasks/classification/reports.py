@@ -49,7 +49,7 @@ class Tally:
             + labels[i][:60]
             for i in weakest
         )
-        log.info(
+        log.debug(
             "Classes, weakest first:\nprecision  recall     F1    rows  label\n%s", "\n".join(lines)
         )
         if missed := [repr(labels[i]) for i in present if self.actual[i] and not self.found[i]]:

@@ -173,7 +173,7 @@ class Classification(Task):
         features = Features(setup, examples, counts_windows=True)
         features.add_texts([(x.text_a, x.text_b) for x in examples], self.state.long_texts)
         if training and len(features.ids) > len(examples):
-            log.info("The %d examples are read in %d windows.", len(examples), len(features.ids))
+            log.debug("The %d examples are read in %d windows.", len(examples), len(features.ids))
             features.samples_windows = self.state.samples_windows or not self._is_continued
             self.state = self.state.model_copy(update={"samples_windows": features.samples_windows})
         if any(example.label is not None for example in examples):
@@ -193,16 +193,17 @@ class Classification(Task):
         guess = self._problem.baseline(targets, len(labels))
         return [guess] * len(features.examples)
 
-    def tune(self, features: Features, logits: Sequence[np.ndarray]) -> None:
+    def tune(self, features: Features, logits: Sequence[np.ndarray]) -> str:
         results = self._results(features.examples, self.decode(features, logits), features.setup)
         best = dict(
             zip(results.labels, self._problem.best_thresholds(results).tolist(), strict=True)
         )
         self.state = self.state.model_copy(update={"thresholds": best})
-        shown = ",".join(f"{label[:40]}={x}" for label, x in list(best.items())[:40])
+        shown = ",".join(f"{label[:40]}={x}" for label, x in list(best.items())[:3])
+        shown += ",…" * (len(best) > 3)
         if len(values := set(best.values())) == 1:
             shown = str(*values)
-        log.info("Chose `thresholds=%s` on %d rows.", shown, len(features.examples))
+        return f"`thresholds={shown}`"
 
     def _thresholds(self, labels: Sequence[str]) -> np.ndarray:
         return np.array([self.state.thresholds.get(x, thresholds.USUAL) for x in labels])

@@ -129,7 +129,7 @@ class ReadingComprehension(Task):
     def baseline(self, features: Features) -> list[Answer]:
         return [Answer("", 0, 0, 1, 0, [])] * len(features.examples)
 
-    def tune(self, features: Features, logits: Sequence[np.ndarray]) -> None:
+    def tune(self, features: Features, logits: Sequence[np.ndarray]) -> str:
         always = dataclasses.replace(self._options, null_score_diff_threshold=np.inf)
         questions, answers = features.examples, decode.answers(features, logits, always)
         odds = np.array([answer.null_odds for answer in answers])
@@ -141,9 +141,9 @@ class ReadingComprehension(Task):
 
         cuts = np.quantile(odds, np.linspace(0, 1, 21)).round(2).tolist()
         best = max(sorted([0.0, *cuts], key=abs), key=f1)
-        log.info("Chose `null_score_diff_threshold=%g` on %d questions.", best, len(questions))
         options = dataclasses.replace(always, null_score_diff_threshold=best)
         self.state = QuestionState(span_options=options)
+        return f"`null_score_diff_threshold={best:g}`"
 
     def score(
         self, examples: Sequence[Question], predictions: Sequence[Answer], setup: Setup

@@ -117,7 +117,7 @@ def stream(
         reader.layout + (f", below the header {header!r}" if header else ""),
         amounts,
         {role: f"column {index + 1}" for role, index in columns.items()},
-        (f"column {index + 1}" for index in range(reader.width) if index not in columns.values()),
+        [f"column {index + 1}" for index in range(reader.width) if index not in columns.values()],
         tags,
     ).log()
 

@@ -170,10 +170,10 @@ class WordOrder(Task):
         wrong = sum(map(score.is_wrong, dev))
         return wrong > 0 and len(dev) - wrong >= _FEWEST_CORRECT
 
-    def tune(self, features: Features, logits: Sequence[np.ndarray]) -> None:
+    def tune(self, features: Features, logits: Sequence[np.ndarray]) -> str:
         least = score.least_confidence(features.examples, self.decode(features, logits))
-        log.info("Chose `min_confidence=%g` on %d sentences.", least, len(features.examples))
         self.state = self.state.model_copy(update={"min_confidence": least})
+        return f"`min_confidence={least:g}`"
 
     def score(
         self, examples: Sequence[Sentence], predictions: Sequence[Repair], setup: Setup
@@ -191,7 +191,13 @@ class WordOrder(Task):
         for sentence, repair in itertools.islice(changed, 3):
             new = orders.mended(sentence, repair.order)
             verdict = "right" if score.comes_out_right(sentence, repair) else "wrong"
-            log.info("     Given: %s\nChanged to: %s (%s)", sentence.text, new, verdict)
+            log.info(
+                "     Given: %s\nChanged to: %s (%s)",
+                sentence.text,
+                new,
+                verdict,
+                extra={"quotes_text": True},
+            )
         restored, kept = score.outcomes(examples, predictions)
         log.info(
             "Restored %d of %d wrong sentences, and changed %d of %d correct ones.",

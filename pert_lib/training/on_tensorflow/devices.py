@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -171,7 +172,8 @@ def connect(settings: DeviceSettings) -> Devices:
 
     processor = "TPU" if kind == "tpu" else "GPU" if gpus else "CPU"
     replicas = strategy.num_replicas_in_sync
-    log.info("Devices: %d %s (%s).", replicas, processor, kind)
+    level = logging.DEBUG if (processor, replicas) == ("CPU", 1) else logging.INFO
+    log.log(level, "Devices: %d %s (%s).", replicas, processor, kind)
     use_xla = processor != "CPU" if settings.use_xla is None else settings.use_xla
     details = tf.config.experimental.get_device_details(gpus[0]) if gpus else {}
     memory = hardware.ASSUMED_BY_TENSORFLOW.memory if kind == "tpu" else _gpu_memory(gpus)

@@ -10,7 +10,7 @@ import tensorflow as tf
 from objectives import Objective
 from pert_lib.training import update
 from pert_lib.training.interface import Batch, MakeBatches
-from pert_lib.training.on_tensorflow import on_cpu
+from pert_lib.training.on_tensorflow import on_cpu, quiet
 from pert_lib.training.on_tensorflow.devices import Devices
 from pert_lib.training.update import Schedule
 
@@ -27,6 +27,8 @@ class Trainer(update.Trainer, orbit.AbstractTrainer):
         batches_from: MakeBatches,
     ) -> None:
         orbit.AbstractTrainer.__init__(self)
+        if devices.platform != "tpu":  # With a remote TPU, this process compiles nothing.
+            quiet.hide_xlas_first_message()
         super().__init__(objective, schedule, devices, batches_from)
         self._loops: dict[tuple[str, ...], Any] = {}
         if not (devices.use_xla or devices.replicas > 1 or devices.platform == "tpu"):

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Iterator
 from typing import cast
 
-from pert_lib import fields, files
+from pert_lib import fields, files, log_file
 from pert_lib.checkpoints import bundle, sources
 from pert_lib.checkpoints.description import Description
 from pert_lib.checkpoints.manifest import RUN_FILE, Manifest
@@ -32,6 +32,8 @@ class RunFolder:
         if is_chief:
             files.check_writable(self.path)
         self.paths = paths = RunPaths(settings)
+        if is_chief:
+            log_file.keep_in(self.path)
         self.journal = Journal(paths, is_chief, settings.do_train)
         self.saver = saver = Saver(paths, is_chief, Retention.asked_for(settings))
         if settings.do_train:
@@ -108,6 +110,7 @@ class RunFolder:
             identity.check(self.path, self.latest, new, self._origin)
             keeps_best = new.run.get("keeps_best", self._settings.keep_best_checkpoint)
             identity.check_dev_set(self.path, self.latest, new, keeps_best)
+            identity.check_can_go_on(self.path, self.latest, new)
 
     @contextlib.contextmanager
     def training(self, description: Description, settings: TrainingSettings) -> Iterator[None]:

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 from pert_config import BertConfig
+from pert_lib.checkpoints import bundle
 from pert_lib.checkpoints.description import Description
 from pert_lib.checkpoints.loading import START_OVER
 from pert_lib.checkpoints.manifest import Manifest
@@ -68,6 +69,19 @@ def check(folder: str, latest: Source, new: Description, initial: Source | None)
     for name, value in _settings(run, new.config).items():
         if before.get(name, value) != value:
             log.warning("This run began with %s=%s, and now has %s.", name, before[name], value)
+
+
+def check_can_go_on(folder: str, latest: Source, new: Description) -> None:
+    """Refuses to lengthen a finished run that has dropped Adam's moments.
+
+    With no moments and no warm-up, its next updates would be several times too large.
+    """
+    before, now = (x.run.get("schedule", {}).get("num_train_steps", 0) for x in (latest, new))
+    if latest.run.get("finished") and now > before and not any(map(bundle.is_slot, latest.arrays)):
+        raise UserError(
+            f"The run in {folder} has finished, and kept its weights but not its optimizer. "
+            f"{START_OVER}"
+        )
 
 
 def check_dev_set(folder: str, latest: Source, new: Description, keeps_best: bool) -> None:

@@ -17,6 +17,7 @@ class Journal:
 
     def __init__(self, paths: RunPaths, is_chief: bool, trains: bool) -> None:
         self._paths, self._is_chief, self._trains = paths, is_chief, trains
+        self.folder = paths.path
         self._summaries = Summaries(paths.path)
         self.history: list[dict[str, float]] = []
 
@@ -45,7 +46,7 @@ class Journal:
             return
         with files.writer(self._paths.file(name)) as add:
             yield add
-        log.info("Wrote %s.", self._paths.file(name))
+        log.debug("Wrote %s.", self._paths.file(name))
 
     def summarize(self, kind: str, step: int, metrics: Mapping[str, float]) -> None:
         """Writes TensorBoard scalars under `kind`, which is train or eval."""

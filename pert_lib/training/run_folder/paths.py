@@ -2,7 +2,7 @@
 
 import posixpath
 
-from pert_lib import fields, files
+from pert_lib import fields, files, log_file
 from pert_lib.checkpoints import model_config, sources
 from pert_lib.checkpoints.description import CONFIG_FILE, Description
 from pert_lib.checkpoints.manifest import RUN_FILE
@@ -14,7 +14,7 @@ SETTINGS_FILE = "flags.txt"
 COUNTS_FILE = "record_counts.json"
 _RUN_OUTPUTS = (
     RUN_FILE, SETTINGS_FILE, "checkpoint", results.HISTORY_FILE, results.RESULTS_FILE,
-    results.SCORES_FILE, results.TRAINING_SCORES_FILE,
+    results.SCORES_FILE, results.TRAINING_SCORES_FILE, log_file.NAME,
 )  # fmt: skip
 # The prediction files that tasks usually write, listed so that a clash with an input is found
 # before training. Any other file is checked when it is written.

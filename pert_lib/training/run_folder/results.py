@@ -57,14 +57,20 @@ def save(metrics: Mapping[str, float], folder: str, name: str = RESULTS_FILE) ->
 
 
 def report(metrics: Mapping[str, float], folder: str | None, name: str = RESULTS_FILE) -> None:
-    """Prints results and, given a folder, writes them there."""
+    """Logs the results in full and, given a folder, writes them there."""
     require_finite([metrics.get("loss", 0)])
+    log.debug("Results:\n%s", as_text(metrics).rstrip())
     if folder:
         save(metrics, folder, name)
-        log.info("Wrote %s.", files.join(folder, name))
-    print(as_text(metrics), end="", flush=True)
+        log.debug("Wrote %s.", files.join(folder, name))
+
+
+def show(metrics: Mapping[str, float]) -> None:
+    """Prints scores that have no baseline to stand beside."""
+    shown = {name: x for name, x in metrics.items() if name != "global_step"}
+    print(as_text({name: round(x, 4) for name, x in shown.items()}), end="", flush=True)
 
 
 def deliver(path: str, content: str | bytes | Iterator[str]) -> None:
     files.write(path, content)
-    log.info("Wrote %s.", path)
+    log.debug("Wrote %s.", path)

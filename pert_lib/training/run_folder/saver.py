@@ -71,6 +71,12 @@ class Saver:
             own.write(self._paths.file(BEST_FOLDER))
             _write(self._paths.file(BEST_FOLDER), arrays, None)
 
+    def keep_only_last(self, step: int) -> None:
+        """Removes the checkpoints that were there in case the one of `step` should be damaged."""
+        if self._is_chief:
+            self._confirm_lock()
+            retention.tidy(self._paths.path, step, dataclasses.replace(self._keeping, recent=1))
+
     def remedy(self, sound_step: int) -> str:
         """Returns advice for a run that diverged at some point after it reached `sound_step`."""
         if not (saved := bundle.steps_in(self._paths.path)):

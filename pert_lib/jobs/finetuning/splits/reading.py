@@ -14,7 +14,7 @@ def read(task: Task, settings: FinetuningSettings, name: str, path: str | None) 
     split = Split(name, path, settings.data_dir, labelled=True)
     examples = list(task.read(split))
     split.require_examples(len(examples))
-    log.info("Read %s %s examples.", f"{len(examples):,}", name)
+    log.debug("Read %s %s examples.", f"{len(examples):,}", name)
     return examples
 
 
