@@ -1,0 +1,1 @@
+"""Times every feature, start-up included, beside transformers or sentence-transformers."""
