@@ -16,7 +16,6 @@ from pert_lib.messages import UserError
 def compare(settings: ExperimentSettings) -> None:
     from pert_lib.experiments.comparison import request
 
-    # A slip in the flags is found before TensorFlow is imported.
     shared = settings.passed_on("finetuning_flags")
     checked = request.check(settings, rows.parse(settings.checkpoints), shared)
 

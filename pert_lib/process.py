@@ -12,6 +12,15 @@ from collections.abc import Iterator
 from pert_lib.messages import UserError, log
 
 _RESTARTS = "PERT_RESTARTS"
+_OPTIONAL_TO_TENSORFLOW = (
+    "cv2",
+    "IPython",
+    "jax",
+    "matplotlib",
+    "pandas",
+    "scipy.signal",
+    "sklearn",
+)
 
 
 def prepare() -> None:
@@ -20,6 +29,25 @@ def prepare() -> None:
         os.environ |= environment_for("tensorflow")
     collect_seldom()
     reuse_freed_memory()
+
+
+def import_tensorflow() -> None:
+    """Imports TensorFlow and Keras in half their usual time. Call it inside `backend`.
+
+    Both import these other libraries if they find them, for features that PERT does not use. The
+    libraries are hidden only meanwhile, so that any other code can still import them.
+    """
+    hidden = [name for name in _OPTIONAL_TO_TENSORFLOW if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    gc.disable()
+    try:
+        import keras  # noqa: F401
+        import tensorflow  # noqa: F401
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+        gc.freeze()  # Their objects live until the end, so no collection needs to visit them.
+        gc.enable()
 
 
 def collect_seldom() -> None:

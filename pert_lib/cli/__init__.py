@@ -4,6 +4,7 @@ Nothing here imports TensorFlow, and a script imports its job only once the flag
 So `--help` and a wrong flag answer at once, and `--backend` is known before Keras is imported.
 """
 
+import gc
 import inspect
 import logging
 import re
@@ -39,10 +40,11 @@ def run(
         try:
             settings = parse(kind, arguments, inspect.getdoc(inspect.getmodule(job)) or "")
             log.debug("Flags: %s", shlex.join(arguments))
-            if owns_process and settings.keras_backend == "tensorflow":
-                process.reuse_freed_memory()
             folder = outputs.folder_of(settings)
             with files.removed_if_unused(folder), process.backend(settings.keras_backend):
+                if owns_process and settings.keras_backend == "tensorflow":
+                    process.reuse_freed_memory()
+                    process.import_tensorflow()
                 job(settings)
             outputs.log_next_step(settings)
         except KeyboardInterrupt:
@@ -55,6 +57,8 @@ def run(
                 raise
             log.error("%s", message)
             raise SystemExit(1) from None
+    if owns_process:
+        gc.freeze()  # Or Python spends a second on collecting the model's graphs before it exits.
 
 
 def parse(kind: type[_Settings], arguments: Sequence[str], usage: str = "") -> _Settings:

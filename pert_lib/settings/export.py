@@ -22,3 +22,8 @@ class ExportSettings(ModelSettings):
     max_seq_length: int | None = setting(
         None, "Where the export cuts raw text. Default: as trained, or 128 (spans: 384).", low=8
     )
+
+    @property
+    def keras_backend(self) -> str | None:
+        """Two of the formats are traced by TensorFlow, and the others gain nothing from JAX."""
+        return "tensorflow"

@@ -81,7 +81,7 @@ class Loop:
             )  # fmt: skip
         elif step:
             log.info("Resuming %s at step %d of %d.", self.folder.path, step, last_step)
-        else:
+        elif not trainer.schedule.is_idle:
             is_limit, plural = trainer.steps_ahead < last_step, "s" * (last_step > 1)
             log.info("Training for %s%d step%s.", "up to " * is_limit, last_step, plural)
         self._evaluate_if_due(step)
@@ -155,7 +155,8 @@ class Loop:
                 f"The loss or its gradient is not finite between steps {step - count} and {step}. "
                 f"{self.folder.saver.remedy(step - count)}"
             )
-        progress.add(totals, count, seconds)
+        if not self.trainer.schedule.is_idle:
+            progress.add(totals, count, seconds)
         seconds, stop = self.trainer.devices.all_gather(seconds, max(received, default=0)).max(0)
         return seconds, int(stop)
 

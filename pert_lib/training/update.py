@@ -43,6 +43,11 @@ class Schedule:
     optimizer: str = "adam"
     precision: str | None = None  # That of the training steps. None: the model's own.
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether the run only saves its first weights, as that of a frozen encoder does."""
+        return (self.learning_rate, self.num_train_steps) == (0, 1)
+
     def micro_batch_size(self, devices: Devices) -> int:
         """The micro-batch size: the examples that one replica handles in one forward pass."""
         return self.micro_batch_size_among(devices.replicas)
@@ -165,6 +170,9 @@ class Trainer(abc.ABC):
     def train(self, num_steps: int) -> Totals:
         """Runs `num_steps` updates, and waits for the last."""
         self._totals.assign(np.zeros(self._totals.shape, np.float32))
+        if self.schedule.is_idle:  # Tracing the step would take longer than all else in the run.
+            self._step.assign(1)
+            return Totals(np.zeros([len(self.objective.metric_names), 2]))
         with precision.computing_in(self.schedule.precision, self.objective):
             losses, every = tuple(self.objective.losses_at(self.step)), self.steps_per_dataset
             while every and num_steps >= (left := every - self.step % every):

@@ -4,6 +4,8 @@ import dataclasses
 import json
 import re
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -102,6 +104,22 @@ def test_the_api_runs_an_onnx_export(classifier, reader, tmp_path, capsys):
         api.load(folder)
     flags = {"init_checkpoint": classifier, "export_dir": tmp_path / "other", "int8": True}
     assert "--format=onnx" in support.refusal(capsys, export_model, **flags)
+
+
+@pytest.mark.slow
+def test_an_onnx_export_predicts_without_the_large_libraries(classifier, tagger, tmp_path):
+    folders = [
+        export(x, tmp_path / str(i), format="onnx") for i, x in enumerate([classifier, tagger])
+    ]
+    program = """
+import sys
+sys.modules.update(dict.fromkeys(["tensorflow", "keras", "sklearn", "pyarrow", "matplotlib"]))
+from pert_lib import api
+classifier, tagger = map(api.load, sys.argv[1:])
+print(classifier.classify("a cat")["label"], tagger.tag("a cat")[0]["text"])
+"""
+    found = subprocess.check_output([sys.executable, "-c", program, *folders], cwd=support.ROOT)
+    assert found == b"home cat\n"
 
 
 @pytest.mark.slow

@@ -13,7 +13,9 @@ import sklearn.utils
 
 from pert_lib.messages import UserError
 from pert_lib.tasks.classification import confusion
+from pert_lib.tasks.classification.problem import Results
 from pert_lib.tasks.classification.processors import InputExample
+from pert_lib.tasks.classification.single_label import SingleLabel
 from pert_lib.tasks.classification.task import Classification, TextOptions
 from pert_lib.tasks.features import Setup, pieces
 from pert_lib.tasks.split import Split, find_split
@@ -246,3 +248,19 @@ def test_a_loss_is_best_where_it_is_lowest():
     assert (
         best.evaluations_since_best([{"eval_f1": 0, "loss": x} for x in (3, 1, 2)], "eval_f1") == 1
     )
+
+
+def test_one_lucky_row_does_not_make_a_rare_class_go_almost_unpredicted():
+    # The two likeliest rows have the class. Its other eight lie among many that lack it.
+    targets = np.zeros(300, np.int32)
+    targets[[0, 1, 11, 15, 24, 40, 70, 110, 160, 220]] = 1
+    chances = np.geomspace(0.8, 1e-3, 300)
+    results = Results([], targets, np.c_[1 - chances, chances], ["no", "yes"], np.full(2, 0.5))
+    assert 8 <= np.sum(chances > SingleLabel().best_thresholds(results)[1]) <= 20
+
+
+def test_a_rare_class_that_is_told_apart_perfectly_is_predicted_exactly():
+    targets = (np.arange(300) < 15).astype(np.int32)
+    chances = np.where(targets, 0.6, np.geomspace(0.2, 1e-3, 300))
+    results = Results([], targets, np.c_[1 - chances, chances], ["no", "yes"], np.full(2, 0.5))
+    assert np.array_equal(chances > SingleLabel().best_thresholds(results)[1], targets)

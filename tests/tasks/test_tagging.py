@@ -4,11 +4,13 @@ import random
 
 import numpy as np
 import pytest
+import seqeval.metrics
 
 import run_ner
 import run_wor
 from pert_lib.data.examples.segmentation import Segmenter
 from pert_lib.messages import UserError
+from pert_lib.tasks.entities import score
 from pert_lib.tasks.entities.tags import parse_tag, retag
 from pert_lib.tasks.entities.task import Entities
 from pert_lib.tasks.features import Setup
@@ -64,6 +66,17 @@ def test_entities_are_scored_whole_overall_and_by_type():
     scores = Entities().score([Sentence([], "", [], BIO)], [guess], Setup(None, 8, BIO))
     assert (scores["precision"], scores["recall"]) == (2 / 4, 2 / 3)
     assert (scores["f1_PER"], scores["f1_LOC"]) == (1 / 2, 2 / 3)
+
+
+def test_entities_are_found_and_scored_as_seqeval_does_whatever_the_tags():
+    rng, tags = random.Random(0), ["O", "O", *(f"{x}-{y}" for x in "BIES" for y in ("A", "B-C"))]
+    gold, guessed = ([rng.choices(tags, k=n % 9 + 1) for n in range(300)] for _ in range(2))
+    examples = [Sentence(row, "", [], row) for row in gold]
+    scores = score.scores(examples, guessed, tags, tags_pieces=False)
+    report = seqeval.metrics.classification_report(gold, guessed, output_dict=True)
+    for suffix, row in (("", "micro avg"), ("_A", "A"), ("_B-C", "B-C")):
+        wanted = [report[row][name] for name in ("precision", "recall", "f1-score")]
+        assert [scores[x + suffix] for x in ("precision", "recall", "f1")] == pytest.approx(wanted)
 
 
 def test_a_tagger_learns_and_tags_plain_text(tagger, tmp_path):

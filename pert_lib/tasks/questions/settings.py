@@ -38,6 +38,10 @@ class QuestionSettings(TaskSettings):
     )
 
     @property
+    def keras_backend(self) -> str | None:
+        return None if self.predictions_file else self.backend
+
+    @property
     def is_berts_command(self) -> bool:
         # The original BERT's run_squad.py requires both of these flags.
         return bool(self.vocab_file and self.bert_config_file)
