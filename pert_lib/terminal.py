@@ -39,6 +39,7 @@ class Progress:
         # The pace is measured from the first update, since that one includes any compiling.
         self._first_update: tuple[float, int] | None = None
         self._bar = tqdm.tqdm(
+            desc=self._line(self._shown_at),
             total=total,
             initial=done,
             bar_format="{percentage:3.0f}% |{bar:15}| {desc}" if total else "{desc}",

@@ -77,11 +77,13 @@ class Manifest(TypedDict, total=False):
     chosen: dict[str, Any]  # The settings of a run under `recipe=chosen`.
     taught: Taught
     finished: bool  # Whether fine-tuning has ended. Releases up to 0.3 do not say.
+    dropped_at_end: list[str]  # Of "earlier_checkpoints" and "optimizer", in fine-tuning.
 
 
 _OF_THE_RUN = (
     "format_version", "data", "shards", "init", "schedule", "retention", "keeps_best",
     "best_metric", "chosen", "tuning_share", "dev_examples", "tuning_is_capped", "finished",
+    "dropped_at_end",
     "unsampled_texts", "has_unlisted_texts", "taught", "folds",
 )  # fmt: skip
 _SHAPE = pydantic.TypeAdapter(Manifest)

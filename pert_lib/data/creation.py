@@ -73,10 +73,11 @@ def create_records(
     folder = work_folder.choose(train_paths[0], reading.work_dir, not reading.beam_options)
     read: collections.Counter[str] = collections.Counter()
 
+    level = logging.DEBUG if is_for_one_run else logging.INFO
     share = reading.eval_fraction if eval_paths else 0
     with (
         shards.Writer([*train_paths, *eval_paths], recipe, vocabulary) as writer,
-        work_folder.kept(folder),
+        work_folder.kept(folder, level),
         _job(reading, folder, destinations, recipe.random_seed) as job,
     ):
         with contextlib.closing(_read(inputs, reading, recipe, read)) as documents:
@@ -107,10 +108,9 @@ def create_records(
         # Give the shards their final names before the work folder is removed.
         writer.close()
 
-    report.log_corpus(read, tally.counts)
-    level = logging.DEBUG if is_for_one_run else logging.INFO
     if not is_for_one_run:
         report.log_examples(tally.examples, vocabulary)
+    report.log_corpus(read, tally.counts)
     for held_out, paths in destinations.items():
         log.log(level, "Wrote %s records to %s.", f"{tally.records[held_out]:,}", listing(paths, 3))
     report.log_shares(tally.counts, recipe, level)

@@ -100,12 +100,11 @@ def _run_child(job: Job, settings: Settings, errors: str) -> tuple[int | None, _
 def _in_child(job: Job, settings: Settings, parent: Connection, errors: str) -> None:
     os.dup2(os.open(errors, os.O_WRONLY), 2)
     process.collect_seldom()
+    if settings.keras_backend == "tensorflow":
+        process.reuse_freed_memory()
     with messages.logging_to(_LogSender(parent)), contextlib.redirect_stdout(_TextSender(parent)):
         try:
             with process.backend(settings.keras_backend):
-                if settings.keras_backend == "tensorflow":
-                    process.reuse_freed_memory()
-                    process.import_tensorflow()
                 job(settings)
         except KeyboardInterrupt:
             raise SystemExit(130) from None

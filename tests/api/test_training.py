@@ -189,7 +189,7 @@ def test_the_notebook_runs_and_shows_its_progress(from_hub, tmp_path):
     environment = os.environ | {"PYTHONPATH": str(support.ROOT)}
     nbclient.NotebookClient(notebook).execute(cwd=tmp_path, env=environment)
     shown = "".join(x.get("text", "") for cell in notebook.cells for x in cell.get("outputs", ()))
-    assert "Step " in shown and "after" in shown
+    assert "Training for " in shown and "after" in shown
     assert api.load(tmp_path / "out/export").classify("Open a socket.")["label"]
 
 

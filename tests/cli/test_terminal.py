@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import types
 
 import pytest
 
@@ -114,3 +115,12 @@ def test_progress_is_a_bar_on_a_terminal_and_plain_lines_in_a_pipe(is_terminal, 
         assert stream.getvalue().count("\n") == 1
     else:
         assert stream.getvalue() == f"{line}\nA message.\n"
+
+
+def test_the_time_left_follows_all_the_steps_but_the_compiling_one(monkeypatch, caplog):
+    clock = iter([0, 500, 520, 560, 580])
+    monkeypatch.setattr(terminal, "time", types.SimpleNamespace(monotonic=lambda: next(clock)))
+    with messages.logging_to(caplog.handler), terminal.Progress("Training", 10, "steps") as bar:
+        for _ in range(4):
+            bar.update(1)
+    assert re.findall(r"0:(\d\d:\d\d) left", caplog.text) == ["02:40", "03:30", "02:40"]

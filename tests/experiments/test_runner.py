@@ -23,7 +23,9 @@ SETTINGS = TrainingSettings()
 def clock(monkeypatch):
     """Ten seconds pass between one look at the clock and the next."""
     ticks = itertools.count(step=10)
-    monkeypatch.setattr(run_log, "time", types.SimpleNamespace(monotonic=lambda: next(ticks)))
+    for module in ("experiments.run_log", "log_file"):
+        clock = types.SimpleNamespace(monotonic=lambda: next(ticks))
+        monkeypatch.setattr(f"pert_lib.{module}.time", clock)
 
 
 def test_a_bucket_gets_every_line_of_a_log_in_a_few_uploads(clock, monkeypatch):

@@ -109,7 +109,7 @@ def test_early_stopping_counts_across_a_resume_and_keeps_the_lowest_loss(tmp_pat
     flags |= {"early_stopping_patience": 1, "max_eval_examples": 40}
     model = tmp_path / "model"
     message = support.refusal(capsys, run_classifier, **flags, best_metric="auc")
-    assert "one of accuracy, macro_f1, roc_auc" in message and not list(model.iterdir())
+    assert "one of accuracy, macro_f1, roc_auc" in message and not model.exists()
 
     support.run(run_classifier, **flags, best_metric="eval_loss")
     first = len(read_history(str(model)))

@@ -73,12 +73,13 @@ def test_blocks_from_a_pipe_give_the_whole_files_results_in_one_shape_under_one_
 
     monkeypatch.setattr(batching, "batches", watched)
     monkeypatch.setattr(task, "block_size", 17)
+    monkeypatch.setattr("pert_lib.terminal._SECONDS_BEFORE_A_BAR", 0)
     with pipe(path.read_text()) as piped, contextlib.redirect_stderr(Terminal()) as terminal:
         support.run(script, **flags, predict_file=piped, output_dir=tmp_path / "blocks")
     assert len(shapes) > 1 and len(set(shapes)) == 1
-    assert set(re.findall(r"\| \d+/(\d+) \[", terminal.getvalue())) == {str(len(TEXTS))}
+    assert set(re.findall(r"\| Predicting: \d+/(\d+)", terminal.getvalue())) == {str(len(TEXTS))}
     assert sorted(os.listdir(tmp_path / "blocks")) == sorted(os.listdir(tmp_path / "whole"))
-    for whole in (tmp_path / "whole").iterdir():
+    for whole in (x for x in (tmp_path / "whole").iterdir() if x.name != "pert.log"):
         if whole.name == "eval_results.txt":
             wanted = pytest.approx(support.results(whole.parent), abs=1e-12)
             assert support.results(tmp_path / "blocks") == wanted

@@ -77,7 +77,7 @@ def test_electras_unused_projection_is_left_out(tmp_path):
 def test_berts_own_command_is_told_which_records_it_gets(corpus, tmp_path, capsys):
     flags = {"input_file": corpus, "output_file": tmp_path / "out", "vocab_file": support.VOCAB}
     support.run(create_pretraining_data, **flags, dupe_factor=1, num_workers=1)
-    first = capsys.readouterr().err.splitlines()[0]
+    first = capsys.readouterr().err.splitlines()[1]  # After the flags, which a test run shows.
     assert "--objective=perlm" in first and "--objective=mlm" in first
     message = support.refusal(capsys, create_pretraining_data, **flags, text_column="body")
     assert "--text_column would be ignored" in message

@@ -6,7 +6,6 @@ import functools
 import itertools
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -27,7 +26,7 @@ from pert_lib.checkpoints.description import Description
 from pert_lib.files import locks
 from pert_lib.messages import UserError
 from pert_lib.settings.finetuning import FinetuningSettings
-from pert_lib.training.loop import Loop, _Progress
+from pert_lib.training.loop import Loop
 from pert_lib.training.run_folder import summaries
 from pert_lib.training.run_folder.folder import RunFolder
 from tests import support
@@ -355,13 +354,3 @@ def test_a_slow_run_saves_by_the_clock_unless_its_steps_are_given(records, tmp_p
     assert list(bundle.steps_in(str(timed))) == [3, 6, 9, 10]
     assert list(bundle.steps_in(str(given))) == [10]
     support.assert_same_state(timed, given)
-
-
-def test_the_time_left_follows_all_the_steps_but_the_compiling_one(
-    records, tmp_path, capsys, monkeypatch
-):
-    add, seconds = _Progress.add, iter([500, 10, 30, 20, 20, 70, 30, 30, 30, 30])
-    monkeypatch.setattr(_Progress, "add", lambda *args: add(*args[:-1], next(seconds)))
-    run(run_pretraining, **pretraining_flags(records, tmp_path, iterations_per_loop=1))
-    left = re.findall(r"0:(\d\d:\d\d) left", capsys.readouterr().err)
-    assert left[:5] == ["01:20", "02:20", "02:00", "01:40", "02:00"]

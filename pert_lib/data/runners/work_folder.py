@@ -39,10 +39,12 @@ def choose(shard: str, work_dir: str | None, needs_disk: bool) -> str:
 
 
 @contextlib.contextmanager
-def kept(folder: str) -> Iterator[str]:
+def kept(folder: str, level: int) -> Iterator[str]:
     """Removes the folder on exit, but keeps it if the job failed with work worth resuming."""
     files.check_writable(folder)
-    log.debug("Working in %s. If this job is stopped, the same command goes on from there.", folder)
+    log.log(
+        level, "Working in %s. If this job is stopped, the same command goes on from there.", folder
+    )
     try:
         yield folder
     except BaseException:

@@ -17,7 +17,6 @@ from pert_lib.jobs.finetuning import (
     cross_validation,
     evaluation,
     predictions,
-    recipe,
 )
 from pert_lib.jobs.finetuning.preparation import Job, prepare
 from pert_lib.jobs.finetuning.trainers import make_trainer
@@ -84,6 +83,7 @@ def train(job: Job, description: Description, trainer: Trainer | None = None) ->
 
     metric = f"eval_{chosen or job.task.best_metric}" if settings.keep_best_checkpoint else None
     watch = (lambda: evaluation.as_eval(evaluation.score(job, watched))) if watched else None
+    dropped = description.run["dropped_at_end"]
     tuned_state = functools.partial(_tuned_state, job)
     with job.folder.training(description, completed):
         Loop(
@@ -96,7 +96,7 @@ def train(job: Job, description: Description, trainer: Trainer | None = None) ->
             patience,
             tuned_state,
             evaluates_start=bool(job.head_fitter),
-            keeps_optimizer=recipe.keeps_optimizer(settings),
+            keeps_optimizer="optimizer" not in dropped,
         ).run()
         trainer.devices.all_gather(0)  # The chief has written its last checkpoint by now.
         if best := job.folder.open_best():
@@ -106,7 +106,7 @@ def train(job: Job, description: Description, trainer: Trainer | None = None) ->
             _tune(job, logging.INFO)
         job.folder.saver.amend(cast(Manifest, job.task.state.saved() | {"finished": True}))
         has_trained = trainer.step != job.first_step or not job.folder.is_resumed
-        if has_trained and not recipe.keeps_checkpoints(settings):
+        if has_trained and "earlier_checkpoints" in dropped:
             job.folder.saver.keep_only_last(trainer.step)
     return best.step if best else trainer.step
 

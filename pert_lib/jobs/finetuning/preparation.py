@@ -200,6 +200,7 @@ def _manifest(
         keeps_best=settings.keep_best_checkpoint,
         best_metric=None if metric == task.best_metric else metric,
     )
+    run["dropped_at_end"] = recipe.dropped_at_end(settings, continued or None)
     is_repeated = continued.get("schedule") == run["schedule"]
     run["finished"] = is_repeated and continued.get("finished", False)
     if problem_type := HEADS[task.head].problem_type:

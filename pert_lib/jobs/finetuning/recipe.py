@@ -49,18 +49,17 @@ def to_save(settings: Settings) -> dict[str, Any]:
     return {name: getattr(settings, name) for name in names}
 
 
-def keeps_checkpoints(settings: Settings) -> bool:
-    """Whether a finished run keeps its recent checkpoints, as BERT does, or only its last."""
-    asks = ("keep_checkpoint_max", "keep_checkpoint_every_steps", "save_checkpoints_steps")
-    return settings.recipe != "chosen" or any(map(settings.is_given, asks))
+def dropped_at_end(settings: Settings, resumed: Mapping[str, Any] | None) -> list[str]:
+    """What a finished run does without. A `resumed` run drops no more than it began with.
 
-
-def keeps_optimizer(settings: Settings) -> bool:
-    """Whether the last checkpoint has Adam's moments, which are two thirds of its size.
-
-    They serve only to make a finished run longer, as a user who set its length may want to.
+    Earlier checkpoints serve only to resume from. Adam's moments, which are two thirds of the last
+    one, serve only to make the run longer, as a user who set its length may want to.
     """
-    return keeps_checkpoints(settings) or any(map(settings.is_given, LENGTHS))
+    asks = ("keep_checkpoint_max", "keep_checkpoint_every_steps", "save_checkpoints_steps")
+    if settings.recipe != "chosen" or any(map(settings.is_given, asks)):
+        return []
+    parts = ["earlier_checkpoints", *["optimizer"] * (not any(map(settings.is_given, LENGTHS)))]
+    return [x for x in parts if resumed is None or x in resumed.get("dropped_at_end", ())]
 
 
 def length_for(sizes: Sequence[int], config: BertConfig) -> int:

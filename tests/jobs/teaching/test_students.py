@@ -108,7 +108,7 @@ def test_a_teacher_with_other_labels_is_refused_first(labels, cause, classifier,
     (unread := tmp_path / "unread.txt").write_bytes(b"\xff")  # Reading it would be an error.
     flags |= {"train_file": table, "unlabelled_file": unread, "eval_every_steps": None}
     assert cause in support.refusal(capsys, run_classifier, **flags)
-    assert not list(flags["output_dir"].iterdir())
+    assert not flags["output_dir"].exists()
 
 
 @pytest.mark.slow
