@@ -2,7 +2,7 @@
 
 python demo_wor.py [--input_file=your_sentences.txt] [--pairs_file=wrong_and_right.tsv]
 
-It is a short form of the recipe in docs/word_order.md.
+It is a short form of the recipe in docs/results/word_order.md.
 """
 
 import dataclasses

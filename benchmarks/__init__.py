@@ -1,1 +1,1 @@
-"""Our speed beside a peer's, on the same work and in the same run. See docs/performance.md."""
+"""Our speed beside a peer's, on the same work and in the same run. See docs/results/."""

@@ -2,7 +2,7 @@
 
 python -m benchmarks.serving out/sst2 glue/SST-2/dev.tsv [ROWS]
 
-The first argument is a classifier for SST-2; docs/export.md says how to make one. Every contender
+The first argument is a classifier for SST-2; docs/results/speed.md makes one. Every contender
 uses all cores, and includes its tokenizer. Our target: 1.2 times the best peer of each precision.
 """
 

@@ -117,7 +117,7 @@ class MemoryEstimate:
     def estimate(self, recompute: bool) -> int:
         """Estimates the peak memory in bytes.
 
-        The formula is fitted to the TPU compiler's figures for a v3, which docs/tpu.md lists.
+        The formula is fitted to the TPU compiler's figures for a v3: see docs/reference/devices.md.
         """
         config = self.config
         scores = 0 if self.fused_attention else config.num_attention_heads * self.length

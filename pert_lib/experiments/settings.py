@@ -36,7 +36,7 @@ class ExperimentSettings(EncodingSettings):
     )
     data_dir: str = setting(
         None,
-        "A table's data sets, as docs/reproducing.md lays them out.",
+        "A table's data sets, as docs/reference/paper.md lays them out.",
         group="other",
         required=True,
         unless="train_file",

@@ -97,7 +97,7 @@ class Runner:
                 ):
                     raise UserError(
                         f"Beam's workers cannot import {missing[1]}. Install it on them, as "
-                        "docs/corpora.md says."
+                        "docs/reference/large_corpora.md says."
                     ) from None
                 cause = said.splitlines()[-1]
                 if not tries_left:

@@ -1,4 +1,4 @@
-"""Chooses the settings of fine-tuning that the user left out. docs/finetuning.md says why."""
+"""Chooses the fine-tuning settings that the user left out. See docs/reference/finetuning.md."""
 
 import dataclasses
 import math

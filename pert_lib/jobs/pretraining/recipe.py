@@ -1,4 +1,4 @@
-"""Chooses the settings that the user left out. docs/pretraining.md gives the reasons."""
+"""Chooses the settings that the user left out. docs/reference/pretraining.md says why."""
 
 import dataclasses
 import enum
