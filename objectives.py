@@ -61,6 +61,10 @@ class Objective(keras.Layer):
         """The factor by which the variable named `weight` is multiplied when it is saved."""
         return 1.0
 
+    def brief(self, metrics: Mapping[str, float]) -> list[str]:
+        """The score to watch in training, short enough for a progress bar."""
+        return []
+
     def headline(self, metrics: Mapping[str, float]) -> list[str]:
         """The metrics to print after the loss in each progress line, already formatted."""
         return []
@@ -247,6 +251,10 @@ class PerLM(PretrainingObjective):
 
     def scale_of(self, loss: str) -> float:
         return self.position_loss_weight if loss == "perlm_loss" else super().scale_of(loss)
+
+    def brief(self, metrics: Mapping[str, float]) -> list[str]:
+        titles = {"perlm_moved_accuracy": "moved", "perlm_moved_chance": "chance"}
+        return [f"{title} {metrics[name]:.1%}" for name, title in titles.items() if name in metrics]
 
     def headline(self, metrics: Mapping[str, float]) -> list[str]:
         """Shows each accuracy beside the score of a baseline that ignores the text."""

@@ -39,7 +39,8 @@ _SPARE_TILES = 16
 # This floor keeps the odds of such an n-gram finite, so that it does not crowd out the short ones.
 _FEWEST_PLACES = 2.0
 # A run of b words has b - n + 1 places for an n-gram. But `select` chooses among many runs, which
-# acts as if the run were longer. This was fitted on lengths from 64 to 512: docs/permutation.md.
+# acts as if the run were longer. This was fitted on lengths from 64 to 512. See
+# docs/reference/objectives.md.
 _RUN_SLACK = 10.0
 # For longer n-grams, the two corrections above are too rough to give the requested shares.
 LONGEST_NGRAM = 8

@@ -64,8 +64,14 @@ def logging_to(*handlers: logging.Handler) -> Iterator[None]:
 def listing(items: Iterable[object], limit: int = 12) -> str:
     """The first few items, for a message."""
     names = [str(item) for item in items]
+    limit += len(names) == limit + 1  # One more name is no longer than "and 1 more".
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    """With the `noun` "row(s)", this gives "1 row" or "2,000 rows"."""
+    return f"{count:,} {noun.replace('(s)', '' if count == 1 else 's')}"
 
 
 def left_out(path: str, count: int, total: int, what: str, remedy: str, most: float = 0.5) -> None:
@@ -74,4 +80,5 @@ def left_out(path: str, count: int, total: int, what: str, remedy: str, most: fl
     if count > max(most * total, 1):
         raise UserError(f"{said} That is too many to leave out. {remedy}")
     if count:
-        log.warning("%s They are not trained on.", said)
+        log.warning("%s They are not trained on.", said, extra={"quotes_text": True})
+        log.debug("%s: %s of %s are not trained on.", path, f"{count:,}", f"{total:,}")

@@ -2,9 +2,10 @@
 
 import datetime
 import logging
+import shutil
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import tqdm
@@ -12,7 +13,8 @@ import tqdm
 from pert_lib import messages
 from pert_lib.messages import log
 
-_SECONDS_BEFORE_A_BAR = 1.0  # Shorter work ends before anyone could read one.
+_BAR_WIDTH = 10
+_SECONDS_BETWEEN_BARS = 0.5  # So shorter work shows no bar at all.
 _SECONDS_BETWEEN_LINES = 15.0
 
 
@@ -34,43 +36,48 @@ class Progress:
 
     def __init__(self, title: str, total: int | None, unit: str, done: int = 0) -> None:
         self.title, self.total, self.done, self._unit = title, total, done, unit
-        self.note = ""  # What to show after the count, such as the loss.
+        self.notes: Sequence[str] = ()  # Shown after the count. A narrow terminal drops the last.
         self._shown_at = time.monotonic()
         # The pace is measured from the first update, since that one includes any compiling.
         self._first_update: tuple[float, int] | None = None
-        self._bar = tqdm.tqdm(
-            desc=self._line(self._shown_at),
-            total=total,
-            initial=done,
-            bar_format="{percentage:3.0f}% |{bar:15}| {desc}" if total else "{desc}",
-            delay=_SECONDS_BEFORE_A_BAR,
-            dynamic_ncols=True,
-            miniters=0,
-            leave=False,
-            disable=not sys.stderr.isatty(),
-        )
+        self._is_terminal = sys.stderr.isatty()
+        self._bar: tqdm.tqdm | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._bar.close()
+        if self._bar is not None:
+            self._bar.close()
 
     def update(self, count: int) -> None:
         self.done += count
         now = time.monotonic()
         self._first_update = self._first_update or (now, self.done)
-        if not self._bar.disable:
-            self._bar.total, self._bar.desc = self.total, self._line(now)
-            self._bar.update(count)
-        elif now - self._shown_at >= _SECONDS_BETWEEN_LINES:
-            self._shown_at = now
-            log.info("%s", self._line(now), extra={"is_progress": True})
+        pause = _SECONDS_BETWEEN_BARS if self._is_terminal else _SECONDS_BETWEEN_LINES
+        if now - self._shown_at < pause:
+            return
+        self._shown_at = now
+        if self._is_terminal:
+            self._draw(self._fields(now))
+        else:
+            log.info("%s", ", ".join(self._fields(now)), extra={"is_progress": True})
 
-    def _line(self, now: float) -> str:
-        parts = [f"{self.done:,}" + (f"/{self.total:,}" if self.total else "") + f" {self._unit}"]
+    def _draw(self, fields: list[str]) -> None:
+        room = shutil.get_terminal_size().columns - _BAR_WIDTH - len("|| ") - 1
+        while len(fields) > 1 and len(", ".join(fields)) > room:
+            fields.pop()
+        if self._bar is None:
+            layout = f"|{{bar:{_BAR_WIDTH}}}| {{desc}}" if self.total else "{desc}"
+            self._bar = tqdm.tqdm(bar_format=layout, leave=False, dynamic_ncols=True)
+        self._bar.total, self._bar.n = self.total, self.done
+        self._bar.set_description_str(", ".join(fields))
+
+    def _fields(self, now: float) -> list[str]:
+        count = f"{self.done:,}/{self.total:,}" if self.total else f"{self.done:,}"
+        fields = [f"{self.title}: {count} {self._unit}"]
         began, done_before = self._first_update or (now, self.done)
         if self.total and self.done > done_before:
             seconds = (now - began) / (self.done - done_before) * max(self.total - self.done, 0)
-            parts.append(f"{datetime.timedelta(seconds=round(seconds))} left")
-        return f"{self.title}: {', '.join(filter(None, [*parts, self.note]))}"
+            fields.append(f"{datetime.timedelta(seconds=round(seconds))} left")
+        return [*fields, *self.notes]

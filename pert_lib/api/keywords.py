@@ -18,12 +18,6 @@ _Settings = TypeVar("_Settings", bound=Settings)
 _OF_DATA = (
     "input_file", "train_file", "eval_file", "predict_file", "clean_file", "unlabelled_file",
 )  # fmt: skip
-# Other libraries' names for our keywords, used to suggest the right one.
-_ELSEWHERE = {
-    "lr": "learning_rate", "epochs": "num_train_epochs", "batch_size": "train_batch_size",
-    "model": "init_checkpoint", "seed": "random_seed", "max_length": "max_seq_length",
-    "max_steps": "num_train_steps", "dev": "eval_file", "eval_dataset": "eval_file",
-}  # fmt: skip
 # A file of in-memory data, whole or partly written.
 _DATA_FILE = re.compile(r"\.+\w+-[0-9a-f]{12}\.(parquet|jsonl)(\..+\.partial)?")
 _GIVE_NO_MODEL = ("plan_for", "predictions_file", "dry_run", "table")
@@ -43,9 +37,7 @@ def names_of(kind: type[Settings]) -> set[str]:
 def check_known(keywords: Iterable[str], known: Collection[str]) -> None:
     for name in keywords:
         if name not in known:
-            usual = _ELSEWHERE.get(name, "")
-            hint = f" Did you mean `{usual}`?" if usual in known else base.nearest(name, known)
-            raise UserError(f"`{name}` is not a keyword here.{hint}")
+            raise UserError(f"`{name}` is not a keyword here.{base.nearest(name, known)}")
 
 
 @contextlib.contextmanager

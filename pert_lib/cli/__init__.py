@@ -20,6 +20,7 @@ from absl import logging as absl_logging
 from pert_lib import faults, fields, files, flag_text, log_file, process
 from pert_lib.cli import manual, outputs
 from pert_lib.messages import UserError, log
+from pert_lib.settings import base
 from pert_lib.settings.base import Settings
 
 _Settings = TypeVar("_Settings", bound=Settings)
@@ -48,7 +49,7 @@ def run(
                 job(settings)
             outputs.log_next_step(settings)
         except KeyboardInterrupt:
-            log.error("Interrupted. What was saved before is intact.")
+            log.error("Interrupted. The same command goes on from whatever was saved.")
             raise SystemExit(130) from None
         except Exception as error:
             if owns_process and faults.is_lost_worker(error):
@@ -69,7 +70,10 @@ def parse(kind: type[_Settings], arguments: Sequence[str], usage: str = "") -> _
     try:
         leftovers = flags(["", *arguments])[1:]
     except (absl_flags.Error, ValueError) as error:
-        raise UserError(f"{error} (--help lists the flags)") from None
+        unknown = getattr(error, "flagname", None)
+        hint = base.nearest(unknown, list(flags)) if unknown else ""
+        said = f"There is no flag --{unknown}.{hint}" if unknown else error
+        raise UserError(f"{said} (--help lists the flags)") from None
     # The original BERT accepted `--do_train True` by accident: absl ignores the second word. So
     # `--do_train False` also meant True, which is why any other stray word is refused.
     if stray := [word for word in leftovers if word.lower() != "true"]:

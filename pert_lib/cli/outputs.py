@@ -41,14 +41,13 @@ def log_next_step(settings: Settings) -> None:
             values |= {"eval_file": settings.eval_output_file, "init_checkpoint": "MODEL"}
             values |= _NEW_RUN
         case VocabularySettings():
+            model = "MODEL" if (settings.extend or "").endswith(".txt") else settings.extend
             script, values = "run_pretraining", {"input_file": settings.input_file}
-            start = (
-                {"init_checkpoint": "MODEL"} if settings.extend else {"bert_config_file": "SHAPE"}
-            )
+            start = {"init_checkpoint": model} if settings.extend else {"bert_config_file": "SHAPE"}
             values |= {"vocab_file": settings.output_file, **start, **_NEW_RUN}
         case _:
             return
-    log.info("Next: %s", flag_text.as_command(script, values))
+    log.info("Next: %s", flag_text.as_command(script, values).replace("do_train=true", "do_train"))
 
 
 def _log_folder(folder: str) -> None:

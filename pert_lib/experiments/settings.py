@@ -50,7 +50,7 @@ class ExperimentSettings(EncodingSettings):
     )
     corpus: str | None = setting(None, "Text to pre-train on, for Tables 10 to 12 or a miniature.")
     num_seeds: int | None = setting(
-        None, "Runs per cell. Default: 5, as in the paper, or 3 for a miniature.", low=1
+        None, "Runs per cell. Default: the paper's, 3 for a miniature, 5 for a comparison.", low=1
     )
     data_flags: str = setting("", "More flags for create_pretraining_data.py, in one string.")
     pretraining_flags: str = setting("", "More flags for run_pretraining.py, in one string.")

@@ -53,7 +53,10 @@ def create(settings: VocabularySettings) -> WordPieceVocabulary:
         files.write_json(rules_file, vocabulary.settings | {"vocabulary": vocabulary.stamp})
 
     if len(found) < room:
-        log.warning("The text has only %s of the %s tokens to add.", f"{len(found):,}", f"{room:,}")
+        log.warning(
+            "The text has only %s tokens worth adding, though there is room for %s.",
+            f"{len(found):,}", f"{room:,}",
+        )  # fmt: skip
     log.info("Wrote %s tokens to %s.", f"{len(vocabulary.tokens):,}", settings.output_file)
     if settings.extend:
         added = len(required) + len(found)

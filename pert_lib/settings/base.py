@@ -14,6 +14,12 @@ from pert_lib.messages import UserError, listing
 
 _SWITCH_VALUES = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _TYPES_IN_WORDS = {bool: "true or false", int: "a whole number", float: "a number"}
+# Other libraries' names for our settings, used to suggest the right one.
+_ELSEWHERE = {
+    "lr": "learning_rate", "epochs": "num_train_epochs", "batch_size": "train_batch_size",
+    "model": "init_checkpoint", "seed": "random_seed", "max_length": "max_seq_length",
+    "max_steps": "num_train_steps", "dev": "eval_file", "eval_dataset": "eval_file",
+}  # fmt: skip
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,9 +107,10 @@ def all_names() -> set[str]:
     return names
 
 
-def nearest(name: str, known: Iterable[str]) -> str:
+def nearest(name: str, known: Collection[str]) -> str:
     """A sentence that suggests what a mistyped name meant, or nothing."""
-    close = difflib.get_close_matches(name, list(known), 2)
+    usual = _ELSEWHERE.get(name)
+    close = [usual] if usual and usual in known else difflib.get_close_matches(name, list(known), 2)
     return f" Did you mean `{'` or `'.join(close)}`?" if close else ""
 
 

@@ -38,7 +38,8 @@ class Columns:
     # A corpus needs only the text, which must be a string. Other cells are not checked.
     is_corpus: bool = False
     refusal: str = (
-        NO_COLUMN + " Add a header, or give the column's name or number with `{role}_column`."
+        NO_COLUMN + " Give `{role}_column` one of these names, or a number from 1. If the file "
+        "has no header, add one."
     )
 
     @property

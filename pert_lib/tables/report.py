@@ -4,7 +4,7 @@ import collections
 import dataclasses
 from collections.abc import Collection, Mapping
 
-from pert_lib.messages import listing, log
+from pert_lib.messages import counted, listing, log
 
 _MOST_SHOWN, _MOST_LOGGED = 3, 40
 
@@ -25,12 +25,12 @@ class Report:
 
     def _line(self, limit: int) -> str:
         """`limit` is the number of labels, and of ignored columns, that are named."""
-        counted = (f"{label[:40]!r} ({count:,})" for label, count in self.labels.most_common())
+        labels = (f"{label[:40]!r} ({count:,})" for label, count in self.labels.most_common())
         parts = {
-            "": ", ".join(f"{count:,} {name}" for name, count in self.amounts.items()),
+            "": ", ".join(counted(count, name) for name, count in self.amounts.items()),
             "took ": ", ".join(f"{role} from {column}" for role, column in self.chosen.items()),
             "ignored ": listing(self.ignored, limit),
-            "labels ": listing(counted, limit),
+            "labels ": listing(labels, limit),
         }
         said = "; ".join(title + part for title, part in parts.items() if part)
         return f"Read {self.source} as {self.layout}: {said}."

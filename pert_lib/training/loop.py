@@ -10,7 +10,7 @@ from objectives import Objective
 from pert_lib import signals, terminal
 from pert_lib.checkpoints import bundle
 from pert_lib.checkpoints.manifest import Manifest
-from pert_lib.messages import UserError, log
+from pert_lib.messages import UserError, counted, log
 from pert_lib.settings.common import TrainingSettings
 from pert_lib.training import best
 from pert_lib.training.run_folder.folder import RunFolder
@@ -20,6 +20,7 @@ Metrics = Mapping[str, float]
 # Python handles no signal while the devices run a call's steps, and a pre-emption gives only 30
 # seconds' notice, so each call is kept about this short.
 _SECONDS_PER_CALL = 4
+_SECONDS_PER_CALL_ON_ONE_DEVICE = 1  # A call costs less there, so Ctrl-C can be answered sooner.
 _SECONDS_PER_REPORT = 10
 # Unless `save_checkpoints_steps` is given, also save this often: on a CPU, the default number of
 # steps between checkpoints can take hours.
@@ -82,14 +83,16 @@ class Loop:
         elif step:
             log.info("Resuming %s at step %d of %d.", self.folder.path, step, last_step)
         elif not trainer.schedule.is_idle:
-            is_limit, plural = trainer.steps_ahead < last_step, "s" * (last_step > 1)
-            log.info("Training for %s%d step%s.", "up to " * is_limit, last_step, plural)
+            is_limit = trainer.steps_ahead < last_step
+            log.info("Training for %s%s.", "up to " * is_limit, counted(last_step, "step(s)"))
         self._evaluate_if_due(step)
         with terminal.Progress("Training", last_step, "steps", step) as bar:
             self._train(step, _Progress(self, bar))
 
     def _train(self, step: int, progress: "_Progress") -> None:
         trainer, last_step, pace = self.trainer, self.trainer.last_step, 1
+        is_alone = trainer.devices.replicas == 1
+        seconds_per_call = _SECONDS_PER_CALL_ON_ONE_DEVICE if is_alone else _SECONDS_PER_CALL
         is_timed = not self.settings.is_given("save_checkpoints_steps")
         while step < last_step and not self._has_stalled(step):
             until_save = _SECONDS_PER_SAVE if is_timed else math.inf
@@ -103,7 +106,7 @@ class Loop:
                         log.debug(
                             "The training loss is low, so the run ends at step %d.", last_step
                         )
-                    fitting = int(count * _SECONDS_PER_CALL / seconds)
+                    fitting = int(count * seconds_per_call / seconds)
                     pace = max(1, min(fitting, 8 * pace, self.settings.iterations_per_loop))
                     is_due = until_save <= 0 or any(step % n == 0 for n in self._intervals())
                     if stop or step == last_step or is_due:
@@ -220,17 +223,15 @@ class _Progress:
             self._steps += steps
             self._seconds += seconds
         self._losses = losses
-        self._bar.total, self._bar.note = trainer.last_step, self._note()
+        self._bar.total, self._bar.notes = trainer.last_step, self._notes()
         self._bar.update(steps)
         if self._seconds >= _SECONDS_PER_REPORT or trainer.step == trainer.objective.switch_step:
             self.report()
 
-    def _note(self) -> str:
-        """The loss, the objective's main score and the speed."""
+    def _notes(self) -> list[str]:
         objective = self._loop.trainer.objective
         metrics = objective.means(self._totals.sums, self._losses)
-        parts = [f"loss {metrics['loss']:.3f}", *objective.headline(metrics)[:1]]
-        return ", ".join([*parts, *_as_text(self._speed())[:1]])
+        return [f"loss {metrics['loss']:.3f}", *objective.brief(metrics), *_as_text(self._speed())]
 
     def _speed(self) -> dict[str, float]:
         if not self._steps:

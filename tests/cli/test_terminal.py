@@ -102,19 +102,20 @@ def test_the_log_file_holds_no_text_of_the_users(tmp_path, capsys):
 def test_progress_is_a_bar_on_a_terminal_and_plain_lines_in_a_pipe(is_terminal, monkeypatch):
     monkeypatch.setattr(sys, "stderr", stream := io.StringIO())
     monkeypatch.setattr(stream, "isatty", lambda: is_terminal, raising=False)
-    monkeypatch.setattr(terminal, "_SECONDS_BEFORE_A_BAR", 0)
+    monkeypatch.setattr(terminal, "_SECONDS_BETWEEN_BARS", 0)
     monkeypatch.setattr(terminal, "_SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setenv("COLUMNS", "60")
     handler = terminal.Handler(str, logging.INFO)
     with messages.logging_to(handler), terminal.Progress("Training", 2000, "steps") as bar:
-        bar.note = "loss 1.5"
+        bar.notes = ["loss 1.5", "a note for which a narrow terminal has no room"]
         bar.update(1000)
         log.info("A message.")
     line = "Training: 1,000/2,000 steps, loss 1.5"
     if is_terminal:
-        assert re.search(rf"\r 50% \|.*\| {line}", stream.getvalue())
+        assert re.search(rf"\r\|\S{{5}} {{5}}\| {line} *\r", stream.getvalue())
         assert stream.getvalue().count("\n") == 1
     else:
-        assert stream.getvalue() == f"{line}\nA message.\n"
+        assert stream.getvalue() == f"{line}, {bar.notes[1]}\nA message.\n"
 
 
 def test_the_time_left_follows_all_the_steps_but_the_compiling_one(monkeypatch, caplog):

@@ -73,7 +73,7 @@ def test_blocks_from_a_pipe_give_the_whole_files_results_in_one_shape_under_one_
 
     monkeypatch.setattr(batching, "batches", watched)
     monkeypatch.setattr(task, "block_size", 17)
-    monkeypatch.setattr("pert_lib.terminal._SECONDS_BEFORE_A_BAR", 0)
+    monkeypatch.setattr("pert_lib.terminal._SECONDS_BETWEEN_BARS", 0)
     with pipe(path.read_text()) as piped, contextlib.redirect_stderr(Terminal()) as terminal:
         support.run(script, **flags, predict_file=piped, output_dir=tmp_path / "blocks")
     assert len(shapes) > 1 and len(set(shapes)) == 1

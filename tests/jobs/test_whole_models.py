@@ -38,7 +38,7 @@ def test_a_stopped_run_has_thresholds_and_a_finished_one_no_stray_rows(
     (left := out / ".train-0123456789ab.parquet").write_text("as a killed call leaves it")
     caplog.clear()
     api.finetune("classification", rows, **flags)
-    assert "Your texts are in eval_errors.csv" in "".join(capsys.readouterr().err.splitlines()[-2:])
+    assert "Your texts are quoted in eval_errors.csv" in capsys.readouterr().err
     assert not left.exists() and not list(out.glob(".train*"))
     assert "unfinished" not in caplog.text
     # Its thresholds shift the export's probabilities, so the scores of those would not hold.

@@ -73,7 +73,7 @@ def test_another_shape_is_refused_by_question_and_key(content, message, read):
 def test_one_line_says_what_was_understood(read, caplog, tmp_path):
     read(squad(answers=["Paris"]))
     assert caplog.messages == [
-        f"Read {tmp_path}/q.json as SQuAD's JSON: 1 question(s), 1 context(s); took context from "
+        f"Read {tmp_path}/q.json as SQuAD's JSON: 1 question, 1 context; took context from "
         "'context', id from 'id', question from 'question', answers from 'answers'; ignored "
         "'version', 'title'; labels 'answered' (1)."
     ]

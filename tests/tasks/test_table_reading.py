@@ -152,7 +152,7 @@ def test_labels_that_may_be_classes_are_kept_with_a_warning(labels, warning, rea
 def test_one_line_says_what_was_understood(read, caplog, tmp_path):
     read("index\ttitle\tsentence\tlabel\n0\tq\ta\tyes\n\n1\tq\tb\tno\n2\tq\tc\tno\n", "t.tsv")
     assert caplog.messages == [
-        f"Read {tmp_path}/t.tsv as TSV: 3 row(s), 1 blank row(s) skipped; took text from "
+        f"Read {tmp_path}/t.tsv as TSV: 3 rows, 1 blank row skipped; took text from "
         "'sentence', label from 'label'; ignored 'index', 'title'; labels 'no' (2), 'yes' (1).",
         "Taking `problem_type=single_label`, since each row has one label.",
     ]

@@ -111,7 +111,7 @@ def test_a_table_without_texts_is_not_tagged_as_text(read):
 def test_one_line_says_what_was_understood(read, caplog, tmp_path):
     read("1\tJohn\tB-PER\n2\tran\tO\n\n1\tGo\tO")
     assert caplog.messages == [
-        f"Read {tmp_path}/f.txt as a word on each line: 2 sentence(s), 3 word(s); took words from "
+        f"Read {tmp_path}/f.txt as a word on each line: 2 sentences, 3 words; took words from "
         "column 2, tags from column 3; ignored column 1; labels 'O' (2), 'B-PER' (1)."
     ]
 

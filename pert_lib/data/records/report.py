@@ -9,7 +9,7 @@ import numpy as np
 from pert_lib import objective_kinds
 from pert_lib.data.examples import serialization
 from pert_lib.data.examples.making import RecordRecipe
-from pert_lib.messages import log
+from pert_lib.messages import counted, log
 from pert_lib.text.vocabulary import Vocabulary
 
 _TOKENS_SHOWN = 64
@@ -38,13 +38,13 @@ def log_resumed(chunks: int) -> None:
 def log_corpus(read: collections.Counter[str], counts: collections.Counter[str]) -> None:
     """Logs the size of the corpus. `read` comes from the loader, `counts` from `ExampleMaker`."""
     dropped = (
-        f"{read[f'{kind}_documents']:,} {kind} document(s)"
+        counted(read[f"{kind}_documents"], f"{kind} document(s)")
         for kind in ("empty", "repeated")
         if read[f"{kind}_documents"]
     )
     log.info(
-        "Used %s document(s) with %s tokens, of which %.2f%% are [UNK]. Dropped %s.",
-        f"{read['documents'] - read['repeated_documents']:,}",
+        "Used %s with %s tokens, of which %.2f%% are [UNK]. Dropped %s.",
+        counted(read["documents"] - read["repeated_documents"], "document(s)"),
         f"{counts['tokens']:,}",
         100 * counts["unknown"] / counts["tokens"],
         " and ".join(dropped) or "nothing",

@@ -1,9 +1,10 @@
 """Trains the rows that a table's claims need, and reports on every claim that has its rows."""
 
 import dataclasses
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 
-from pert_lib import fields, files
+from pert_lib import fields, files, messages
 from pert_lib.experiments import differences, runner
 from pert_lib.experiments.grid import Grid, Workload
 from pert_lib.experiments.miniature import design, findings, pretraining, report, text
@@ -80,7 +81,8 @@ def _workloads(settings: ExperimentSettings, wanted: Sequence[str]) -> dict[str,
         raise UserError(f"`data_dir`: {settings.data_dir} is not a folder.")
     workloads = {}
     for key, task in design.TASKS.items():
-        with files.using_encoding(settings.encoding):
+        listeners = log.handlers if key in wanted else [logging.NullHandler()]
+        with files.using_encoding(settings.encoding), messages.logging_to(*listeners):
             found = data.find(key, ["dev"], settings.data_dir)
         if "dev" not in found.missing:
             workloads[key] = _workload(key, found.paths)

@@ -2,9 +2,10 @@
 
 import collections
 import dataclasses
+import logging
 from collections.abc import Iterable, Iterator, Mapping
 
-from pert_lib import files
+from pert_lib import files, messages
 from pert_lib.data import holdout
 from pert_lib.data.corpus import loader
 from pert_lib.experiments import provenance
@@ -38,7 +39,8 @@ def prepare(
 
     if not files.is_file(corpus):
         with files.using_encoding(reading.get("encoding", "utf-8")):
-            held = {holdout.key(x) for workload in workloads for x in _dev_sentences(workload)}
+            with messages.logging_to(logging.NullHandler()):  # These files have been read before.
+                held = {holdout.key(x) for workload in workloads for x in _dev_sentences(workload)}
             documents = loader.read_documents(
                 paths, reading.get("input_format", "auto"), reading.get("text_column")
             )

@@ -187,7 +187,12 @@ def _is_frozen_better(job: Job, frozen: Logits, trained: Logits) -> bool:
         task.score(dev.examples, task.decode(dev, x.rows), dev.setup)[metric]
         for x in (frozen, trained)
     )
-    log.info("The %s is %.4g with the encoder frozen, and %.4g trained.", metric, before, after)
+    log.info(
+        "The %s is %.4f if only the last layer is trained, and %.4f if the whole model is.",
+        metric,
+        before,
+        after,
+    )
     is_better = before < after if best.is_lower_better(metric) else before > after
     given = list(filter(job.settings.is_given, ("learning_rate", "target_loss", *recipe.LENGTHS)))
     if is_better and given:
@@ -197,7 +202,7 @@ def _is_frozen_better(job: Job, frozen: Logits, trained: Logits) -> bool:
 
 def _without_training(job: Job) -> Job:
     assert job.description
-    log.info("So the encoder stays frozen.")
+    log.info("So only the last layer is trained.")
     settings = dataclasses.replace(job.settings, **recipe.IDLE)
     run = job.description.run.copy()
     run["schedule"] = dataclasses.asdict(schedule_for(settings, job.data.training))

@@ -97,7 +97,8 @@ def as_eval(scores: Metrics) -> dict[str, float]:
 def _compare_with_baseline(job: Job, split: str, scores: Metrics, step: int) -> str | None:
     task, features = job.task, job.data.scored[split]
     baseline = task.score(features.examples, task.baseline(features), features.setup)
-    title = f"Scores on the {split} set, beside a rule that {task.baseline_rule}:"
+    source = "from cross-validation" if job.data.folds else f"on the {split} set"
+    title = f"Scores {source}, beside a rule that {task.baseline_rule}:"
     notes = "".join(f"\n{note}" for note in _notes(job, split, scores, step))
     whole = baseline_check.table(scores, baseline, title) + notes
     job.folder.journal.write(_named_for(split, SUMMARY_FILE), whole + "\n")
@@ -119,13 +120,13 @@ def _notes(job: Job, split: str, scores: Metrics, step: int) -> Iterator[str]:
         yield f"These scores are cross-validated in {job.data.folds.saved['count']} folds."
         yield "The saved model was trained on all the rows, so it is likely to be a little better."
     if job.settings.do_train and job.settings.keep_best_checkpoint and features is job.data.watched:
-        yield f"Step {step} was chosen on this {split} set, which flatters it a little."
+        yield f"The model of step {step} scored best here and was kept, so expect a little less."
         if not step:
-            yield "So the encoder is unchanged: training it did no better than fitting the head."
+            yield "Step 0 has only its last layer trained. Training the whole model did no better."
     if job.data.tuning.examples is features.examples:
-        yield f"The decision threshold was chosen on this {split} set, which flatters it."
+        yield f"The decision threshold was chosen on this {split} set, so expect a little less."
     if overlap := scores.get("overlap"):
-        yield f"{overlap:.1%} of this {split} set was trained on, which flatters it."
+        yield f"{overlap:.1%} of this {split} set was trained on, so these scores are too high."
 
 
 def _named_for(split: str, name: str) -> str:

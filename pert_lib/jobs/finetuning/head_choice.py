@@ -29,7 +29,8 @@ def choose(
             return source, wanted
         others = listing(saved_head.foreign_weights(source), 3)
         raise UserError(
-            f"{source.name} has no trained {task.head} head, so its predictions would be random. "
+            f"{source.name} has no trained {task.head} head: it has not learnt this task, so its "
+            "predictions would be random. "
             + f"PERT has no such layers as its {others}. " * bool(others)
             + "Pass `do_train`, or a fine-tuned model as `init_checkpoint`."
         )

@@ -17,7 +17,7 @@ from pert_lib.jobs.finetuning import freezing, head_choice, head_fitting, recipe
 from pert_lib.jobs.finetuning.splits import Splits
 from pert_lib.jobs.finetuning.splits.history import History
 from pert_lib.jobs.finetuning.variation import Variation
-from pert_lib.messages import UserError, listing, log
+from pert_lib.messages import UserError, counted, listing, log
 from pert_lib.prediction import on_devices
 from pert_lib.settings.finetuning import FinetuningSettings
 from pert_lib.tasks import saved_head, sizes
@@ -74,8 +74,8 @@ def prepare(
         settings = settings.choosing({"num_folds": splits.folds.saved["count"]})
     if not source and not settings.do_train:
         raise UserError(
-            f"{settings.output_dir} has no checkpoint. Pass `do_train`, or a fine-tuned model as "
-            "`init_checkpoint`."
+            f"{settings.output_dir} has no checkpoint. Check that name, or pass `do_train`, or a "
+            "fine-tuned model as `init_checkpoint`."
         )
 
     config, vocabulary = resolution.resolve_with_vocabulary(
@@ -107,8 +107,9 @@ def prepare(
         settings = _with_recipe(settings, task, data, config, devices.replicas)
         resumed = continued if is_resumed else None
         settings = precision.chosen(settings, devices.has_fast_bfloat16, config, resumed)
+        rows = counted(data.training.epoch_size, "row(s)")
         settings.log_chosen(
-            "As the run began" if is_resumed else f"Chosen for {data.training.epoch_size:,} rows",
+            "As the run began" if is_resumed else f"Chosen for {variation.owner}{rows}",
             (name for name in settings.chosen - given.chosen if getattr(settings, name)),
         )
 

@@ -14,6 +14,8 @@ from pert_lib.training.interface import Devices
 class Variation:
     """`prepare` calls these methods in order. As they stand here, they give plain fine-tuning."""
 
+    owner = ""  # Whose rows they are, in the log, if a job trains several models.
+
     def connect(self, settings: TaskSettings) -> Devices:
         return backends.connect(settings)
 

@@ -111,10 +111,10 @@ def _with_recipe(
         resumed = source.run if source and is_resumed else None
         settings = precision.chosen(settings, devices.has_fast_bfloat16, found.config, resumed)
     if is_resumed:
-        log.info("The run keeps the recipe that it began with, but for the flags that are given.")
+        log.info("The run goes on with its own settings, except for the flags that you give.")
     elif settings.chosen:
         passes = settings.num_train_steps * settings.train_batch_size / data.rows
-        title = f"Chosen for {start.value} and {passes:.1f} passes over {data.rows:,} records"
+        title = f"Chosen for {passes:.1f} passes over the data, starting from {start.value}"
         settings.log_chosen(title, settings.chosen)
     return recipe.for_watching(settings, data.is_text, bool(found.held_out))
 

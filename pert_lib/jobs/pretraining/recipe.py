@@ -44,7 +44,7 @@ _HELD_OUT_BYTES, _FEWEST_BYTES_TO_DIVIDE = 200_000, 20_000
 
 class Start(enum.Enum):
     RANDOM = "random weights"
-    TRAINED = "a trained model"
+    TRAINED = "a pre-trained model"
     NO_TOKEN_HEAD = "a model without a trained token head"
 
     @classmethod

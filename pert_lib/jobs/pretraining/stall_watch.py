@@ -31,9 +31,8 @@ class StallWatch:
         """Warns of a run that ends at chance, but was too short to get a stall warning."""
         if self._is_at_chance and not self._has_warned:
             log.warning(
-                "The model finds %.1f%% of the moved tokens, which is about chance. It has "
-                "learned no word order yet: that takes more `num_train_steps`.",
-                100 * self._latest,
+                "The model finds moved tokens about as often as chance would. It has learned no "
+                "word order yet: that takes more `num_train_steps`."
             )
 
     @property

@@ -84,8 +84,8 @@ def deliver(
             )
         )
         notes.append(
-            f"Agreement is with the teacher, on {len(sample.untaught)} untaught texts. Where they "
-            "differ, either may be right."
+            f"Agreement is with the teacher, on {len(sample.untaught)} texts that the student has "
+            "not seen. Where they differ, either may be right."
         )
     job.folder.journal.write(RESULTS_FILE, json.dumps(columns, indent=2) + "\n")
 
@@ -93,6 +93,7 @@ def deliver(
     rows = (" ".join(_cell(x, name) for x in columns.values()) + f"  {name}" for name in overall)
     lines = ["The student beside its teacher:", f"{'teacher':>12} {'student':>12}", *rows, *notes]
     job.folder.journal.write(SUMMARY_FILE, "\n".join(lines) + "\n")
+    log.debug("%s", "\n".join(lines))
     print("\n".join(lines), flush=True)
     if not job.data.scored:
         log.info(

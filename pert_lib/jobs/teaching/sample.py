@@ -71,7 +71,7 @@ def draw(
         cutoff = _keep_lowest(table, limit) or cutoff
         untaught = _take_a_few(table) if leaves_some_untaught else {}
         if untaught:
-            left_out["kept for comparing the two models"] = len(untaught)
+            left_out["to compare the two models on"] = len(untaught)
             labelled.update(untaught)  # So that none comes back as a new text.
         sample = _stored(teaching, table)
         _report(sample, total, left_out, is_limited=cutoff is not None)

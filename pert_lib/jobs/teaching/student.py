@@ -31,6 +31,8 @@ class Student(Variation):
     examples_read: recipe.ExamplesRead
     _ready_teacher: teacher.Teacher | None = None
 
+    owner = "the student's "
+
     def connect(self, settings: TaskSettings) -> Devices:
         devices = super().connect(settings)
         source = teacher.open_named(settings)

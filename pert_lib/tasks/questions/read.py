@@ -95,11 +95,16 @@ def stream(path: str, store: DiskList | list[list[tuple[Question, bool]]]) -> It
             q, answers=[] if is_left_blank and answered else q.answers, file=traits
         )
         kinds[
-            "answered" if q.answers else "no answer given" if q.answers is None else "unanswerable"
+            "answered"
+            if q.answers
+            else "with no answer given"
+            if q.answers is None
+            else "unanswerable"
         ] += 1
         yield q
     amounts = {"question(s)": len(ids), "context(s)": len(np.unique(contexts))}
-    Report(path, keys.layout, amounts, keys.chosen, keys.ignored, kinds).log()
+    amounts |= {kind: count for kind, count in kinds.items() if kind != "answered"}
+    Report(path, keys.layout, amounts, keys.chosen, keys.ignored).log()
     if moved:
         log.info(
             "%s: %d answer_start values are wrong. Those answers were searched for.", path, moved

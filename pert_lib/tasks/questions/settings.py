@@ -23,7 +23,7 @@ class QuestionSettings(TaskSettings):
     max_query_length: int = setting(64, "Tokens of a question to keep.", low=1)
     n_best_size: int = for_evaluation(20, "Answers per question in nbest_predictions.json.", low=1)
     max_answer_length: int | None = for_evaluation(
-        None, "In tokens. Default: 30, or 100 for Chinese.", low=1
+        None, "In tokens. Default: 30, or 100 for Chinese. Training may raise it.", low=1
     )
     version_2_with_negative: bool = setting(False, "Some questions have no answer.")
     null_score_diff_threshold: float | None = for_evaluation(

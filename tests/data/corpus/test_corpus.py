@@ -139,7 +139,7 @@ def test_empty_documents_are_counted(content, read, caplog):
     counts = collections.Counter()
     assert read(content, counts=counts) == [["a"], ["b"]]
     assert counts == {"documents": 2, "empty_documents": 2}
-    assert "2 empty document(s) left out; took text from 'text'" in caplog.text
+    assert "2 empty documents left out; took text from 'text'" in caplog.text
 
 
 REFUSED = [

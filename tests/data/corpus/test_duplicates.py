@@ -60,8 +60,8 @@ def test_the_summary_counts_what_was_used_and_dropped(tmp_path, capsys):
     flags = jobs.SMALL | {"input_file": tmp_path / "in", "output_file": tmp_path / "out"}
     support.run(script, **flags, text_column="body", deduplicate=True)
     assert (
-        "Used 2 document(s) with 8 tokens, of which 12.50% are [UNK]. "
-        "Dropped 2 empty document(s) and 2 repeated document(s)."
+        "Used 2 documents with 8 tokens, of which 12.50% are [UNK]. "
+        "Dropped 2 empty documents and 2 repeated documents."
     ) in capsys.readouterr().err
     both = {"text_column": "body", "text_field": "title"}
     assert "Give only one" in support.refusal(capsys, script, **flags, **both)
