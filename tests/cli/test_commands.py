@@ -92,7 +92,7 @@ def test_a_flag_file_is_overridden_by_what_follows_and_a_stray_word_is_refused(t
 
 def test_another_scripts_preset_is_refused_by_name(capsys):
     assert "mrpc is for run_classifier.py." in support.refusal(capsys, run_squad, preset="mrpc")
-    assert "flag 'typo'" in support.refusal(capsys, run_squad, preset="squad2", typo=1)
+    assert "no flag --typo" in support.refusal(capsys, run_squad, preset="squad2", typo=1)
     assert set(map(configs.script_of, configs.names(".flags"))) <= {f"{x}.py" for x in SCRIPTS}
 
 

@@ -129,7 +129,7 @@ def test_a_folder_refuses_another_model_or_other_data(records, used, tmp_path, c
         ({"config": {"vocab_size": 50}}, "96 tokens, but the model's vocab_size is 50"),
         ({"config": {"num_hidden_layers": 3}}, "lacks encoder weights"),
         ({"gradient_accumulation_steps": 3}, "must be a multiple of 3"),
-        ({"lerning_rate": 1}, "Did you mean: learning_rate"),
+        ({"lerning_rate": 1}, "Did you mean --learning_rate"),
     ],
 )
 def test_bad_input_is_refused_before_training(changes, message, records, tmp_path, capsys):

@@ -169,7 +169,7 @@ def test_the_majority_of_annotators_decides(read, caplog):
     caplog.set_level("INFO", "pert")
     tasks = [task_of(*({"mood": x} for x in votes)) for votes in ("nnp", "pp")]
     assert [x.label for x in read(Classification(), tasks, "f.json")] == ["n", "p"]
-    assert "1 text(s) on which annotators disagree" in caplog.text
+    assert "1 text on which annotators disagree" in caplog.text
 
 
 def test_a_rejected_binary_label_is_a_negative(read):

@@ -75,5 +75,5 @@ def test_one_line_says_what_was_understood(read, caplog, tmp_path):
     assert caplog.messages == [
         f"Read {tmp_path}/q.json as SQuAD's JSON: 1 question, 1 context; took context from "
         "'context', id from 'id', question from 'question', answers from 'answers'; ignored "
-        "'version', 'title'; labels 'answered' (1)."
+        "'version', 'title'."
     ]
