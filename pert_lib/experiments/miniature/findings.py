@@ -32,7 +32,7 @@ def shows_something(cells: Cells, task: str) -> bool:
     """Whether any pre-trained row beats the untrained model on this task by more than noise."""
     rows = [row for row, own in cells if own == task and row != UNTRAINED]
     gaps = (cells[row, task] - cells[UNTRAINED, task] for row in rows)
-    found = (differences.paired(x[:, 0], x[:, 1:], comparisons=len(rows)) for x in gaps)
+    found = (differences.paired(x[:, 0], x[:, 1:]) for x in gaps)
     return any(difference.verdict == "better" for difference in found)
 
 
