@@ -103,7 +103,7 @@ def test_a_random_next_sentence_is_from_another_book(sizes, tmp_path, monkeypatc
 @pytest.mark.parametrize(
     ("content", "objective", "said"),
     [
-        ("a b\nc a\nb c\n", "perlm", r"1 document\(s\), 3 line"),
+        ("a b\nc a\nb c\n", "perlm", "1 document, 3 lines"),
         ("a b\nc a\nb c\n", "mlm", "Warning: The training text is one document"),
         ("a b\n\n" * 9, "mlm", 'Warning: 100.0% .* "random next", because most documents are one'),
         ('{"id": 1, "text": "a"}\n{"text": ""}', "perlm", "1 empty document.*ignored 'id'"),
