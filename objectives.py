@@ -66,7 +66,7 @@ class Objective(keras.Layer):
         return []
 
     def headline(self, metrics: Mapping[str, float]) -> list[str]:
-        """The metrics to print after the loss in each progress line, already formatted."""
+        """The metrics to report after the loss, already formatted."""
         return []
 
     def loss_and_accuracy(self, prefix: str, logits: Tensor, labels: Tensor) -> dict[str, Tensor]:

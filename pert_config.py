@@ -115,7 +115,7 @@ class BertConfig:
 
 
 class LinearScope:
-    """The prefix of each linear head's weight names, as the original BERT has them."""
+    """The prefix of each linear head's weight names. All but tagging's are BERT's own."""
 
     NEXT_SENTENCE = "cls/seq_relationship"
     CLASSIFICATION = ""

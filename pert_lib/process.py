@@ -32,7 +32,7 @@ def prepare() -> None:
 
 
 def import_tensorflow() -> None:
-    """Imports TensorFlow and Keras in half their usual time. Call it inside `backend`.
+    """Imports TensorFlow and Keras faster than usual. Call it inside `backend`.
 
     Both import these other libraries if they find them, for features that PERT does not use. The
     libraries are hidden only meanwhile, so that any other code can still import them.

@@ -1,4 +1,4 @@
-"""The jobs that are timed, with their files and models. No speed was tuned on these data sets."""
+"""The jobs that are timed, with their files and models."""
 
 import json
 from collections.abc import Mapping

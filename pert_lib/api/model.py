@@ -72,7 +72,7 @@ def load(
     settings = ModelSettings(source.name, bert_config_file, vocab_file, do_lower_case)
     config, vocabulary = resolution.resolve_with_vocabulary(settings, source)
     vocabulary = vocabulary.with_kept_tokens(_strings(keep_tokens))
-    network = onnx or _in_keras(source, config)
+    network = onnx or _build_keras_network(source, config)
     if network.head and network.head not in sizes.FIXED_SIZES:
         size = network.head_size
         labels = labels or source.labels(size) or [str(i) for i in range(size)]
@@ -83,7 +83,7 @@ def load(
     return Model(path, network, config, setup, batch_size, embedding_length=max_seq_length)
 
 
-def _in_keras(source: sources.Source, config: BertConfig) -> "KerasNetwork":
+def _build_keras_network(source: sources.Source, config: BertConfig) -> "KerasNetwork":
     from pert_lib.api.keras_network import KerasNetwork
 
     return KerasNetwork(source, config)
@@ -136,7 +136,7 @@ class Model:
 
     @property
     def encoder(self) -> "modeling.BertModel":
-        return self._in_keras("has no Keras encoder").encoder
+        return self._require_keras("has no Keras encoder").encoder
 
     @overload
     def classify(  # type: ignore[overload-overlap]
@@ -301,14 +301,14 @@ class Model:
         contents = Contents(source, self._config, vocabulary, self._embedding_length)
         export.write(contents, os.fspath(folder), format, int8)
 
-    def _in_keras(self, otherwise: str) -> "KerasNetwork":
+    def _require_keras(self, otherwise: str) -> "KerasNetwork":
         if isinstance(self._network, onnx_runner.Export):
             raise UserError(f"An ONNX export {otherwise}. Load what it was made from.")
         return self._network
 
     def _saved(self, otherwise: str) -> sources.Source:
         """The model with its current weights, since a caller may have trained its `encoder`."""
-        source = self._in_keras(otherwise).source
+        source = self._require_keras(otherwise).source
         run = self._run.copy()
         if self.labels and self.labels != [str(i) for i in range(len(self.labels))]:
             run["labels"] = self.labels
@@ -322,7 +322,7 @@ class Model:
 
     @functools.cached_property
     def _mask_predictor(self) -> "MaskPredictor":
-        source = self._in_keras("has no token head").source
+        source = self._require_keras("has no token head").source
         from pert_lib.prediction import masked_tokens
 
         head = masked_tokens.restore_head(source, self._config)

@@ -68,7 +68,7 @@ class Loop:
             trainer.restore(latest.arrays)
             if trainer.steps_ahead > 0 and not any(map(bundle.is_slot, latest.arrays)):
                 log.warning("The checkpoint has no Adam moments, so they start from zero.")
-        del latest
+        del latest  # Otherwise its arrays would stay in memory for the whole run.
         self.folder.release_weights()
         step, last_step = trainer.step, trainer.last_step
         if trainer.devices.all_gather(step).std():

@@ -87,7 +87,8 @@ class _Planner:
         }
         stem = files.join(self._settings.output_dir, "pretraining", key)
         folder = provenance.folder_for(stem, values, None, None)
-        values["eval_file"] = records.values["eval_output_file"]  # It does not exist yet.
+        # This is added after the folder is named, because the held-out records are not made yet.
+        values["eval_file"] = records.values["eval_output_file"]
         training = Run.of(key, f"{key}, pre-training", PretrainingSettings, values, folder)
         # The usual rate of fine-tuning is meant for longer runs, from a better model.
         finetuning = {"learning_rate": default.learning_rate, "adam_bias_correction": True}

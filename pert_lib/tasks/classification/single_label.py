@@ -14,7 +14,8 @@ from pert_lib.tasks.classification.reports import Mistake, Tally
 
 _RARE = 0.2  # A class is rare if it has less than this share of the commonest class's rows.
 _FEWEST_ROWS = 10  # A smaller class may be a typo, and has too few rows to tune a threshold on.
-_BEST_SURPLUS = 1.25  # F1 tends to be best where a rare class is predicted this much too often.
+# A rare class's F1 tends to be best at this ratio of its predicted rows to its true rows.
+_BEST_COUNT_RATIO = 1.25
 
 
 class SingleLabel(Problem):
@@ -78,7 +79,7 @@ class SingleLabel(Problem):
     def best_thresholds(self, results: Results) -> np.ndarray:
         def score(option: np.ndarray) -> float:
             tally = _tally(results._replace(thresholds=option))
-            return tally.macro_f1 - _doubt(tally)
+            return tally.macro_f1 - _count_penalty(tally)
 
         return thresholds.search(_marks(results), True, score)
 
@@ -127,14 +128,14 @@ class SingleLabel(Problem):
         }
 
 
-def _doubt(tally: Tally) -> float:
+def _count_penalty(tally: Tally) -> float:
     """What to take off macro F1 for predicting a rare class much more or less often than it occurs.
 
     With few rows, the best F1 is often that of a lucky extreme. This is about one standard error of
     a class's F1 for each factor of e, so it fades where the class has many rows.
     """
     rows, predicted = tally.actual + 1, tally.predicted + 1
-    distances = np.abs(np.log(predicted / (_BEST_SURPLUS * rows))) / np.sqrt(rows)
+    distances = np.abs(np.log(predicted / (_BEST_COUNT_RATIO * rows))) / np.sqrt(rows)
     return float(np.mean(distances * (rows < _RARE * rows.max())))
 
 
