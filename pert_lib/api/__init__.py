@@ -11,7 +11,7 @@ from pert_lib.api.model import Model, load
 from pert_lib.api.training import compare, finetune, pretrain
 from pert_lib.messages import UserError
 
-if "keras" in sys.modules:  # Register our layers, so that Keras can load a model that holds them.
+if sys.modules.get("keras"):  # Register our layers, so that Keras can load a model that holds them.
     import modeling  # noqa: F401
     from pert_lib.jobs import preprocessor  # noqa: F401
 
