@@ -126,7 +126,12 @@ def splits_special_tokens(vocabulary: Vocabulary) -> bool:
 
 
 def write(
-    vocabulary: Vocabulary, config: BertConfig, length: int, folder: str, fills_masks: bool
+    vocabulary: Vocabulary,
+    config: BertConfig,
+    length: int,
+    folder: str,
+    fills_masks: bool,
+    truncation_side: str = "right",
 ) -> None:
     """Writes the tokenizer files for transformers.
 
@@ -136,6 +141,7 @@ def write(
     has_segments = config.has_segments and vocabulary.special.marks_segments
     inputs = {
         "model_max_length": length,
+        "truncation_side": truncation_side,
         "model_input_names": ["input_ids", *["token_type_ids"] * has_segments, "attention_mask"],
         "split_special_tokens": splits_special_tokens(vocabulary) and not fills_masks,
     }
@@ -172,7 +178,9 @@ def _config_for_word_pieces(vocabulary: WordPieceVocabulary, inputs: _Json) -> _
     return settings
 
 
-def write_pipeline(vocabulary: Vocabulary, folder: str, cut_at: int | None = None) -> None:
+def write_pipeline(
+    vocabulary: Vocabulary, folder: str, cut_at: int | None = None, truncation_side: str = "right"
+) -> None:
     padding = vocabulary.special.padding
     if isinstance(vocabulary, WordPieceVocabulary):
         pipeline = tokenizer_pipeline.build(vocabulary)
@@ -181,7 +189,7 @@ def write_pipeline(vocabulary: Vocabulary, folder: str, cut_at: int | None = Non
         pipeline = tokenizers.Tokenizer.from_str(vocabulary.text)
         pipeline.enable_padding(pad_id=padding, pad_token=vocabulary.tokens[padding])
     if cut_at:
-        pipeline.enable_truncation(cut_at)
+        pipeline.enable_truncation(cut_at, direction=truncation_side)
     files.write(files.join(folder, _PIPELINE), pipeline.to_str())
 
 
@@ -199,9 +207,16 @@ def _read_config(locate: Locate, check: Callable[[_Json, str], None]) -> _Json:
     for path in filter(None, map(locate, (_SPECIAL, _CONFIG))):
         values = files.read_json_object(path)
         values |= {key: _content(values[key]) for key in _CONTROL if key in values}
+        if values.get("truncation_side") == "left" and _reads_tail(locate):
+            del values["truncation_side"]
         check(values, path)
         config |= {key: value for key, value in values.items() if value not in ([], {})}
     return config
+
+
+def _reads_tail(locate: Locate) -> bool:
+    """Whether this is PERT's export of a classifier that itself cuts a long text on the left."""
+    return read_optional(locate("config.json")).get("pert_run", {}).get("long_texts") == "tail"
 
 
 def _check_for_pipeline(values: _Json, path: str) -> None:

@@ -152,6 +152,8 @@ def pieces(a: np.ndarray, b: np.ndarray, capacity: int, way: str) -> tuple[list[
         return [(a, b)], False
     if way == "head":
         return [(a[:keep_a], b[:keep_b])], True
+    if way == "tail":
+        return [(a[len(a) - keep_a :], b[len(b) - keep_b :])], True
     if way == "head_tail":
         return [(_ends(a, keep_a), _ends(b, keep_b))], True
     if len(a) >= len(b):  # In a pair, only the longer text is split into windows.

@@ -73,8 +73,8 @@ def test_a_tokenizer_json_alone_gives_our_ids_and_reads_back(do_lower_case, rule
 
 @pytest.fixture(scope="module")
 def models(classifier, tmp_path_factory):
-    """A classifier that cuts a long text, as these clients do, and an encoder."""
-    path = support.with_run(classifier, tmp_path_factory.mktemp("cutting"), long_texts="head")
+    """A classifier that keeps the end of a long text, and an encoder that keeps its beginning."""
+    path = support.with_run(classifier, tmp_path_factory.mktemp("cutting"), long_texts="tail")
     return api.load(path), api.load(support.CHECKPOINT, max_seq_length=24)
 
 
@@ -106,6 +106,7 @@ def test_transformers_and_sentence_transformers_give_our_results(models, tmp_pat
     ids, chances, vectors = served(TRANSFORMERS, "huggingface", models, tmp_path)
     assert ids == [row.tolist() for row in models[0].tokenizer.encode_batch(TEXTS).rows()]
     assert_ours(chances, vectors, models)
+    assert api.load(tmp_path / "0").classify(TEXTS) == models[0].classify(TEXTS)
 
 
 @pytest.mark.slow

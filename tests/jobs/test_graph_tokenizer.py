@@ -84,7 +84,7 @@ def test_every_case_matches_the_original(from_hub):
         assert ids == [case["ids"]], case["text"]
 
 
-@pytest.mark.parametrize("way", ["head", "head_tail", "windows"])
+@pytest.mark.parametrize("way", ["head", "tail", "head_tail", "windows"])
 def test_long_texts_and_pairs_are_cut_as_in_training(way):
     vocabulary, rng = WordPieceVocabulary.read(str(support.VOCAB)), random.Random(0)
     sizes = (0, 1, 5, 6, 7, 13, 14, 15, 40, 157)

@@ -228,6 +228,8 @@ def test_a_long_text_gives_its_ends_or_windows_that_cover_it():
     long, short, none = np.arange(25), np.arange(100, 103), np.arange(0)
     ((ends, _),), is_cut = pieces(long, none, 8, "head_tail")
     assert is_cut and ends.tolist() == [0, 1, 19, 20, 21, 22, 23, 24]
+    ((tail, _),), is_cut = pieces(long, none, 3, "tail")
+    assert is_cut and tail.tolist() == [22, 23, 24]
     windows, is_cut = pieces(short, long, 11, "windows")
     assert not is_cut and all(a.tolist() == [100, 101, 102] and len(b) == 8 for a, b in windows)
     assert [b[0] for _, b in windows] == [0, 5, 11, 17]

@@ -68,6 +68,16 @@ class Contents:
         }
         self.arrays |= {name: x.numpy() for name, x in modeling.named_variables(self.model).items()}
 
+    @property
+    def long_texts(self) -> str:
+        """What the model reads of a text that is too long. Only a classifier has the choice."""
+        return ClassificationState.of(self.run).long_texts
+
+    @property
+    def truncation_side(self) -> str:
+        """The side on which transformers and `tokenizers` are to cut such a text."""
+        return "left" if self.long_texts == "tail" else "right"
+
     def outputs(self, inputs: Batch) -> dict[str, modeling.Tensor]:
         """What a served model returns for token ids."""
         if self.head:

@@ -57,7 +57,9 @@ def lay_out(
     places = splits[-1] + tf.where(index == 0, 1, tf.where(index < end_b, 2, 0))  # [R, N]
     for side, number in enumerate((index - 1, index - end_a)):
         size, source = kept[:, side, None], origins[:, side, None] + number
-        if way == "head_tail":
+        if way == "tail":
+            source += surplus[:, side, None]
+        elif way == "head_tail":
             in_tail = number >= _share(size, features.HEAD_SHARE)
             source += tf.where(in_tail, surplus[:, side, None], 0)
         places = tf.where((number >= 0) & (number < size), source, places)

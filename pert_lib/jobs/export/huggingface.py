@@ -32,7 +32,9 @@ def write(contents: Contents, folder: str) -> None:
     # An encoder without a task head may later be fine-tuned on longer texts, so its tokenizer gets
     # the model's full length.
     length = contents.max_seq_length if contents.head else contents.config.max_position_embeddings
-    tokenizer_files.write(contents.vocabulary, contents.config, length, folder, fills_masks)
+    tokenizer_files.write(
+        contents.vocabulary, contents.config, length, folder, fills_masks, contents.truncation_side
+    )
     if contents.pooling and not contents.head:
         pooling = dataclasses.replace(contents.pooling, max_seq_length=contents.max_seq_length)
         splits = tokenizer_files.splits_special_tokens(contents.vocabulary)

@@ -67,6 +67,7 @@ def text(contents: Contents, family: families.Family) -> str:
         "tokenizer = AutoTokenizer.from_pretrained(name)\n"
         f"model = {architecture}.from_pretrained(name)\n```",
         *_on_passing_words(contents),
+        *_on_long_texts(contents),
         "## Scores",
         *_scores(contents),
         "## Training",
@@ -91,6 +92,18 @@ def _on_passing_words(contents: Contents) -> list[str]:
     return [
         "Give the tokenizer whole texts, with their spaces. With `is_split_into_words`, some "
         "tokenizers lose the space before each word, and the tags are then far worse."
+    ]
+
+
+def _on_long_texts(contents: Contents) -> list[str]:
+    if not (contents.head and contents.head.reads_pooler):
+        return []
+    length = contents.max_seq_length
+    if end := {"head": "first", "tail": "last"}.get(contents.long_texts):
+        return [f"Pass `truncation=True`: it is meant to read the {end} {length} tokens of a text."]
+    return [
+        f"With `truncation=True`, it reads the first {length} tokens of a text. PERT reads other "
+        "parts of a longer text too, so its answers for such a text differ."
     ]
 
 

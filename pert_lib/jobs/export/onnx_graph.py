@@ -38,7 +38,9 @@ def write(contents: Contents, folder: str, int8: bool) -> None:
     # Turn off the tokenizer's truncation for heads with an output for each token. They need sliding
     # windows over a long text, and truncation would silently drop outputs.
     is_cut = not contents.head or contents.head.reads_pooler
-    tokenizer_files.write_pipeline(contents.vocabulary, folder, contents.max_seq_length * is_cut)
+    tokenizer_files.write_pipeline(
+        contents.vocabulary, folder, contents.max_seq_length * is_cut, contents.truncation_side
+    )
     files.write(files.join(folder, onnx_runner.MODEL_FILE), model.SerializeToString())
 
 

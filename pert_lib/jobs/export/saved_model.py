@@ -12,7 +12,6 @@ from pert_lib.jobs.export.contents import Contents
 from pert_lib.jobs.export.graph_tokenizer import GraphTokenizer
 from pert_lib.messages import log
 from pert_lib.objective_kinds import INPUTS
-from pert_lib.tasks.classification.task import ClassificationState
 from pert_lib.text.word_piece_vocabulary import WordPieceVocabulary
 
 _IDS = tf.TensorSpec([None, None], tf.int32)
@@ -52,11 +51,10 @@ def _text_signatures(
 
     @tf.function(input_signature=[_TEXTS] * 2, autograph=False)
     def serve_pairs(text: tf.Tensor, text_pair: tf.Tensor) -> Any:
-        way = ClassificationState.of(contents.run).long_texts
         if pooling := contents.pooling:
             text = pooling.prompt + text
             text = tf.strings.lower(text, "utf-8") if pooling.do_lower_case else text
-        rows = graph_rows.lay_out(tokenizer, special, text, text_pair, length, way)
+        rows = graph_rows.lay_out(tokenizer, special, text, text_pair, length, contents.long_texts)
         outputs = serve(*(rows.inputs[x] for x in INPUTS))
         # A text that was split into windows gets the mean of its windows' logits.
         if head and head.reads_pooler:

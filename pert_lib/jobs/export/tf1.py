@@ -23,5 +23,11 @@ def write(contents: Contents, folder: str) -> None:
         log.warning("The original BERT's tokenizer does not follow %s.", listing(rules))
     if config.layer_norm_eps != modeling.BertConfig.layer_norm_eps:
         log.warning("The original BERT does not follow this model's layer_norm_eps.")
+    if contents.long_texts == "tail":
+        log.warning(
+            "This model reads the last %d tokens of a text, and the original BERT would give it "
+            "the first. Cut long texts to their ends before they reach it.",
+            contents.max_seq_length,
+        )
     Description(config, contents.vocabulary, contents.run).write(folder)
     bundle.write(files.join(folder, "bert_model.ckpt"), arrays)

@@ -13,7 +13,14 @@ from pert_lib.checkpoints import loading, resolution, sources
 from pert_lib.checkpoints.description import Description
 from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.checkpoints.sources import Source
-from pert_lib.jobs.finetuning import freezing, head_choice, head_fitting, recipe, task_data
+from pert_lib.jobs.finetuning import (
+    excerpts,
+    freezing,
+    head_choice,
+    head_fitting,
+    recipe,
+    task_data,
+)
 from pert_lib.jobs.finetuning.splits import Splits
 from pert_lib.jobs.finetuning.splits.history import History
 from pert_lib.jobs.finetuning.variation import Variation
@@ -98,7 +105,10 @@ def prepare(
     if labels:
         log.debug("The labels: %s.", listing((label[:40] for label in labels), 40))
 
-    data = task_data.encode(task, settings, splits, Setup(vocabulary, length, labels), config)
+    setup = Setup(vocabulary, length, labels)
+    if source and chooses and not is_resumed:
+        settings, setup = excerpts.choose(task, settings, splits.training, setup, source)
+    data = task_data.encode(task, settings, splits, setup, config)
     settings = variation.choose(settings, data, config)
     is_all_frozen = frozen == config.num_hidden_layers
     if chooses:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from pert_lib.tasks.classification.task import Classification
 
 PROBLEM_TYPES = ("single_label", "multi_label", "regression")
-LONG_TEXTS = ("head", "head_tail", "windows")
+LONG_TEXTS = ("head", "tail", "head_tail", "windows")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +41,9 @@ class ClassificationSettings(TaskSettings):
         None, "Default: the model's, or as the labels show.", choices=PROBLEM_TYPES
     )
     long_texts: str | None = setting(
-        None, "What is read of a long text. Default: all, in windows.", choices=LONG_TEXTS
+        None,
+        "What is read of a long text. Default: all, in windows, unless one end does far better.",
+        choices=LONG_TEXTS,
     )
     pooling: str | None = for_training(
         None,

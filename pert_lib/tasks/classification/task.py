@@ -163,6 +163,9 @@ class Classification(Task):
         sizes = np.diff(vocabulary.tokenizer.encode_batch(texts).row_splits)
         return (sizes + vocabulary.special.count(is_pair=True)).tolist()
 
+    def targets(self, examples: Examples, labels: Sequence[str]) -> np.ndarray:
+        return self._problem.targets(examples, labels)
+
     def encode(self, examples: Examples, setup: Setup, training: bool = False) -> Features:
         if given := self._given_thresholds:
             if isinstance(self._problem, Regression) or len(setup.labels) < 2:
@@ -189,7 +192,7 @@ class Classification(Task):
         return list(map(self._problem.predict, logits))
 
     def baseline(self, features: Features) -> list[np.ndarray]:
-        targets = self._problem.targets(features.examples, labels := features.setup.labels)
+        targets = self.targets(features.examples, labels := features.setup.labels)
         guess = self._problem.baseline(targets, len(labels))
         return [guess] * len(features.examples)
 
@@ -213,7 +216,7 @@ class Classification(Task):
         return functools.partial(self._problem.describe, labels=labels, thresholds=least)
 
     def _results(self, examples: Examples, predictions: Sequence[Any], setup: Setup) -> Results:
-        targets = self._problem.targets(examples, setup.labels)
+        targets = self.targets(examples, setup.labels)
         least = self._thresholds(setup.labels)
         return Results(examples, targets, np.array(predictions, np.float32), setup.labels, least)
 
