@@ -39,15 +39,27 @@ def import_tensorflow() -> None:
     """
     hidden = [name for name in _OPTIONAL_TO_TENSORFLOW if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    gc.disable()
     try:
-        import keras  # noqa: F401
-        import tensorflow  # noqa: F401
+        with collection_paused():
+            import keras  # noqa: F401
+            import tensorflow  # noqa: F401
+
+            gc.freeze()  # Their objects live until the end, so no collection needs to visit them.
     finally:
         for name in hidden:
             del sys.modules[name]
-        gc.freeze()  # Their objects live until the end, so no collection needs to visit them.
-        gc.enable()
+
+
+@contextlib.contextmanager
+def collection_paused() -> Iterator[None]:
+    """For a large import, whose objects all stay in use. It leaves the collector as it found it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def collect_seldom() -> None:
