@@ -16,12 +16,10 @@ from typing import Any, NamedTuple
 
 from benchmarks import commands
 from benchmarks import labelled_data as sets
+from benchmarks.commands import MINILM, TINY
 from pert_lib import hardware, process
 from pert_lib.checkpoints import model_config
 from pert_lib.training.run_folder.results import saved_scores
-
-TINY = "google/bert_uncased_L-2_H-128_A-2"
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 class Job(NamedTuple):
@@ -78,8 +76,12 @@ def equal_mlm_steps(run: pathlib.Path) -> int:
     """The steps of MLM that take as many FLOPs as the PerLM run in this folder."""
     recipe = json.loads((run / "pert_run.json").read_text())["schedule"]
     config, length = model_config.read(str(run / "bert_config.json")), recipe["max_seq_length"]
-    own = hardware.pretraining_flops_per_token(config, length, 0.15, 0.15)
-    of_mlm = hardware.pretraining_flops_per_token(config, length, 0, 0.15, is_mlm=True)
+    own = hardware.pretraining_flops_per_token(
+        config, length, position_share=0.15, token_share=0.15
+    )
+    of_mlm = hardware.pretraining_flops_per_token(
+        config, length, position_share=0, token_share=0.15, is_mlm=True
+    )
     return round(recipe["num_train_steps"] * own / of_mlm)
 
 

@@ -1,4 +1,4 @@
-"""Runs the project's scripts as a user would."""
+"""Runs the project's scripts as a user would, and names the two models that most jobs use."""
 
 import importlib
 import resource
@@ -7,6 +7,9 @@ import sys
 from collections.abc import Mapping
 
 from pert_lib import fields, flag_text
+
+TINY = "google/bert_uncased_L-2_H-128_A-2"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def run_here(script: str, flags: Mapping[str, object]) -> None:

@@ -19,11 +19,10 @@ from typing import NamedTuple
 
 from benchmarks import commands, default_peers
 from benchmarks import labelled_data as sets
+from benchmarks.commands import MINILM, TINY
 from pert_lib import fields, process
 from pert_lib.training.run_folder.results import saved_scores
 
-TINY = "google/bert_uncased_L-2_H-128_A-2"
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 Rows = list[sets.Row]
 
 

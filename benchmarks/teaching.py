@@ -79,7 +79,7 @@ def main() -> None:
     parser.add_argument("jobs", nargs="*", default=list(JOBS))
     parser.add_argument("--columns", default="alone,taught")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--teacher", default=defaults.MINILM)
+    parser.add_argument("--teacher", default=commands.MINILM)
     arguments = parser.parse_intermixed_args()
     columns, seeds = arguments.columns.split(","), range(1, arguments.seeds + 1)
     lines = [

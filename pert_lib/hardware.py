@@ -82,13 +82,21 @@ def flops_per_token(config: BertConfig, length: int) -> int:
 
 
 def pretraining_flops_per_token(
-    config: BertConfig, length: int, positions: float, tokens: float, is_mlm: bool = False
+    config: BertConfig,
+    length: int,
+    *,
+    position_share: float,
+    token_share: float,
+    is_mlm: bool = False,
 ) -> float:
-    """Adds the heads, which predict a position and a token at these shares of the places."""
+    """`flops_per_token`, plus the heads.
+
+    The shares say at how many of the places a position is predicted, and at how many a token.
+    """
     width = config.hidden_size
-    heads = positions * (width + length) + tokens * (width + config.vocab_size)
+    heads = position_share * (width + length) + token_share * (width + config.vocab_size)
     # After its attention, MLM's last layer works only where it predicts.
-    skipped = is_mlm * (1 - tokens) * (width + 2 * config.intermediate_size)
+    skipped = is_mlm * (1 - token_share) * (width + 2 * config.intermediate_size)
     return flops_per_token(config, length) + 6 * width * (heads - skipped)
 
 

@@ -23,7 +23,7 @@ def reporting(spell: Callable[[str], str], least: int = logging.INFO) -> Iterato
         _tensorflow_as_detail(),
     ):
         yield
-        file.begin()
+        file.write_held_lines()
 
 
 def keep_in(folder: str) -> None:
@@ -63,10 +63,11 @@ class _Handler(logging.Handler):
         # Whoever is given the model's folder must not get the user's texts with it.
         if not getattr(record, "quotes_text", False):
             self._lines.append(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {self.format(record)}\n")
+        # The first report of progress shows that the command has passed its checks.
         if self._file or getattr(record, "is_progress", False):
-            self.begin()
+            self.write_held_lines()
 
-    def begin(self) -> None:
+    def write_held_lines(self) -> None:
         # A run matters more than its log. Lines that cannot be written now are tried again later.
         with contextlib.suppress(files.StorageError):
             if self.folder:

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 from benchmarks import commands
 from benchmarks import labelled_data as sets
+from benchmarks.commands import MINILM, TINY
 
-TINY = "google/bert_uncased_L-2_H-128_A-2"
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SIZES = {"small": 200, "large": 4000}  # Rows. Questions are longer, so they get half as many.
 SCRIPTS = {
     "classes": "run_classifier",
@@ -71,9 +70,8 @@ def trained(task: str, start: str, train_file: Path, folder: Path) -> Path:
 
 
 def for_size(size: str, data: Path, output: Path) -> dict[str, Row]:
-    inputs = write_files(data, output / "files" / size, SIZES[size])
-    large = write_files(data, output / "files/large", SIZES["large"])
-    small = write_files(data, output / "files/small", SIZES["small"])
+    written = {x: write_files(data, output / "files" / x, count) for x, count in SIZES.items()}
+    inputs, small, large = written[size], written["small"], written["large"]
     # Only the large file has every class.
     for_models = small | {"classes": large["classes"]}
     models = {x: trained(x, TINY, for_models[x], output / "models" / x) for x in SCRIPTS}

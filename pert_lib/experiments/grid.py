@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from pert_config import BertConfig
@@ -55,6 +55,14 @@ class Workload:
     values: Mapping[str, Any]
     fingerprints: Mapping[str, str]  # The fingerprint of each data file, by path.
     inputs: object  # Anything beyond `values` that goes into the digest in a run's folder name.
+
+    @classmethod
+    def of_files(
+        cls, key: str, kind: type[TaskSettings], values: Mapping[str, Any], paths: Iterable[str]
+    ) -> "Workload":
+        """A workload whose runs are named after the contents of its data files."""
+        fingerprints = {path: files.fingerprint(path, whole=True) for path in paths}
+        return cls(key, kind, values, fingerprints, list(fingerprints.values()))
 
 
 @dataclasses.dataclass(frozen=True)

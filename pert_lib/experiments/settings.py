@@ -1,18 +1,27 @@
 """The settings of `run_experiments.py`."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from pert_lib import flag_text
+from pert_lib import fields, files, flag_text
+from pert_lib.experiments import rows
 from pert_lib.experiments.paper.tables import TABLES
 from pert_lib.fields import setting
-from pert_lib.messages import UserError
+from pert_lib.messages import UserError, listing
 from pert_lib.settings import base
 from pert_lib.settings.common import EncodingSettings
 from pert_lib.tasks.catalog import BY_SCRIPT
 
 _FOR_TABLES = ("table", "data_dir", "corpus", "data_flags", "pretraining_flags", "tasks")
 _FOR_COMPARISONS = ("eval_file", "script", "metric")
+SET_FOR_EACH_RUN = {
+    "data_flags": ("input_file", "output_file"),
+    "pretraining_flags": ("input_file", "output_dir"),
+    "finetuning_flags": (
+        "init_checkpoint", "random_seed", "train_file", "eval_splits", "output_dir",
+    ),
+}  # fmt: skip
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,6 +108,26 @@ class ExperimentSettings(EncodingSettings):
             return None
         values = base.with_presets(self.passed_on("finetuning_flags"))
         return str(values.get("backend", "tensorflow")).lower()
+
+    def tasks_among(self, known: Sequence[str]) -> list[str]:
+        """The tasks that the user asked for, or else all that the table has."""
+        tasks = fields.comma_list((self.tasks or "").lower()) or list(known)
+        if unknown := [task for task in tasks if task not in known]:
+            raise UserError(
+                f"`tasks`: this {'miniature' if self.is_miniature else 'table'} has no "
+                f"{listing(unknown)}. Use {listing(known, 20)}."
+            )
+        return tasks
+
+    def require_data_dir(self) -> None:
+        if not files.is_folder(self.data_dir):
+            raise UserError(f"`data_dir`: {self.data_dir} is not a folder.")
+
+    def for_a_table(self, name: str) -> dict[str, Any]:
+        """Like `passed_on`, but the flags may not set what tells a table's runs apart."""
+        values = self.passed_on(name)
+        rows.refuse_reserved(values, SET_FOR_EACH_RUN[name], f"`{name}`")
+        return values
 
     def passed_on(self, name: str) -> dict[str, Any]:
         """Parses the setting `name`: `data_flags`, `pretraining_flags` or `finetuning_flags`.

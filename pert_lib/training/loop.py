@@ -1,40 +1,28 @@
-"""The host's side of training: progress, checkpoints, evaluation and stopping."""
+"""The host's side of training: checkpoints, evaluation and stopping."""
 
 import contextlib
 import math
 import signal
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 
-from objectives import Objective
 from pert_lib import signals, terminal
 from pert_lib.checkpoints import bundle
 from pert_lib.checkpoints.manifest import Manifest
 from pert_lib.messages import UserError, counted, log
 from pert_lib.settings.common import TrainingSettings
 from pert_lib.training import best
+from pert_lib.training.reporting import Metrics, StepReporter, headline
 from pert_lib.training.run_folder.folder import RunFolder
-from pert_lib.training.update import Totals, Trainer
+from pert_lib.training.update import Trainer
 
-Metrics = Mapping[str, float]
 # Python handles no signal while the devices run a call's steps, and a pre-emption gives only 30
 # seconds' notice, so each call is kept about this short.
 _SECONDS_PER_CALL = 4
 _SECONDS_PER_CALL_ON_ONE_DEVICE = 1  # A call costs less there, so Ctrl-C can be answered sooner.
-_SECONDS_PER_REPORT = 10
 # Unless `save_checkpoints_steps` is given, also save this often: on a CPU, the default number of
 # steps between checkpoints can take hours.
 _SECONDS_PER_SAVE = 900
-_HEADLINE_METRICS = (
-    "accuracy",
-    "f1",
-    "mcc",
-    "micro_f1",
-    "macro_f1",
-    "pearson",
-    "mae",
-    "average_precision",
-)
 
 
 class Loop:
@@ -87,9 +75,9 @@ class Loop:
             log.info("Training for %s%s.", "up to " * is_limit, counted(last_step, "step(s)"))
         self._evaluate_if_due(step)
         with terminal.Progress("Training", last_step, "steps", step) as bar:
-            self._train(step, _Progress(self, bar))
+            self._train(step, StepReporter(trainer, bar, self.folder.journal, self.on_report))
 
-    def _train(self, step: int, progress: "_Progress") -> None:
+    def _train(self, step: int, reporter: StepReporter) -> None:
         trainer, last_step, pace = self.trainer, self.trainer.last_step, 1
         is_alone = trainer.devices.replicas == 1
         seconds_per_call = _SECONDS_PER_CALL_ON_ONE_DEVICE if is_alone else _SECONDS_PER_CALL
@@ -99,7 +87,7 @@ class Loop:
             with _deferred_signals() as received:
                 while True:
                     count = min(pace, self._next_pause(step) - step)
-                    seconds, stop = self._advance(count, progress, received)
+                    seconds, stop = self._advance(count, reporter, received)
                     step, until_save = step + count, until_save - seconds
                     if trainer.last_step < last_step:
                         last_step = trainer.last_step
@@ -112,7 +100,7 @@ class Loop:
                     if stop or step == last_step or is_due:
                         break
                 if stop or step == last_step or self._is_evaluated_at(step):
-                    progress.report()
+                    reporter.report()
                 with_slots = self.keeps_optimizer or step < last_step
                 self.folder.saver.save(trainer.snapshot(with_slots))
                 # Wait for all workers: one that exited now could crash the chief while it saves.
@@ -144,7 +132,9 @@ class Loop:
         pauses += [step + self.trainer.steps_ahead, self.trainer.objective.switch_step]
         return min(pause for pause in pauses if pause > step)
 
-    def _advance(self, count: int, progress: "_Progress", received: list[int]) -> tuple[float, int]:
+    def _advance(
+        self, count: int, reporter: StepReporter, received: list[int]
+    ) -> tuple[float, int]:
         """Trains `count` steps. Returns the seconds taken and the signal received, or 0.
 
         Each is the maximum over the workers, so that all workers make the same decisions.
@@ -159,7 +149,7 @@ class Loop:
                 f"{self.folder.saver.remedy(step - count)}"
             )
         if not self.trainer.schedule.is_idle:
-            progress.add(totals, count, seconds)
+            reporter.add(totals, count, seconds)
         seconds, stop = self.trainer.devices.all_gather(seconds, max(received, default=0)).max(0)
         return seconds, int(stop)
 
@@ -181,7 +171,7 @@ class Loop:
         if not self.evaluate or is_done or not self._is_evaluated_at(step):
             return
         metrics = self.evaluate()
-        log.debug("Step %d, evaluation: %s", step, _headline(self.trainer.objective, metrics))
+        log.debug("Step %d, evaluation: %s", step, headline(self.trainer.objective, metrics))
         name = self.best_metric
         is_best = bool(name and not best.evaluations_since_best([*history, metrics], name))
         # All workers must agree, since `describe_best` may run the model on all their devices.
@@ -203,75 +193,6 @@ class Loop:
             step, self.best_metric, self.patience,
         )  # fmt: skip
         return True
-
-
-class _Progress:
-    """Accumulates the steps' metrics and timings, for the bar and for a full line in the log."""
-
-    def __init__(self, loop: Loop, bar: terminal.Progress) -> None:
-        self._loop, self._bar = loop, bar
-        self._totals, self._steps, self._seconds = Totals(), 0, 0.0
-        self._losses: tuple[str, ...] = ()
-
-    def add(self, totals: Totals, steps: int, seconds: float) -> None:
-        trainer = self._loop.trainer
-        losses = trainer.objective.losses_at(trainer.step - 1)
-        self._totals.sums = self._totals.sums + totals.sums
-        # Do not time the first call with a new set of losses, which is mostly compilation.
-        if losses == self._losses:
-            self._totals.tokens += totals.tokens
-            self._steps += steps
-            self._seconds += seconds
-        self._losses = losses
-        self._bar.total, self._bar.notes = trainer.last_step, self._notes()
-        self._bar.update(steps)
-        if self._seconds >= _SECONDS_PER_REPORT or trainer.step == trainer.objective.switch_step:
-            self.report()
-
-    def _notes(self) -> list[str]:
-        objective = self._loop.trainer.objective
-        metrics = objective.means(self._totals.sums, self._losses)
-        return [f"loss {metrics['loss']:.3f}", *objective.brief(metrics), *_as_text(self._speed())]
-
-    def _speed(self) -> dict[str, float]:
-        if not self._steps:
-            return {}
-        trainer, speed = self._loop.trainer, {}
-        speed["tokens_per_second"] = self._totals.tokens / self._seconds
-        if peak := trainer.devices.peak_flops:
-            flops = trainer.flops_per_step * self._steps / self._seconds
-            speed["utilisation"] = flops / (peak * trainer.devices.replicas)
-        return speed
-
-    def report(self) -> None:
-        if isinstance(self._totals.sums, float):
-            return
-        loop, trainer = self._loop, self._loop.trainer
-        step, speed = trainer.step, self._speed()
-        metrics = trainer.objective.means(self._totals.sums, self._losses)
-        extras = {"learning_rate": trainer.learning_rate, **speed}
-        parts = [
-            _headline(trainer.objective, metrics),
-            f"learning rate {trainer.learning_rate:.2e}",
-        ]
-        line = ", ".join([*parts, *_as_text(speed)])
-        log.debug("Step %d/%d: %s", step, trainer.last_step, line, extra={"is_progress": True})
-        loop.folder.journal.summarize("train", step, metrics | extras)
-        if loop.on_report:
-            loop.on_report(step, metrics)
-        self._totals, self._steps, self._seconds = Totals(), 0, 0.0
-
-
-def _as_text(speed: Metrics) -> list[str]:
-    forms = {"tokens_per_second": "{:,.0f} tokens/s", "utilisation": "{:.1%} utilisation"}
-    return [forms[name].format(value) for name, value in speed.items()]
-
-
-def _headline(objective: Objective, metrics: Metrics) -> str:
-    names = [f"eval_{name}" for name in _HEADLINE_METRICS if f"eval_{name}" in metrics]
-    loss = [f"loss {metrics['loss']:.4f}"] if "loss" in metrics else []
-    scores = (f"{name} {metrics[name]:.4f}" for name in names)
-    return ", ".join([*loss, *objective.headline(metrics), *scores])
 
 
 @contextlib.contextmanager

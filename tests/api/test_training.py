@@ -18,7 +18,7 @@ from pert_lib.checkpoints import bundle, sources
 from pert_lib.tasks import saved_head
 from pert_lib.tasks.classification.task import Classification
 from pert_lib.tasks.split import Split
-from pert_lib.training import loop
+from pert_lib.training import reporting
 from tests import support
 
 ROWS = [{"text": "the ox", "label": "farm"}, {"text": 'a\n"cat"\u2028, b', "label": "home"}]
@@ -92,7 +92,7 @@ def test_a_wrong_argument_is_named_and_leaves_nothing(arguments, message, tmp_pa
 def test_an_interrupted_call_resumes_and_ends_as_the_script_does(tmp_path, monkeypatch, capsys):
     support.write_table(table := tmp_path / "train.csv", 120)
     support.run(run_classifier, **BRIEF, train_file=table, output_dir=tmp_path / "a", do_train=True)
-    add = loop._Progress.add
+    add = reporting.StepReporter.add
 
     def finetune():
         frame = pandas.read_csv(table)
@@ -100,7 +100,7 @@ def test_an_interrupted_call_resumes_and_ends_as_the_script_does(tmp_path, monke
 
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
         patched.setattr(
-            loop._Progress, "add", lambda *x: (add(*x), os.kill(os.getpid(), signal.SIGINT))
+            reporting.StepReporter, "add", lambda *x: (add(*x), os.kill(os.getpid(), signal.SIGINT))
         )
         finetune()
     model = finetune()

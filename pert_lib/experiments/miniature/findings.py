@@ -13,9 +13,8 @@ import numpy as np
 from pert_lib.experiments import differences
 from pert_lib.experiments.miniature.design import DEFAULT, REPEAT, UNTRAINED, Claim
 
-Cells = Mapping[
-    tuple[str, str], np.ndarray
-]  # By (row, task). A cell that is not finished is absent.
+# By (row, task). A cell that is not finished is absent.
+Cells = Mapping[tuple[str, str], np.ndarray]
 Verdict = Literal["holds", "reversed", "within noise", "shows nothing", "noise unknown"]
 
 

@@ -4,13 +4,12 @@ import dataclasses
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 
-from pert_lib import fields, files, messages
+from pert_lib import files, messages
 from pert_lib.experiments import differences, runner
 from pert_lib.experiments.grid import Grid, Workload
 from pert_lib.experiments.miniature import design, findings, pretraining, report, text
 from pert_lib.experiments.miniature.design import Claim
 from pert_lib.experiments.paper import data
-from pert_lib.experiments.paper.plan import checked_flags
 from pert_lib.experiments.paper.tables import BENCHMARKS
 from pert_lib.experiments.run import Run
 from pert_lib.experiments.settings import ExperimentSettings
@@ -25,9 +24,10 @@ _REPORT, _FIGURE = "miniature.md", "miniature.svg"
 def run(settings: ExperimentSettings) -> str | None:
     """Returns the findings for the terminal. A dry run prints the commands, and returns None."""
     claims = _claims_of(settings.table)
-    tasks = _tasks_of(claims, settings.tasks)
+    known = [task for task in design.TASKS if any(task in claim.tasks for claim in claims)]
+    tasks = settings.tasks_among(known)
     pretraining.refuse_reserved(settings)
-    checked_flags(settings, "finetuning_flags")
+    settings.for_a_table("finetuning_flags")
     files.expand(settings.corpus or "", "corpus")
     workloads = _workloads(settings, tasks)
 
@@ -67,18 +67,9 @@ def _claims_of(table: str) -> list[Claim]:
     raise UserError(f"`table={table}` has no miniature. Use one of {listing(known)}, or all.")
 
 
-def _tasks_of(claims: Sequence[Claim], asked: str | None) -> list[str]:
-    known = [task for task in design.TASKS if any(task in claim.tasks for claim in claims)]
-    tasks = fields.comma_list((asked or "").lower()) or known
-    if unknown := [task for task in tasks if task not in known]:
-        raise UserError(f"`tasks`: this miniature has no {listing(unknown)}. Use {listing(known)}.")
-    return tasks
-
-
 def _workloads(settings: ExperimentSettings, wanted: Sequence[str]) -> dict[str, Workload]:
     """Every task that has data. All of them shape the text, so that tables can share models."""
-    if not files.is_folder(settings.data_dir):
-        raise UserError(f"`data_dir`: {settings.data_dir} is not a folder.")
+    settings.require_data_dir()
     workloads = {}
     for key, task in design.TASKS.items():
         listeners = log.handlers if key in wanted else [logging.NullHandler()]
@@ -96,10 +87,7 @@ def _workloads(settings: ExperimentSettings, wanted: Sequence[str]) -> dict[str,
 def _workload(key: str, paths: Mapping[str, str]) -> Workload:
     values = {**design.FINETUNING, **design.TASKS[key].values, "do_train": True, "do_eval": True}
     values |= {"train_file": paths["train"], "eval_file": paths["dev"]}
-    fingerprints = {path: files.fingerprint(path, whole=True) for path in paths.values()}
-    return Workload(
-        key, TASKS[BENCHMARKS[key].task], values, fingerprints, [*fingerprints.values()]
-    )
+    return Workload.of_files(key, TASKS[BENCHMARKS[key].task], values, paths.values())
 
 
 def _write_report(

@@ -12,7 +12,6 @@ from pert_lib.checkpoints import model_config, model_files
 from pert_lib.experiments import provenance, rows
 from pert_lib.experiments.grid import Model
 from pert_lib.experiments.miniature import design, text
-from pert_lib.experiments.paper.plan import checked_flags
 from pert_lib.experiments.rows import Row
 from pert_lib.experiments.run import Run
 from pert_lib.experiments.settings import ExperimentSettings
@@ -40,7 +39,7 @@ _MOST_COPIES = 10
 def refuse_reserved(settings: ExperimentSettings) -> None:
     for name in ("data_flags", "pretraining_flags"):
         reserved = (*_OF_A_ROW, *_OF_PERLM, "init_checkpoint")
-        rows.refuse_reserved(checked_flags(settings, name), reserved, f"`{name}`")
+        rows.refuse_reserved(settings.for_a_table(name), reserved, f"`{name}`")
 
 
 def models(settings: ExperimentSettings, prepared: text.Text) -> dict[str, Model]:
@@ -57,15 +56,16 @@ class _Planner:
             "input_file": prepared.corpus,
             "input_format": "sentences",
             "vocab_file": prepared.vocab_file,
-            **text.without_reading(checked_flags(settings, "data_flags")),
+            **text.without_reading(settings.for_a_table("data_flags")),
         }
         self._length = int(self._of_records["max_seq_length"])
-        self._given = {**design.PRETRAINING, **checked_flags(settings, "pretraining_flags")}
+        self._given = {**design.PRETRAINING, **settings.for_a_table("pretraining_flags")}
         size = len(model_files.load_vocabulary(prepared.vocab_file, None).tokens)
         self._config = _shape(self._given, size)
+        self._default = self._with_recipe({})
 
     def model(self, key: str) -> Model:
-        variant, default = design.VARIANTS[key], self._with_recipe({})
+        variant, default = design.VARIANTS[key], self._default
         is_mlm = "objective" in variant.values
         steps = round(default.num_train_steps * self._flops({}) / self._flops(variant.values))
         own = self._with_recipe({"num_train_steps": steps})
@@ -92,7 +92,7 @@ class _Planner:
         training = Run.of(key, f"{key}, pre-training", PretrainingSettings, values, folder)
         # The usual rate of fine-tuning is meant for longer runs, from a better model.
         finetuning = {"learning_rate": default.learning_rate, "adam_bias_correction": True}
-        row = Row(key, folder, finetuning | checked_flags(self._settings, "finetuning_flags"))
+        row = Row(key, folder, finetuning | self._settings.for_a_table("finetuning_flags"))
         return Model(row, identity=folder, preparation=(records, training))
 
     def _records(self, objective: str, copies: int) -> Run:
@@ -116,9 +116,12 @@ class _Planner:
         is_mlm = "objective" in values
         space = values.get("prediction_space", "global" if is_mlm else "local")
         share = 1 if values.get("full_prediction") else SELECTION_RATE
-        positions, tokens = share * (space != "global"), share * (space != "local")
         return hardware.pretraining_flops_per_token(
-            self._config, self._length, positions, tokens, is_mlm
+            self._config,
+            self._length,
+            position_share=0 if space == "global" else share,
+            token_share=0 if space == "local" else share,
+            is_mlm=is_mlm,
         )
 
 

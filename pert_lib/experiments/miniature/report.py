@@ -1,26 +1,15 @@
 """Writes a miniature's findings and scores as Markdown, and draws the findings."""
 
-import io
 from collections.abc import Iterable, Sequence
-from typing import Any
 
-import matplotlib
-from matplotlib import figure
-
+from pert_lib.experiments import figures
 from pert_lib.experiments.differences import CONFIDENCE
-from pert_lib.experiments.markdown import escape
+from pert_lib.experiments.markdown import escape, table_of
 from pert_lib.experiments.miniature.design import TASKS, UNTRAINED, VARIANTS
 from pert_lib.experiments.miniature.findings import Cells, Finding, shows_something
 
 CAUTION = "A small model neither confirms nor refutes what a large one does."
-_COLOURS = {"holds": "#0072b2", "reversed": "#d55e00"}
-_NEUTRAL = "#666666"
-_STYLE: Any = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "miniature",  # The same scores give the same file.
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-}
+_COLOURS = {"holds": figures.GOOD, "reversed": figures.BAD}
 
 
 def markdown(findings: Sequence[Finding], cells: Cells, notes: Iterable[str]) -> str:
@@ -66,7 +55,7 @@ def _claims(findings: Sequence[Finding]) -> str:
         ]
         for x in findings
     ]
-    return _table(header, lines)
+    return table_of(header, lines)
 
 
 def _scores(cells: Cells) -> str:
@@ -82,20 +71,15 @@ def _scores(cells: Cells) -> str:
 
     rows = [row for row in VARIANTS if any((row, task) in cells for task in TASKS)]
     lines = [[VARIANTS[row].title, *(cell(row, task) for task in TASKS)] for row in rows]
-    return _table(["Pre-training", *map(title, TASKS)], lines)
-
-
-def _table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(x)} |" for x in (header, ["---"] * len(header), *lines))
+    return table_of(["Pre-training", *map(title, TASKS)], lines)
 
 
 def svg(findings: Sequence[Finding]) -> bytes:
-    with matplotlib.rc_context(_STYLE):
-        picture = figure.Figure((9, 1.4 + 0.45 * len(findings)), layout="constrained")
+    with figures.drawing(9, 1.4 + 0.45 * len(findings)) as picture:
         axes = picture.subplots()
-        axes.axvline(0, color=_NEUTRAL, linewidth=0.8, linestyle=":")
+        axes.axvline(0, color=figures.NEUTRAL, linewidth=0.8, linestyle=":")
         for place, finding in enumerate(findings):
-            colour, mean = _COLOURS.get(finding.verdict, _NEUTRAL), finding.difference
+            colour, mean = _COLOURS.get(finding.verdict, figures.NEUTRAL), finding.difference
             margin = finding.interval[1] - mean if finding.interval else None
             ours = axes.errorbar(mean, place, xerr=margin, fmt="o", color=colour, capsize=3)
             (papers,) = axes.plot(finding.claim.paper_difference, place + 0.25, "k^", markersize=5)
@@ -107,5 +91,4 @@ def svg(findings: Sequence[Finding]) -> bytes:
         ours.set_label("In miniature, with its interval")
         papers.set_label("The paper's")
         picture.legend(loc="outside upper right", ncols=2, frameon=False)
-        picture.savefig(image := io.BytesIO(), format="svg", metadata={"Date": None})
-    return image.getvalue()
+        return figures.as_svg(picture)

@@ -1,6 +1,5 @@
 """Prepares the text that every model of a miniature is pre-trained on, and its vocabulary."""
 
-import collections
 import dataclasses
 import logging
 from collections.abc import Iterable, Iterator, Mapping
@@ -66,15 +65,15 @@ def _dev_sentences(workload: Workload) -> Iterator[str]:
 
 
 def _without(documents: Iterable[loader.Document], held: set[int]) -> Iterator[str]:
-    counts = collections.Counter[bool]()
+    read = written = 0
     for document in documents:
         sentences = document.sentences()
         if kept := [sentence for sentence in sentences if holdout.key(sentence) not in held]:
             yield "\n".join(kept) + "\n\n"
-        counts.update({True: len(kept), False: len(sentences) - len(kept)})
-    if not counts[True]:
+        read, written = read + len(sentences), written + len(kept)
+    if not written:
         raise UserError("`corpus` has no sentence that is not in a dev set.")
     log.info(
         "Pre-training on %s sentences. Another %s are left out, since a dev set has them.",
-        f"{counts[True]:,}", f"{counts[False]:,}",
+        f"{written:,}", f"{read - written:,}",
     )  # fmt: skip

@@ -7,17 +7,14 @@ from pert_lib.experiments.paper.plan import TablePlan, make_plan
 from pert_lib.experiments.paper.tables import BENCHMARKS, TABLES, Column, Table
 from pert_lib.experiments.run import Run
 from pert_lib.experiments.settings import ExperimentSettings
-from pert_lib.messages import UserError, listing, log
+from pert_lib.messages import UserError, log
 from pert_lib.tasks.settings import TaskSettings
 
 
 def run(settings: ExperimentSettings) -> str | None:
     """Returns the table in Markdown. A dry run prints commands and costs, and returns None."""
     table = TABLES[settings.table]
-    known = list(dict.fromkeys(column.benchmark for column in table.columns))
-    tasks = fields.comma_list((settings.tasks or "").lower()) or known
-    if unknown := [task for task in tasks if task not in known]:
-        raise UserError(f"`tasks`: this table has no {listing(unknown)}. Use {listing(known, 20)}.")
+    tasks = settings.tasks_among(list(dict.fromkeys(x.benchmark for x in table.columns)))
     whole = make_plan(table, settings, tasks)
     plan = whole.only(tasks)
     for key, found in plan.found.items():

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from pert_lib import files
 from pert_lib.checkpoints import bundle, model_config, model_files
@@ -12,19 +11,11 @@ from pert_lib.experiments.paper import data
 from pert_lib.experiments.paper.tables import BENCHMARKS, FIGURE_2_STEPS, PUBLISHED, Table
 from pert_lib.experiments.rows import Row
 from pert_lib.experiments.run import Run
-from pert_lib.experiments.settings import ExperimentSettings
+from pert_lib.experiments.settings import SET_FOR_EACH_RUN, ExperimentSettings
 from pert_lib.messages import UserError, listing, log
 from pert_lib.settings.pretraining import PretrainingSettings
 from pert_lib.settings.records import RecordSettings
 from pert_lib.tasks.catalog import TASKS
-
-_SET_FOR_EACH_RUN = {
-    "data_flags": ("input_file", "output_file"),
-    "pretraining_flags": ("input_file", "output_dir"),
-    "finetuning_flags": (
-        "init_checkpoint", "random_seed", "train_file", "eval_splits", "output_dir",
-    ),
-}  # fmt: skip
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,8 +36,7 @@ def make_plan(table: Table, settings: ExperimentSettings, tasks: Sequence[str] =
     If `tasks` is given, another benchmark is included only if `output_dir` already has runs of it,
     so that the table still shows their scores.
     """
-    if not files.is_folder(settings.data_dir):
-        raise UserError(f"`data_dir`: {settings.data_dir} is not a folder.")
+    settings.require_data_dir()
     models = _models(table, settings)
     folder = files.join(settings.output_dir, "finetuning")
     wanted = {*tasks, *(name.partition("-seed")[0] for name in files.names_in(folder))}
@@ -73,19 +63,11 @@ def _workload(key: str, paths: Mapping[str, str]) -> Workload:
         "eval_splits": ",".join(f"{name}={x}" for name, x in paths.items() if name != "train"),
         "eval_fraction": 0 if key.startswith("wor") else None,
     }
-    fingerprints = {path: files.fingerprint(path, whole=True) for path in paths.values()}
-    return Workload(key, TASKS[benchmark.task], values, fingerprints, list(fingerprints.values()))
-
-
-def checked_flags(settings: ExperimentSettings, name: str) -> dict[str, Any]:
-    """The flags that the setting `name` passes on. They may not set what tells runs apart."""
-    values = settings.passed_on(name)
-    rows.refuse_reserved(values, _SET_FOR_EACH_RUN[name], f"`{name}`")
-    return values
+    return Workload.of_files(key, TASKS[benchmark.task], values, paths.values())
 
 
 def _models(table: Table, settings: ExperimentSettings) -> list[Model]:
-    shared = checked_flags(settings, "finetuning_flags")
+    shared = settings.for_a_table("finetuning_flags")
     given = rows.parse(settings.checkpoints, unnamed=next(iter(table.variants or ["PERT-base"])))
     if table.key == "figure2":
         given = _by_step(given)
@@ -96,7 +78,7 @@ def _models(table: Table, settings: ExperimentSettings) -> list[Model]:
         )
     models = {}
     for row in given:
-        rows.refuse_reserved(row.values, _SET_FOR_EACH_RUN["finetuning_flags"], f"Row {row.name}")
+        rows.refuse_reserved(row.values, SET_FOR_EACH_RUN["finetuning_flags"], f"Row {row.name}")
         models[row.name] = _opened(row._replace(values={**shared, **row.values}), settings.dry_run)
 
     if settings.corpus and not table.variants:
@@ -150,7 +132,7 @@ def _pretrained(
         "preset": "pert_data_zh",
         "input_file": settings.corpus,
         **for_data,
-        **checked_flags(settings, "data_flags"),
+        **settings.for_a_table("data_flags"),
     }
     granularity = str(for_data.get("permutation_granularity", "none"))
     stem = files.join(settings.output_dir, "records", granularity)
@@ -164,12 +146,12 @@ def _pretrained(
         "do_eval": True,
         "num_train_steps": 300_000,
         **for_training,
-        **checked_flags(settings, "pretraining_flags"),
+        **settings.for_a_table("pretraining_flags"),
     }
     # Tables 10, 11 and 12 share the model that has no changed settings.
     variant = name if for_data or for_training else "default"
     stem = files.join(settings.output_dir, "pretraining", variant)
     folder = provenance.folder_for(stem, values, None, None)
     training = Run.of(name, f"{name}, pre-training", PretrainingSettings, values, folder)
-    row = Row(name, folder, checked_flags(settings, "finetuning_flags"))
+    row = Row(name, folder, settings.for_a_table("finetuning_flags"))
     return Model(row, identity=folder, preparation=(records, training))

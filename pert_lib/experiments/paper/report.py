@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from matplotlib import figure
 
-from pert_lib.experiments.markdown import escape
+from pert_lib.experiments.markdown import escape, table_of
 from pert_lib.experiments.paper.tables import BENCHMARKS, Table
 
 Cell = list[float] | str  # A score per seed, or why there is none.
@@ -74,8 +74,7 @@ def notes(
 
 
 def markdown(table: Table, rows: Rows, seeds: int, remarks: Iterable[str]) -> str:
-    titles = ["System", *_titles(table)]
-    lines = [titles, ["---"] * len(titles)]
+    lines = []
     for name, cells in rows.items():
         found, ours, theirs, gaps = zip(*_compare(table, name, cells), strict=True)
         shown = [
@@ -96,7 +95,7 @@ def markdown(table: Table, rows: Rows, seeds: int, remarks: Iterable[str]) -> st
     form = f"{'Max (mean)' if table.shows_max else 'Mean'} of {seeds} run{'s' * (seeds > 1)}."
     if table.key == "7":
         form += " The paper's data is private, so no difference is given."
-    body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    body = table_of(["System", *_titles(table)], lines)
     return "\n\n".join([f"# {heading}: {table.title}", form, *map(escape, remarks), body]) + "\n"
 
 
