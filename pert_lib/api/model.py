@@ -15,7 +15,7 @@ from pert_lib.api import frameworks
 from pert_lib.api.data import Data
 from pert_lib.checkpoints import resolution, sentence_embedding, sources
 from pert_lib.jobs import onnx_runner
-from pert_lib.messages import UserError, log
+from pert_lib.messages import UserError, counted, log
 from pert_lib.pooling import Pooling
 from pert_lib.prediction import by_length
 from pert_lib.settings.common import ModelSettings
@@ -157,8 +157,8 @@ class Model:
         examples = [InputExample(None, a, b) for a, b in self._pairs(texts, text_pairs)]
         task = Classification(options=TextOptions(thresholds=thresholds))
         features, predictions = self._predict(task, examples)
-        length = self._setup.max_seq_length
-        _warn_if_cut(features.too_long, len(examples), "text", "max_seq_length", length)
+        kept = task.kept_of_long_text(self._setup)
+        _warn_if_cut(features.too_long, len(examples), "text", "max_seq_length", kept)
         return _as_given(list(map(task.describer(self.labels), predictions)), texts, text_pairs)
 
     @overload
@@ -175,7 +175,11 @@ class Model:
         found = [{name: getattr(answer, name) for name in names} for answer in answers]
         lengths = np.diff(self.tokenizer.encode_batch([x.text for x in examples]).row_splits)
         _warn_if_cut(
-            int((lengths > room).sum()), len(examples), "question", "max_query_length", room
+            int((lengths > room).sum()),
+            len(examples),
+            "question",
+            "max_query_length",
+            f"{room} tokens",
         )
         return _as_given(found, questions, contexts)
 
@@ -249,7 +253,7 @@ class Model:
         pairs = [(way.prepare(text), None) for text in _strings(texts)]
         features = Features(dataclasses.replace(self._setup, max_seq_length=length), pairs)
         features.add_texts(pairs)
-        _warn_if_cut(features.too_long, len(pairs), "text", "max_seq_length", length)
+        _warn_if_cut(features.too_long, len(pairs), "text", "max_seq_length", f"{length} tokens")
 
         def vectors_of(inputs: np.ndarray) -> np.ndarray:
             mask = inputs[1].astype(np.float32)
@@ -373,8 +377,7 @@ def _as_given(results: Any, texts: Texts, others: Texts | None = None) -> Any:
     return results[0] if isinstance(texts, str) and isinstance(others, str | None) else results
 
 
-def _warn_if_cut(count: int, total: int, kind: str, setting: str, length: int) -> None:
+def _warn_if_cut(count: int, total: int, kind: str, setting: str, kept: str) -> None:
     if count:
-        log.warning(
-            "%d of %d %s(s) are cut to %d tokens, the %s.", count, total, kind, length, setting
-        )
+        of_total = counted(total, f"{kind}(s)")
+        log.warning("Cutting %s of %s to %s, the %s.", f"{count:,}", of_total, kept, setting)

@@ -24,11 +24,14 @@ class TaskSettings(FinetuningSettings):
         return fields.comma_list(getattr(self, "labels", None))
 
     def with_implied(self) -> Self:
-        """Adds what the user's flags imply: `predict_file` turns on `do_predict`.
+        """Adds what the user's flags imply.
 
-        It does not if the file is there to be scored, or in a command for the original BERT.
+        `predict_file` turns on `do_predict`, unless the file is there to be scored, or the command
+        is for the original BERT. `eval_file` turns on `do_eval` if there is nothing else to do.
         """
         is_scored = self.eval_splits or self.predict_file == self.eval_file
         if self.predict_file and not (is_scored or self.is_berts_command):
             return self.choosing({"do_predict": True})
+        if self.eval_file and not (self.do_train or self.do_predict or self.eval_splits):
+            return self.choosing({"do_eval": True})
         return self

@@ -9,7 +9,7 @@ import numpy as np
 import pydantic
 
 from pert_lib.data import holdout
-from pert_lib.messages import UserError, log
+from pert_lib.messages import UserError, counted, log
 from pert_lib.tasks.features import Features, Setup
 from pert_lib.tasks.split import Split
 from pert_lib.text.vocabulary import Vocabulary
@@ -129,7 +129,15 @@ class Task(abc.ABC):
 
     def log_too_long(self, count: int, examples: int, setup: Setup) -> None:
         """Logs a file's total of `Features.too_long`. It is called once, if the total is not 0."""
-        log.info("%d of %d examples are cut to %d tokens.", count, examples, setup.max_seq_length)
+        log.info(
+            "Cutting %s of %s to %s.",
+            f"{count:,}",
+            counted(examples, "example(s)"),
+            self.kept_of_long_text(setup),
+        )
+
+    def kept_of_long_text(self, setup: Setup) -> str:
+        return f"{setup.max_seq_length} tokens"
 
     @abc.abstractmethod
     def decode(self, features: Features, logits: Sequence[np.ndarray]) -> list[Any]:

@@ -48,7 +48,7 @@ def test_it_says_when_a_text_is_cut(classifier, tmp_path, caplog):
     assert not caplog.text
     model.classify(["a " * 6, "a " * 7])
     model.embed("a " * 7)
-    assert "1 of 2 text(s) are cut to 8" in caplog.text and "1 of 1 text(s)" in caplog.text
+    assert "1 of 2 texts to the first 8" in caplog.text and "1 of 1 text " in caplog.text
 
 
 @pytest.mark.slow

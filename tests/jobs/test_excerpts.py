@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+import export_model
 import run_classifier
 from pert_lib import api
 from pert_lib.checkpoints import sources
@@ -89,5 +90,12 @@ def test_the_run_says_so_and_its_model_goes_on_reading_the_end(tmp_path, capsys)
     support.run(run_classifier, **flags | {"num_train_steps": 3})  # It resumes.
     run = json.loads((tmp_path / "model/pert_run.json").read_text())
     assert (run["long_texts"], run["max_seq_length"]) == ("tail", 32)
+    test = write_long_texts(tmp_path / "test.csv", range(-5, 0), length=200)
+    support.run(run_classifier, output_dir=tmp_path / "model", eval_file=test)
+    said = capsys.readouterr()
+    assert "400 of 400 examples to the last 32 tokens" in said.err
+    assert "accuracy" in said.out
+    support.run(export_model, init_checkpoint=tmp_path / "model", export_dir=tmp_path / "hub")
+    assert "pass truncation=True" in capsys.readouterr().err
     found = api.load(tmp_path / "model").classify(["ox " * 99 + "cat " * 30, "cat " * 30])
     assert found[0]["probabilities"] == pytest.approx(found[1]["probabilities"], abs=1e-6)

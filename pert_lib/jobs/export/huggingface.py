@@ -18,9 +18,11 @@ from pert_lib.checkpoints import (
 from pert_lib.checkpoints.weights import linear_names
 from pert_lib.jobs.export import model_card
 from pert_lib.jobs.export.contents import Contents
+from pert_lib.messages import log
 from pert_lib.tasks import heads
 
 _NEXT_SENTENCE = linear_names(LinearScope.NEXT_SENTENCE)[1]
+_USUAL_LENGTH = 128
 
 
 def write(contents: Contents, folder: str) -> None:
@@ -35,6 +37,12 @@ def write(contents: Contents, folder: str) -> None:
     tokenizer_files.write(
         contents.vocabulary, contents.config, length, folder, fills_masks, contents.truncation_side
     )
+    if contents.head and contents.head.reads_pooler and _reads_an_excerpt(contents):
+        log.warning(
+            "This model reads only %d tokens of a text. In transformers, pass truncation=True to "
+            "its tokenizer or pipeline, or its answers for longer texts will be wrong.",
+            length,
+        )
     if contents.pooling and not contents.head:
         pooling = dataclasses.replace(contents.pooling, max_seq_length=contents.max_seq_length)
         splits = tokenizer_files.splits_special_tokens(contents.vocabulary)
@@ -46,6 +54,12 @@ def write(contents: Contents, folder: str) -> None:
     arrays = huggingface.with_positions_from(arrays, 0, first_position)
     weights = safetensors.numpy.save(huggingface.to_pytorch(arrays, family), {"format": "pt"})
     files.write(files.join(folder, "model.safetensors"), weights)
+
+
+def _reads_an_excerpt(contents: Contents) -> bool:
+    """Whether a classifier reads so little of a text that its users would not expect it."""
+    is_short = contents.long_texts == "head" and contents.max_seq_length < _USUAL_LENGTH
+    return is_short or contents.long_texts == "tail"
 
 
 def _config(contents: Contents, shape: BertConfig, family: families.Family) -> dict[str, Any]:

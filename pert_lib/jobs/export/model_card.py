@@ -100,10 +100,16 @@ def _on_long_texts(contents: Contents) -> list[str]:
         return []
     length = contents.max_seq_length
     if end := {"head": "first", "tail": "last"}.get(contents.long_texts):
-        return [f"Pass `truncation=True`: it is meant to read the {end} {length} tokens of a text."]
+        reads = f"It was trained on the {end} {length} tokens of a text, and more may mislead it."
+    else:
+        reads = (
+            f"It then reads the first {length} tokens of a text. PERT reads other parts of a "
+            "longer text too, so its answers for such a text differ."
+        )
     return [
-        f"With `truncation=True`, it reads the first {length} tokens of a text. PERT reads other "
-        "parts of a longer text too, so its answers for such a text differ."
+        f"Call the tokenizer, or a pipeline, with `truncation=True`. {reads}",
+        '```python\ninputs = tokenizer(["your text"], truncation=True, padding=True, '
+        'return_tensors="pt")\nprint(model(**inputs).logits)\n```',
     ]
 
 

@@ -57,7 +57,9 @@ def conclude(job: Job, settings: TaskSettings, step: int) -> dict[str, float]:
             scores = predict(job, job.data.to_predict, step) | scores
     names = filter(_WITH_TEXTS.match, files.names_in(job.folder.path))
     if settings.do_train and (quoting := listing(names)):
-        log.info("Your texts are quoted in %s, so export the model before you share it.", quoting)
+        log.info(
+            "Your texts are quoted in %s. To share the model without them, export it.", quoting
+        )
     if verdict:
         log.warning("%s %s", verdict, baseline_check.likeliest_cause(settings, job.data.training))
     return scores

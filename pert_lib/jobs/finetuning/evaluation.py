@@ -120,11 +120,11 @@ def _notes(job: Job, split: str, scores: Metrics, step: int) -> Iterator[str]:
         yield f"These scores are cross-validated in {job.data.folds.saved['count']} folds."
         yield "The saved model was trained on all the rows, so it is likely to be a little better."
     if job.settings.do_train and job.settings.keep_best_checkpoint and features is job.data.watched:
-        yield f"The model of step {step} scored best here and was kept, so expect a little less."
+        yield f"The model of step {step} was kept as the best here, so new texts may score less."
         if not step:
             yield "Step 0 has only its last layer trained. Training the whole model did no better."
     if job.data.tuning.examples is features.examples:
-        yield f"The decision threshold was chosen on this {split} set, so expect a little less."
+        yield f"The decision threshold was chosen on this {split} set, so new texts may score less."
     if overlap := scores.get("overlap"):
         yield f"{overlap:.1%} of this {split} set was trained on, so these scores are too high."
 

@@ -59,8 +59,9 @@ def choose(
     ):
         return settings, setup
     log.info(
-        "Reading only the %s %d tokens of each text, which predict the labels far better than the "
-        "whole text does. To read it all, pass `long_texts=windows`.",
+        "Reading only the %s %d tokens of each text: in a quick test, they predict the labels far "
+        "better than the whole text. New texts must be laid out alike. For a model that reads "
+        "everything, train with `long_texts=windows`.",
         "first" if excerpt.long_texts == "head" else "last",
         excerpt.max_seq_length,
     )

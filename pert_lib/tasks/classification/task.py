@@ -184,6 +184,10 @@ class Classification(Task):
             features.arrays |= self._problem.arrays(features, training, is_balanced)
         return features
 
+    def kept_of_long_text(self, setup: Setup) -> str:
+        end = {"head": "the first ", "tail": "the last "}.get(self.state.long_texts, "")
+        return end + super().kept_of_long_text(setup)
+
     def decode(self, features: Features, logits: Sequence[np.ndarray]) -> list[np.ndarray]:
         # A text that was split into windows gets the mean of their logits.
         if len(logits) > len(features.examples):
