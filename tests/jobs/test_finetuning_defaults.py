@@ -247,4 +247,4 @@ def test_a_useless_model_says_so_last(tmp_path, capsys):
     last = capsys.readouterr().err.partition("The model is in")[0].splitlines()[-1]
     assert "hardly better than a rule that always gives the commonest class" in last
     assert "Leave out --num_train_steps" in last
-    assert "The model of step 0 scored best" in (tmp_path / "model/eval_summary.txt").read_text()
+    assert "The model of step 0 was kept" in (tmp_path / "model/eval_summary.txt").read_text()

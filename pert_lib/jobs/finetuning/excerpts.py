@@ -16,6 +16,7 @@ import numpy as np
 from pert_lib.checkpoints.sources import Source
 from pert_lib.messages import log
 from pert_lib.tasks.classification.head import Classifier
+from pert_lib.tasks.classification.settings import ClassificationSettings
 from pert_lib.tasks.classification.task import Classification
 from pert_lib.tasks.features import Setup
 from pert_lib.tasks.heads import HEADS
@@ -54,6 +55,7 @@ def choose(
     """If an excerpt wins, makes the task read only that, and changes the settings to say so."""
     if not (
         isinstance(task, Classification)
+        and isinstance(settings, ClassificationSettings)
         and _is_open(settings, examples, setup, source)
         and (excerpt := _best(task, examples, setup, source.arrays[_EMBEDDINGS]))
     ):
