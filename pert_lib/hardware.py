@@ -91,7 +91,7 @@ def pretraining_flops_per_token(
 ) -> float:
     """`flops_per_token`, plus the heads.
 
-    The shares say at how many of the places a position is predicted, and at how many a token.
+    `position_share` of the tokens get a predicted position, and `token_share` a predicted token.
     """
     width = config.hidden_size
     heads = position_share * (width + length) + token_share * (width + config.vocab_size)

@@ -123,8 +123,8 @@ class ExperimentSettings(EncodingSettings):
         if not files.is_folder(self.data_dir):
             raise UserError(f"`data_dir`: {self.data_dir} is not a folder.")
 
-    def for_a_table(self, name: str) -> dict[str, Any]:
-        """Like `passed_on`, but the flags may not set what tells a table's runs apart."""
+    def checked_flags(self, name: str) -> dict[str, Any]:
+        """Like `passed_on`, but refuses a flag that a table sets for each run, such as the seed."""
         values = self.passed_on(name)
         rows.refuse_reserved(values, SET_FOR_EACH_RUN[name], f"`{name}`")
         return values

@@ -8,12 +8,12 @@ from pert_lib.pooling import Pooling
 # The number of outputs of each head whose outputs have no labels. A span has a first token and a
 # last.
 FIXED_SIZES = {"span": 2, "pointer": 1, "positions": 1}
-_USUAL_LENGTH, _OTHER_LENGTHS = 128, {"span": 384}  # As in the original BERT.
+USUAL_LENGTH, _OTHER_LENGTHS = 128, {"span": 384}  # As in the original BERT.
 
 
 def text_length(asked: int | None, run: Manifest, head: str | None, config: BertConfig) -> int:
     """The sequence length: `asked`, or else the length used in training, or the head's default."""
-    usual = _OTHER_LENGTHS.get(head or "", _USUAL_LENGTH)
+    usual = _OTHER_LENGTHS.get(head or "", USUAL_LENGTH)
     return resolution.usable_length(asked, run.get("max_seq_length", usual), config)
 
 

@@ -137,6 +137,7 @@ class Task(abc.ABC):
         )
 
     def kept_of_long_text(self, setup: Setup) -> str:
+        """For a message, the part of a cut text that the model reads, as in "128 tokens"."""
         return f"{setup.max_seq_length} tokens"
 
     @abc.abstractmethod

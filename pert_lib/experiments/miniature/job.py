@@ -27,7 +27,7 @@ def run(settings: ExperimentSettings) -> str | None:
     known = [task for task in design.TASKS if any(task in claim.tasks for claim in claims)]
     tasks = settings.tasks_among(known)
     pretraining.refuse_reserved(settings)
-    settings.for_a_table("finetuning_flags")
+    settings.checked_flags("finetuning_flags")
     files.expand(settings.corpus or "", "corpus")
     workloads = _workloads(settings, tasks)
 

@@ -39,7 +39,7 @@ _MOST_COPIES = 10
 def refuse_reserved(settings: ExperimentSettings) -> None:
     for name in ("data_flags", "pretraining_flags"):
         reserved = (*_OF_A_ROW, *_OF_PERLM, "init_checkpoint")
-        rows.refuse_reserved(settings.for_a_table(name), reserved, f"`{name}`")
+        rows.refuse_reserved(settings.checked_flags(name), reserved, f"`{name}`")
 
 
 def models(settings: ExperimentSettings, prepared: text.Text) -> dict[str, Model]:
@@ -56,10 +56,10 @@ class _Planner:
             "input_file": prepared.corpus,
             "input_format": "sentences",
             "vocab_file": prepared.vocab_file,
-            **text.without_reading(settings.for_a_table("data_flags")),
+            **text.without_reading(settings.checked_flags("data_flags")),
         }
         self._length = int(self._of_records["max_seq_length"])
-        self._given = {**design.PRETRAINING, **settings.for_a_table("pretraining_flags")}
+        self._given = {**design.PRETRAINING, **settings.checked_flags("pretraining_flags")}
         size = len(model_files.load_vocabulary(prepared.vocab_file, None).tokens)
         self._config = _shape(self._given, size)
         self._default = self._with_recipe({})
@@ -92,7 +92,7 @@ class _Planner:
         training = Run.of(key, f"{key}, pre-training", PretrainingSettings, values, folder)
         # The usual rate of fine-tuning is meant for longer runs, from a better model.
         finetuning = {"learning_rate": default.learning_rate, "adam_bias_correction": True}
-        row = Row(key, folder, finetuning | self._settings.for_a_table("finetuning_flags"))
+        row = Row(key, folder, finetuning | self._settings.checked_flags("finetuning_flags"))
         return Model(row, identity=folder, preparation=(records, training))
 
     def _records(self, objective: str, copies: int) -> Run:

@@ -67,7 +67,7 @@ def _workload(key: str, paths: Mapping[str, str]) -> Workload:
 
 
 def _models(table: Table, settings: ExperimentSettings) -> list[Model]:
-    shared = settings.for_a_table("finetuning_flags")
+    shared = settings.checked_flags("finetuning_flags")
     given = rows.parse(settings.checkpoints, unnamed=next(iter(table.variants or ["PERT-base"])))
     if table.key == "figure2":
         given = _by_step(given)
@@ -132,7 +132,7 @@ def _pretrained(
         "preset": "pert_data_zh",
         "input_file": settings.corpus,
         **for_data,
-        **settings.for_a_table("data_flags"),
+        **settings.checked_flags("data_flags"),
     }
     granularity = str(for_data.get("permutation_granularity", "none"))
     stem = files.join(settings.output_dir, "records", granularity)
@@ -146,12 +146,12 @@ def _pretrained(
         "do_eval": True,
         "num_train_steps": 300_000,
         **for_training,
-        **settings.for_a_table("pretraining_flags"),
+        **settings.checked_flags("pretraining_flags"),
     }
     # Tables 10, 11 and 12 share the model that has no changed settings.
     variant = name if for_data or for_training else "default"
     stem = files.join(settings.output_dir, "pretraining", variant)
     folder = provenance.folder_for(stem, values, None, None)
     training = Run.of(name, f"{name}, pre-training", PretrainingSettings, values, folder)
-    row = Row(name, folder, settings.for_a_table("finetuning_flags"))
+    row = Row(name, folder, settings.checked_flags("finetuning_flags"))
     return Model(row, identity=folder, preparation=(records, training))

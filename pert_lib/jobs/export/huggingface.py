@@ -19,10 +19,9 @@ from pert_lib.checkpoints.weights import linear_names
 from pert_lib.jobs.export import model_card
 from pert_lib.jobs.export.contents import Contents
 from pert_lib.messages import log
-from pert_lib.tasks import heads
+from pert_lib.tasks import heads, sizes
 
 _NEXT_SENTENCE = linear_names(LinearScope.NEXT_SENTENCE)[1]
-_USUAL_LENGTH = 128
 
 
 def write(contents: Contents, folder: str) -> None:
@@ -58,7 +57,7 @@ def write(contents: Contents, folder: str) -> None:
 
 def _reads_an_excerpt(contents: Contents) -> bool:
     """Whether a classifier reads so little of a text that its users would not expect it."""
-    is_short = contents.long_texts == "head" and contents.max_seq_length < _USUAL_LENGTH
+    is_short = contents.long_texts == "head" and contents.max_seq_length < sizes.USUAL_LENGTH
     return is_short or contents.long_texts == "tail"
 
 

@@ -56,8 +56,8 @@ def choose(
     if not (
         isinstance(task, Classification)
         and isinstance(settings, ClassificationSettings)
-        and _is_open(settings, examples, setup, source)
-        and (excerpt := _best(task, examples, setup, source.arrays[_EMBEDDINGS]))
+        and _should_compare(settings, examples, setup, source)
+        and (excerpt := _best_excerpt(task, examples, setup, source.arrays[_EMBEDDINGS]))
     ):
         return settings, setup
     log.info(
@@ -73,7 +73,9 @@ def choose(
     return settings, dataclasses.replace(setup, max_seq_length=excerpt.max_seq_length)
 
 
-def _is_open(settings: TaskSettings, examples: Sequence[Any], setup: Setup, source: Source) -> bool:
+def _should_compare(
+    settings: TaskSettings, examples: Sequence[Any], setup: Setup, source: Source
+) -> bool:
     """Whether this is a small file of single texts, and no flag says how to read them.
 
     A teacher labels more text for its student, whose file is therefore not small.
@@ -88,7 +90,7 @@ def _is_open(settings: TaskSettings, examples: Sequence[Any], setup: Setup, sour
     )
 
 
-def _best(
+def _best_excerpt(
     task: Classification, examples: Sequence[Any], setup: Setup, embeddings: np.ndarray
 ) -> Excerpt | None:
     sample = [examples[i] for i in np.random.default_rng(0).permutation(len(examples))[:_SAMPLE]]
