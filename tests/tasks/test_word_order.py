@@ -3,6 +3,7 @@ import dataclasses
 import itertools
 import json
 import random
+import textwrap
 
 import numpy as np
 import pytest
@@ -167,6 +168,22 @@ def test_a_model_remembers_that_its_files_are_pairs(tmp_path):
     (path := tmp_path / "a.tsv").write_text("a b\ta b\nc d\tc d\n")
     (task := WordOrder()).continue_from("tagging", {"errors": vars(ErrorOptions("pairs"))})
     assert [x.text for x in task.read(Split("test", str(path), None, False))] == ["a b", "c d"]
+
+
+def clean_sentences(path, lines, input_format="auto"):
+    path.write_text("\n".join(lines))
+    task = WordOrder(ErrorOptions(input_format))
+    return [x.text for x in task.read(Split("train", str(path), None, True))]
+
+
+def test_lines_of_clean_text_are_joined_only_if_they_were_wrapped(tmp_path):
+    path, openings = tmp_path / "a.txt", [f"It was{' very' * n} good." for n in range(12)]
+    comments = [f"{opening} Thanks again" for opening in openings]
+    apart = [text for opening in openings for text in (opening, "Thanks again")]
+    assert clean_sentences(path, comments) == apart
+    assert clean_sentences(path, ["", *comments[:3], "", *comments[3:]]) == apart
+    assert f"Thanks again {openings[1]}" in clean_sentences(path, comments, "paragraphs")
+    assert clean_sentences(path, textwrap.wrap(" ".join(openings * 3), 72)) == openings * 3
 
 
 @pytest.mark.parametrize("row", ["a b c,a b c", "a b c,x y z"])

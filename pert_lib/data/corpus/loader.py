@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import itertools
 import re
+import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from pert_lib.messages import UserError, listing, log
@@ -34,6 +35,7 @@ _SENTENCE_END = re.compile(
 _ENDS_A_SENTENCE = re.compile(r"[.!?。！？…]\W*$")
 _CONTENT_WORD = re.compile(rf"[{HAN}]{{2}}|[^\W{HAN}]{{4,}}")
 _FEWEST_LINES_TO_JUDGE = 50
+_FULL_LINE = 0.8  # A hard-wrapped line is at least this share of the width.
 _WRAP_IN_CHINESE = re.compile(f"(?<=[{HAN}，、])\n(?=[{HAN}])")
 
 
@@ -140,6 +142,20 @@ def divided(documents: Iterable[Document], limit: int) -> Iterator[Document]:
         else:
             parts = _parts(document.sentences(), limit)
             yield from (Document(next(numbers), part, "sentences") for part in parts)
+
+
+def unjoined(documents: Sequence[Document]) -> Sequence[Document]:
+    """Makes each line break end a sentence, unless the text is wrapped at a fixed width.
+
+    Comments and reviews often lack a final full stop, so joining lines would fuse two of them.
+    """
+    lengths = [len(line) for x in documents if x.layout == "wrapped" for line in x.lines[:-1]]
+    if len(lengths) < 2:
+        return documents
+    width = statistics.quantiles(lengths, n=20, method="inclusive")[-1]  # A few may overrun it.
+    if statistics.median(lengths) >= _FULL_LINE * width:
+        return documents
+    return [dataclasses.replace(x, layout="paragraphs") for x in documents]
 
 
 def _log_together(reports: Sequence[Report], kind: str) -> None:

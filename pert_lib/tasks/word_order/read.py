@@ -81,7 +81,8 @@ class Reader:
         return self._sentences(path, "auto")
 
     def _sentences(self, path: str, input_format: str) -> list[Example]:
-        documents = loader.read_documents([path], input_format, self.errors.text_field)
+        found = list(loader.read_documents([path], input_format, self.errors.text_field))
+        documents = loader.unjoined(found) if input_format == "auto" else found
         return [Clean(text, x.number) for x in documents for text in x.sentences()]
 
     def with_errors(
