@@ -18,7 +18,6 @@ import sklearn.metrics
 from benchmarks import commands
 from pert_lib.training.run_folder.results import saved_scores
 
-MODEL = "google/bert_uncased_L-2_H-128_A-2"
 LENGTH, WARMUP, DECAY, EPSILON = 128, 0.1, 0.01, 1e-6
 EMOTIONS = 28
 
@@ -39,7 +38,7 @@ JOBS = {
 
 def ours(job: Job, data: str, seed: int, folder: str) -> dict[str, float]:
     flags = job.flags | {
-        "init_checkpoint": MODEL,
+        "init_checkpoint": commands.TINY,
         "data_dir": f"{data}/{job.folder}",
         "output_dir": folder,
         "recipe": "bert",
@@ -74,14 +73,14 @@ def theirs(job: Job, data: str, seed: int, folder: str) -> dict[str, float]:
     transformers.set_seed(seed)
     is_scored, tokenizer = (
         "task_name" in job.flags,
-        transformers.BertTokenizer.from_pretrained(MODEL),
+        transformers.BertTokenizer.from_pretrained(commands.TINY),
     )
     train, dev = (
         examples(f"{data}/{job.folder}/{split}.tsv", tokenizer, is_scored)
         for split in ("train", "dev")
     )
     model = transformers.BertForSequenceClassification.from_pretrained(
-        MODEL,
+        commands.TINY,
         num_labels=1 if is_scored else EMOTIONS,
         problem_type="regression" if is_scored else "multi_label_classification",
     )

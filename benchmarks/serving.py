@@ -22,13 +22,13 @@ import transformers
 
 import modeling
 from benchmarks import contest, onnx_peer, workload
+from benchmarks.commands import TINY
 from pert_lib import api, hardware
 from pert_lib.checkpoints import sources
 from pert_lib.jobs import export
 from pert_lib.jobs.export.contents import Contents
 from pert_lib.tasks.model import TaskModel
 
-TINY = "google/bert_uncased_L-2_H-128_A-2"
 BATCH_SIZE, TURNS, CALLS = 32, 2, 300
 Classify = Callable[[list[str]], Sequence[Any]]
 
