@@ -163,8 +163,9 @@ def _by_position(
     if header:
         log.warning(
             "%s, line %d is taken for a header: %s. If it is an example, put a header above it.",
-            path, header.number, listing(map(repr, header.cells)),
+            path, header.number, listing(map(repr, header.cells)), extra={"quotes_text": True},
         )  # fmt: skip
+        log.debug("%s, line %d is taken for a header.", path, header.number)
         if not columns.is_corpus:
             dialect = dataclasses.replace(dialect, width=max(len(header.cells), needed))
         return TableLayout(dialect, positions, header.cells, header.number + len(header.lines) - 1)

@@ -47,6 +47,7 @@ def test_a_header_stands_out_among_labels_that_repeat_and_a_class_does_not(read,
     rows = "a,pos\nb,neg\nc,pos\nd,neg\n"
     assert len(read("blurb,verdict\n" + rows, **NUMBERED)) == 4
     assert "line 1 is taken for a header: 'blurb', 'verdict'" in caplog.text
+    assert all(x.quotes_text for x in caplog.records if x.levelname == "WARNING")
     assert len(read("review,topic\n" + rows + "e,topic\n", **NUMBERED)) == 6
 
 
