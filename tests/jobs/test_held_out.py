@@ -15,6 +15,7 @@ import run_pretraining
 import run_squad
 import run_wor
 import tokenization
+from pert_lib import api
 from pert_lib.checkpoints import sources
 from pert_lib.checkpoints.description import Description
 from pert_lib.data import holdout
@@ -190,7 +191,19 @@ def test_a_dev_files_overlap_is_counted_and_scored_apart(classifier, tmp_path):
     )
     assert support.results(tmp_path)["eval_overlap"] == 0.75
     assert support.results(tmp_path)["eval_unseen_accuracy"] in (0, 1)
-    assert "75.0% of this dev set was trained on" in (tmp_path / "eval_summary.txt").read_text()
+    summary = (tmp_path / "eval_summary.txt").read_text()
+    assert summary.startswith("Scores on dev.csv,") and "75.0% of dev.csv was trained on" in summary
+
+
+def test_unseen_rows_have_an_accuracy_also_where_labels_are_rare(classifier, tmp_path):
+    model = support.with_run(classifier, tmp_path / "model", thresholds={"home": 0.4})
+    seen = (classifier.parent / "train.csv").read_text().splitlines()
+    new = [f"{n} 42 {row}" for n, row in enumerate(seen[1::14])]
+    (dev := tmp_path / "dev.csv").write_text("\n".join([*seen[:4], *new]))
+    (unseen := tmp_path / "unseen.csv").write_text("\n".join([seen[0], *new]))
+    mixed, alone = (api.load(model).evaluate(file) for file in (dev, unseen))
+    for name in ("accuracy", "average_precision"):
+        assert mixed[f"eval_unseen_{name}"] == pytest.approx(alone[f"eval_{name}"])
 
 
 @pytest.mark.parametrize("change", ["none", "a new first document"])

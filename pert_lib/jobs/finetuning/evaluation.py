@@ -57,7 +57,8 @@ def score(job: Job, features: Features, split: str | None = None) -> Metrics:
         scores["overlap"] = sum(repeats) / len(repeats)
         if rest := [index for index, is_seen in enumerate(repeats) if not is_seen]:
             unseen = task.score([examples[i] for i in rest], [predictions[i] for i in rest], setup)
-            scores |= {f"unseen_{x}": unseen[x] for x in unseen.keys() & {task.headline_metric}}
+            main_metrics = (task.best_metric, task.headline_metric)
+            scores |= {f"unseen_{name}": unseen[name] for name in main_metrics if name in unseen}
     return {name: float(x) for name, x in (scores | {"loss": logits.loss}).items() if x is not None}
 
 
@@ -97,7 +98,7 @@ def as_eval(scores: Metrics) -> dict[str, float]:
 def _compare_with_baseline(job: Job, split: str, scores: Metrics, step: int) -> str | None:
     task, features = job.task, job.data.scored[split]
     baseline = task.score(features.examples, task.baseline(features), features.setup)
-    source = "from cross-validation" if job.data.folds else f"on the {split} set"
+    source = "from cross-validation" if job.data.folds else f"on {_name_of(job, split)}"
     title = f"Scores {source}, beside a rule that {task.baseline_rule}:"
     notes = "".join(f"\n{note}" for note in _notes(job, split, scores, step))
     whole = baseline_check.table(scores, baseline, title) + notes
@@ -126,7 +127,15 @@ def _notes(job: Job, split: str, scores: Metrics, step: int) -> Iterator[str]:
     if job.data.tuning.examples is features.examples:
         yield f"The decision threshold was chosen on this {split} set, so new texts may score less."
     if overlap := scores.get("overlap"):
-        yield f"{overlap:.1%} of this {split} set was trained on, so these scores are too high."
+        name = _name_of(job, split)
+        yield f"{overlap:.1%} of {name} was trained on, so these scores are too high."
+
+
+def _name_of(job: Job, split: str) -> str:
+    """A file that a finished model is scored on may well be a test set, so it goes by its name."""
+    if split == "dev" and job.settings.eval_file and not job.settings.do_train:
+        return posixpath.basename(job.settings.eval_file.rstrip("/"))
+    return f"the {split} set"
 
 
 def _named_for(split: str, name: str) -> str:
