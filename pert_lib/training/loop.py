@@ -91,9 +91,7 @@ class Loop:
                     step, until_save = step + count, until_save - seconds
                     if trainer.last_step < last_step:
                         last_step = trainer.last_step
-                        log.debug(
-                            "The training loss is low, so the run ends at step %d.", last_step
-                        )
+                        log.info("The training loss is low, so the run ends at step %d.", last_step)
                     fitting = int(count * seconds_per_call / seconds)
                     pace = max(1, min(fitting, 8 * pace, self.settings.iterations_per_loop))
                     is_due = until_save <= 0 or any(step % n == 0 for n in self._intervals())

@@ -10,6 +10,7 @@ import run_classifier
 from pert_lib import api
 from pert_lib.checkpoints import sources
 from pert_lib.jobs.finetuning import excerpts
+from pert_lib.tasks import sizes
 from pert_lib.tasks.features import Setup
 from pert_lib.tasks.split import Split
 from tests import support
@@ -95,7 +96,24 @@ def test_the_run_says_so_and_its_model_goes_on_reading_the_end(tmp_path, capsys)
     said = capsys.readouterr()
     assert "400 of 400 examples to the last 32 tokens" in said.err
     assert "accuracy" in said.out
+    test = write_long_texts(test, ())
+    support.run(run_classifier, output_dir=tmp_path / "model", eval_file=test, long_texts="windows")
+    assert "Leave out --long_texts." in capsys.readouterr().err
     support.run(export_model, init_checkpoint=tmp_path / "model", export_dir=tmp_path / "hub")
     assert "pass truncation=True" in capsys.readouterr().err
     found = api.load(tmp_path / "model").classify(["ox " * 99 + "cat " * 30, "cat " * 30])
     assert found[0]["probabilities"] == pytest.approx(found[1]["probabilities"], abs=1e-6)
+
+
+@pytest.mark.parametrize("recipe", ["chosen", "bert"])
+def test_an_export_warns_of_a_head_of_the_usual_length_only_under_our_recipe(
+    recipe, classifier, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr(sizes, "USUAL_LENGTH", 32)  # The test's model has only 64 positions.
+    model = support.with_run(classifier, tmp_path, long_texts="head", max_seq_length=32)
+    run = json.loads((path := model / "pert_run.json").read_text())
+    if recipe == "bert":
+        del run["chosen"]
+    path.write_text(json.dumps(run))
+    support.run(export_model, init_checkpoint=model, export_dir=tmp_path / "hub")
+    assert ("pass truncation=True" in capsys.readouterr().err) == (recipe == "chosen")

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import sklearn.linear_model
 
+import export_model
 import modeling
 import run_classifier
 from pert_lib import api
@@ -118,7 +119,7 @@ def test_training_that_does_harm_leaves_the_frozen_model(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_run_ends_once_it_has_learnt_and_resumes_to_the_same_end(tmp_path):
+def test_a_run_ends_once_it_has_learnt_and_resumes_to_the_same_end(tmp_path, capsys):
     model = train(tmp_path, learning_rate=1e-3, eval_every_steps=25, keep_checkpoint_max=99)
     chosen, state = (
         json.loads((model / "pert_run.json").read_text())["chosen"],
@@ -126,6 +127,9 @@ def test_a_run_ends_once_it_has_learnt_and_resumes_to_the_same_end(tmp_path):
     )
     assert chosen["target_loss"] == pytest.approx(0.01 * np.log(2), 0.02)
     assert state["global_step"] == 2 * state["pert/learnt_at"] < chosen["num_train_steps"]
+    assert f"the run ends at step {state['global_step']}." in capsys.readouterr().err
+    support.run(export_model, init_checkpoint=model, export_dir=tmp_path / "hub")
+    assert f"`at most {chosen['num_train_steps']}`" in (tmp_path / "hub/README.md").read_text()
 
     resumed = shutil.copytree(model, tmp_path / "resumed")
     for step in bundle.steps_in(str(resumed))[1:]:

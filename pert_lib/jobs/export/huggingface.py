@@ -57,8 +57,10 @@ def write(contents: Contents, folder: str) -> None:
 
 def _reads_an_excerpt(contents: Contents) -> bool:
     """Whether a classifier reads so little of a text that its users would not expect it."""
-    is_short = contents.long_texts == "head" and contents.max_seq_length < sizes.USUAL_LENGTH
-    return is_short or contents.long_texts == "tail"
+    if contents.long_texts != "head":
+        return contents.long_texts == "tail"
+    # BERT's recipe always keeps the head, and ours only where that end was picked.
+    return "chosen" in contents.source.run or contents.max_seq_length < sizes.USUAL_LENGTH
 
 
 def _config(contents: Contents, shape: BertConfig, family: families.Family) -> dict[str, Any]:

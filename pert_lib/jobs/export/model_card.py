@@ -9,6 +9,7 @@ from pert_lib import __version__, fields
 from pert_lib.checkpoints import families, mean_pooling
 from pert_lib.files import hub
 from pert_lib.jobs.export.contents import Contents
+from pert_lib.tasks.classification.settings import KEPT_END
 from pert_lib.text.word_piece_vocabulary import WordPieceVocabulary
 from pert_lib.training.run_folder import origin, paths
 
@@ -42,6 +43,8 @@ def text(contents: Contents, family: families.Family) -> str:
     }
     training = {name: flags[name] for name in _SETTINGS if name in flags}
     training |= source.run.get("schedule", {})
+    if source.run.get("chosen", {}).get("target_loss"):  # A low loss may have ended the run sooner.
+        training["num_train_steps"] = f"at most {training['num_train_steps']}"
     for name in training.keys() & {"objective_class", "permutation_rule"}:
         training[name] = training[name].rpartition(":")[2]  # The part before the colon is a path.
     if flags:
@@ -99,7 +102,7 @@ def _on_long_texts(contents: Contents) -> list[str]:
     if not (contents.head and contents.head.reads_pooler):
         return []
     length = contents.max_seq_length
-    if end := {"head": "first", "tail": "last"}.get(contents.long_texts):
+    if end := KEPT_END.get(contents.long_texts):
         reads = f"It was trained on the {end} {length} tokens of a text, and more may mislead it."
     else:
         reads = (

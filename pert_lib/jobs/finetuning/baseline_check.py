@@ -46,6 +46,8 @@ def likeliest_cause(settings: FinetuningSettings, training: Features) -> str:
     `settings` must be as the user gave them, before the recipe filled in the rest.
     """
     rows, unknown = len(training.examples), training.setup.vocabulary.special.unknown
+    if not rows and "long_texts" in settings.given:
+        return "It may have learnt from another part of each text. Leave out `long_texts`."
     if not rows:
         return "If it did better in training, check that this data is like that."
     if not settings.init_checkpoint:

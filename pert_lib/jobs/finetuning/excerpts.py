@@ -16,7 +16,7 @@ import numpy as np
 from pert_lib.checkpoints.sources import Source
 from pert_lib.messages import log
 from pert_lib.tasks.classification.head import Classifier
-from pert_lib.tasks.classification.settings import ClassificationSettings
+from pert_lib.tasks.classification.settings import KEPT_END, ClassificationSettings
 from pert_lib.tasks.classification.task import Classification
 from pert_lib.tasks.features import Setup
 from pert_lib.tasks.heads import HEADS
@@ -64,7 +64,7 @@ def choose(
         "Reading only the %s %d tokens of each text: in a quick test, they predict the labels far "
         "better than the whole text. New texts must be laid out alike. For a model that reads "
         "everything, train with `long_texts=windows`.",
-        "first" if excerpt.long_texts == "head" else "last",
+        KEPT_END[excerpt.long_texts],
         excerpt.max_seq_length,
     )
     task.state = task.state.model_copy(update={"long_texts": excerpt.long_texts})
@@ -101,7 +101,7 @@ def _best_excerpt(
     assert isinstance(head, Classifier)
     targets = head.as_outputs(task.targets(sample, setup.labels), len(setup.labels))
     lengths = [x for x in _LENGTHS if 2 * x <= min(usual_length, setup.max_seq_length)]
-    excerpts = [Excerpt(way, length) for length in lengths for way in ("head", "tail")]
+    excerpts = [Excerpt(way, length) for length in lengths for way in KEPT_END]
     errors = {
         x: _held_out_errors(list(map(x.outer_half, texts)), targets, embeddings) for x in excerpts
     }

@@ -18,6 +18,7 @@ from pert_lib.tasks.classification.problem import Examples, Problem, Results
 from pert_lib.tasks.classification.processors import DataProcessor, InputExample
 from pert_lib.tasks.classification.read import TextTable
 from pert_lib.tasks.classification.regression import Regression
+from pert_lib.tasks.classification.settings import KEPT_END
 from pert_lib.tasks.classification.single_label import SingleLabel
 from pert_lib.tasks.features import Features, Setup
 from pert_lib.tasks.split import Split
@@ -185,8 +186,8 @@ class Classification(Task):
         return features
 
     def kept_of_long_text(self, setup: Setup) -> str:
-        end = {"head": "the first ", "tail": "the last "}.get(self.state.long_texts, "")
-        return end + super().kept_of_long_text(setup)
+        tokens, end = super().kept_of_long_text(setup), KEPT_END.get(self.state.long_texts)
+        return f"the {end} {tokens}" if end else tokens
 
     def decode(self, features: Features, logits: Sequence[np.ndarray]) -> list[np.ndarray]:
         # A text that was split into windows gets the mean of their logits.
