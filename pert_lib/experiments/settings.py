@@ -65,7 +65,9 @@ class ExperimentSettings(EncodingSettings):
     pretraining_flags: str = setting("", "More flags for run_pretraining.py, in one string.")
     finetuning_flags: str = setting("", "More flags for every fine-tuning run, in one string.")
     keep_checkpoints: bool = setting(False, "Keep the fine-tuned model of every run.")
-    dry_run: bool = setting(False, "Print the commands, with a table's steps and FLOPs, and stop.")
+    dry_run: bool = setting(
+        False, "Print the commands, and stop. For a full-size table, also count steps and FLOPs."
+    )
     tasks: str | None = setting(
         None, "Run only these of the table's tasks, with commas: mrpc,cola."
     )
