@@ -65,7 +65,7 @@ def create(settings: VocabularySettings) -> WordPieceVocabulary:
             f"{added:,}", f"{min(added, len(slots)):,}", listing([*required, *found]) or "none",
         )  # fmt: skip
         _log_fit("Without them", counts, base)
-    unknown, pieces = _log_fit("Now", counts, vocabulary)
+    unknown, pieces = _log_fit("With them", counts, vocabulary)
     if unknown > pieces / 100:
         log.warning("Rare characters were left out. A larger `vocab_size` has room for more.")
     return vocabulary

@@ -8,7 +8,7 @@ import pytest
 import run_experiments
 from pert_lib import fields
 from pert_lib.experiments import own_process
-from pert_lib.experiments.miniature import design, findings
+from pert_lib.experiments.miniature import design, findings, report
 from pert_lib.training.run_folder import jackknife
 from tests import support
 
@@ -94,6 +94,7 @@ def test_rows_share_their_text_start_and_compute_and_no_dev_sentence_is_in_it(fl
     [
         ({"table": 9}, "--table=9 has no miniature"),
         ({"table": "all", "scale": "full"}, "needs --scale=miniature"),
+        ({"scale": "full"}, "add --scale=miniature"),
         ({"corpus": None}, "as --corpus"),
         ({"tasks": "tnews"}, "has no tnews"),
         ({"table": 4}, "the data for no task"),
@@ -103,6 +104,25 @@ def test_rows_share_their_text_start_and_compute_and_no_dev_sentence_is_in_it(fl
 def test_a_wrong_miniature_is_refused_before_anything_is_written(changes, message, flags, capsys):
     assert message in support.refusal(capsys, run_experiments, **flags | {"table": 6} | changes)
     assert not flags["output_dir"].exists()
+
+
+def test_chinese_tasks_need_a_chinese_corpus(flags, capsys):
+    (flags["data_dir"] / "peoples_daily/dev.txt").write_text("猫 B-ANIMAL\n叫 O\n\n" * 9)
+    said = support.refusal(capsys, run_experiments, **flags, table=6)
+    assert "The tasks are in Chinese, but only" in said and not flags["output_dir"].exists()
+
+
+def test_the_data_for_word_order_is_said_to_be_the_users_own(flags, capsys):
+    support.run(run_experiments, **flags, table="all", dry_run=True)
+    assert "put clean text there, as train.txt and dev.txt" in capsys.readouterr().err
+
+
+def test_a_verdict_that_judges_nothing_is_explained():
+    for untrained, is_explained in [(51, True), (30, False)]:
+        scores = cells("peoples_daily", untrained=untrained, perlm=50, perlm_again=50, mlm=45)
+        found = [findings.of_claim(ENTITIES, scores)]
+        for text in (report.for_terminal(found), report.markdown(found, scores, [], "a.svg")):
+            assert ("Try more text" in text) == is_explained
 
 
 @pytest.mark.slow
@@ -119,7 +139,7 @@ def test_a_miniature_reports_the_scores_of_its_runs(flags, tmp_path, monkeypatch
     runs = list((tmp_path / "out/finetuning").iterdir())
     (of_mlm,) = (x for x in runs if "/mlm-" in (x / "log.txt").read_text().splitlines()[0])
     assert len(runs) == 4
-    assert f"| MLM | not run | {100 * jackknife.read(str(of_mlm)).scores['f1']:.1f} |" in page
+    assert f"| MLM | {100 * jackknife.read(str(of_mlm)).scores['f1']:.1f} |" in page
     (mlm,) = (tmp_path / "out/pretraining").glob("mlm-*/pert_run.json")
     assert json.loads(mlm.read_text())["job"] == "mlm_no_nsp"
     assert "PerLM beats MLM on entities" in (tmp_path / "out/miniature.svg").read_text()

@@ -124,13 +124,25 @@ class Claim:
 _PERT_AND_BERT = ("PERT-base", "BERT-base")
 CLAIMS = (
     Claim("4", "PerLM beats MLM on reading", "mlm", _PERT_AND_BERT, ["cmrc2018"]),
-    Claim("5", "PerLM loses to MLM on classes", "mlm", _PERT_AND_BERT, ["tnews", "ocnli"], -1),
+    Claim(
+        "5", "PerLM loses to MLM on classification", "mlm", _PERT_AND_BERT, ["tnews", "ocnli"], -1
+    ),
     Claim("6", "PerLM beats MLM on entities", "mlm", _PERT_AND_BERT, ["peoples_daily"]),
     Claim("7", "PerLM beats MLM on word order", "mlm", _PERT_AND_BERT, ["wor_wikipedia"]),
-    Claim("10", "No limit beats permuting within a sentence", "sentence", ("none", "sentence")),
-    Claim("10", "No limit beats permuting within an n-gram", "ngram", ("none", "ngram")),
-    Claim("10", "No limit beats permuting within a word", "word", ("none", "word")),
+    Claim(
+        "10",
+        "Permuting anywhere beats permuting within a sentence",
+        "sentence",
+        ("none", "sentence"),
+    ),
+    Claim("10", "Permuting anywhere beats permuting within an n-gram", "ngram", ("none", "ngram")),
+    Claim("10", "Permuting anywhere beats permuting within a word", "word", ("none", "word")),
     Claim("11", "Predicting positions beats predicting tokens", "global", ("local", "global")),
     Claim("11", "Predicting positions beats predicting both", "both", ("local", "both")),
-    Claim("12", "Predicting a part beats predicting everywhere", "full", ("partial", "full")),
+    Claim(
+        "12",
+        "Predicting only the selected tokens beats predicting everywhere",
+        "full",
+        ("partial", "full"),
+    ),
 )

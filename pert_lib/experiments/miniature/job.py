@@ -41,6 +41,12 @@ def run(settings: ExperimentSettings) -> str | None:
         models=[models[key] for key in dict.fromkeys([*_CONTROLS, *(x.rival for x in claims)])],
         workloads=[workloads[task] for task in tasks if task in workloads],
     )
+    finetuning = [run for run in wanted.runs if isinstance(run.settings, TaskSettings)]
+    preparation = [run for run in wanted.runs if run not in finetuning]
+    log.info(
+        "First %d runs make the records and the models, and then %d runs fine-tune them.",
+        len(preparation), len(finetuning),
+    )  # fmt: skip
     if settings.dry_run:
         runner.print_commands(wanted.runs)
         return None
@@ -49,8 +55,6 @@ def run(settings: ExperimentSettings) -> str | None:
         if not settings.keep_checkpoints:
             runner.remove_checkpoints(run.folder)
 
-    finetuning = [run for run in wanted.runs if isinstance(run.settings, TaskSettings)]
-    preparation = [run for run in wanted.runs if run not in finetuning]
     runner.complete(preparation, lambda run: None, in_own_processes=True)
     try:
         # These runs are short, so importing TensorFlow for each would take much of their time.
@@ -102,7 +106,8 @@ def _write_report(
     found = [x for claim in design.CLAIMS if (x := findings.of_claim(claim, cells))]
     if found:
         page, picture = (files.join(settings.output_dir, name) for name in (_REPORT, _FIGURE))
-        files.write(page, report.markdown(found, cells, _notes(grid, settings, prepared)))
+        notes = _notes(grid, settings, prepared)
+        files.write(page, report.markdown(found, cells, notes, _FIGURE))
         files.write(picture, report.svg(found))
         log.info("Wrote %s and %s.", page, picture)
     return found
@@ -114,7 +119,11 @@ def _notes(grid: Grid, settings: ExperimentSettings, prepared: text.Text) -> Ite
         for x in grid.models
         if x.row.name != design.UNTRAINED and x.preparation[-1].is_done
     )
-    yield f"Characters of text: {prepared.characters:,}. Seeds for each cell: {len(grid.seeds)}."
+    shape = grid.models[0].preparation[-1].values["bert_config_file"]
+    yield (
+        f"Text: {prepared.characters:,} characters of {settings.corpus}. Model shape: {shape}. "
+        f"Seeds for each cell: {len(grid.seeds)}."
+    )
     yield " ".join(["Steps of pre-training, for equal FLOPs.", *steps])
     for name in ("data_flags", "pretraining_flags", "finetuning_flags"):
         if flags := getattr(settings, name):

@@ -89,7 +89,8 @@ class _Planner:
         folder = provenance.folder_for(stem, values, None, None)
         # This is added after the folder is named, because the held-out records are not made yet.
         values["eval_file"] = records.values["eval_output_file"]
-        training = Run.of(key, f"{key}, pre-training", PretrainingSettings, values, folder)
+        stage = "first weights" if key == design.UNTRAINED else "pre-training"
+        training = Run.of(key, f"{key}, {stage}", PretrainingSettings, values, folder)
         # The usual rate of fine-tuning is meant for longer runs, from a better model.
         finetuning = {"learning_rate": default.learning_rate, "adam_bias_correction": True}
         row = Row(key, folder, finetuning | self._settings.checked_flags("finetuning_flags"))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from pert_lib import files, messages
 from pert_lib.data import holdout
@@ -14,8 +14,10 @@ from pert_lib.jobs import vocabulary
 from pert_lib.messages import UserError, log
 from pert_lib.settings.vocabulary import VocabularySettings
 from pert_lib.tasks.split import Split
+from tokenization import has_han
 
 _OF_READING = ("input_format", "text_column", "encoding")
+_LEAST_CHINESE = 0.1  # The share of its sentences that a corpus for Chinese tasks must have.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,13 +39,16 @@ def prepare(
     corpus, vocab_file = files.join(folder, "corpus.txt"), files.join(folder, "vocab.txt")
 
     if not files.is_file(corpus):
-        with files.using_encoding(reading.get("encoding", "utf-8")):
+        with (
+            files.using_encoding(reading.get("encoding", "utf-8")),
+            files.removed_if_unused(folder),
+        ):
             with messages.logging_to(logging.NullHandler()):  # These files have been read before.
-                held = {holdout.key(x) for workload in workloads for x in _dev_sentences(workload)}
+                dev = [x for workload in workloads for x in _dev_sentences(workload)]
             documents = loader.read_documents(
                 paths, reading.get("input_format", "auto"), reading.get("text_column")
             )
-            files.write(corpus, _without(documents, held))
+            files.write(corpus, _without(documents, dev))
     if not (vocab_file := data_flags.get("vocab_file", vocab_file)).startswith(folder):
         log.info("Using the vocabulary of %s.", vocab_file)
     elif not files.is_file(vocab_file):
@@ -64,15 +69,23 @@ def _dev_sentences(workload: Workload) -> Iterator[str]:
             yield from (text, *loader.split_sentences(text))
 
 
-def _without(documents: Iterable[loader.Document], held: set[int]) -> Iterator[str]:
-    read = written = 0
+def _without(documents: Iterable[loader.Document], dev: Sequence[str]) -> Iterator[str]:
+    """Yields the documents without the `dev` sentences. Refuses a corpus of no use for them."""
+    held = set(map(holdout.key, dev))
+    read = written = chinese = 0
     for document in documents:
         sentences = document.sentences()
         if kept := [sentence for sentence in sentences if holdout.key(sentence) not in held]:
             yield "\n".join(kept) + "\n\n"
         read, written = read + len(sentences), written + len(kept)
+        chinese += sum(map(has_han, kept))
     if not written:
         raise UserError("`corpus` has no sentence that is not in a dev set.")
+    if sum(map(has_han, dev)) > len(dev) / 2 and chinese < _LEAST_CHINESE * written:
+        raise UserError(
+            f"The tasks are in Chinese, but only {chinese:,} of the {written:,} sentences of "
+            "`corpus` are. Give it Chinese text."
+        )
     log.info(
         "Pre-training on %s sentences. Another %s are left out, since a dev set has them.",
         f"{written:,}", f"{read - written:,}",

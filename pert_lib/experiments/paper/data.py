@@ -11,6 +11,7 @@ from pert_lib.tasks.split import Split, find_split
 from pert_lib.tasks.task import Task
 
 _OFTEN_UNLABELLED = ("test", "challenge")
+_OWN_TEXT = " The paper's text is not public: put clean text there, as train.txt and dev.txt."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +36,7 @@ def find(key: str, scored_splits: Sequence[str], data_dir: str) -> Files:
         except files.StorageError:
             raise
         except UserError as error:
-            missing[split] = str(error).removeprefix("`data_dir`: ")
+            missing[split] = str(error).removeprefix("`data_dir`: ") + ("" if task else _OWN_TEXT)
     if "train" in missing:
         return Files({}, dict.fromkeys(scored_splits, missing["train"]), {})
     for split, path in paths.items():

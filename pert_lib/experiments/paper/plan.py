@@ -82,7 +82,10 @@ def _models(table: Table, settings: ExperimentSettings) -> list[Model]:
         models[row.name] = _opened(row._replace(values={**shared, **row.values}), settings.dry_run)
 
     if settings.corpus and not table.variants:
-        raise UserError("`corpus` is for Tables 10 to 12. The others take `checkpoints`.")
+        raise UserError(
+            "At full size, `corpus` is for Tables 10 to 12, and the others take `checkpoints`. To "
+            "pre-train small models on it, add `scale=miniature`."
+        )
     if settings.corpus and table.variants:
         paths = files.expand(settings.corpus, "corpus")
         corpus = [[files.fingerprint(path, whole) for path in paths] for whole in (True, False)]
