@@ -19,6 +19,7 @@ import numpy as np
 import tensorflow as tf
 
 from pert_lib.arrays.hosts import ONLY_HOST, Host
+from pert_lib.data.pipelines import map_in_parallel
 from pert_lib.tasks.features import NO_TARGET, Features
 from pert_lib.tasks.multi_hot import MultiHot
 
@@ -210,4 +211,4 @@ def batches(
         x[first_step:].reshape(-1, host.hosts, parts * slots)[:, host.number].astype(np.int32)
         for x in (plan.members, plan.starts)
     )
-    return tf.data.Dataset.from_tensor_slices(steps).map(assemble)
+    return map_in_parallel(tf.data.Dataset.from_tensor_slices(steps), assemble)

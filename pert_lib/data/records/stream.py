@@ -16,6 +16,7 @@ from pert_lib import objective_kinds
 from pert_lib.arrays.hosts import ONLY_HOST, Host
 from pert_lib.data.examples.masking import AddedMasks
 from pert_lib.data.examples.permuter import Permuter
+from pert_lib.data.pipelines import map_in_parallel
 from pert_lib.data.records.inspection import RecordSet
 
 _READERS = 4
@@ -72,7 +73,7 @@ def training_batches(
         return _for_model(rows, lengths, size, masks, _seed(seed, 3, step), host)
 
     batches = _shuffled(records, seed, first_step * batch_size).batch(batch_size, True)
-    return batches.enumerate(first_step).map(prepare, tf.data.AUTOTUNE, deterministic=True)
+    return map_in_parallel(batches.enumerate(first_step), prepare)
 
 
 def evaluation_batches(
@@ -109,7 +110,7 @@ def evaluation_batches(
         return {name: host.rows_of(x) for name, x in filled(rows, batch_size).items()}
 
     blocks = tf.data.TFRecordDataset(list(records.sidecars)).batch(_MASKED_TOGETHER)
-    rows = blocks.enumerate().map(prepare).unbatch().take(sum(records.counts))
+    rows = map_in_parallel(blocks.enumerate(), prepare).unbatch().take(sum(records.counts))
     return rows.batch(batch_size).map(share)
 
 

@@ -104,10 +104,7 @@ class Mixture:
             features.arrays[name] = [self._entry(name, *member) for member in members]
         packs = self._teaching.settings.pack_sequences
         plan = dataclasses.replace(self._plan(number, features), rows=self._rows, packed=packs)
-        # There is nothing to tune, and closing a tuned pipeline can wait a minute for its tuner.
-        options = tf.data.Options()
-        options.autotune.enabled = False
-        return batching.batches(features, plan, step, host).with_options(options)
+        return batching.batches(features, plan, step, host)
 
     def _members(self, number: int) -> list[tuple[Features, int]]:
         return [x for stream, count in self._sources for x in stream.take(number * count, count)]
