@@ -9,7 +9,7 @@ from pert_lib import __version__, fields
 from pert_lib.checkpoints import families, mean_pooling
 from pert_lib.files import hub
 from pert_lib.jobs.export.contents import Contents
-from pert_lib.tasks.classification.settings import KEPT_END
+from pert_lib.tasks.classification.task import KEPT_END
 from pert_lib.text.word_piece_vocabulary import WordPieceVocabulary
 from pert_lib.training.run_folder import origin, paths
 

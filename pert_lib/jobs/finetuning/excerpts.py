@@ -16,8 +16,8 @@ import numpy as np
 from pert_lib.checkpoints.sources import Source
 from pert_lib.messages import log
 from pert_lib.tasks.classification.head import Classifier
-from pert_lib.tasks.classification.settings import KEPT_END, ClassificationSettings
-from pert_lib.tasks.classification.task import Classification
+from pert_lib.tasks.classification.settings import ClassificationSettings
+from pert_lib.tasks.classification.task import KEPT_END, Classification
 from pert_lib.tasks.features import Setup
 from pert_lib.tasks.heads import HEADS
 from pert_lib.tasks.settings import TaskSettings

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 PROBLEM_TYPES = ("single_label", "multi_label", "regression")
 LONG_TEXTS = ("head", "tail", "head_tail", "windows")
-KEPT_END = {"head": "first", "tail": "last"}  # For messages, as in "the last 32 tokens".
 
 
 @dataclasses.dataclass(frozen=True)

@@ -18,7 +18,6 @@ from pert_lib.tasks.classification.problem import Examples, Problem, Results
 from pert_lib.tasks.classification.processors import DataProcessor, InputExample
 from pert_lib.tasks.classification.read import TextTable
 from pert_lib.tasks.classification.regression import Regression
-from pert_lib.tasks.classification.settings import KEPT_END
 from pert_lib.tasks.classification.single_label import SingleLabel
 from pert_lib.tasks.features import Features, Setup
 from pert_lib.tasks.split import Split
@@ -32,6 +31,7 @@ from pert_lib.tasks.task import (
 )
 from pert_lib.text.vocabulary import Vocabulary
 
+KEPT_END = {"head": "first", "tail": "last"}  # For messages, as in "the last 32 tokens".
 # These steps are an upper limit, since a run ends once the model has learnt its rows.
 _FOR_ONE_ANSWER = TrainingDefaults(fewest_steps=800)
 
