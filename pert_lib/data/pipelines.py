@@ -7,10 +7,10 @@ import tensorflow as tf
 
 
 def map_in_parallel(dataset: tf.data.Dataset, function: Callable[..., Any]) -> tf.data.Dataset:
-    """Maps in order, and turns off `tf.data`'s tuner for the whole pipeline.
+    """Maps in order, and turns off `tf.data`'s autotuning for the whole pipeline.
 
-    Closing a tuned pipeline waits for the tuner, which sleeps for up to a minute at a time.
-    Without it, `AUTOTUNE` means one call for each core, and at most 16.
+    Deleting an iterator waits for its autotuning thread, which sleeps for up to a minute at a time.
+    With autotuning off, `AUTOTUNE` means one parallel call for each core, and at most 16.
     """
     options = tf.data.Options()
     options.autotune.enabled = False
